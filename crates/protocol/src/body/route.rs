@@ -1,0 +1,51 @@
+//! What name servers are told, and tell.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{TopicTable, bodies};
+
+bodies! {
+    /// Where a topic's queues are.
+    pub struct Route {
+        pub broker_datas: Vec<BrokerData>,
+        /// Always empty, but old clients read it.
+        pub filter_server_table: BTreeMap<String, Vec<String>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub order_topic_conf: Option<String>,
+        pub queue_datas: Vec<QueueData>,
+    }
+
+    /// A broker group. Id 0 is its master.
+    pub struct BrokerData {
+        pub broker_addrs: BTreeMap<i64, String>,
+        pub broker_name: String,
+        pub cluster: String,
+    }
+
+    /// A topic's queues on one broker group.
+    pub struct QueueData {
+        pub broker_name: String,
+        pub perm: u32,
+        pub read_queue_nums: u32,
+        pub topic_sys_flag: i32,
+        pub write_queue_nums: u32,
+    }
+
+    pub struct ClusterInfo {
+        pub broker_addr_table: BTreeMap<String, BrokerData>,
+        pub cluster_addr_table: BTreeMap<String, BTreeSet<String>>,
+    }
+
+    pub struct Registration {
+        pub filter_server_list: Vec<String>,
+        pub topic_config_serialize_wrapper: TopicTable,
+    }
+
+    pub struct TopicNames {
+        pub topic_list: Vec<String>,
+    }
+
+    pub struct BrokerMembers {
+        pub broker_member_group: BrokerData,
+    }
+}

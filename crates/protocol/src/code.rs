@@ -1,0 +1,109 @@
+//! The numbers in a header's `code`.
+
+/// What a request asks for.
+#[expect(missing_docs, reason = "the names say it")]
+pub mod request {
+    // Sending.
+    pub const SEND: i32 = 10;
+    pub const SEND_V2: i32 = 310;
+    pub const SEND_BATCH: i32 = 320;
+    pub const SEND_REPLY: i32 = 324;
+    pub const SEND_REPLY_V2: i32 = 325;
+    pub const SEND_BACK: i32 = 36;
+    pub const END_TRANSACTION: i32 = 37;
+    pub const RECALL: i32 = 370;
+
+    // Consuming.
+    pub const PULL: i32 = 11;
+    pub const LITE_PULL: i32 = 361;
+    pub const HEARTBEAT: i32 = 34;
+    pub const LEAVE: i32 = 35;
+    pub const MEMBERS: i32 = 38;
+    pub const LOCK: i32 = 41;
+    pub const UNLOCK: i32 = 42;
+    pub const CHECK_FILTER: i32 = 46;
+
+    // Offsets and look-ups.
+    pub const FIND_BY_KEY: i32 = 12;
+    pub const GROUP_OFFSET: i32 = 14;
+    pub const COMMIT_OFFSET: i32 = 15;
+    pub const OFFSET_BY_TIME: i32 = 29;
+    pub const MAX_OFFSET: i32 = 30;
+    pub const MIN_OFFSET: i32 = 31;
+    pub const EARLIEST_TIME: i32 = 32;
+    pub const FIND_BY_POSITION: i32 = 33;
+    pub const RESET_OFFSETS: i32 = 222;
+
+    // Administration of a broker.
+    pub const PUT_TOPIC: i32 = 17;
+    pub const PUT_TOPICS: i32 = 18;
+    pub const ALL_TOPICS: i32 = 21;
+    pub const BROKER_CONFIG: i32 = 26;
+    pub const BROKER_STATUS: i32 = 28;
+    pub const PUT_GROUP: i32 = 200;
+    pub const ALL_GROUPS: i32 = 201;
+    pub const TOPIC_STATUS: i32 = 202;
+    pub const CONSUMER_CONNECTIONS: i32 = 203;
+    pub const PRODUCER_CONNECTIONS: i32 = 204;
+    pub const DELETE_GROUP: i32 = 207;
+    pub const GROUP_PROGRESS: i32 = 208;
+    pub const DELETE_TOPIC: i32 = 215;
+    pub const PUT_GROUPS: i32 = 225;
+    pub const TOPIC_GROUPS: i32 = 300;
+    pub const TOPIC_CONFIG: i32 = 351;
+    pub const GROUP_CONFIG: i32 = 352;
+
+    // To a name server.
+    pub const PUT_KV: i32 = 100;
+    pub const GET_KV: i32 = 101;
+    pub const DELETE_KV: i32 = 102;
+    pub const REGISTER_BROKER: i32 = 103;
+    pub const UNREGISTER_BROKER: i32 = 104;
+    pub const ROUTE: i32 = 105;
+    pub const CLUSTER_INFO: i32 = 106;
+    pub const WIPE_WRITE_PERM: i32 = 205;
+    pub const TOPIC_NAMES: i32 = 206;
+    pub const DELETE_ROUTE: i32 = 216;
+    pub const LIST_KV: i32 = 219;
+    pub const CLUSTER_TOPIC_NAMES: i32 = 224;
+    pub const NAME_SERVER_CONFIG: i32 = 319;
+    pub const DATA_VERSION: i32 = 322;
+    pub const ADD_WRITE_PERM: i32 = 327;
+    pub const BROKER_MEMBERS: i32 = 901;
+    pub const BROKER_HEARTBEAT: i32 = 904;
+
+    // To a client. The last two also go to a broker, which passes them on.
+    pub const CHECK_TRANSACTION: i32 = 39;
+    pub const MEMBERS_CHANGED: i32 = 40;
+    pub const PUSH_OFFSETS: i32 = 220;
+    pub const PUSH_REPLY: i32 = 326;
+    pub const CONSUMER_STATUS: i32 = 307;
+    pub const CONSUME_NOW: i32 = 309;
+}
+
+/// How a request ended.
+#[expect(missing_docs, reason = "the names say it")]
+pub mod reply {
+    pub const SUCCESS: i32 = 0;
+    pub const ERROR: i32 = 1;
+    pub const BUSY: i32 = 2;
+    pub const NOT_SUPPORTED: i32 = 3;
+    pub const FLUSH_DISK_TIMEOUT: i32 = 10;
+    pub const SLAVE_NOT_AVAILABLE: i32 = 11;
+    pub const FLUSH_SLAVE_TIMEOUT: i32 = 12;
+    pub const MESSAGE_ILLEGAL: i32 = 13;
+    pub const UNAVAILABLE: i32 = 14;
+    pub const NO_PERMISSION: i32 = 16;
+    pub const NO_TOPIC: i32 = 17;
+    pub const PULL_NOT_FOUND: i32 = 19;
+    pub const PULL_AGAIN: i32 = 20;
+    pub const PULL_OFFSET_MOVED: i32 = 21;
+    pub const NOT_FOUND: i32 = 22;
+    pub const BAD_FILTER: i32 = 23;
+    pub const NO_SUBSCRIPTION: i32 = 24;
+    pub const STALE_SUBSCRIPTION: i32 = 25;
+    pub const NO_GROUP: i32 = 26;
+    pub const INVALID_PARAMETER: i32 = 29;
+    pub const CONSUMER_OFFLINE: i32 = 206;
+    pub const ILLEGAL_OPERATION: i32 = 604;
+}

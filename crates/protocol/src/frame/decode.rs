@@ -1,0 +1,231 @@
+//! Reads a frame's header in either format.
+//!
+//! The JSON reader is our own because every message pays for it: it knows the header's shape and allocates nothing.
+//! A property test holds it to `serde_json`'s results.
+
+use std::borrow::Cow;
+
+use super::{Fields, Format, Header, Language, MAX_HEADER_BYTES};
+use crate::Malformed;
+use crate::reader::Reader;
+
+/// No request has a tenth of this. It bounds the cost of looking a field up.
+const MAX_FIELDS: usize = 256;
+
+impl Header {
+    /// Replaces this header with that of a whole frame, reusing its buffers, and returns the frame's body.
+    pub fn decode<'a>(&mut self, frame: &'a [u8]) -> Result<&'a [u8], Malformed> {
+        let mut reader = Reader::new(frame, "the frame");
+        reader.i32()?;
+        let [format, high, middle, low] = reader.array()?;
+        let header = reader.take(u32::from_be_bytes([0, high, middle, low]))?;
+        if header.len() > MAX_HEADER_BYTES {
+            return Err(Malformed::new(format!("a header of {} bytes exceeds {MAX_HEADER_BYTES}", header.len())));
+        }
+        (self.language, self.version, self.opaque, self.flag) = (Language::OTHER, 0, 0, 0);
+        self.remark.clear();
+        self.fields.text.clear();
+        self.fields.spans.clear();
+        match format {
+            0 => {
+                let text = lossy(header);
+                let mut json = Json { rest: &text };
+                self.read_json(&mut json).ok_or_else(|| {
+                    Malformed::new(format!("the JSON header is broken at byte {}", text.len() - json.rest.len()))
+                })?;
+            }
+            1 => self.read_binary(header)?,
+            _ => return Err(Malformed::new(format!("header format {format} is neither JSON nor binary"))),
+        }
+        if self.fields.spans.len() > MAX_FIELDS {
+            return Err(Malformed::new(format!("a header has more than {MAX_FIELDS} fields")));
+        }
+        Ok(reader.rest)
+    }
+
+    fn read_binary(&mut self, header: &[u8]) -> Result<(), Malformed> {
+        let mut reader = Reader::new(header, "the binary header");
+        self.format = Format::Binary;
+        self.code = reader.i16()?.into();
+        self.language = Language(reader.u8()?);
+        self.version = reader.i16()?.into();
+        self.opaque = reader.i32()?;
+        self.flag = reader.i32()?;
+        self.remark.push_str(&lossy(reader.run()?));
+        reader.rest = reader.run()?;
+        while !reader.rest.is_empty() {
+            self.fields.push(&lossy(reader.short_run()?), &*lossy(reader.run()?));
+        }
+        Ok(())
+    }
+
+    fn read_json(&mut self, json: &mut Json<'_>) -> Option<()> {
+        self.format = Format::Json;
+        let mut code = None;
+        json.object(|json| {
+            let name = json.plain_string()?;
+            json.expect(b':')?;
+            match name {
+                _ if json.null() => {}
+                "code" => code = Some(json.scalar()?.parse().ok()?),
+                "version" => self.version = json.scalar()?.parse().ok()?,
+                "opaque" => self.opaque = json.scalar()?.parse().ok()?,
+                "flag" => self.flag = json.scalar()?.parse().ok()?,
+                "language" => self.language = Language::named(json.scalar()?),
+                "remark" => json.string(&mut self.remark)?,
+                "extFields" => json.object(|json| json.field(&mut self.fields))?,
+                _ => json.skip()?,
+            }
+            Some(())
+        })?;
+        self.code = code?;
+        json.peek().is_none().then_some(())
+    }
+}
+
+/// Java replaces bytes that are not UTF-8, and so do we. The strict check comes first because it is much faster.
+fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+}
+
+struct Json<'a> {
+    rest: &'a str,
+}
+
+impl<'a> Json<'a> {
+    #[inline]
+    fn take(&mut self, length: usize) -> Option<&'a str> {
+        let (head, rest) = self.rest.split_at_checked(length)?;
+        self.rest = rest;
+        Some(head)
+    }
+
+    #[inline]
+    fn peek(&mut self) -> Option<u8> {
+        if *self.rest.as_bytes().first()? <= b' ' {
+            self.rest = self.rest.trim_ascii_start();
+        }
+        self.rest.bytes().next()
+    }
+
+    #[inline]
+    fn expect(&mut self, byte: u8) -> Option<()> {
+        (self.peek()? == byte).then(|| self.take(1))?.map(drop)
+    }
+
+    #[inline]
+    fn null(&mut self) -> bool {
+        self.peek() == Some(b'n') && self.rest.starts_with("null") && self.take(4).is_some()
+    }
+
+    fn object(&mut self, mut member: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        self.expect(b'{')?;
+        if self.peek()? != b'}' {
+            member(self)?;
+            while self.expect(b',').is_some() {
+                member(self)?;
+            }
+        }
+        self.expect(b'}')
+    }
+
+    fn field(&mut self, fields: &mut Fields) -> Option<()> {
+        let name = fields.text.len();
+        self.string(&mut fields.text)?;
+        self.expect(b':')?;
+        let value = fields.text.len();
+        if self.peek()? == b'"' {
+            self.string(&mut fields.text)?;
+        } else if !self.null() {
+            fields.text.push_str(self.scalar()?);
+        }
+        fields.spans.push([name, value, fields.text.len()]);
+        Some(())
+    }
+
+    /// Text up to the next quote or backslash, which is consumed and returned too. Looks at eight bytes at a time.
+    #[inline]
+    fn run(&mut self) -> Option<(&'a str, u8)> {
+        const ONES: u64 = u64::MAX / 255;
+        let zero_bytes = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
+        let (words, tail) = self.rest.as_bytes().as_chunks();
+        let in_words = words.iter().enumerate().find_map(|(index, word)| {
+            let word = u64::from_le_bytes(*word);
+            let hits = zero_bytes(word ^ (ONES * u64::from(b'"'))) | zero_bytes(word ^ (ONES * u64::from(b'\\')));
+            (hits != 0).then(|| index * 8 + hits.trailing_zeros() as usize / 8)
+        });
+        let in_tail = || Some(words.len() * 8 + tail.iter().position(|byte| matches!(byte, b'"' | b'\\'))?);
+        let text = self.take(in_words.or_else(in_tail)?)?;
+        Some((text, self.take(1)?.bytes().next()?))
+    }
+
+    /// A string without escapes, as the header's own names are.
+    #[inline]
+    fn plain_string(&mut self) -> Option<&'a str> {
+        self.expect(b'"')?;
+        self.run().and_then(|(text, end)| (end == b'"').then_some(text))
+    }
+
+    /// A number or a word, quoted or not.
+    fn scalar(&mut self) -> Option<&'a str> {
+        if self.peek()? == b'"' {
+            return self.plain_string();
+        }
+        let length = self.rest.bytes().position(|byte| !byte.is_ascii_alphanumeric() && !b"+-.".contains(&byte))?;
+        self.take(length).filter(|word| !word.is_empty())
+    }
+
+    #[inline]
+    fn string(&mut self, out: &mut String) -> Option<()> {
+        self.expect(b'"')?;
+        loop {
+            let (text, end) = self.run()?;
+            out.push_str(text);
+            if end == b'"' {
+                return Some(());
+            }
+            out.push(self.escape()?);
+        }
+    }
+
+    fn escape(&mut self) -> Option<char> {
+        Some(match self.take(1)?.bytes().next()? {
+            b'u' => {
+                let unit = self.code_unit()?;
+                char::from_u32(unit.into()).unwrap_or_else(|| self.surrogate_pair(unit))
+            }
+            b'b' => '\x08',
+            b'f' => '\x0c',
+            b'n' => '\n',
+            b'r' => '\r',
+            b't' => '\t',
+            same @ (b'"' | b'\\' | b'/') => same.into(),
+            _ => return None,
+        })
+    }
+
+    fn code_unit(&mut self) -> Option<u16> {
+        self.take(4)?.bytes().try_fold(0, |unit, digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
+    }
+
+    fn surrogate_pair(&mut self, high: u16) -> char {
+        let pair = self.rest.strip_prefix("\\u").and_then(|rest| {
+            let mut ahead = Json { rest };
+            let character = char::decode_utf16([high, ahead.code_unit()?]).next()?.ok()?;
+            self.rest = ahead.rest;
+            Some(character)
+        });
+        pair.unwrap_or(char::REPLACEMENT_CHARACTER)
+    }
+
+    fn skip(&mut self) -> Option<()> {
+        let start = self.rest;
+        if self.scalar().is_some() {
+            return Some(());
+        }
+        self.rest = start;
+        let mut values = serde_json::Deserializer::from_str(start).into_iter::<serde::de::IgnoredAny>();
+        values.next()?.ok()?;
+        self.take(values.byte_offset()).map(drop)
+    }
+}

@@ -1,0 +1,113 @@
+//! A header's named values.
+
+use std::str::FromStr;
+
+use crate::Malformed;
+
+/// Something that can stand in a field. On the wire every value is text.
+pub trait Value {
+    /// Whether the text never needs escaping in JSON.
+    const PLAIN: bool = true;
+
+    /// Hands the text to `write`.
+    fn with_text(&self, write: impl FnOnce(&str));
+}
+
+impl Value for str {
+    const PLAIN: bool = false;
+
+    fn with_text(&self, write: impl FnOnce(&str)) {
+        write(self);
+    }
+}
+
+impl Value for String {
+    const PLAIN: bool = false;
+
+    fn with_text(&self, write: impl FnOnce(&str)) {
+        write(self);
+    }
+}
+
+impl Value for bool {
+    fn with_text(&self, write: impl FnOnce(&str)) {
+        write(if *self { "true" } else { "false" });
+    }
+}
+
+impl<T: Value + ?Sized> Value for &T {
+    const PLAIN: bool = T::PLAIN;
+
+    fn with_text(&self, write: impl FnOnce(&str)) {
+        (**self).with_text(write);
+    }
+}
+
+macro_rules! integer_values {
+    ($($integer:ty),*) => {$(
+        impl Value for $integer {
+            fn with_text(&self, write: impl FnOnce(&str)) {
+                write(itoa::Buffer::new().format(*self));
+            }
+        }
+    )*};
+}
+integer_values!(i32, i64, u32, u64, usize);
+
+/// Names and values in one reusable buffer, so that reading a header allocates nothing.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Fields {
+    pub(super) text: String,
+    /// Where each name starts, its value starts, and its value ends.
+    pub(super) spans: Vec<[usize; 3]>,
+}
+
+impl Fields {
+    /// Adds a value.
+    pub fn push(&mut self, name: &str, value: impl Value) {
+        let start = self.text.len();
+        self.text.push_str(name);
+        value.with_text(|value| self.text.push_str(value));
+        self.spans.push([start, start + name.len(), self.text.len()]);
+    }
+
+    /// Every name and value, in the order in which they came.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.spans.iter().filter_map(|&[name, value, end]| self.text.get(name..value).zip(self.text.get(value..end)))
+    }
+
+    /// A value. An empty one counts as absent, as it does for every client.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        let text = self.text.as_bytes();
+        let &[_, value, end] =
+            self.spans.iter().find(|&&[at, value, _]| text.get(at..value) == Some(name.as_bytes()))?;
+        self.text.get(value..end).filter(|value| !value.is_empty())
+    }
+
+    /// A value that must be there.
+    pub fn text(&self, name: &str) -> Result<&str, Malformed> {
+        self.get(name).ok_or_else(|| missing(name))
+    }
+
+    /// A number or flag that may be absent.
+    pub fn optional<T: FromStr>(&self, name: &str) -> Result<Option<T>, Malformed> {
+        let invalid = |value| Malformed::new(format!("the field {name} cannot be {value:?}"));
+        self.get(name).map(|value| value.parse().map_err(|_| invalid(value))).transpose()
+    }
+
+    /// A number or flag that must be there.
+    pub fn required<T: FromStr>(&self, name: &str) -> Result<T, Malformed> {
+        self.optional(name)?.ok_or_else(|| missing(name))
+    }
+}
+
+#[cold]
+fn missing(name: &str) -> Malformed {
+    Malformed::new(format!("the field {name} is missing"))
+}
+
+impl std::fmt::Debug for Fields {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}

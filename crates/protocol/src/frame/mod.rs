@@ -1,0 +1,180 @@
+//! Frames: `i32 length of the rest | u8 header format | u24 header length | header | body`.
+
+mod decode;
+mod encode;
+mod fields;
+
+use bytes::Bytes;
+
+pub use self::encode::Encoder;
+pub use self::fields::{Fields, Value};
+use crate::code::reply;
+use crate::{Malformed, VERSION};
+
+/// The largest frame, its length included. The Java client accepts no more.
+pub const MAX_FRAME_BYTES: usize = 16 << 20;
+/// The largest header. It holds 32 KiB of properties even when JSON spends six bytes on each.
+pub const MAX_HEADER_BYTES: usize = 1 << 20;
+
+const REPLY: i32 = 1;
+const ONE_WAY: i32 = 2;
+const LANGUAGES: [&str; 14] = [
+    "JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO", "PHP", "OMS", "RUST",
+    "NODE_JS",
+];
+
+/// How a header is written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Format {
+    /// A JSON object: every client's default.
+    #[default]
+    Json = 0,
+    /// Lengths and bytes. Codes above 32,767 do not fit, and are written as JSON.
+    Binary = 1,
+}
+
+/// The sender's programming language.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Language(u8);
+
+impl Language {
+    const OTHER: Self = Self(7);
+    const RUST: Self = Self(12);
+
+    fn named(name: &str) -> Self {
+        LANGUAGES.iter().position(|known| *known == name).map_or(Self::OTHER, |code| Self(code as u8))
+    }
+
+    /// Its name on the wire, such as `JAVA`.
+    pub fn name(self) -> &'static str {
+        LANGUAGES.get(usize::from(self.0)).unwrap_or(&"OTHER")
+    }
+}
+
+impl Default for Language {
+    fn default() -> Self {
+        Self::RUST
+    }
+}
+
+/// What a reply needs to know of its request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ReplyTo {
+    format: Format,
+    opaque: i32,
+}
+
+impl ReplyTo {
+    /// Starts the reply at the end of `out`, in the request's format.
+    pub fn encode<'a>(self, out: &'a mut Vec<u8>, code: i32, remark: &str) -> Encoder<'a> {
+        Encoder::new(out, self.format, code, self.opaque, REPLY, remark)
+    }
+}
+
+/// A frame's header.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Header {
+    /// How it was, or will be, written.
+    pub format: Format,
+    /// One of [`crate::code`].
+    pub code: i32,
+    /// The sender's language.
+    pub language: Language,
+    /// The sender's release, as an ordinal.
+    pub version: i32,
+    /// Pairs a reply with its request.
+    pub opaque: i32,
+    flag: i32,
+    /// A sentence for people, or nothing.
+    pub remark: String,
+    /// The named values.
+    pub fields: Fields,
+}
+
+impl Header {
+    /// Whether this answers a request.
+    pub fn is_reply(&self) -> bool {
+        self.flag & REPLY != 0
+    }
+
+    /// Where to answer, unless this request is one-way.
+    pub fn reply_to(&self) -> Option<ReplyTo> {
+        (self.flag & ONE_WAY == 0).then_some(ReplyTo { format: self.format, opaque: self.opaque })
+    }
+}
+
+/// A request or a reply that owns its bytes.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Command {
+    /// The header.
+    pub header: Header,
+    /// The body, often empty.
+    pub body: Bytes,
+}
+
+impl Command {
+    /// A command with nothing but a code.
+    pub fn new(code: i32) -> Self {
+        Self { header: Header { code, version: VERSION, ..Header::default() }, body: Bytes::new() }
+    }
+
+    /// A reply that says "done".
+    pub fn success() -> Self {
+        Self::new(reply::SUCCESS)
+    }
+
+    /// Adds a named value.
+    #[must_use]
+    pub fn field(mut self, name: &str, value: impl Value) -> Self {
+        self.header.fields.push(name, value);
+        self
+    }
+
+    /// Sets the sentence for people.
+    #[must_use]
+    pub fn remark(mut self, remark: impl Into<String>) -> Self {
+        self.header.remark = remark.into();
+        self
+    }
+
+    /// Sets the body.
+    #[must_use]
+    pub fn body(mut self, body: impl Into<Bytes>) -> Self {
+        self.body = body.into();
+        self
+    }
+
+    /// Sets the body to `value` in RocketMQ's JSON dialect.
+    #[must_use]
+    pub fn json(self, value: &impl serde::Serialize) -> Self {
+        self.body(crate::json::to_vec(value))
+    }
+
+    /// Appends this as a request that wants a reply.
+    pub fn encode_request(&self, opaque: i32, out: &mut Vec<u8>) {
+        self.finish(Encoder::new(out, self.header.format, self.header.code, opaque, 0, &self.header.remark));
+    }
+
+    /// Appends this as a request that wants no reply.
+    pub fn encode_one_way(&self, out: &mut Vec<u8>) {
+        self.finish(Encoder::new(out, self.header.format, self.header.code, 0, ONE_WAY, &self.header.remark));
+    }
+
+    /// Appends this as a reply.
+    pub fn encode_reply(&self, to: ReplyTo, out: &mut Vec<u8>) {
+        self.finish(to.encode(out, self.header.code, &self.header.remark));
+    }
+
+    fn finish(&self, encoder: Encoder<'_>) {
+        self.header.fields.iter().fold(encoder, |encoder, (name, value)| encoder.field(name, value)).finish(&self.body);
+    }
+}
+
+/// The size of the frame that starts `bytes`, once its first four bytes are there.
+pub fn size(bytes: &[u8]) -> Result<Option<usize>, Malformed> {
+    let Some(length) = bytes.first_chunk() else { return Ok(None) };
+    match u32::from_be_bytes(*length) as usize + 4 {
+        size @ 8..=MAX_FRAME_BYTES => Ok(Some(size)),
+        size => Err(Malformed::new(format!("a frame of {size} bytes is outside 8 to {MAX_FRAME_BYTES}"))),
+    }
+}

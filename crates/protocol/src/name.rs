@@ -1,0 +1,47 @@
+//! Names that mean something to RocketMQ's clients, and which names are allowed.
+
+use crate::Malformed;
+
+/// The topic whose route producers borrow for a topic that does not exist yet.
+pub const TEMPLATE_TOPIC: &str = "TBW102";
+/// Where transactions that ran out of checks are listed.
+pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
+/// Starts the name of a group's retry topic.
+pub const RETRY_PREFIX: &str = "%RETRY%";
+/// Starts the name of a group's dead-letter topic.
+pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+
+const MAX_TOPIC_BYTES: usize = 127;
+/// All that a message's one-byte topic length can say.
+const MAX_GROUP_TOPIC_BYTES: usize = 255;
+
+/// The topic through which a group's failed messages return.
+pub fn retry_topic(group: &str) -> String {
+    format!("{RETRY_PREFIX}{group}")
+}
+
+/// The topic in which a group's failed messages end.
+pub fn dead_letter_topic(group: &str) -> String {
+    format!("{DEAD_LETTER_PREFIX}{group}")
+}
+
+/// Refuses a name that no topic may have.
+pub fn check_topic(name: &str) -> Result<(), Malformed> {
+    let of_group = name.starts_with(RETRY_PREFIX) || name.starts_with(DEAD_LETTER_PREFIX);
+    check("topic", name, if of_group { MAX_GROUP_TOPIC_BYTES } else { MAX_TOPIC_BYTES })
+}
+
+/// Refuses a name that no group may have.
+pub fn check_group(name: &str) -> Result<(), Malformed> {
+    check("group", name, MAX_GROUP_TOPIC_BYTES - RETRY_PREFIX.len())
+}
+
+fn check(kind: &str, name: &str, max_bytes: usize) -> Result<(), Malformed> {
+    if name.is_empty() || name.len() > max_bytes {
+        return Err(Malformed::new(format!("a {kind} name has 1 to {max_bytes} characters, not {}", name.len())));
+    }
+    if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'%' | b'|' | b'_' | b'-')) {
+        return Err(Malformed::new(format!("the {kind} name {name:?} may hold only letters, digits, %, |, _ and -")));
+    }
+    Ok(())
+}
