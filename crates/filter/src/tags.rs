@@ -1,0 +1,49 @@
+//! Selection by tag.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::ParseError;
+
+/// The hash of a message's tag that indexes keep: the low 32 bits of XXH3-64, or 0 for no tag. It is stored on disk,
+/// so it never changes.
+pub fn tag_hash(tag: Option<&str>) -> u32 {
+    tag.map_or(0, |tag| xxh3_64(tag.as_bytes()) as u32)
+}
+
+/// One or more tags.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Tags {
+    /// Each tag after its hash, sorted and without repeats.
+    entries: Arc<[(u32, Box<str>)]>,
+}
+
+impl Tags {
+    /// `None` stands for every message.
+    pub(crate) fn parse(expression: &str) -> Result<Option<Self>, ParseError> {
+        if matches!(trim(expression), "" | "*") {
+            return Ok(None);
+        }
+        let tags = expression.split("||").map(trim).filter(|tag| !tag.is_empty());
+        let entries: BTreeSet<_> = tags.map(|tag| (tag_hash(Some(tag)), tag.into())).collect();
+        if entries.is_empty() {
+            return Err(ParseError::new(expression, 0, "expected a tag or `*`, found only `||`"));
+        }
+        Ok(Some(Self { entries: entries.into_iter().collect() }))
+    }
+
+    pub(crate) fn contains_hash(&self, hash: u32) -> bool {
+        self.entries.binary_search_by_key(&hash, |(hash, _)| *hash).is_ok()
+    }
+
+    pub(crate) fn contains(&self, tag: &str) -> bool {
+        self.entries.binary_search_by_key(&(tag_hash(Some(tag)), tag), |(hash, tag)| (*hash, tag)).is_ok()
+    }
+}
+
+/// Trims what the Java client trims, since it filters again by its own reading of the expression.
+fn trim(text: &str) -> &str {
+    text.trim_matches(|character| character <= ' ')
+}
