@@ -10,7 +10,7 @@ use crate::clock::{self, SECOND_US, Schedule};
 use crate::ledger::Ledger;
 use crate::link::{Link, PATIENCE, exchange};
 use crate::template::Template;
-use crate::topic::{Names, Topic};
+use crate::topic::{GROUP, Names, Topic};
 
 /// How long the broker may hold a pull: what a Java push consumer asks for.
 const HOLD_MS: u32 = 15_000;
@@ -122,7 +122,7 @@ impl<'a> Consumer<'a> {
 /// Appends a pull whose opaque is its queue. It carries its subscription, so it needs no heartbeat.
 fn pull(names: &Names, queue: u32, offset: u64, messages: u32, out: &mut Vec<u8>) {
     Encoder::request(out, Format::Json, request::PULL, queue as i32)
-        .field("consumerGroup", &names.topic)
+        .field("consumerGroup", GROUP)
         .field("topic", &names.topic)
         .field("bname", &names.broker)
         .field("queueId", queue)

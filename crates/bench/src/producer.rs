@@ -11,7 +11,7 @@ use crate::clock::{self, Schedule};
 use crate::ledger::Ledger;
 use crate::link::{Link, PATIENCE};
 use crate::template::{Kind, Template};
-use crate::topic::{Names, Topic};
+use crate::topic::{GROUP, Names, Topic};
 
 /// No request is added to a connection with this much unwritten, so a stalled broker costs us little memory.
 const UNWRITTEN_BYTES: usize = 256 << 10;
@@ -123,7 +123,7 @@ fn commit(names: &Names, key: &str, stored: &Header, out: &mut Vec<u8>) -> Resul
     let position = id.get(id.len().saturating_sub(16)..).and_then(|digits| u64::from_str_radix(digits, 16).ok());
     let position = position.with_context(|| format!("the offset id {id:?} holds no position"))?;
     Encoder::request(out, Format::Json, request::END_TRANSACTION, !stored.opaque)
-        .field("producerGroup", &names.topic)
+        .field("producerGroup", GROUP)
         .field("topic", &names.topic)
         .field("bname", &names.broker)
         .field("commitLogOffset", position)

@@ -10,7 +10,7 @@ use ogive_protocol::message::{BatchEntry, Message, system_flag};
 use ogive_protocol::{VERSION, property};
 
 use crate::clock::Schedule;
-use crate::topic::Names;
+use crate::topic::{GROUP, Names};
 
 const TAG: &str = "TagA";
 /// Stands for a value in the header's text.
@@ -50,14 +50,14 @@ impl Template {
             Kind::Plain => (request::SEND_V2, 0, format!("{tag}{HOLE}")),
             Kind::Batch(_) => (request::SEND_BATCH, 0, HOLE.into()),
             Kind::Transaction => {
-                let half = format!(r"{tag}TRAN_MSG\u0001true\u0002PGROUP\u0001{topic}\u0002{HOLE}");
+                let half = format!(r"{tag}TRAN_MSG\u0001true\u0002PGROUP\u0001{GROUP}\u0002{HOLE}");
                 (request::SEND_V2, system_flag::HALF, half)
             }
             Kind::Timer(_) => (request::SEND_V2, 0, format!(r"{tag}TIMER_DELIVER_MS\u0001{HOLE}\u0002")),
         };
         let (batch, broker) = (code == request::SEND_BATCH, serde_json::to_string(broker)?);
         let header = [
-            format!(r#"{{"code":{code},"extFields":{{"a":"{topic}","b":"{topic}","c":"TBW102","d":"4","e":"{HOLE}","#),
+            format!(r#"{{"code":{code},"extFields":{{"a":"{GROUP}","b":"{topic}","c":"TBW102","d":"4","e":"{HOLE}","#),
             format!(r#""f":"{flag}","g":"{HOLE}","h":"0","#),
             format!(r#""i":"UNIQ_KEY\u0001{key_prefix}{HOLE}\u0002WAIT\u0001true\u0002{properties}","#),
             format!(r#""j":"0","k":"false","m":"{batch}","n":{broker}}},"flag":0,"language":"JAVA","opaque":{HOLE},"#),
@@ -232,7 +232,7 @@ pub mod tests {
 
         let (header, _) = request(&template(Kind::Transaction), 2, 1);
         let value = |name| property::get(header.fields.text("i").unwrap(), name);
-        assert_eq!((value(property::TRANSACTIONAL), value(property::PRODUCER_GROUP)), (Some("true"), Some("T")));
+        assert_eq!((value(property::TRANSACTIONAL), value(property::PRODUCER_GROUP)), (Some("true"), Some(GROUP)));
         assert_eq!(header.fields.get("f"), Some("4"));
     }
 }

@@ -12,12 +12,15 @@ use ogive_protocol::json;
 use crate::clock;
 use crate::link::{Link, PATIENCE};
 
+/// The producer and consumer group of every run. One name, because Apache brings a deleted group back when a pull that
+/// it still holds runs out.
+pub const GROUP: &str = "ogive-bench";
+
 /// What requests need to know of the topic.
 #[derive(Debug, Clone)]
 pub struct Names {
     /// The first half of every unique key: it differs from run to run.
     pub run: u64,
-    /// The topic's name, and that of its producer and consumer groups.
     pub topic: String,
     pub broker: String,
     pub queues: u32,
@@ -51,7 +54,7 @@ impl Topic {
             .field("topicFilterType", "SINGLE_TAG")
             .field("order", false);
         admin.call(&put_topic).context("cannot create a topic")?;
-        let put_group = Command::new(request::PUT_GROUP).json(&GroupConfig::new(name));
+        let put_group = Command::new(request::PUT_GROUP).json(&GroupConfig::new(GROUP));
         admin.call(&put_group).context("cannot create a consumer group")?;
         Ok(topic)
     }
@@ -86,7 +89,7 @@ impl Topic {
     fn remove(&self) -> Result<()> {
         let (name, mut broker) = (&self.names.topic, self.connect()?);
         broker.call(&Command::new(request::DELETE_TOPIC).field("topic", name))?;
-        broker.call(&Command::new(request::DELETE_GROUP).field("groupName", name).field("cleanOffset", true))?;
+        broker.call(&Command::new(request::DELETE_GROUP).field("groupName", GROUP).field("cleanOffset", true))?;
         Link::connect(&self.namesrv_address)?.call(&Command::new(request::DELETE_ROUTE).field("topic", name))?;
         Ok(())
     }
@@ -95,7 +98,7 @@ impl Topic {
 impl Drop for Topic {
     fn drop(&mut self) {
         if let Err(error) = self.remove() {
-            eprintln!("the topic and group {} may be left behind: {error:#}", self.names.topic);
+            eprintln!("the topic {} may be left behind: {error:#}", self.names.topic);
         }
     }
 }
