@@ -1,0 +1,79 @@
+# Turns the runs that `compare` saved into a Markdown table.
+
+# A row's figure is `value` of each run with its `workload` and `name`; `apache` names another workload for that side.
+# `times` bounds Ogive's figure over Apache's, `limit` bounds the figure itself, and `less` says that less is better.
+def rows: [
+  {title: "1 KiB sends, 4 connections with 64 in flight each: per broker CPU-second",
+   workload: "send", name: "send", value: "per_cpu_second", times: 5},
+  {title: "the same, per second", workload: "send", name: "send", value: "per_second", times: 3},
+  {title: "the same with only Ogive flushing before every acknowledgement, per second",
+   workload: "flush", apache: "send", name: "send", value: "per_second", times: 1},
+  {title: "1 KiB sends, 64 connections with 1 in flight: per CPU-second",
+   workload: "single", name: "send", value: "per_cpu_second", times: 3},
+  {title: "reading a backlog, 32 a pull: per CPU-second",
+   workload: "send", name: "read", value: "per_cpu_second", times: 1},
+  {title: "send to receipt at 5,000 a second, p99 in ms",
+   workload: "latency", name: "latency", value: "p99_ms", less: true, times: 0.5},
+  {title: "memory outside the page cache, idle, in MiB",
+   workload: "start", name: "start", value: "idle_mib", less: true, limit: 30},
+  {title: "the same, peak while sending and reading",
+   workload: "send", name: "send", value: "peak_mib", less: true, limit: 256},
+  {title: "start to ready, in seconds", workload: "start", name: "start", value: "ready_s", less: true, limit: 0.5},
+  {title: "transactions, half message and commit, per second",
+   workload: "transactions", name: "transactions", value: "per_second"},
+  {title: "50,000 timers due within one second: p99 lateness in ms",
+   workload: "timers", name: "timers", value: "p99_ms", less: true, limit: 100},
+  {title: "5 million pending timers: peak memory in MB",
+   workload: "pending", name: "pending", value: "peak_mb", less: true, limit: 200}
+];
+
+# Adds the derived values. A run's peak memory takes in the reading that follows its sending.
+def derive:
+  def times($factor): if . then . * $factor else null end;
+  . as $all | [to_entries[] | ($all[.key + 1] | if .name == "read" then .broker_peak_mib else null end) as $reading
+    | .value + {peak_mib: ([.value.broker_peak_mib, $reading] | max)}
+    | . + {p99_ms: .latency_ms.p99, peak_mb: (.peak_mib | times(1.048576)),
+           idle_mib: (.idle_kib | times(1 / 1024)), ready_s: (.ready_us | times(1e-6))}];
+
+def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
+
+# Three significant digits, with commas between thousands.
+def figure:
+  def grouped: if . < 1000 then tostring else "\(. / 1000 | floor | grouped),\(. % 1000 + 1000 | tostring[1:])" end;
+  if . <= 0 then "0" else (2 - (log10 | floor)) as $places
+    | if $places > 0 then (. * pow(10; $places) | round) / pow(10; $places)
+      else (. / pow(10; -$places) | round) * pow(10; -$places) end
+    | grouped end;
+
+def runs($side; $workload): map(select(.side == $side and .workload == $workload));
+def figures($row): map(select(.name == $row.name) | .[$row.value] // empty);
+def problems: map(.problems // {} | to_entries[]) | group_by(.key) | map("\(map(.value) | add) \(.[0].key)");
+
+def cell($row):
+  if length == 0 then "not run" else figures($row)
+    | if length == 0 then "failed" elif length == 1 then first | figure
+      else "\(median | figure) (\(min | figure) to \(max | figure))" end end;
+
+def line($row):
+  runs("apache"; $row.apache // $row.workload) as $apache | runs("ogive"; $row.workload) as $ogive
+  | [$apache, $ogive | figures($row) | if length > 0 then median else null end] as [$theirs, $ours]
+  | (if $ours and $theirs > 0 then $ours / $theirs else null end) as $ratio
+  | ($row.times // $row.limit) as $bound | (if $row.times then $ratio else $ours end) as $held
+  | [$row.title, ($apache, $ogive | cell($row)), ($ratio | if . then "\(figure)×" else "" end),
+     if $bound then "\(if $row.less then "≤" else "≥" end) \($bound)\(if $row.times then "×" else "" end)" else "" end,
+     if $ogive | problems != [] then "**missed**" elif $bound and $held | not then ""
+     elif (if $row.less then $held <= $bound else $held >= $bound end) then "met" else "**missed**" end]
+  | "| \(join(" | ")) |";
+
+derive
+| "| 16 queues, asynchronous flush unless stated | Apache RocketMQ | Ogive | Ogive / Apache | target | |",
+  "|---|--:|--:|--:|--:|---|",
+  line(rows[]),
+  "",
+  "Each figure is the median of its runs, with the lowest and the highest. CPU time, memory and start time are the",
+  "broker process's: Apache's name server is not counted, Ogive's is. A problem on Ogive's side misses the target.",
+  "",
+  (group_by(.side)[] | [group_by(.workload)[] | .[0].workload as $workload | problems[] | "\(.) in \($workload)"] as $all
+   | "- \(.[0].side), \(map(.date) | [min, max] | unique | join(" to ")): \(
+       if $all == [] then "no request was refused, and no message was missing, repeated, damaged, misplaced or early"
+       else $all | join("; ") end).")
