@@ -1,0 +1,68 @@
+//! Checkpoints: all that a replay would have learnt by the start of a segment.
+//!
+//! Once the head of the log is deleted a checkpoint is primary data, so it is kept twice.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::files::Files;
+use crate::frame::{FORMAT, Tip};
+use crate::index::Marks;
+
+const MAGIC: [u8; 4] = *b"OGCP";
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    pub tip: Tip,
+    pub marks: Marks,
+    /// The owner's snapshot, which follows the rest as it is.
+    #[serde(skip)]
+    pub state: Vec<u8>,
+}
+
+fn paths(files: &Files) -> [PathBuf; 2] {
+    ["checkpoint.0", "checkpoint.1"].map(|name| files.folder.join(name))
+}
+
+impl Checkpoint {
+    pub fn save(&self, files: &Files) -> Result<(), Error> {
+        let mut bytes = postcard::to_stdvec(&(MAGIC, FORMAT, self)).unwrap_or_default();
+        bytes.extend_from_slice(&self.state);
+        bytes.extend_from_slice(&crc32fast::hash(&bytes).to_le_bytes());
+        paths(files).iter().try_for_each(|path| files.replace(path, |file| file.write(&bytes, 0)))
+    }
+
+    /// The newest sound copy. The other is made equal to it.
+    pub fn load(files: &Files) -> Result<Option<Self>, Error> {
+        let mut copies = Vec::new();
+        for path in paths(files) {
+            let Some(bytes) = files.load(&path)? else { continue };
+            match Self::decode(&bytes) {
+                Some(Ok(copy)) => copies.push(copy),
+                Some(Err(cause)) => return Err(Error::Unusable { path, cause }),
+                None => tracing::warn!("{} is damaged, and is not used", path.display()),
+            }
+        }
+        let agree = matches!(&copies[..], [first, second] if first.tip == second.tip);
+        let newest = copies.into_iter().max_by_key(|copy| copy.tip.end);
+        if let Some(Err(error)) = newest.as_ref().filter(|_| !agree).map(|newest| newest.save(files)) {
+            tracing::warn!("the checkpoint has no second copy: {error}");
+        }
+        Ok(newest)
+    }
+
+    /// Nothing if the bytes are damaged, and an error if they are sound but not understood.
+    fn decode(bytes: &[u8]) -> Option<Result<Self, String>> {
+        let (bytes, checksum) = bytes.split_last_chunk()?;
+        if crc32fast::hash(bytes) != u32::from_le_bytes(*checksum) {
+            return None;
+        }
+        let ((MAGIC, format), rest): (([u8; 4], u16), _) = postcard::take_from_bytes(bytes).ok()? else { return None };
+        Some(match postcard::take_from_bytes::<Self>(rest) {
+            Ok((checkpoint, state)) if format == FORMAT => Ok(Self { state: state.into(), ..checkpoint }),
+            _ => Err(format!("a newer Ogive wrote this, in format {format} where this one reads {FORMAT}")),
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! The names of the store's files, and a bounded set of open ones.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::{Disk, Error, File, Options, Space, Wait, at};
+
+/// Enough for a hundred readers in different segments, and a quarter of the smallest usual limit on open files.
+const MAX_OPEN_FILES: usize = 256;
+
+/// A segment's file, by the position at which the segment starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Name {
+    Log(u64),
+    Index(u64),
+}
+
+pub(crate) struct Files {
+    pub disk: Arc<dyn Disk>,
+    pub folder: PathBuf,
+    pub log_folder: PathBuf,
+    pub index_folder: PathBuf,
+    open: Mutex<HashMap<Name, Arc<dyn File>>>,
+}
+
+impl Files {
+    pub fn new(disk: Arc<dyn Disk>, options: &Options) -> Self {
+        let (folder, log_folder) = (options.folder.clone(), options.log_folder.clone());
+        Self { disk, index_folder: folder.join("index"), folder, log_folder, open: Mutex::default() }
+    }
+
+    pub fn path(&self, name: Name) -> PathBuf {
+        match name {
+            Name::Log(base) => self.log_folder.join(format!("{base:020}.log")),
+            Name::Index(base) => self.index_folder.join(format!("{base:020}.index")),
+        }
+    }
+
+    /// The next segment, before it is needed.
+    pub fn spare_path(&self) -> PathBuf {
+        self.log_folder.join("spare")
+    }
+
+    /// Where each segment on the disk starts, in order.
+    pub fn segments(&self) -> Result<Vec<u64>, Error> {
+        let names = self.disk.list(&self.log_folder).map_err(at(&self.log_folder))?;
+        if names.iter().any(|name| name.len() == 20 && name.parse::<u64>().is_ok()) {
+            let cause = "this is Apache RocketMQ's commit log, which Ogive does not read: choose another folder".into();
+            return Err(Error::Unusable { path: self.log_folder.clone(), cause });
+        }
+        let mut bases: Vec<u64> = names.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok()).collect();
+        bases.sort_unstable();
+        Ok(bases)
+    }
+
+    /// Names the file in an error, at no cost while there is none.
+    pub fn error(&self, name: Name) -> impl FnOnce(io::Error) -> Error {
+        move |cause| at(&self.path(name))(cause)
+    }
+
+    pub fn damaged(&self, name: Name, at: u64, cause: impl Into<String>) -> Error {
+        Error::Damaged { path: self.path(name), at, cause: cause.into() }
+    }
+
+    pub fn get(&self, name: Name, wait: Wait) -> Result<Arc<dyn File>, Error> {
+        if let Some(file) = self.open.lock().get(&name) {
+            return Ok(file.clone());
+        }
+        if wait == Wait::No {
+            return Err(Error::WouldBlock);
+        }
+        let file = self.disk.open(&self.path(name)).map_err(self.error(name))?;
+        let mut open = self.open.lock();
+        if open.len() == MAX_OPEN_FILES {
+            // Any one will do: opening it again is cheap.
+            open.extract_if(|_, _| true).next();
+        }
+        open.insert(name, file.clone());
+        Ok(file)
+    }
+
+    pub fn read(&self, name: Name, buffer: &mut [u8], offset: u64, wait: Wait) -> Result<(), Error> {
+        self.get(name, wait)?.read(buffer, offset, wait).map_err(|cause| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => self.damaged(name, offset, "the file ends too early"),
+            _ => self.error(name)(cause),
+        })
+    }
+
+    /// Closes a file that has been replaced or removed.
+    pub fn forget(&self, name: Name) {
+        let _closed_outside_the_lock = self.open.lock().remove(&name);
+    }
+
+    pub fn remove(&self, name: Name) -> Result<(), Error> {
+        let removed = absent_is_none(self.disk.remove(&self.path(name))).map_err(self.error(name));
+        self.forget(name);
+        removed.map(drop)
+    }
+
+    /// A whole small file, if it exists.
+    pub fn load(&self, path: &Path) -> Result<Option<Vec<u8>>, Error> {
+        let read = self.disk.open(path).and_then(|file| {
+            let mut bytes = vec![0; file.size()? as usize];
+            file.read(&mut bytes, 0, Wait::Yes).map(|()| bytes)
+        });
+        absent_is_none(read).map_err(at(path))
+    }
+
+    /// Puts a file in place so that a crash leaves either the old one or the whole new one.
+    pub fn replace(&self, path: &Path, fill: impl FnOnce(&dyn File) -> io::Result<()>) -> Result<(), Error> {
+        let draft = path.with_added_extension("new");
+        let write = || {
+            let file = self.disk.create(&draft)?;
+            fill(&*file)?;
+            file.sync()?;
+            self.disk.rename(&draft, path)?;
+            self.disk.sync_folder(path.parent().unwrap_or(path))
+        };
+        write().inspect_err(|_| drop(self.disk.remove(&draft))).map_err(at(path))
+    }
+
+    pub fn space(&self) -> Result<Space, Error> {
+        self.disk.space(&self.log_folder).map_err(at(&self.log_folder))
+    }
+}
+
+fn absent_is_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

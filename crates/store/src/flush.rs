@@ -1,0 +1,80 @@
+//! Making the log durable, and noting how far that has come.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use crate::files::{Files, Name};
+use crate::{Error, File, Store, at};
+
+/// What the next flush has to sync.
+pub(crate) struct Unsynced {
+    /// Segments by their start, the open one last. The handles are those that wrote, which alone are sure to hear
+    /// of a failed write-back.
+    pub segments: Vec<(u64, Arc<dyn File>)>,
+    /// A segment has a new name.
+    pub folder: bool,
+}
+
+impl Store {
+    /// Puts all that is written on the disk, and returns how far that is. A failure stops the store for good,
+    /// because a second sync can succeed without having written what the first one lost.
+    pub fn flush(&self) -> Result<u64, Error> {
+        let _alone = self.flushing.lock();
+        self.health()?;
+        let written = self.written();
+        let (segments, folder) = {
+            let mut unsynced = self.unsynced.lock();
+            let segments = unsynced.segments.clone();
+            unsynced.segments.drain(..segments.len().saturating_sub(1));
+            (segments, std::mem::take(&mut unsynced.folder))
+        };
+        if folder || written > self.flushed() {
+            for (base, file) in segments {
+                file.sync().map_err(|cause| self.stop(self.files.error(Name::Log(base))(cause)))?;
+            }
+        }
+        if folder {
+            let path = &self.files.log_folder;
+            self.files.disk.sync_folder(path).map_err(|cause| self.stop(at(path)(cause)))?;
+        }
+        self.flushed.store(written, Ordering::Release);
+        Ok(written)
+    }
+}
+
+/// The file that says how far the log was flushed. It lags, and is never ahead. Recovery takes a bad frame above it
+/// for a torn write, and one below it for damage.
+pub(crate) struct Note {
+    path: PathBuf,
+    file: Arc<dyn File>,
+    pub position: u64,
+}
+
+impl Note {
+    pub fn open(files: &Files) -> Result<Self, Error> {
+        let path = files.folder.join("flushed");
+        let bytes = files.load(&path)?;
+        let file =
+            if bytes.is_some() { files.disk.open(&path) } else { files.disk.create(&path) }.map_err(at(&path))?;
+        let noted = |bytes: Vec<u8>| Some(u64::from_le_bytes(*bytes.first_chunk()?)).filter(|at| bytes == encode(*at));
+        Ok(Self { position: bytes.and_then(noted).unwrap_or(0), path, file })
+    }
+
+    pub fn write(&mut self, position: u64) -> Result<(), Error> {
+        if position != self.position {
+            self.file.write(&encode(position), 0).map_err(at(&self.path))?;
+            self.position = position;
+        }
+        Ok(())
+    }
+
+    pub fn sync(&self) -> Result<(), Error> {
+        self.file.sync().map_err(at(&self.path))
+    }
+}
+
+fn encode(position: u64) -> Vec<u8> {
+    let position = position.to_le_bytes();
+    [&position[..], &crc32fast::hash(&position).to_le_bytes()].concat()
+}

@@ -1,0 +1,187 @@
+//! Frames: records that are written together, and after a crash are all there or all gone.
+
+use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::files::{Files, Name};
+use crate::{Error, Record, Wait};
+
+const MAGIC: [u8; 4] = *b"OGIV";
+/// The version of the log, the indexes and the checkpoints.
+pub(crate) const FORMAT: u16 = 1;
+/// A frame of records. Other kinds are left for a consensus protocol's own entries.
+const RECORDS: u16 = 1;
+/// Holds the largest batch that a client can send, in which each message gains a head and a topic.
+pub(crate) const MAX_FRAME_BYTES: usize = 64 << 20;
+
+#[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    magic: [u8; 4],
+    format: u16,
+    kind: u16,
+    /// Of the whole frame.
+    length: u32,
+    /// Of this header, with zero here, and of each record's head and keys. Through their checksums it covers the
+    /// payloads too, and a damaged payload leaves the frame's structure provably sound.
+    checksum: u32,
+    /// The checksum of the frame before.
+    previous: u32,
+    reserved: u32,
+    term: u64,
+    index: u64,
+    position: u64,
+    time_ms: i64,
+}
+
+pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
+
+/// The end of the log: what the next frame has to follow.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Tip {
+    /// The position after the last frame.
+    pub end: u64,
+    pub checksum: u32,
+    /// The leadership under which the last frame was written.
+    pub term: u64,
+    /// How many frames there have been.
+    pub frames: u64,
+    /// The store time, which never decreases.
+    pub time_ms: i64,
+}
+
+impl Header {
+    fn tip(&self) -> Tip {
+        let end = self.position + u64::from(self.length);
+        Tip { end, checksum: self.checksum, term: self.term, frames: self.index + 1, time_ms: self.time_ms }
+    }
+
+    fn start_checksum(self) -> crc32fast::Hasher {
+        let mut checksum = crc32fast::Hasher::new();
+        checksum.update(Self { checksum: 0, ..self }.as_bytes());
+        checksum
+    }
+}
+
+/// Fills in the checksums and the header of a frame that follows `tip`, and returns the new tip.
+pub(crate) fn seal(frame: &mut [u8], tip: Tip, time_ms: i64) -> Tip {
+    let mut header = Header {
+        magic: MAGIC,
+        format: FORMAT,
+        kind: RECORDS,
+        length: frame.len() as u32,
+        checksum: 0,
+        previous: tip.checksum,
+        reserved: 0,
+        term: tip.term,
+        index: tip.frames,
+        position: tip.end,
+        time_ms,
+    };
+    let mut checksum = header.start_checksum();
+    let mut at = HEADER_BYTES;
+    while let Some(rest) = frame.get_mut(at..)
+        && let Some(record) = Record::parse(rest, tip.end + at as u64)
+    {
+        let (mut head, label_bytes) = (record.head, record.label_bytes().len());
+        head.checksum = record.computed_checksum();
+        _ = head.write_to_prefix(rest);
+        checksum.update(rest.get(..label_bytes).unwrap_or_default());
+        at += head.length as usize;
+    }
+    header.checksum = checksum.finalize();
+    _ = header.write_to_prefix(frame);
+    header.tip()
+}
+
+/// A frame whose header and record heads are as they were written.
+pub(crate) struct Frame<'a> {
+    header: Header,
+    records: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (header, records) = Header::read_from_prefix(bytes).ok()?;
+        let frame = Self { header, records };
+        let (mut checksum, mut covered) = (header.start_checksum(), 0);
+        for record in frame.records() {
+            checksum.update(record.label_bytes());
+            covered += record.head.length as usize;
+        }
+        (covered == records.len() && checksum.finalize() == header.checksum).then_some(frame)
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Record<'a>> + use<'a> {
+        let (mut rest, mut position) = (self.records, self.header.position + HEADER_BYTES as u64);
+        std::iter::from_fn(move || {
+            let record = Record::parse(rest, position)?;
+            rest = rest.get(record.head.length as usize..)?;
+            position += u64::from(record.head.length);
+            Some(record)
+        })
+    }
+
+    pub fn follows(&self, tip: Tip) -> bool {
+        self.header.previous == tip.checksum
+    }
+
+    pub fn tip(&self) -> Tip {
+        self.header.tip()
+    }
+}
+
+/// Reads a segment's frames in order.
+pub(crate) struct Frames<'a> {
+    files: &'a Files,
+    base: u64,
+    size: u64,
+    /// Where the next frame starts in the file.
+    offset: u64,
+    buffer: Vec<u8>,
+    buffer_offset: u64,
+}
+
+impl<'a> Frames<'a> {
+    /// Small enough to stay in the processor's cache while it is checked.
+    const READ_BYTES: usize = 512 << 10;
+
+    pub fn new(files: &'a Files, base: u64) -> Result<Self, Error> {
+        let size = files.get(Name::Log(base), Wait::Yes)?.size().map_err(files.error(Name::Log(base)))?;
+        Ok(Self { files, base, size, offset: 0, buffer: Vec::new(), buffer_offset: 0 })
+    }
+
+    /// Whether the file holds nothing after the last frame that was returned.
+    pub fn is_at_end(&self) -> bool {
+        self.offset == self.size
+    }
+
+    /// The next frame, or none where the bytes are not one.
+    pub fn next(&mut self) -> Result<Option<Frame<'_>>, Error> {
+        let Ok(header) = Header::read_from_bytes(self.peek(HEADER_BYTES)?) else { return Ok(None) };
+        let length = header.length as usize;
+        if header.magic != MAGIC || header.position != self.base + self.offset || length > MAX_FRAME_BYTES {
+            return Ok(None);
+        }
+        self.peek(length)?;
+        let start = (self.offset - self.buffer_offset) as usize;
+        let Some(frame) = self.buffer.get(start..start + length).and_then(Frame::parse) else { return Ok(None) };
+        if (header.format, header.kind) != (FORMAT, RECORDS) {
+            let cause = format!("a newer Ogive wrote this, in format {} where this one reads {FORMAT}", header.format);
+            return Err(Error::Unusable { path: self.files.path(Name::Log(self.base)), cause });
+        }
+        self.offset += length as u64;
+        Ok(Some(frame))
+    }
+
+    /// The next `length` bytes, or nothing if the file ends before them.
+    fn peek(&mut self, length: usize) -> Result<&[u8], Error> {
+        if self.offset + length as u64 > self.buffer_offset + self.buffer.len() as u64 {
+            self.buffer.resize((self.size - self.offset).min(length.max(Self::READ_BYTES) as u64) as usize, 0);
+            self.buffer_offset = self.offset;
+            self.files.read(Name::Log(self.base), &mut self.buffer, self.offset, Wait::Yes)?;
+        }
+        let start = (self.offset - self.buffer_offset) as usize;
+        Ok(self.buffer.get(start..start + length).unwrap_or_default())
+    }
+}

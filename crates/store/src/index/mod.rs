@@ -1,0 +1,229 @@
+//! What is known of the log without reading it: in memory for the newest segments, in a [`Table`] for each sealed one.
+
+mod pages;
+pub(crate) mod table;
+pub(crate) mod timers;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use self::table::{Contents, EntryRow, KeyRow, QueueRow, Table, TimerRow};
+use self::timers::{Settled, Timers};
+use crate::{Kind, QueueId, Record};
+
+/// A segment is closed early at this many messages and keys, which holds its index in memory to about 20 MiB and
+/// its replay to a fraction of a second.
+const MAX_ROWS: usize = 1_500_000;
+
+/// Where a message is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Entry {
+    /// Its record's position.
+    pub position: u64,
+    /// Its record's size.
+    pub size: u32,
+    /// Its tag's hash.
+    pub tag: u32,
+}
+
+/// What a store holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Totals {
+    /// The segments, the open one included.
+    pub segments: usize,
+    /// The bytes of their frames.
+    pub bytes: u64,
+    /// The store time of the oldest message in them.
+    pub earliest_ms: Option<i64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    pub start: u64,
+    pub next: u64,
+    /// The newest entries, up to `next`: those of segments that are not sealed.
+    pub entries: VecDeque<Entry>,
+    /// A position in the sealed segment that was last read, where the next read most likely goes on.
+    pub hint: AtomicU64,
+}
+
+impl Queue {
+    /// The offset of the first message in memory at or after `position`.
+    fn offset_at(&self, position: u64) -> u64 {
+        let later = match self.entries.back() {
+            Some(last) if last.position >= position => {
+                self.entries.len() - self.entries.partition_point(|entry| entry.position < position)
+            }
+            _ => 0,
+        };
+        self.next - later as u64
+    }
+}
+
+/// A segment whose index is in memory.
+#[derive(Default)]
+pub(crate) struct Unsealed {
+    pub base: u64,
+    messages: usize,
+    pub keys: Vec<KeyRow>,
+    /// The store times of its first and last message.
+    pub times_ms: Option<(i64, i64)>,
+}
+
+/// The part of the index that only a replay from the very start could rebuild.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Marks {
+    queues: Vec<(QueueId, Range<u64>)>,
+    settled: Settled,
+}
+
+impl FromIterator<QueueRow> for Marks {
+    fn from_iter<I: IntoIterator<Item = QueueRow>>(rows: I) -> Self {
+        Self { queues: rows.into_iter().map(|row| (row.queue, 0..row.end)).collect(), settled: Settled::default() }
+    }
+}
+
+pub(crate) struct Index {
+    /// The position after the last record.
+    pub end: u64,
+    pub queues: HashMap<QueueId, Queue>,
+    pub timers: Timers,
+    /// Oldest first. Shared, so that a reader can search them without holding the lock.
+    pub sealed: Arc<Vec<Arc<Table>>>,
+    pub closed: VecDeque<Unsealed>,
+    pub open: Unsealed,
+}
+
+impl Index {
+    /// The index at the start of the segment at `base`.
+    pub fn new(base: u64, marks: Marks) -> Self {
+        let queue = |offsets: Range<u64>| Queue { start: offsets.start, next: offsets.end, ..Queue::default() };
+        Self {
+            end: base,
+            queues: marks.queues.into_iter().map(|(id, offsets)| (id, queue(offsets))).collect(),
+            timers: Timers::new(marks.settled),
+            sealed: Arc::default(),
+            closed: VecDeque::new(),
+            open: Unsealed { base, ..Unsealed::default() },
+        }
+    }
+
+    /// Takes in the log's next record.
+    pub fn add(&mut self, record: &Record<'_>, time_ms: i64) {
+        let (head, position) = (record.head, record.position);
+        self.end = position + u64::from(head.length);
+        match head.kind {
+            Kind::Queued => {
+                let queue = self.queues.entry(head.queue).or_default();
+                queue.next = head.value + 1;
+                queue.entries.push_back(Entry { position, size: head.length, tag: head.tag });
+            }
+            Kind::Trim => {
+                if let Some(queue) = self.queues.get_mut(&head.queue) {
+                    queue.start = queue.start.max(head.value.min(queue.next));
+                }
+            }
+            Kind::Drop => self.queues.retain(|id, _| id.topic != head.queue.topic),
+            Kind::Timer | Kind::Fired | Kind::Recalled => self.timers.add(record),
+            Kind::Held | Kind::State => {}
+        }
+        if record.is_message() {
+            let open = &mut self.open;
+            let at = (position - open.base) as u32;
+            open.messages += 1;
+            open.keys.extend(record.keys().map(|key| KeyRow { hash: KeyRow::hash(head.queue.topic, key), at }));
+            open.times_ms = Some((open.times_ms.map_or(time_ms, |(first, _)| first), time_ms));
+        }
+    }
+
+    /// A queue's offsets, leaving out the messages at or after `position`.
+    pub fn bounds(&self, queue: QueueId, position: u64) -> Range<u64> {
+        self.queues.get(&queue).map_or(0..0, |queue| queue.start..queue.offset_at(position).max(queue.start))
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.open.messages + self.open.keys.len() >= MAX_ROWS
+    }
+
+    /// Oldest first, the open one last.
+    pub fn unsealed(&self) -> impl DoubleEndedIterator<Item = &Unsealed> {
+        self.closed.iter().chain([&self.open])
+    }
+
+    pub fn first_position(&self) -> u64 {
+        self.sealed.first().map_or(self.first_unsealed().base, |table| table.base())
+    }
+
+    fn first_unsealed(&self) -> &Unsealed {
+        self.closed.front().unwrap_or(&self.open)
+    }
+
+    /// The positions of the segment that holds `position`.
+    pub fn segment_at(&self, position: u64) -> Option<Range<u64>> {
+        let mut end = self.end;
+        let unsealed = self.unsealed().rev().map(|segment| segment.base..std::mem::replace(&mut end, segment.base));
+        let sealed = || self.sealed.get(self.sealed.partition_point(|table| table.end() <= position));
+        let mut candidates =
+            unsealed.chain(std::iter::once_with(sealed).flatten().map(|table| table.base()..table.end()));
+        candidates.find(|segment| segment.contains(&position))
+    }
+
+    pub fn totals(&self) -> Totals {
+        let times_ms =
+            self.sealed.iter().map(|table| table.times_ms()).chain(self.unsealed().map(|open| open.times_ms));
+        let sealed_bytes: u64 = self.sealed.iter().map(|table| table.end() - table.base()).sum();
+        Totals {
+            segments: self.sealed.len() + self.closed.len() + 1,
+            bytes: sealed_bytes + self.end - self.first_unsealed().base,
+            earliest_ms: times_ms.flatten().next().map(|(first, _)| first),
+        }
+    }
+
+    /// Opens a new segment at the end, and returns what a checkpoint there must hold.
+    pub fn close_segment(&mut self) -> Marks {
+        self.closed.push_back(std::mem::replace(&mut self.open, Unsealed { base: self.end, ..Unsealed::default() }));
+        let queues = self.queues.iter().map(|(id, queue)| (*id, queue.start..queue.next)).collect();
+        Marks { queues, settled: self.timers.settled.clone() }
+    }
+
+    /// A copy of the index of the oldest closed segment, which ends at `end`.
+    pub fn contents(&self, end: u64) -> Contents {
+        let segment = self.first_unsealed();
+        let at = |position: u64| (position - segment.base) as u32;
+        let (mut queues, mut entries) = (Vec::with_capacity(self.queues.len()), Vec::with_capacity(segment.messages));
+        for (id, queue) in &self.queues {
+            let slot = entries.len() as u32;
+            let inside = queue.entries.iter().take_while(|entry| entry.position < end);
+            entries.extend(inside.map(|entry| EntryRow { at: at(entry.position), size: entry.size, tag: entry.tag }));
+            queues.push(QueueRow { queue: *id, end: queue.offset_at(end), count: entries.len() as u32 - slot, slot });
+        }
+        let timers = self.timers.pending.iter().filter(|timer| timer.position < end);
+        let timers = timers.map(|timer| TimerRow { due_ms: timer.due_ms, at: at(timer.position), size: timer.size });
+        Contents {
+            positions: segment.base..end,
+            times_ms: segment.times_ms,
+            queues,
+            entries,
+            keys: segment.keys.clone(),
+            timers: timers.collect(),
+        }
+    }
+
+    /// Lets `table` take the place of the oldest closed segment's index.
+    pub fn seal(&mut self, table: Table) {
+        self.closed.pop_front();
+        for queue in self.queues.values_mut() {
+            let sealed = queue.entries.partition_point(|entry| entry.position < table.end());
+            queue.entries.drain(..sealed);
+            // Room for as many again, so that a steady queue does not grow anew in each segment.
+            queue.entries.shrink_to(sealed + queue.entries.len());
+        }
+        self.timers.pending.retain(|timer| timer.position >= table.end());
+        Arc::make_mut(&mut self.sealed).push(Arc::new(table));
+    }
+}

@@ -1,0 +1,223 @@
+//! A sealed segment's index file: a summary, then queues, their entries, keys and timers, as sorted rows.
+//!
+//! It lists every queue of its time, also those with no message in the segment. A queue's end therefore never falls
+//! from one file to the next, and a binary search over the files finds any offset with nothing kept in memory.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
+
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::Entry;
+use super::pages::{self, Pages};
+use crate::files::{Files, Name};
+use crate::frame::FORMAT;
+use crate::{Error, QueueId, Timer, Wait};
+
+const MAGIC: [u8; 4] = *b"OGIX";
+
+macro_rules! rows {
+    ($($row:item)*) => {$(
+        #[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
+        #[repr(C)]
+        $row
+    )*};
+}
+
+// `at` is a record's place in its segment.
+rows! {
+    struct Summary {
+        magic: [u8; 4],
+        format: u32,
+        base: u64,
+        end: u64,
+        /// The first is above the last when the segment holds no message.
+        times_ms: [i64; 2],
+        queues: u32,
+        entries: u32,
+        keys: u32,
+        timers: u32,
+    }
+
+    pub(crate) struct QueueRow {
+        pub queue: QueueId,
+        /// The queue's next offset when the segment ended.
+        pub end: u64,
+        /// Its messages in the segment, whose rows start at `slot`.
+        pub count: u32,
+        pub slot: u32,
+    }
+
+    pub(crate) struct EntryRow { pub at: u32, pub size: u32, pub tag: u32 }
+    pub(crate) struct KeyRow { pub hash: u32, pub at: u32 }
+    pub(crate) struct TimerRow { pub due_ms: i64, pub at: u32, pub size: u32 }
+}
+
+impl KeyRow {
+    /// Keeps equal keys of different topics apart.
+    pub fn hash(topic: u32, key: u32) -> u32 {
+        key ^ topic.wrapping_mul(0x9E37_79B1)
+    }
+}
+
+/// What goes into a file. Only the timers are in order yet.
+pub(crate) struct Contents {
+    pub positions: Range<u64>,
+    pub times_ms: Option<(i64, i64)>,
+    pub queues: Vec<QueueRow>,
+    pub entries: Vec<EntryRow>,
+    pub keys: Vec<KeyRow>,
+    pub timers: Vec<TimerRow>,
+}
+
+/// An index file, and what has been learnt of it since it was opened.
+pub(crate) struct Table {
+    summary: Summary,
+    /// No timer before this row is pending.
+    pub next_timer: AtomicU32,
+    /// No pending timer is due before this. The maximum means that none is left.
+    pub next_due_ms: AtomicI64,
+    /// No queue holds a message of this segment any more.
+    pub drained: AtomicBool,
+}
+
+impl Table {
+    fn new(summary: Summary) -> Self {
+        let next_due_ms = if summary.timers == 0 { i64::MAX } else { i64::MIN };
+        Self { summary, next_timer: 0.into(), next_due_ms: next_due_ms.into(), drained: false.into() }
+    }
+
+    pub fn write(files: &Files, mut contents: Contents) -> Result<Self, Error> {
+        contents.queues.sort_unstable_by_key(|row| row.queue);
+        contents.keys.sort_unstable_by_key(|row| u64::from(row.hash) << 32 | u64::from(row.at));
+        let Contents { positions: Range { start: base, end }, times_ms, queues, entries, keys, timers } = contents;
+        let summary = Summary {
+            magic: MAGIC,
+            format: FORMAT.into(),
+            base,
+            end,
+            times_ms: times_ms.map_or([1, 0], Into::into),
+            queues: queues.len() as u32,
+            entries: entries.len() as u32,
+            keys: keys.len() as u32,
+            timers: timers.len() as u32,
+        };
+        let parts = [summary.as_bytes(), queues.as_bytes(), entries.as_bytes(), keys.as_bytes(), timers.as_bytes()];
+        files.replace(&files.path(Name::Index(base)), |file| pages::write(file, base, &parts))?;
+        files.forget(Name::Index(base));
+        Ok(Self::new(summary))
+    }
+
+    pub fn open(files: &Files, base: u64) -> Result<Self, Error> {
+        let mut summary = Summary::new_zeroed();
+        Pages::new(files, base, Wait::Yes).read(0, &mut summary)?;
+        if (summary.magic, summary.format, summary.base) != (MAGIC, FORMAT.into(), base) {
+            return Err(files.damaged(Name::Index(base), 0, "it is not this segment's index"));
+        }
+        Ok(Self::new(summary))
+    }
+
+    pub fn base(&self) -> u64 {
+        self.summary.base
+    }
+
+    pub fn end(&self) -> u64 {
+        self.summary.end
+    }
+
+    /// The store times of the first and the last message.
+    pub fn times_ms(&self) -> Option<(i64, i64)> {
+        Some(self.summary.times_ms.into()).filter(|(first, last)| first <= last)
+    }
+
+    pub fn reader<'a>(&self, files: &'a Files, wait: Wait) -> Reader<'a> {
+        let summary = &self.summary;
+        let queues = Section::<QueueRow>::new(size_of::<Summary>() as u64, summary.queues);
+        let entries = Section::<EntryRow>::new(queues.at(queues.rows), summary.entries);
+        let keys = Section::<KeyRow>::new(entries.at(entries.rows), summary.keys);
+        let timers = Section::new(keys.at(keys.rows), summary.timers);
+        Reader { pages: Pages::new(files, summary.base, wait), base: summary.base, queues, entries, keys, timers }
+    }
+}
+
+/// Where the rows of one type lie.
+struct Section<Row> {
+    start: u64,
+    rows: u32,
+    row: std::marker::PhantomData<Row>,
+}
+
+impl<Row: FromBytes + IntoBytes + Clone> Section<Row> {
+    fn new(start: u64, rows: u32) -> Self {
+        Self { start, rows, row: std::marker::PhantomData }
+    }
+
+    fn at(&self, slot: u32) -> u64 {
+        self.start + u64::from(slot) * size_of::<Row>() as u64
+    }
+
+    /// Up to `count` rows from `slot`.
+    fn read(&self, pages: &mut Pages<'_>, slot: u32, count: u32) -> Result<Vec<Row>, Error> {
+        let mut rows = vec![Row::new_zeroed(); count.min(self.rows.saturating_sub(slot)) as usize];
+        pages.read(self.at(slot), rows.as_mut_slice())?;
+        Ok(rows)
+    }
+
+    /// The first slot whose row is not `before` what is sought.
+    fn search(&self, pages: &mut Pages<'_>, before: impl Fn(&Row) -> bool) -> Result<u32, Error> {
+        let (mut low, mut high, mut row) = (0, self.rows, Row::new_zeroed());
+        while low < high {
+            let middle = low.midpoint(high);
+            pages.read(self.at(middle), &mut row)?;
+            if before(&row) { low = middle + 1 } else { high = middle }
+        }
+        Ok(low)
+    }
+}
+
+/// Looks things up in one file.
+pub(crate) struct Reader<'a> {
+    pages: Pages<'a>,
+    base: u64,
+    queues: Section<QueueRow>,
+    entries: Section<EntryRow>,
+    keys: Section<KeyRow>,
+    timers: Section<TimerRow>,
+}
+
+impl Reader<'_> {
+    pub fn queues(&mut self) -> Result<Vec<QueueRow>, Error> {
+        self.queues.read(&mut self.pages, 0, u32::MAX)
+    }
+
+    /// A queue's offsets in this segment, and the entries of up to `count` of them from `offset`.
+    pub fn entries(&mut self, queue: QueueId, offset: u64, count: u32) -> Result<(Range<u64>, Vec<Entry>), Error> {
+        let slot = self.queues.search(&mut self.pages, |row| row.queue < queue)?;
+        let row = self.queues.read(&mut self.pages, slot, 1)?.pop().filter(|row| row.queue == queue);
+        let Some(row) = row else { return Ok((0..0, Vec::new())) };
+        let offsets = row.end - u64::from(row.count)..row.end;
+        if !offsets.contains(&offset) {
+            return Ok((offsets, Vec::new()));
+        }
+        let skipped = (offset - offsets.start) as u32;
+        let rows = self.entries.read(&mut self.pages, row.slot + skipped, count.min(row.count - skipped))?;
+        let entry = |row: EntryRow| Entry { position: self.base + u64::from(row.at), size: row.size, tag: row.tag };
+        Ok((offsets, rows.into_iter().map(entry).collect()))
+    }
+
+    /// The positions of the records with a key of this hash, oldest first.
+    pub fn keyed(&mut self, hash: u32) -> Result<Vec<u64>, Error> {
+        let first = self.keys.search(&mut self.pages, |row| row.hash < hash)?;
+        let end = self.keys.search(&mut self.pages, |row| row.hash <= hash)?;
+        let rows = self.keys.read(&mut self.pages, first, end.saturating_sub(first))?;
+        Ok(rows.iter().map(|row| self.base + u64::from(row.at)).collect())
+    }
+
+    /// Up to `count` timers from `slot`, in the order in which they fire.
+    pub fn timers(&mut self, slot: u32, count: u32) -> Result<Vec<Timer>, Error> {
+        let rows = self.timers.read(&mut self.pages, slot, count)?.into_iter();
+        Ok(rows
+            .map(|row| Timer { due_ms: row.due_ms, position: self.base + u64::from(row.at), size: row.size })
+            .collect())
+    }
+}

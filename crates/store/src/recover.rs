@@ -1,0 +1,156 @@
+//! Opening a store: the checkpoint, the sealed segments' indexes, a replay of the rest, and erasing a torn tail.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parking_lot::{Mutex, RwLock};
+
+use crate::cache::Recent;
+use crate::checkpoint::Checkpoint;
+use crate::files::{Files, Name};
+use crate::flush::{Note, Unsynced};
+use crate::frame::{Frames, Tip};
+use crate::index::Index;
+use crate::index::table::Table;
+use crate::seal::{Upkeep, rebuild};
+use crate::{Disk, Error, Kind, Options, State, Store, Wait, Writer, at};
+
+/// Places within a segment are 32 bits, and its last frame may overshoot.
+const MAX_SEGMENT_BYTES: u64 = 2 << 30;
+/// With segments of at most this share of the disk, the next one fits in the reserve that sends leave free.
+const SEGMENTS_A_DISK: u64 = 32;
+
+impl Store {
+    /// Opens or creates a store, and brings `state` up to the end of its log. All of that is flushed and committed.
+    pub fn open(disk: Arc<dyn Disk>, options: &Options, state: &mut impl State) -> Result<(Arc<Self>, Writer), Error> {
+        let files = Files::new(disk, options);
+        files.disk.create_folder(&files.log_folder).map_err(at(&files.log_folder))?;
+        // Before anything is written, in case the folder is not ours.
+        files.segments()?;
+        files.disk.create_folder(&files.index_folder).map_err(at(&files.index_folder))?;
+        let lock = files.disk.lock(&files.folder.join("lock")).map_err(|cause| match at(&files.folder)(cause) {
+            Error::WouldBlock => {
+                Error::Unusable { path: files.folder.clone(), cause: "another process is using this folder".into() }
+            }
+            error => error,
+        })?;
+        _ = files.disk.remove(&files.spare_path());
+
+        let checkpoint = Checkpoint::load(&files)?;
+        if let Some(checkpoint) = &checkpoint {
+            state.restore(&checkpoint.state).map_err(|cause| Error::Unusable { path: files.folder.clone(), cause })?;
+        }
+        let Checkpoint { tip, marks, .. } = checkpoint.unwrap_or_default();
+        let (sealed, unsealed): (Vec<u64>, Vec<u64>) = files.segments()?.iter().partition(|base| **base < tip.end);
+        let note = Note::open(&files)?;
+        let is_new = unsealed.is_empty() && tip.end == 0 && note.position == 0;
+        if !is_new && unsealed.first() != Some(&tip.end) {
+            let cause = "this segment is missing, or else both checkpoints are lost".into();
+            return Err(Error::Unusable { path: files.path(Name::Log(tip.end)), cause });
+        }
+        let mut index = Index::new(tip.end, marks);
+        index.sealed = Arc::new(open_tables(&files, &sealed)?);
+
+        let disk_bytes = Some(files.space()?.total_bytes()).filter(|bytes| *bytes > 0).unwrap_or(u64::MAX);
+        let store = Arc::new(Self {
+            files,
+            segment_bytes: options.segment_bytes.min(MAX_SEGMENT_BYTES).min(disk_bytes / SEGMENTS_A_DISK),
+            index: RwLock::new(index),
+            recent: RwLock::new(Recent::new(0)),
+            written: tip.end.into(),
+            flushed: tip.end.into(),
+            committed: tip.end.into(),
+            unsynced: Mutex::new(Unsynced { segments: Vec::new(), folder: true }),
+            flushing: Mutex::default(),
+            checkpoints: Mutex::default(),
+            spare: Mutex::default(),
+            upkeep: Mutex::new(Upkeep { note, checkpointed: tip.end, dead: Vec::new() }),
+            rebuilding: Mutex::default(),
+            failure: std::sync::OnceLock::new(),
+            _lock: lock,
+        });
+        if is_new {
+            store.new_segment(0)?;
+        }
+        let writer = store.replay(tip, unsealed.get(1..).unwrap_or_default(), state)?;
+        Ok((store, writer))
+    }
+
+    /// Replays the segment that starts at `tip`, and as many of the `later` ones as follow from it.
+    fn replay(self: &Arc<Self>, mut tip: Tip, mut later: &[u64], state: &mut impl State) -> Result<Writer, Error> {
+        let mut upkeep = self.upkeep.lock();
+        let flushed = upkeep.note.position;
+        loop {
+            let (base, name) = (tip.end, Name::Log(tip.end));
+            self.replay_segment(&mut tip, flushed, state)?;
+            let goes_on = tip.end > base && later.first() == Some(&tip.end);
+            if !goes_on && tip.end < flushed {
+                let cause = format!("no sound frame starts here, though the log was flushed to position {flushed}");
+                return Err(self.files.damaged(name, tip.end - base, cause));
+            }
+            let file = self.files.get(name, Wait::Yes)?;
+            if !goes_on {
+                // Unsynced pages land in any order, so sound frames may lie behind the torn one. None may return.
+                later.iter().rev().try_for_each(|base| self.files.remove(Name::Log(*base)))?;
+                file.truncate(tip.end - base).map_err(self.files.error(name))?;
+                self.reserve(&*file, tip.end - base);
+            }
+            *self.unsynced.lock() = Unsynced { segments: vec![(base, file.clone())], folder: true };
+            self.written.store(tip.end, Ordering::Release);
+            self.commit(self.flush()?);
+            if let Err(error) = self.seal_closed(&mut upkeep) {
+                tracing::warn!("sealing a segment has to wait: {error}");
+            }
+            if !goes_on {
+                *self.recent.write() = Recent::new(tip.end);
+                return Ok(Writer::new(self.clone(), file, base, tip));
+            }
+            self.close_segment(tip, state.snapshot());
+            later.split_off_first();
+        }
+    }
+
+    /// Applies the frames of the segment at `tip`, up to the first that is not whole.
+    fn replay_segment(&self, tip: &mut Tip, flushed: u64, state: &mut impl State) -> Result<(), Error> {
+        let base = tip.end;
+        let mut frames = Frames::new(&self.files, base)?;
+        let mut index = self.index.write();
+        while let Some(frame) = frames.next()?.filter(|frame| frame.follows(*tip)) {
+            for record in frame.records().filter(|record| !record.is_intact()) {
+                let damage = self.damaged_record(record.position, base);
+                if tip.end >= flushed {
+                    return Ok(());
+                } else if !record.is_message() {
+                    return Err(damage);
+                }
+                // Its head is sound, so everything else can be served. A reader of this one gets the error.
+                tracing::error!("{damage}");
+            }
+            *tip = frame.tip();
+            for record in frame.records() {
+                index.add(&record, tip.time_ms);
+                if record.kind() == Kind::State {
+                    let at = record.position - base;
+                    state.replay(record.payload()).map_err(|cause| self.files.damaged(Name::Log(base), at, cause))?;
+                }
+            }
+            index.end = tip.end;
+        }
+        Ok(())
+    }
+}
+
+fn open_tables(files: &Files, bases: &[u64]) -> Result<Vec<Arc<Table>>, Error> {
+    let mut tables: Vec<Arc<Table>> = Vec::with_capacity(bases.len());
+    for &base in bases {
+        let table = match Table::open(files, base) {
+            Ok(table) => Arc::new(table),
+            Err(error) => {
+                tracing::warn!("rebuilding an index: {error}");
+                rebuild(files, &mut tables, base)?
+            }
+        };
+        tables.push(table);
+    }
+    Ok(tables)
+}

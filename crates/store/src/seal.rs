@@ -1,0 +1,153 @@
+//! Work beside the writer: the next segment, index files for closed ones, checkpoints, and rebuilding an index.
+
+use std::sync::Arc;
+
+use crate::files::{Files, Name};
+use crate::flush::Note;
+use crate::frame::Frames;
+use crate::index::Index;
+use crate::index::table::{QueueRow, Reader, Table};
+use crate::{Error, File, Store, Wait, at};
+
+/// What one thread at a time keeps up.
+pub(crate) struct Upkeep {
+    pub note: Note,
+    /// Recovery needs the log from here.
+    pub checkpointed: u64,
+    /// Segments that the log, as far as the second position, has no more use for.
+    pub dead: Vec<(u64, u64)>,
+}
+
+impl Store {
+    /// Prepares the next segment, seals those that are closed and committed, and notes how far the log is flushed.
+    /// Call it soon after a segment closes, and about once a second. What fails is tried again by the next call.
+    pub fn maintain(&self) -> Result<(), Error> {
+        let mut upkeep = self.upkeep.lock();
+        self.health()?;
+        self.prepare_spare()?;
+        self.seal_closed(&mut upkeep)?;
+        upkeep.note.write(self.flushed())
+    }
+
+    /// Flushes everything, so that the next start takes any bad frame for damage, and gives the spare segment back.
+    pub fn close(&self) -> Result<(), Error> {
+        let mut upkeep = self.upkeep.lock();
+        upkeep.note.write(self.flush()?)?;
+        upkeep.note.sync()?;
+        if self.spare.lock().take().is_some() {
+            _ = self.files.disk.remove(&self.files.spare_path());
+        }
+        self.seal_closed(&mut upkeep)
+    }
+
+    /// Waits until the open segment is half full, so that a quiet broker takes one segment's space and not two.
+    fn prepare_spare(&self) -> Result<(), Error> {
+        let index = self.index.read();
+        let soon = !index.closed.is_empty() || index.end - index.open.base >= self.segment_bytes / 2;
+        drop(index);
+        if soon && self.spare.lock().is_none() {
+            let path = self.files.spare_path();
+            let spare = self.files.disk.create(&path).map_err(at(&path))?;
+            self.reserve(&*spare, 0);
+            *self.spare.lock() = Some(spare);
+        }
+        Ok(())
+    }
+
+    /// Reserves a segment's space after `used` bytes if the disk has it. If not, each write finds out for itself.
+    pub(crate) fn reserve(&self, segment: &dyn File, used: u64) {
+        if used < self.segment_bytes && segment.allocate(self.segment_bytes).is_err() {
+            _ = segment.truncate(used);
+        }
+    }
+
+    pub(crate) fn new_segment(&self, base: u64) -> Result<Arc<dyn File>, Error> {
+        let path = self.files.path(Name::Log(base));
+        // Held until the rename is done, so that the next spare is not created over this one.
+        let mut spare = self.spare.lock();
+        if let Some(file) = spare.take() {
+            return self.files.disk.rename(&self.files.spare_path(), &path).map(|()| file).map_err(at(&path));
+        }
+        self.files.disk.create(&path).inspect(|file| self.reserve(&**file, 0)).map_err(at(&path))
+    }
+
+    pub(crate) fn seal_closed(&self, upkeep: &mut Upkeep) -> Result<(), Error> {
+        let oldest = || self.checkpoints.lock().front().filter(|next| next.tip.end <= self.committed()).cloned();
+        while let Some(checkpoint) = oldest() {
+            let end = checkpoint.tip.end;
+            if self.flushed() < end || self.unsynced.lock().folder {
+                self.flush()?;
+            }
+            // An earlier try may have come as far as the index, and failed on the checkpoint.
+            let index = self.index.read();
+            let contents = index.closed.front().is_some_and(|closed| closed.base < end).then(|| index.contents(end));
+            drop(index);
+            if let Some(contents) = contents {
+                let (base, name) = (contents.positions.start, Name::Log(contents.positions.start));
+                let log = self.files.get(name, Wait::Yes)?;
+                log.truncate(end - base).and_then(|()| log.sync()).map_err(self.files.error(name))?;
+                let table = Table::write(&self.files, contents)?;
+                self.index.write().seal(table);
+            }
+            checkpoint.save(&self.files)?;
+            upkeep.checkpointed = end;
+            self.checkpoints.lock().pop_front();
+        }
+        Ok(())
+    }
+
+    /// Reads a sealed segment's index. One that cannot be read is rebuilt from the segment first.
+    pub(crate) fn with_table<T>(
+        &self,
+        table: &Table,
+        wait: Wait,
+        read: impl Fn(&Table, &mut Reader<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let attempt = |table: &Table| read(table, &mut table.reader(&self.files, wait));
+        match attempt(table) {
+            Err(_) if wait == Wait::No => return Err(Error::WouldBlock),
+            Err(_) => {}
+            found => return found,
+        }
+        let _alone = self.rebuilding.lock();
+        let mut sealed = Vec::clone(&self.index.read().sealed);
+        sealed.truncate(sealed.partition_point(|other| other.base() <= table.base()));
+        let current = sealed.pop().filter(|current| current.base() == table.base()).ok_or(Error::Expired)?;
+        attempt(&current).or_else(|error| {
+            tracing::warn!("rebuilding an index: {error}");
+            let rebuilt = rebuild(&self.files, &mut sealed, current.base())?;
+            sealed.push(rebuilt.clone());
+            // Nothing is deleted while this lock is held, so these are still the oldest.
+            Arc::make_mut(&mut self.index.write().sealed).splice(..sealed.len(), sealed);
+            attempt(&rebuilt)
+        })
+    }
+}
+
+/// Writes the index of the sealed segment at `base` anew. An index goes on from the one before it, so any that
+/// cannot be read at the end of `before` are rebuilt too.
+pub(crate) fn rebuild(files: &Files, before: &mut [Arc<Table>], base: u64) -> Result<Arc<Table>, Error> {
+    let queues_of = |table: &Table| table.reader(files, Wait::Yes).queues();
+    let sound = before.iter().enumerate().rev().find_map(|(at, table)| Some((at + 1, queues_of(table).ok()?)));
+    let (unsound_from, mut queues) = sound.unwrap_or_default();
+    for table in before.iter_mut().skip(unsound_from) {
+        *table = scan(files, table.base(), queues)?;
+        queues = queues_of(table)?;
+    }
+    scan(files, base, queues)
+}
+
+fn scan(files: &Files, base: u64, queues: Vec<QueueRow>) -> Result<Arc<Table>, Error> {
+    let mut index = Index::new(base, queues.into_iter().collect());
+    let (mut frames, mut end) = (Frames::new(files, base)?, base);
+    while let Some(frame) = frames.next()? {
+        // A damaged mark is left out: the checkpoint has its effect, and an index may list more than is live.
+        let sound = frame.records().filter(|record| record.is_message() || record.is_intact());
+        sound.for_each(|record| index.add(&record, frame.tip().time_ms));
+        end = frame.tip().end;
+    }
+    if !frames.is_at_end() {
+        return Err(files.damaged(Name::Log(base), end - base, "no sound frame starts here"));
+    }
+    Table::write(files, index.contents(end)).map(Arc::new)
+}

@@ -1,0 +1,234 @@
+//! The one way into the log.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parking_lot::RwLockWriteGuard;
+use zerocopy::IntoBytes;
+
+use crate::checkpoint::Checkpoint;
+use crate::files::Name;
+use crate::frame::{self, HEADER_BYTES, Tip};
+use crate::index::Index;
+use crate::index::timers::Step;
+use crate::record::{HEAD_BYTES, Head};
+use crate::{Error, File, Kind, Label, QueueId, Record, Store, Timer};
+
+/// Each holds its index in memory, so this bounds memory when the disk is slower than the producers.
+const MAX_CLOSED_SEGMENTS: usize = 3;
+/// A write buffer that one huge frame grew is cut back to this.
+const KEPT_BUFFER_BYTES: usize = 2 << 20;
+
+/// Appends frames: [`Writer::prepare`], fill a [`Writer::batch`], then [`Writer::write`].
+pub struct Writer {
+    store: Arc<Store>,
+    file: Arc<dyn File>,
+    base: u64,
+    tip: Tip,
+    /// The frame being filled, or one that found the disk full and is tried again.
+    frame: Vec<u8>,
+    time_ms: i64,
+}
+
+impl Writer {
+    pub(crate) fn new(store: Arc<Store>, file: Arc<dyn File>, base: u64, tip: Tip) -> Self {
+        Self { store, file, base, tip, frame: Vec::new(), time_ms: tip.time_ms }
+    }
+
+    /// Makes room for a frame of about `bytes`. If that takes a new segment, `snapshot` gives the owner's state for
+    /// its checkpoint, and the answer is true: [`Store::maintain`] has work.
+    pub fn prepare(&mut self, bytes: usize, snapshot: impl FnOnce() -> Vec<u8>) -> Result<bool, Error> {
+        self.write()?;
+        let fits = self.tip.end - self.base + bytes as u64 <= self.store.segment_bytes;
+        if fits && !self.store.index.read().is_full() {
+            return Ok(false);
+        }
+        self.close_segment(snapshot)
+    }
+
+    /// Starts a new segment, unless the open one is empty. Only a closed segment can expire.
+    pub fn close_segment(&mut self, snapshot: impl FnOnce() -> Vec<u8>) -> Result<bool, Error> {
+        self.write()?;
+        let (store, base) = (&self.store, self.tip.end);
+        if base == self.base {
+            return Ok(false);
+        }
+        if store.checkpoints.lock().len() >= MAX_CLOSED_SEGMENTS {
+            return Err(Error::Behind);
+        }
+        let file = store.new_segment(base)?;
+        let mut unsynced = store.unsynced.lock();
+        unsynced.segments.push((base, file.clone()));
+        unsynced.folder = true;
+        drop(unsynced);
+        (self.file, self.base) = (file, base);
+        store.close_segment(self.tip, snapshot());
+        Ok(true)
+    }
+
+    /// Adds records to the next frame. Readers wait while the batch lives, so it must do no I/O.
+    pub fn batch(&mut self, now_ms: i64) -> Batch<'_> {
+        if self.frame.is_empty() {
+            self.time_ms = self.time_ms.max(now_ms);
+        }
+        Batch { index: self.store.index.write(), frame: &mut self.frame, start: self.tip.end, time_ms: self.time_ms }
+    }
+
+    /// Writes the frame, if there is one, and returns the log's end. On a full disk the frame is kept for the next
+    /// call, because its records are already decided. Any other failure stops the store.
+    pub fn write(&mut self) -> Result<u64, Error> {
+        self.store.health()?;
+        if self.frame.is_empty() {
+            return Ok(self.tip.end);
+        }
+        if self.frame.len() > frame::MAX_FRAME_BYTES {
+            // Recovery would take it for a torn write, after it had been acknowledged.
+            let cause = format!("a frame of {} bytes is too large to write", self.frame.len());
+            return Err(self.store.stop(Error::Unusable { path: self.store.files.path(Name::Log(self.base)), cause }));
+        }
+        let tip = frame::seal(&mut self.frame, self.tip, self.time_ms);
+        if let Err(cause) = self.file.write(&self.frame, self.tip.end - self.base) {
+            let full = matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+            let error = self.store.files.error(Name::Log(self.base))(cause);
+            return Err(if full { error } else { self.store.stop(error) });
+        }
+        self.store.recent.write().push(&self.frame);
+        self.tip = tip;
+        self.store.written.store(tip.end, Ordering::Release);
+        self.frame.clear();
+        self.frame.shrink_to(KEPT_BUFFER_BYTES);
+        Ok(tip.end)
+    }
+}
+
+impl Store {
+    /// Ends the open segment's index at `tip`, and queues the checkpoint that belongs there.
+    pub(crate) fn close_segment(&self, tip: Tip, state: Vec<u8>) {
+        let marks = self.index.write().close_segment();
+        self.checkpoints.lock().push_back(Arc::new(Checkpoint { tip, marks, state }));
+    }
+}
+
+/// Where a message is about to be stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Placed {
+    /// In the log.
+    pub position: u64,
+    /// In its queue, or zero outside one.
+    pub offset: u64,
+    /// The store time.
+    pub time_ms: i64,
+}
+
+/// The records of one frame. Each counts for the next one's decisions at once, and for readers once committed.
+pub struct Batch<'a> {
+    index: RwLockWriteGuard<'a, Index>,
+    frame: &'a mut Vec<u8>,
+    start: u64,
+    time_ms: i64,
+}
+
+impl Batch<'_> {
+    /// The most that a frame may hold.
+    pub const MAX_BYTES: usize = frame::MAX_FRAME_BYTES;
+
+    /// The frame's store time.
+    pub fn time_ms(&self) -> i64 {
+        self.time_ms
+    }
+
+    /// A queue's offsets, those not yet committed included.
+    pub fn bounds(&self, queue: QueueId) -> std::ops::Range<u64> {
+        self.index.bounds(queue, u64::MAX)
+    }
+
+    /// Whether a timer has neither fired nor been recalled.
+    pub fn is_pending(&self, timer: Timer) -> bool {
+        self.index.timers.is_pending(timer)
+    }
+
+    /// Appends a message to its queue. `stamp` may write the place into the copy of `message`.
+    pub fn enqueue(&mut self, label: Label<'_>, message: &[u8], stamp: impl FnOnce(Placed, &mut [u8])) -> Placed {
+        self.push(Kind::Queued, label, self.bounds(label.queue).end, message, stamp)
+    }
+
+    /// Keeps a message until [`Store::due_timers`] returns it.
+    pub fn schedule(
+        &mut self,
+        label: Label<'_>,
+        due_ms: i64,
+        message: &[u8],
+        stamp: impl FnOnce(Placed, &mut [u8]),
+    ) -> Placed {
+        self.push(Kind::Timer, label, due_ms as u64, message, stamp)
+    }
+
+    /// Keeps a message outside any queue.
+    pub fn hold(&mut self, label: Label<'_>, message: &[u8], stamp: impl FnOnce(Placed, &mut [u8])) -> Placed {
+        self.push(Kind::Held, label, 0, message, stamp)
+    }
+
+    /// Logs a change of the owner's state.
+    pub fn log(&mut self, change: &[u8]) {
+        self.mark(Kind::State, QueueId::default(), 0, change);
+    }
+
+    /// Hides a queue's messages below `start`.
+    pub fn trim(&mut self, queue: QueueId, start: u64) {
+        self.mark(Kind::Trim, queue, start, &[]);
+    }
+
+    /// Forgets all queues of a topic.
+    pub fn drop_topic(&mut self, topic: u32) {
+        self.mark(Kind::Drop, QueueId { topic, queue: 0 }, 0, &[]);
+    }
+
+    /// Marks `last` as fired, with every timer before it in the answer of [`Store::due_timers`] that gave `horizon`.
+    pub fn fired(&mut self, last: Timer, horizon: u64) {
+        self.mark(Kind::Fired, QueueId::default(), 0, Step::new(last, horizon).as_bytes());
+    }
+
+    /// Cancels a timer. False if too many cancelled ones are still ahead of their time.
+    pub fn recall(&mut self, timer: Timer) -> bool {
+        let room = self.index.timers.can_recall();
+        if room {
+            self.mark(Kind::Recalled, QueueId::default(), 0, Step::new(timer, 0).as_bytes());
+        }
+        room
+    }
+
+    fn mark(&mut self, kind: Kind, queue: QueueId, value: u64, payload: &[u8]) {
+        self.push(kind, Label { queue, ..Label::default() }, value, payload, |_, _| {});
+    }
+
+    #[inline]
+    fn push(
+        &mut self,
+        kind: Kind,
+        label: Label<'_>,
+        value: u64,
+        payload: &[u8],
+        stamp: impl FnOnce(Placed, &mut [u8]),
+    ) -> Placed {
+        if self.frame.is_empty() {
+            self.frame.resize(HEADER_BYTES, 0);
+        }
+        let at = self.frame.len();
+        let offset = if kind == Kind::Queued { value } else { 0 };
+        let placed = Placed { position: self.start + at as u64, offset, time_ms: self.time_ms };
+        let keys = label.keys.get(..u16::MAX.into()).unwrap_or(label.keys);
+        let length = (HEAD_BYTES + size_of_val(keys) + payload.len()) as u32;
+        let key_count = keys.len() as u16;
+        let head = Head { length, checksum: 0, kind, key_count, tag: label.tag, queue: label.queue, value };
+        self.frame.extend_from_slice(head.as_bytes());
+        self.frame.extend_from_slice(keys.as_bytes());
+        let payload_start = self.frame.len();
+        self.frame.extend_from_slice(payload);
+        stamp(placed, self.frame.get_mut(payload_start..).unwrap_or_default());
+        if let Some(record) = self.frame.get(at..).and_then(|bytes| Record::parse(bytes, placed.position)) {
+            self.index.add(&record, self.time_ms);
+        }
+        placed
+    }
+}
