@@ -184,6 +184,11 @@ impl Store {
         self.index.read().totals()
     }
 
+    /// Where the segments are.
+    pub fn log_folder(&self) -> &Path {
+        &self.files.log_folder
+    }
+
     /// The size and the free space of the log's disk.
     pub fn space(&self) -> Result<Space, Error> {
         self.files.space()

@@ -133,6 +133,11 @@ impl Batch<'_> {
     /// The most that a frame may hold.
     pub const MAX_BYTES: usize = frame::MAX_FRAME_BYTES;
 
+    /// The position after the last record.
+    pub fn end(&self) -> u64 {
+        self.index.end
+    }
+
     /// The frame's store time.
     pub fn time_ms(&self) -> i64 {
         self.time_ms
@@ -146,6 +151,11 @@ impl Batch<'_> {
     /// Whether a timer has neither fired nor been recalled.
     pub fn is_pending(&self, timer: Timer) -> bool {
         self.index.timers.is_pending(timer)
+    }
+
+    /// Whether a timer was recalled. That is forgotten once a later one has fired.
+    pub fn is_recalled(&self, timer: Timer) -> bool {
+        self.index.timers.is_recalled(timer)
     }
 
     /// Appends a message to its queue. `stamp` may write the place into the copy of `message`.

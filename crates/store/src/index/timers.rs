@@ -92,8 +92,11 @@ impl Timers {
     }
 
     pub fn is_pending(&self, timer: Timer) -> bool {
-        let Settled { steps, recalled } = &self.settled;
-        !steps.iter().any(|step| step.covers(timer.order())) && !recalled.contains(&timer.order())
+        !self.settled.steps.iter().any(|step| step.covers(timer.order())) && !self.is_recalled(timer)
+    }
+
+    pub fn is_recalled(&self, timer: Timer) -> bool {
+        self.settled.recalled.contains(&timer.order())
     }
 
     pub fn can_recall(&self) -> bool {
@@ -165,10 +168,5 @@ impl Store {
             pending.truncate(count);
             Ok(pending)
         })
-    }
-
-    /// Whether a timer has neither fired nor been recalled.
-    pub fn is_pending(&self, timer: Timer) -> bool {
-        self.index.read().timers.is_pending(timer)
     }
 }

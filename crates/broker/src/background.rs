@@ -1,0 +1,154 @@
+//! The broker's threads beside the sequencer, and when each wakes.
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{Builder, JoinHandle};
+use std::time::{Duration, Instant};
+
+use ogive_store::Writer;
+use parking_lot::{Condvar, Mutex};
+
+use crate::{Broker, Flush, Result};
+
+/// How often routine work is done. No thread sleeps longer, so each notices a jump of the wall clock.
+const TICK: Duration = Duration::from_secs(1);
+/// The keeper looks more often, to have the next segment ready before a busy log needs it.
+const KEEPER_TICK: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+struct Ringing {
+    at: Option<Instant>,
+    stopped: bool,
+}
+
+/// Wakes one thread at the earliest time that anyone asked for.
+#[derive(Default)]
+pub(crate) struct Alarm {
+    ringing: Mutex<Ringing>,
+    changed: Condvar,
+}
+
+impl Alarm {
+    pub fn ring(&self) {
+        self.ring_within(Duration::ZERO);
+    }
+
+    pub fn ring_within(&self, wait: Duration) {
+        let at = Instant::now() + wait;
+        let mut ringing = self.ringing.lock();
+        if ringing.at.is_none_or(|planned| at < planned) {
+            ringing.at = Some(at);
+            drop(ringing);
+            self.changed.notify_one();
+        }
+    }
+
+    fn stop(&self) {
+        self.ringing.lock().stopped = true;
+        self.changed.notify_one();
+    }
+
+    /// Waits for at most `wait`. False once it is stopped.
+    fn sleep(&self, wait: Duration) -> bool {
+        self.ring_within(wait);
+        let mut ringing = self.ringing.lock();
+        while let Some(at) = ringing.at.filter(|at| !ringing.stopped && Instant::now() < *at) {
+            self.changed.wait_until(&mut ringing, at);
+        }
+        ringing.at = None;
+        !ringing.stopped
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Background {
+    /// Syncs the log while the sequencer goes on writing.
+    pub flusher: Alarm,
+    /// Seals segments and deletes old ones.
+    pub keeper: Alarm,
+    /// Fires timers and asks about transactions.
+    pub scheduler: Alarm,
+    /// Does what must not wait behind a slow disk.
+    ticker: Alarm,
+    /// In the order in which they stop: each may still need those after it.
+    threads: Mutex<Vec<(Stop, JoinHandle<()>)>>,
+}
+
+type Stop = Box<dyn Fn(&Broker) + Send>;
+/// Does a thread's work once, and says how long it may sleep.
+type Round = fn(&Arc<Broker>) -> Result<Duration>;
+
+impl Broker {
+    pub(crate) fn start_threads(self: &Arc<Self>, writer: Writer) -> io::Result<()> {
+        self.repeat("scheduler", |background| &background.scheduler, Self::schedule)?;
+        self.repeat("keeper", |background| &background.keeper, Self::keep)?;
+        let broker = self.clone();
+        let sequencer = Builder::new().name("sequencer".into()).spawn(move || broker.run_sequencer(writer))?;
+        self.background.threads.lock().push((Box::new(|broker| broker.jobs.stop()), sequencer));
+        self.repeat(
+            "flusher",
+            |background| &background.flusher,
+            |broker| {
+                broker.flush()?;
+                Ok(if broker.settings.flush == Flush::Async { broker.settings.flush_interval } else { TICK })
+            },
+        )?;
+        self.repeat("ticker", |background| &background.ticker, Self::tick)
+    }
+
+    pub(crate) fn stop_threads(&self) {
+        for (stop, thread) in self.background.threads.lock().drain(..) {
+            stop(self);
+            _ = thread.join();
+        }
+    }
+
+    fn repeat(self: &Arc<Self>, name: &'static str, alarm: fn(&Background) -> &Alarm, round: Round) -> io::Result<()> {
+        let broker = self.clone();
+        let thread = Builder::new().name(name.into()).spawn(move || {
+            let (mut wait, mut last_failure) = (Duration::ZERO, None);
+            while alarm(&broker.background).sleep(wait) {
+                let result = round(&broker);
+                if let Err(failure) = &result
+                    && last_failure.as_ref() != Some(failure)
+                {
+                    tracing::error!("the {name} failed, and keeps trying: {failure}");
+                }
+                (wait, last_failure) = (*result.as_ref().unwrap_or(&TICK), result.err());
+            }
+        })?;
+        self.background.threads.lock().push((Box::new(move |broker| alarm(&broker.background).stop()), thread));
+        Ok(())
+    }
+
+    /// How long to sleep for something that is due at `due_ms`.
+    pub(crate) fn time_until(&self, due_ms: i64) -> Duration {
+        Duration::from_millis(due_ms.saturating_sub(self.now_ms()).max(0).unsigned_abs()).min(TICK)
+    }
+
+    fn schedule(self: &Arc<Self>) -> Result<Duration> {
+        let (timer_ms, check_ms) = (self.fire_timers(self.now_ms()), self.check_transactions(self.now_ms()));
+        Ok(self.time_until(timer_ms?.min(check_ms?)))
+    }
+
+    fn keep(self: &Arc<Self>) -> Result<Duration> {
+        // Deleting goes on even when sealing fails, because a full disk is the usual reason.
+        let (sealed, retained) = (self.store.maintain(), self.retain(self.now_ms()));
+        sealed?;
+        retained.map(|()| KEEPER_TICK)
+    }
+
+    fn tick(self: &Arc<Self>) -> Result<Duration> {
+        let uptime = self.clock.uptime();
+        self.answer_overdue(uptime);
+        self.members.write().expire(uptime.saturating_sub(self.settings.member_timeout));
+        self.expire_locks(uptime);
+        self.meters.sample(uptime);
+        let positions = self.store.positions();
+        // A frame that found the disk full is tried again before the next one.
+        if !self.unlogged_offsets.lock().is_empty() || positions.written < positions.applied {
+            drop(self.log_offsets());
+        }
+        self.watch_disk().map(|_| TICK)
+    }
+}

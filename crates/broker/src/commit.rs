@@ -1,0 +1,144 @@
+//! Between a write and its commit. Replies, readers and observers hear of a write only once it is committed.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use ogive_store::QueueId;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::{Broker, Cause, Flush, Refusal, Result, TopicEvent};
+
+/// Why a write that is in the log is not known to be safe.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Doubt {
+    /// It was not flushed within `syncFlushTimeout`.
+    #[error("stored, but the disk did not confirm it within syncFlushTimeout")]
+    SlowDisk,
+}
+
+pub(crate) type Reply = Box<dyn FnOnce(Result<Option<Doubt>>) + Send>;
+type Answer<T> = Result<(T, Option<Doubt>)>;
+
+/// A write on its way into the log. Awaiting it gives its result once that is committed.
+pub struct Pending<T>(oneshot::Receiver<Answer<T>>);
+
+impl<T> Pending<T> {
+    pub(crate) fn new() -> (oneshot::Sender<Answer<T>>, Self) {
+        let (answer, pending) = oneshot::channel();
+        (answer, Self(pending))
+    }
+
+    /// Like awaiting it, but also gives the result of a write whose commit takes too long.
+    pub async fn or_doubt(self) -> Answer<T> {
+        self.0.await.map_err(abandoned)?
+    }
+
+    /// Blocks a thread that is not async.
+    pub(crate) fn wait(self) -> Result<T> {
+        certain(self.0.blocking_recv().map_err(abandoned)?)
+    }
+}
+
+impl<T> Future for Pending<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|answer| certain(answer.map_err(abandoned)?))
+    }
+}
+
+fn certain<T>(answer: Answer<T>) -> Result<T> {
+    let (value, doubt) = answer?;
+    doubt.map_or(Ok(value), |doubt| Err(Cause::Failed.because(doubt)))
+}
+
+fn abandoned(_: oneshot::error::RecvError) -> Refusal {
+    Cause::Failed.because("the broker stopped before the write was committed")
+}
+
+/// Who must hear of a frame.
+#[derive(Default)]
+pub(crate) struct Effects {
+    /// Queues whose held pulls should look again.
+    pub queues: Vec<QueueId>,
+    /// The earliest time at which one of its timers or transactions needs attention.
+    due_ms: Option<i64>,
+    pub topics: Vec<TopicEvent>,
+}
+
+impl Effects {
+    pub fn wake(&mut self, queue: QueueId) {
+        if self.queues.last() != Some(&queue) {
+            self.queues.push(queue);
+        }
+    }
+
+    pub fn wake_at(&mut self, due_ms: i64) {
+        self.due_ms = Some(self.due_ms.map_or(due_ms, |earliest| earliest.min(due_ms)));
+    }
+}
+
+/// A frame that waits for the log to be committed up to `end`.
+pub(crate) struct Written {
+    pub end: u64,
+    /// The uptime at which it was decided.
+    pub at: Duration,
+    pub effects: Effects,
+    pub replies: Vec<Reply>,
+}
+
+/// In the order of the log.
+pub(crate) type Uncommitted = Mutex<VecDeque<Written>>;
+
+impl Broker {
+    pub(crate) fn await_commit(&self, written: Written) {
+        self.uncommitted.lock().push_back(written);
+        match self.settings.flush {
+            Flush::Async => self.commit(self.store.written()),
+            // A job that wrote nothing may have nothing to wait for.
+            Flush::Sync if self.store.flushed() == self.store.written() => self.commit(self.store.flushed()),
+            Flush::Sync => self.background.flusher.ring(),
+        }
+    }
+
+    /// Syncs the log and commits what was synced. If that fails, no waiting write is acknowledged.
+    pub(crate) fn flush(&self) -> Result<()> {
+        let flushed = self.store.flush().map_err(Refusal::from);
+        match &flushed {
+            Ok(position) => self.commit(*position),
+            Err(refusal) => {
+                let waiting = std::mem::take(&mut *self.uncommitted.lock());
+                waiting.into_iter().flat_map(|written| written.replies).for_each(|reply| reply(Err(refusal.clone())));
+            }
+        }
+        flushed.map(drop)
+    }
+
+    fn commit(&self, position: u64) {
+        self.store.commit(position);
+        let committed = self.store.committed();
+        // The lock is held throughout, so that observers hear of changes in their order.
+        let mut uncommitted = self.uncommitted.lock();
+        while let Some(Written { effects, replies, .. }) = uncommitted.pop_front_if(|written| written.end <= committed)
+        {
+            self.waiters.wake(&effects.queues);
+            if let Some(due_ms) = effects.due_ms {
+                self.background.scheduler.ring_within(self.time_until(due_ms));
+            }
+            if let Some(observer) = self.topic_observer.get() {
+                effects.topics.into_iter().for_each(observer);
+            }
+            replies.into_iter().for_each(|reply| reply(Ok(None)));
+        }
+    }
+
+    /// Answers the writes that have waited too long. They stay in the log, and may yet be committed.
+    pub(crate) fn answer_overdue(&self, uptime: Duration) {
+        let mut uncommitted = self.uncommitted.lock();
+        let overdue = uncommitted.iter_mut().take_while(|written| written.at + self.settings.flush_timeout <= uptime);
+        overdue.flat_map(|written| written.replies.drain(..)).for_each(|reply| reply(Ok(Some(Doubt::SlowDisk))));
+    }
+}

@@ -1,0 +1,147 @@
+//! Deduplication: within a topic's window, a message with a key that was seen is not stored again.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use ogive_protocol::property;
+use serde::{Deserialize, Serialize};
+
+use crate::draft::Draft;
+use crate::sequencer::Step;
+use crate::state::Change;
+use crate::topic::Topic;
+use crate::{Stored, clock};
+
+pub(crate) const WINDOW: &str = "dedup.window";
+pub(crate) const KEY: &str = "dedup.key";
+/// A topic remembers no more keys than this, about 100 MB. Beyond it the oldest are forgotten early.
+const MAX_KEYS: usize = 900_000;
+
+pub(crate) struct Dedup {
+    window: Duration,
+    /// The property that identifies a message, where it has it.
+    key: Option<String>,
+}
+
+pub(crate) fn parse_window(value: &str) -> Result<Duration, String> {
+    let window = humantime::parse_duration(value).ok().filter(|window| !window.is_zero());
+    window.ok_or_else(|| format!("{value:?} is not a length of time such as 30s, 10m or 2h"))
+}
+
+impl Dedup {
+    pub fn of(attributes: &BTreeMap<String, String>) -> Option<Self> {
+        Some(Self { window: parse_window(attributes.get(WINDOW)?).ok()?, key: attributes.get(KEY).cloned() })
+    }
+
+    fn holds(&self, seen: &Seen, time_ms: i64) -> bool {
+        time_ms < clock::after(seen.time_ms, self.window)
+    }
+}
+
+/// Hashes of 128 bits do not collide by chance, so they stand for the keys. The seed keeps kinds of key apart.
+fn hash(key: &str, kind: u64) -> u128 {
+    xxhash_rust::xxh3::xxh3_128_with_seed(key.as_bytes(), kind)
+}
+
+impl Topic {
+    /// What identifies a message here: the property that the topic names, or else its unique id.
+    pub fn dedup_key(&self, draft: Draft<'_>) -> Option<u128> {
+        let named = self.dedup.as_ref()?.key.as_ref().and_then(|name| draft.property(name));
+        named.map(|key| hash(key, 0)).or_else(|| Some(hash(draft.property(property::UNIQUE_ID)?, 1)))
+    }
+
+    /// What identifies a half message. It may yet be rolled back, so its own key counts only at its commit.
+    pub fn half_dedup_key(&self, draft: Draft<'_>) -> Option<u128> {
+        self.dedup.as_ref()?;
+        Some(hash(draft.property(property::UNIQUE_ID)?, 2))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Seen {
+    key: u128,
+    stored: Stored,
+    /// The store time, which a clock that is put back does not lower.
+    time_ms: i64,
+}
+
+#[derive(Default)]
+struct Window {
+    /// Oldest first.
+    seen: VecDeque<Seen>,
+    /// How many have left `seen`.
+    forgotten: usize,
+    /// Each key's place in `seen`, counting those that have left.
+    places: HashMap<u128, usize>,
+    overflowed: bool,
+}
+
+/// By topic.
+#[derive(Default)]
+pub(crate) struct Windows(HashMap<u32, Window>);
+
+impl Windows {
+    fn get(&self, topic: u32, key: u128) -> Option<&Seen> {
+        let window = self.0.get(&topic)?;
+        window.seen.get(window.places.get(&key)? - window.forgotten)
+    }
+
+    pub fn add(&mut self, topic: u32, rule: &Dedup, seen: Seen) {
+        let window = self.0.entry(topic).or_default();
+        while let full = window.seen.len() >= MAX_KEYS
+            && let Some(oldest) = window.seen.pop_front_if(|oldest| full || !rule.holds(oldest, seen.time_ms))
+        {
+            if rule.holds(&oldest, seen.time_ms) && !std::mem::replace(&mut window.overflowed, true) {
+                tracing::warn!("a topic's {WINDOW} spans over {MAX_KEYS} messages, so older keys are forgotten early");
+            }
+            if window.places.get(&oldest.key) == Some(&window.forgotten) {
+                window.places.remove(&oldest.key);
+            }
+            window.forgotten += 1;
+        }
+        window.places.insert(seen.key, window.forgotten + window.seen.len());
+        window.seen.push_back(seen);
+    }
+
+    pub fn remove(&mut self, topic: u32, key: u128) {
+        self.0.get_mut(&topic).map(|window| window.places.remove(&key));
+    }
+
+    pub fn drop_topic(&mut self, topic: u32) {
+        self.0.remove(&topic);
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = Change> {
+        self.0.iter().flat_map(|(&topic, window)| {
+            let current = window
+                .seen
+                .iter()
+                .zip(window.forgotten..)
+                .filter(|(seen, place)| window.places.get(&seen.key) == Some(place));
+            current.map(move |(&seen, _)| Change::Seen { topic, seen })
+        })
+    }
+}
+
+impl Step<'_> {
+    /// Calls `store`, unless `key` was seen within the topic's window: then the first one's result stands.
+    #[inline]
+    pub fn once(&mut self, topic: &Topic, key: Option<u128>, store: impl FnOnce(&mut Self) -> Stored) -> Stored {
+        let Some((rule, key)) = topic.dedup.as_ref().zip(key) else { return store(self) };
+        let time_ms = self.batch.time_ms();
+        if let Some(first) = self.state.windows.get(topic.id, key).filter(|first| rule.holds(first, time_ms)) {
+            return first.stored;
+        }
+        let stored = store(self);
+        self.change(Change::Seen { topic: topic.id, seen: Seen { key, stored, time_ms } });
+        stored
+    }
+
+    /// Lets a message that will never be delivered be sent again.
+    pub fn unsee(&mut self, topic: &Topic, draft: Draft<'_>) {
+        if let Some(key) = topic.dedup_key(draft) {
+            self.change(Change::Unseen { topic: topic.id, key });
+        }
+    }
+}

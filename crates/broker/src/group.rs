@@ -1,0 +1,182 @@
+//! Consumer groups: their settings, their function filters, and their creation and deletion.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use foldhash::HashMap;
+use ogive_filter::Function;
+use ogive_protocol::body::GroupConfig;
+use ogive_protocol::{json, name};
+use ogive_store::QueueId;
+use parking_lot::Mutex;
+
+use crate::priority::Reading;
+use crate::refusal::ensure;
+use crate::sequencer::Step;
+use crate::state::Change;
+use crate::topic::{MAX_QUEUES, updated_attributes};
+use crate::{Broker, Cause, Pending, Refusal, Result};
+
+const MAX_GROUPS: usize = 100_000;
+/// Followed by a topic's name. The value is a WebAssembly module in base64.
+const FUNCTION_PREFIX: &str = "filter.wasm.";
+/// All of a group's settings, as JSON. It has room for a dozen of the largest modules.
+const MAX_CONFIG_BYTES: usize = 4 << 20;
+
+pub(crate) struct Group {
+    pub config: GroupConfig,
+    /// By topic.
+    pub functions: HashMap<String, Function>,
+    /// A function's failure has been logged.
+    pub function_failed: AtomicBool,
+    /// How far its consumers have pulled. It is not logged, and outlives a change of settings.
+    pub reading: Arc<Mutex<HashMap<QueueId, Reading>>>,
+}
+
+impl Group {
+    pub fn new(config: GroupConfig) -> Self {
+        let modules =
+            config.attributes.iter().filter_map(|(name, module)| Some((name.strip_prefix(FUNCTION_PREFIX)?, module)));
+        let functions = modules.filter_map(|(topic, module)| {
+            let failed = |cause: &_| tracing::error!("group {} has no filter on {topic}: {cause}", config.group_name);
+            Some((topic.into(), load_function(module).inspect_err(failed).ok()?))
+        });
+        Self { functions: functions.collect(), config, function_failed: false.into(), reading: Arc::default() }
+    }
+}
+
+fn load_function(module: &str) -> Result<Function, String> {
+    let module =
+        STANDARD_NO_PAD.decode(module.trim_end_matches('=')).map_err(|error| format!("not base64: {error}"))?;
+    Function::load(&module).map_err(|error| error.to_string())
+}
+
+fn check_attribute(name: &str, value: &str) -> Result<(), String> {
+    let topic = name.strip_prefix(FUNCTION_PREFIX).ok_or(format!("a group has only {FUNCTION_PREFIX}TOPIC"))?;
+    name::check_topic(topic).map_err(|error| error.to_string())?;
+    load_function(value).map(drop)
+}
+
+#[derive(Default)]
+pub(crate) struct Groups(HashMap<String, Arc<Group>>);
+
+impl Groups {
+    pub fn get(&self, name: &str) -> Option<&Arc<Group>> {
+        self.0.get(name)
+    }
+
+    pub fn existing(&self, name: &str) -> Result<&Arc<Group>> {
+        self.get(name).ok_or_else(|| missing(name))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn put(&mut self, config: GroupConfig) {
+        let reading = self.get(&config.group_name).map(|old| old.reading.clone()).unwrap_or_default();
+        self.0.insert(config.group_name.clone(), Arc::new(Group { reading, ..Group::new(config) }));
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
+    pub fn drop_topic(&mut self, id: u32) {
+        self.0.values().for_each(|group| group.reading.lock().retain(|queue, _| queue.topic != id));
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = Change> {
+        self.0.values().map(|group| Change::Group { config: json::to_vec(&group.config) })
+    }
+}
+
+fn missing(name: &str) -> Refusal {
+    Cause::NoGroup.because(format!("group {name} does not exist on this broker"))
+}
+
+/// RocketMQ's own tools use these without creating them.
+fn is_of_tools(name: &str) -> bool {
+    ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"].contains(&name) || name.starts_with("CID_RMQ_SYS_")
+}
+
+impl Step<'_> {
+    fn put_group(&mut self, config: &GroupConfig) -> Result<Arc<Group>> {
+        let groups = &self.state.groups;
+        name::check_group(&config.group_name)?;
+        let room = groups.len() < MAX_GROUPS || groups.get(&config.group_name).is_some();
+        ensure!(room, Invalid, "a broker holds at most {MAX_GROUPS} groups");
+        let text = json::to_vec(config);
+        ensure!(text.len() <= MAX_CONFIG_BYTES, Invalid, "a group's settings take at most {MAX_CONFIG_BYTES} bytes");
+        self.change(Change::Group { config: text });
+        self.state.groups.existing(&config.group_name).cloned()
+    }
+
+    /// A group, created if this is its first use and that is allowed.
+    pub fn ensure_group(&mut self, name: &str) -> Result<Arc<Group>> {
+        match self.state.groups.get(name) {
+            Some(group) => Ok(group.clone()),
+            None if self.settings.auto_create_groups || is_of_tools(name) => self.put_group(&GroupConfig::new(name)),
+            None => Err(missing(name)),
+        }
+    }
+
+    /// Gives a group's retry topic as many queues as the group asks for.
+    pub fn ensure_retry_topic(&mut self, group: &GroupConfig) -> Result<()> {
+        self.ensure_topic(&name::retry_topic(&group.group_name), group.retry_queue_nums.max(1)).map(drop)
+    }
+}
+
+impl Broker {
+    /// Creates a group or replaces its settings. Its attributes are an update: `+name` sets one, `-name` removes one.
+    pub fn put_group(&self, mut config: GroupConfig) -> Result<Pending<()>> {
+        ensure!(config.retry_queue_nums <= MAX_QUEUES, Invalid, "a retry topic has at most {MAX_QUEUES} queues");
+        // Checking a module compiles it, which the sequencer should not wait for twice.
+        updated_attributes(Default::default(), config.attributes.clone(), check_attribute)?;
+        Ok(self.write(config.attributes.values().map(String::len).sum(), |step| {
+            let old = step.state.groups.get(&config.group_name).map(|old| old.config.attributes.clone());
+            config.attributes = updated_attributes(old.unwrap_or_default(), config.attributes, |_, _| Ok(()))?;
+            let group = step.put_group(&config)?;
+            step.effects.queues.extend(group.reading.lock().keys());
+            Ok(())
+        }))
+    }
+
+    /// Deletes a group, and its offsets if asked. One that does not exist is no error.
+    pub fn delete_group(self: &Arc<Self>, group: String, with_offsets: bool) -> Pending<()> {
+        // Commits that came before must not bring the group back afterwards.
+        drop(self.log_offsets());
+        self.write(0, move |step| {
+            name::check_group(&group)?;
+            step.change(Change::GroupDeleted { group, with_offsets });
+            Ok(())
+        })
+    }
+
+    /// Every group's settings.
+    pub fn groups(&self) -> Vec<GroupConfig> {
+        let groups: Vec<_> = self.state.read().groups.0.values().cloned().collect();
+        groups.iter().map(|group| group.config.clone()).collect()
+    }
+
+    /// A group's settings.
+    pub fn group(&self, name: &str) -> Result<GroupConfig> {
+        Ok(self.state.read().groups.existing(name)?.config.clone())
+    }
+
+    /// A group that is being used. A new one is logged on the side, so that reading works even when writing does not.
+    pub(crate) fn use_group(&self, name: &str) -> Result<Arc<Group>> {
+        if let Some(group) = self.state.read().groups.get(name) {
+            return Ok(group.clone());
+        }
+        name::check_group(name)?;
+        if !self.settings.auto_create_groups && !is_of_tools(name) {
+            return Err(missing(name));
+        }
+        let owned = name.to_owned();
+        drop(self.write(0, move |step| step.ensure_group(&owned)));
+        Ok(Arc::new(Group::new(GroupConfig::new(name))))
+    }
+}

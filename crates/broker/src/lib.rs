@@ -1,0 +1,128 @@
+//! The rules of a broker: topics, groups, delivery, retries, timers and transactions. It does not know which protocol
+//! asked.
+//!
+//! Every change is a record in the log. One thread, the sequencer, decides each write against the newest state and
+//! appends it, and the caller hears of it once it is committed. Each module adds its own methods to [`Broker`].
+
+mod background;
+mod clock;
+mod commit;
+mod dedup;
+mod draft;
+mod group;
+mod lock;
+mod lookup;
+mod members;
+mod offset;
+mod priority;
+mod pull;
+mod refusal;
+mod reset;
+mod retention;
+mod retry;
+mod scan;
+mod send;
+mod sequencer;
+mod settings;
+mod start;
+mod state;
+mod stats;
+mod subscription;
+mod timer;
+mod topic;
+mod transaction;
+mod waiters;
+
+use std::sync::{Arc, OnceLock};
+
+use ogive_store::{Disk, Store};
+use parking_lot::{Mutex, RwLock};
+
+pub use self::clock::{Clock, SystemClock};
+pub use self::commit::{Doubt, Pending};
+pub use self::lookup::{Boundary, Key};
+pub use self::members::{Client, Consumer, Heartbeat, Link, Member};
+pub use self::offset::QueueProgress;
+pub use self::pull::{Filter, Outcome, Pull, Pulled};
+pub use self::refusal::{Cause, Refusal};
+pub use self::reset::Target;
+pub use self::send::{Destination, Receipt, Sends, Stored};
+pub use self::settings::{Flush, Settings};
+pub use self::stats::{Rates, Stats};
+pub use self::subscription::{Dialect, Subscription};
+pub use self::topic::TopicEvent;
+pub use self::transaction::Verdict;
+
+/// The result of a request.
+pub type Result<T, E = Refusal> = std::result::Result<T, E>;
+
+/// A running broker. [`Broker::close`] stops it.
+pub struct Broker {
+    settings: Settings,
+    clock: Arc<dyn Clock>,
+    store: Arc<Store>,
+    /// Includes what is not yet committed. Only the sequencer writes it. Lock it before any other lock here.
+    state: RwLock<state::State>,
+    jobs: sequencer::Jobs,
+    uncommitted: commit::Uncommitted,
+    waiters: waiters::Waiters,
+    members: RwLock<members::Members>,
+    unlogged_offsets: Mutex<offset::Unlogged>,
+    /// Why sends are refused, while the disk is nearly full.
+    disk_full: RwLock<Option<Refusal>>,
+    meters: stats::Meters,
+    background: background::Background,
+    topic_observer: OnceLock<topic::Observer>,
+}
+
+impl Broker {
+    /// Recovers the store and starts the broker's threads.
+    pub fn open(
+        settings: Settings,
+        disk: Arc<dyn Disk>,
+        options: &ogive_store::Options,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Arc<Self>> {
+        let mut state = state::State::default();
+        let (store, writer) = Store::open(disk, options, &mut state)?;
+        state.locks.renew_all(clock.uptime());
+        let broker = Arc::new(Self {
+            settings,
+            meters: stats::Meters::new(clock.wall_ms()),
+            clock,
+            store,
+            state: RwLock::new(state),
+            jobs: Default::default(),
+            uncommitted: Default::default(),
+            waiters: Default::default(),
+            members: Default::default(),
+            unlogged_offsets: Default::default(),
+            disk_full: Default::default(),
+            background: Default::default(),
+            topic_observer: OnceLock::new(),
+        });
+        broker.watch_disk()?;
+        broker
+            .start_threads(writer)
+            .map_err(|error| Cause::Failed.because(format!("cannot start a thread: {error}")))?;
+        Ok(broker)
+    }
+
+    /// Carries out the writes that were asked for, flushes them, and stops the threads. Blocks until then.
+    pub fn close(self: &Arc<Self>) -> Result<()> {
+        drop(self.log_offsets());
+        self.stop_threads();
+        self.flush()?;
+        Ok(self.store.close()?)
+    }
+
+    /// What it was opened with.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The wall clock, in milliseconds since 1970.
+    pub fn now_ms(&self) -> i64 {
+        self.clock.wall_ms()
+    }
+}

@@ -1,0 +1,194 @@
+//! How far each group has consumed each queue.
+//!
+//! Clients repeat all their offsets every few seconds, so commits are gathered, and those that changed something are
+//! logged once a second, or at once for a caller that waits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ogive_store::QueueId;
+
+use crate::sequencer::Step;
+use crate::state::{Change, State};
+use crate::{Broker, Client, Pending, Result};
+
+#[derive(Default)]
+struct Progress {
+    offsets: BTreeMap<QueueId, u64>,
+    /// Queues whose offset an operator set, and whose consumer has not followed yet.
+    resetting: BTreeSet<QueueId>,
+}
+
+/// By group. A deleted group may leave its offsets behind.
+#[derive(Default)]
+pub(crate) struct Offsets(HashMap<String, Progress>);
+
+impl Offsets {
+    fn get(&self, group: &str, queue: QueueId) -> Option<u64> {
+        self.0.get(group)?.offsets.get(&queue).copied()
+    }
+
+    pub fn reset_target(&self, group: &str, queue: QueueId) -> Option<u64> {
+        self.0.get(group).filter(|progress| progress.resetting.contains(&queue))?.offsets.get(&queue).copied()
+    }
+
+    fn reads_topic(&self, group: &str, topic: u32) -> bool {
+        let queues = QueueId { topic, queue: 0 }..=QueueId { topic, queue: u32::MAX };
+        self.0.get(group).is_some_and(|progress| progress.offsets.range(queues).next().is_some())
+    }
+
+    pub fn set(&mut self, group: String, offsets: Vec<(QueueId, u64)>, resetting: bool) {
+        let progress = self.0.entry(group).or_default();
+        progress.resetting.extend(offsets.iter().filter(|_| resetting).map(|(queue, _)| queue));
+        progress.offsets.extend(offsets);
+    }
+
+    pub fn end_reset(&mut self, group: &str, queue: QueueId) {
+        self.0.get_mut(group).map(|progress| progress.resetting.remove(&queue));
+    }
+
+    pub fn drop_group(&mut self, group: &str) {
+        self.0.remove(group);
+    }
+
+    pub fn drop_topic(&mut self, id: u32) {
+        self.0.retain(|_, progress| {
+            progress.offsets.retain(|queue, _| queue.topic != id);
+            progress.resetting.retain(|queue| queue.topic != id);
+            !progress.offsets.is_empty()
+        });
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = Change> {
+        self.0.iter().flat_map(|(group, progress)| {
+            let offsets = progress.offsets.iter().map(|(queue, offset)| (*queue, *offset));
+            let (reset, offsets) = offsets.partition(|(queue, _)| progress.resetting.contains(queue));
+            [Change::Offsets { group: group.clone(), offsets }, Change::Reset { group: group.clone(), offsets: reset }]
+        })
+    }
+}
+
+/// Commits that are not in the log yet, by group.
+pub(crate) type Unlogged = HashMap<String, HashMap<QueueId, u64>>;
+
+/// One queue as one group sees it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct QueueProgress {
+    /// The topic.
+    pub topic: String,
+    /// The queue.
+    pub queue: u32,
+    /// The offsets that it holds.
+    pub bounds: Range<u64>,
+    /// The group's offset, if it has one.
+    pub committed: Option<u64>,
+    /// How far the group has pulled since the broker started.
+    pub pulled: Option<u64>,
+}
+
+impl Step<'_> {
+    pub fn log_offsets(&mut self, unlogged: Unlogged) {
+        for (group, offsets) in unlogged {
+            let State { topics, offsets: logged, .. } = &*self.state;
+            let changed = |&(queue, offset): &(QueueId, u64)| {
+                topics.by_id(queue.topic).is_some()
+                    && logged.reset_target(&group, queue).is_none()
+                    && logged.get(&group, queue) != Some(offset)
+            };
+            let offsets: Vec<_> = offsets.into_iter().filter(changed).collect();
+            if !offsets.is_empty() && self.ensure_group(&group).is_ok() {
+                self.change(Change::Offsets { group, offsets });
+            }
+        }
+    }
+}
+
+impl Broker {
+    /// Notes a group's offset, which may go backwards. It is durable after [`Broker::log_offsets`], or within a
+    /// second. While a reset waits for the consumer, the reset wins.
+    pub fn commit_offset(&self, client: &Client, group: &str, topic: &str, queue: u32, offset: u64) -> Result<()> {
+        self.use_group(group)?;
+        if let Some(refusal) = self.members.read().refusal(group, client) {
+            return Err(refusal.clone());
+        }
+        let state = self.state.read();
+        self.note_offset(&state, group, state.topics.existing(topic)?.existing_queue(queue)?, offset);
+        Ok(())
+    }
+
+    pub(crate) fn note_offset(&self, state: &State, group: &str, queue: QueueId, offset: u64) {
+        if state.offsets.reset_target(group, queue).is_some() {
+            return;
+        }
+        let mut unlogged = self.unlogged_offsets.lock();
+        if let Some(offsets) = unlogged.get_mut(group) {
+            offsets.insert(queue, offset);
+        } else if state.offsets.get(group, queue) != Some(offset) {
+            unlogged.entry(group.into()).or_default().insert(queue, offset);
+        }
+    }
+
+    /// Logs the offsets that were noted.
+    pub fn log_offsets(self: &Arc<Self>) -> Pending<()> {
+        let broker = self.clone();
+        // They are taken only while the state is locked, so that a reader always finds them in one or the other.
+        self.write(0, move |step| {
+            step.log_offsets(std::mem::take(&mut broker.unlogged_offsets.lock()));
+            Ok(())
+        })
+    }
+
+    pub(crate) fn offset_of(&self, state: &State, group: &str, queue: QueueId) -> Option<u64> {
+        let unlogged = || self.unlogged_offsets.lock().get(group)?.get(&queue).copied();
+        state.offsets.reset_target(group, queue).or_else(unlogged).or_else(|| state.offsets.get(group, queue))
+    }
+
+    pub(crate) fn reads_topic(&self, state: &State, group: &str, topic: u32) -> bool {
+        let unlogged = |offsets: &HashMap<QueueId, u64>| offsets.keys().any(|queue| queue.topic == topic);
+        state.offsets.reads_topic(group, topic) || self.unlogged_offsets.lock().get(group).is_some_and(unlogged)
+    }
+
+    /// Every queue of `topic`, or else of each topic in which the group has an offset.
+    pub fn progress(&self, group: &str, topic: Option<&str>) -> Vec<QueueProgress> {
+        let state = self.state.read();
+        let mut ids = BTreeSet::new();
+        if let Some(topic) = topic {
+            ids.extend(state.topics.get(topic).map(|topic| topic.id));
+        } else {
+            ids.extend(
+                state.offsets.0.get(group).iter().flat_map(|logged| logged.offsets.keys()).map(|queue| queue.topic),
+            );
+            ids.extend(
+                self.unlogged_offsets.lock().get(group).iter().flat_map(|noted| noted.keys()).map(|queue| queue.topic),
+            );
+        }
+        let topics = ids.into_iter().filter_map(|id| state.topics.by_id(id));
+        let queues =
+            topics.flat_map(|topic| (0..topic.config.read_queue_nums).map(move |queue| (topic, topic.queue(queue))));
+        let progress = queues.map(|(topic, queue)| QueueProgress {
+            topic: topic.name().into(),
+            queue: queue.queue,
+            bounds: self.store.bounds(queue),
+            committed: self.offset_of(&state, group, queue),
+            pulled: state.groups.get(group).and_then(|group| Some(group.reading.lock().get(&queue)?.sent)),
+        });
+        progress.collect()
+    }
+
+    /// The groups that have an offset in a topic, or subscribe to it.
+    pub fn groups_reading(&self, topic: &str) -> BTreeSet<String> {
+        let state = self.state.read();
+        let Some(id) = state.topics.get(topic).map(|topic| topic.id) else { return BTreeSet::new() };
+        let members = self.members.read();
+        let subscribers = members.consumers.iter().filter(|(_, roster)| {
+            roster
+                .senior()
+                .and_then(|senior| senior.consumer.as_ref())
+                .is_some_and(|own| own.subscriptions.contains_key(topic))
+        });
+        let with_offsets = state.offsets.0.keys().filter(|group| state.offsets.reads_topic(group, id));
+        with_offsets.chain(subscribers.map(|(group, _)| group)).cloned().collect()
+    }
+}

@@ -1,0 +1,224 @@
+//! A consumer asks for a queue's next messages, and may wait for them.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ogive_filter::Selector;
+use ogive_protocol::body::perm;
+use ogive_store::{Error, Wait};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::group::Group;
+use crate::refusal::ensure;
+use crate::scan::{Scan, Scanned};
+use crate::topic::Topic;
+use crate::{Broker, Cause, Client, Result};
+
+/// Clients give a pull up after 30 s.
+const MAX_HOLD: Duration = Duration::from_secs(60);
+/// After skipping messages for this long a pull reports its progress, so that the consumer can commit it.
+const MAX_SKIPPING: Duration = Duration::from_secs(1);
+/// Clients pull before their heartbeat has arrived, and pause for seconds when refused. Waiting this often, for
+/// [`HEARTBEAT_PAUSE`] each, saves them that.
+const HEARTBEAT_TRIES: u32 = 25;
+const HEARTBEAT_PAUSE: Duration = Duration::from_millis(20);
+
+/// Which messages a pull wants.
+#[derive(Debug, Clone)]
+pub enum Filter {
+    /// These.
+    Given(Selector),
+    /// Those of the consumer's heartbeat, if that has at least this version.
+    Subscribed(i64),
+}
+
+/// A request for messages.
+#[derive(Debug, Clone)]
+pub struct Pull {
+    /// The consumer group.
+    pub group: String,
+    /// The topic.
+    pub topic: String,
+    /// The queue.
+    pub queue: u32,
+    /// The first offset that is wanted.
+    pub offset: u64,
+    /// The most messages to return.
+    pub max_messages: u32,
+    /// The most bytes to return, unless one message is larger.
+    pub max_bytes: usize,
+    /// The group's offset, to be stored on the way.
+    pub commit: Option<u64>,
+    /// How long to wait for a message.
+    pub hold: Duration,
+    /// Which messages.
+    pub filter: Filter,
+}
+
+/// How a pull ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    /// Messages, one after another in the wire layout.
+    Found(Vec<u8>),
+    /// Nothing came.
+    Empty,
+    /// Only messages that were not wanted came.
+    Skipped,
+    /// The offset is outside the queue, or an operator has reset it.
+    Moved,
+}
+
+/// The answer to a pull.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pulled {
+    /// How it ended.
+    pub outcome: Outcome,
+    /// Where the next pull should start.
+    pub next: u64,
+    /// The offsets that the queue holds.
+    pub bounds: Range<u64>,
+}
+
+/// What a pull may read, as things stand.
+struct Access {
+    topic: Arc<Topic>,
+    group: Arc<Group>,
+    selector: Selector,
+    broadcasting: bool,
+    reset: Option<u64>,
+}
+
+impl Broker {
+    /// Returns messages as soon as one matches, or nothing once the hold is over or `cancel` completes.
+    pub async fn pull(
+        self: &Arc<Self>,
+        client: &Client,
+        pull: Pull,
+        cancel: impl Future<Output = ()>,
+    ) -> Result<Pulled> {
+        let arrived = Instant::now();
+        let deadline = arrived + pull.hold.min(MAX_HOLD);
+        let mut cancel = std::pin::pin!(cancel);
+        let mut access = self.await_access(client, &pull).await?;
+        let queue = access.topic.queue(pull.queue);
+        if let Some(offset) = pull.commit {
+            self.note_offset(&self.state.read(), &pull.group, queue, offset);
+        }
+        let (mut next, mut change) = (pull.offset, None);
+        loop {
+            let bounds = self.store.bounds(queue);
+            let answer = |outcome, next| Ok(Pulled { outcome, next, bounds: bounds.clone() });
+            if let Some(target) = access.reset {
+                // A consumer that has pulled up to the target, but not consumed that far, must drop what it holds.
+                if pull.offset != target || pull.commit.is_some_and(|commit| commit != target) {
+                    return answer(Outcome::Moved, target);
+                }
+                // If this fails the reset stays, and the next pull is sent back to the target.
+                _ = self.reset_followed(&pull.group, queue, target).await;
+            }
+            if next < bounds.start || next > bounds.end {
+                return answer(Outcome::Moved, next.clamp(bounds.start, bounds.end));
+            }
+            let turn = self.turn(&access.topic, &access.group, queue, next, access.broadcasting, arrived.elapsed());
+            if next < bounds.end && turn.is_ok() {
+                let Scanned { messages, count, next: scanned } = self.scan_for(client, &pull, &access, next).await?;
+                next = scanned;
+                if count > 0 {
+                    access.group.note_sent(queue, next, count);
+                    self.meters.pulled.add(count as usize, messages.len());
+                    return Ok(Pulled { outcome: Outcome::Found(messages), next, bounds: self.store.bounds(queue) });
+                } else if next < bounds.end && arrived.elapsed() > MAX_SKIPPING {
+                    break;
+                }
+                tokio::task::yield_now().await;
+            } else if Instant::now() >= deadline {
+                break;
+            } else if let Some(change) = change.take() {
+                let until = turn.err().flatten().map_or(deadline, |patience| deadline.min(arrived + patience));
+                tokio::select! {
+                    biased;
+                    _ = timeout_at(until, change) => {}
+                    () = &mut cancel => break,
+                }
+            } else {
+                // Looks once more before waiting, in case the change came first.
+                change = Some(self.waiters.next_change(access.topic.wakes(pull.queue)));
+            }
+            access = self.access(client, &pull)?;
+            ensure!(access.topic.id == queue.topic, NoTopic, "topic {} was deleted", pull.topic);
+        }
+        let outcome = if next == pull.offset { Outcome::Empty } else { Outcome::Skipped };
+        self.meters.missed.add(1, 0);
+        Ok(Pulled { outcome, next, bounds: self.store.bounds(queue) })
+    }
+
+    async fn await_access(&self, client: &Client, pull: &Pull) -> Result<Access> {
+        for _ in 0..HEARTBEAT_TRIES {
+            match self.access(client, pull) {
+                Err(refusal) if matches!(refusal.cause, Cause::NoSubscription | Cause::StaleSubscription) => {}
+                access => return access,
+            }
+            sleep(HEARTBEAT_PAUSE).await;
+        }
+        self.access(client, pull)
+    }
+
+    fn access(&self, client: &Client, pull: &Pull) -> Result<Access> {
+        let Pull { group: group_name, topic: topic_name, queue, .. } = pull;
+        ensure!(self.settings.permission & perm::READ != 0, Forbidden, "brokerPermission forbids reading");
+        let group = self.use_group(group_name)?;
+        ensure!(group.config.consume_enable, Forbidden, "consuming is switched off for group {group_name}");
+        let state = self.state.read();
+        let topic = state.topics.existing(topic_name)?.clone();
+        ensure!(topic.config.perm & perm::READ != 0, Forbidden, "topic {topic_name} is not readable");
+        let readable = topic.config.read_queue_nums;
+        ensure!(*queue < readable, Invalid, "topic {topic_name} has {readable} readable queues, and no queue {queue}");
+
+        let members = self.members.read();
+        if let Some(refusal) = members.refusal(group_name, client) {
+            return Err(refusal.clone());
+        }
+        let roster = members.consumers.get(group_name);
+        let own = roster.and_then(|roster| roster.member(client));
+        let consumer = own.or_else(|| roster?.senior()).and_then(|member| member.consumer.as_deref());
+        let broadcasting = consumer.is_some_and(|consumer| consumer.broadcasting);
+        ensure!(
+            !broadcasting || group.config.consume_broadcast_enable,
+            Forbidden,
+            "group {group_name} may not broadcast"
+        );
+        let selector = match &pull.filter {
+            Filter::Given(selector) => selector.clone(),
+            Filter::Subscribed(version) => {
+                let unknown =
+                    || Cause::NoSubscription.because(format!("no heartbeat of group {group_name} names {topic_name}"));
+                let subscription =
+                    consumer.and_then(|consumer| consumer.subscriptions.get(topic_name)).ok_or_else(unknown)?;
+                ensure!(subscription.version >= *version, StaleSubscription, "the newest subscription has not arrived");
+                subscription.selector()?
+            }
+        };
+        let reset = state.offsets.reset_target(group_name, topic.queue(*queue)).filter(|_| !broadcasting);
+        Ok(Access { topic, group, selector, broadcasting, reset })
+    }
+
+    /// Scans on this thread if all is in memory and no function has to run.
+    async fn scan_for(self: &Arc<Self>, client: &Client, pull: &Pull, access: &Access, offset: u64) -> Result<Scanned> {
+        let scan = Scan {
+            queue: access.topic.queue(pull.queue),
+            offset,
+            max_messages: pull.max_messages.min(self.settings.max_pull_messages).max(1),
+            max_bytes: pull.max_bytes.min(self.settings.max_pull_bytes),
+            selector: access.selector.clone(),
+            function: access.group.functions.get(&pull.topic).map(|function| (access.group.clone(), function.clone())),
+        };
+        if scan.function.is_none() {
+            match self.scan(&scan, Wait::No) {
+                Err(Error::WouldBlock) => {}
+                scanned => return Ok(scanned?),
+            }
+        }
+        self.on_disk(client, move |broker| Ok(broker.scan(&scan, Wait::Yes)?)).await
+    }
+}

@@ -1,0 +1,56 @@
+//! Deleting old messages, and refusing sends before the disk is full.
+
+use crate::{Broker, Cause, Result, clock};
+
+/// Keeps one frame of new starts small.
+const QUEUES_A_FRAME: usize = 10_000;
+
+impl Broker {
+    /// Logs where queues start once their old messages are gone, and frees the segments that nothing needs. Blocks.
+    pub(crate) fn retain(&self, now_ms: i64) -> Result<()> {
+        let mut before_ms = clock::before(now_ms, self.settings.retention);
+        if self.store.is_open_since(before_ms) {
+            self.jobs.close_segment();
+        }
+        let used_percent = self.watch_disk()?;
+        if self.settings.evict
+            && used_percent > self.settings.evict_above_percent.into()
+            && let Some(last_ms) = self.store.next_expiry_ms().filter(|last_ms| *last_ms >= before_ms)
+        {
+            tracing::warn!("the disk is {used_percent:.0}% full: cleanFileForciblyEnable deletes messages early");
+            before_ms = last_ms + 1;
+        }
+        for starts in self.store.expired(before_ms)?.chunks(QUEUES_A_FRAME).map(<[_]>::to_vec) {
+            let trim = self.write(starts.len() * 32, |step| {
+                starts.into_iter().for_each(|(queue, start)| step.batch.trim(queue, start));
+                Ok(())
+            });
+            trim.wait()?;
+        }
+        let freed = self.store.free(|positions| self.state.read().transactions.any_within(positions))?;
+        if freed > 0 {
+            tracing::info!("deleted {freed} bytes of expired messages");
+        }
+        Ok(())
+    }
+
+    /// Starts or stops refusing sends, and returns how much of the disk is in use. What remains is for offsets,
+    /// retries and verdicts, so that a full broker can still be drained.
+    pub(crate) fn watch_disk(&self) -> Result<f64> {
+        let used_percent = self.store.space()?.used_share() * 100.0;
+        let limit = self.settings.refuse_above_percent;
+        let refusal = (used_percent > limit.into()).then(|| {
+            Cause::Unavailable.because(format!(
+                "the disk of {} is {used_percent:.0}% full, above diskSpaceWarningLevelRatio ({limit}%): \
+                 sends are refused until there is space",
+                self.store.log_folder().display()
+            ))
+        });
+        match (std::mem::replace(&mut *self.disk_full.write(), refusal.clone()), refusal) {
+            (None, Some(refusal)) => tracing::error!("{refusal}"),
+            (Some(_), None) => tracing::info!("the disk has space again, and sends are accepted"),
+            _ => {}
+        }
+        Ok(used_percent)
+    }
+}

@@ -1,0 +1,152 @@
+//! Reading a queue through its filters, a bounded stretch at a time.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use ogive_filter::{Function, Selector, Subject};
+use ogive_protocol::message::Message;
+use ogive_protocol::{Malformed, compression};
+use ogive_store::{Entry, Error, QueueId, Record, Wait};
+
+use crate::Broker;
+use crate::group::Group;
+
+/// One scan looks at no more entries than this, reads no more bytes, and runs functions for no longer, so that other
+/// work gets its turn.
+const MAX_ENTRIES: u32 = 2048;
+const MAX_READ_BYTES: usize = 1 << 20;
+const MAX_FUNCTION_TIME: Duration = Duration::from_millis(50);
+/// A function sees a compressed body if it inflates to no more than this.
+const MAX_INFLATED_BYTES: usize = 8 << 20;
+
+pub(crate) struct Scan {
+    pub queue: QueueId,
+    pub offset: u64,
+    pub max_messages: u32,
+    pub max_bytes: usize,
+    pub selector: Selector,
+    pub function: Option<(Arc<Group>, Function)>,
+}
+
+pub(crate) struct Scanned {
+    pub messages: Vec<u8>,
+    pub count: u32,
+    /// The first offset that was not looked at.
+    pub next: u64,
+}
+
+struct Candidate<'a> {
+    message: Message<'a>,
+    body: OnceCell<Result<Cow<'a, [u8]>, Malformed>>,
+}
+
+impl Subject for Candidate<'_> {
+    fn property(&self, name: &str) -> Option<&str> {
+        self.message.property(name)
+    }
+
+    fn properties(&self) -> &[u8] {
+        self.message.properties.as_bytes()
+    }
+
+    fn body(&self) -> &[u8] {
+        let inflate = || compression::inflate(self.message.body, self.message.system_flag, MAX_INFLATED_BYTES);
+        self.body.get_or_init(inflate).as_deref().unwrap_or_default()
+    }
+}
+
+impl Scan {
+    fn takes_all(&self) -> bool {
+        matches!(self.selector, Selector::All) && self.function.is_none()
+    }
+
+    /// What cannot be judged is delivered: an extra message can be ignored, and a missing one is lost.
+    fn wants(&self, record: &Record<'_>) -> bool {
+        let Ok(message) = Message::decode(&mut record.payload()) else { return true };
+        let candidate = Candidate { message, body: OnceCell::new() };
+        if !self.selector.matches(&candidate) {
+            return false;
+        }
+        let Some((group, function)) = &self.function else { return true };
+        let verdict = function.session().keeps(&candidate);
+        let failure = match (verdict, candidate.body.get()) {
+            (_, Some(Err(error))) => error.to_string(),
+            (Err(error), _) => error.to_string(),
+            (Ok(keep), _) => return keep,
+        };
+        if !group.function_failed.swap(true, Relaxed) {
+            let (group, topic, position) = (&group.config.group_name, message.topic, record.position());
+            tracing::warn!(
+                "the function filter of group {group} on {topic} failed at position {position}: {failure}. \
+                 Such messages are delivered, and this is not logged again"
+            );
+        }
+        true
+    }
+}
+
+impl Broker {
+    /// Stops before a message that cannot be read, and fails only if that is the first.
+    pub(crate) fn scan(&self, scan: &Scan, wait: Wait) -> Result<Scanned, Error> {
+        let mut scanned = Scanned { messages: Vec::new(), count: 0, next: scan.offset };
+        match self.scan_into(scan, wait, &mut scanned) {
+            Err(Error::WouldBlock) => Err(Error::WouldBlock),
+            // The caller finds the queue's new start by itself.
+            Ok(()) | Err(Error::Expired) => Ok(scanned),
+            Err(_) if scanned.next > scan.offset => Ok(scanned),
+            Err(error) => {
+                self.meters.report_damage(&error);
+                Err(error)
+            }
+        }
+    }
+
+    fn scan_into(&self, scan: &Scan, wait: Wait, scanned: &mut Scanned) -> Result<(), Error> {
+        let takes_all = scan.takes_all();
+        let until = scan.function.is_some().then(|| self.clock.uptime() + MAX_FUNCTION_TIME);
+        let (mut read_bytes, mut done) = (0, false);
+        while !done && scanned.next - scan.offset < MAX_ENTRIES.into() {
+            // A filter that skips much looks further ahead each time.
+            let wanted = scan.max_messages - scanned.count;
+            let ahead = if takes_all { wanted } else { wanted.max((scanned.next - scan.offset) as u32) };
+            let entries = self.store.entries(scan.queue, scanned.next, ahead, wait)?;
+            let mut end = scanned.next;
+            let mut candidates: Vec<Entry> = Vec::with_capacity(wanted.min(MAX_ENTRIES) as usize);
+            let mut room = scan.max_bytes.saturating_sub(scanned.messages.len());
+            done = entries.is_empty();
+            for entry in entries {
+                if scan.selector.may_match(entry.tag) {
+                    let size = entry.size as usize;
+                    let is_first = scanned.count == 0 && candidates.is_empty();
+                    if candidates.len() == wanted as usize || (size > room && !is_first) {
+                        done = candidates.is_empty();
+                        break;
+                    }
+                    (room, read_bytes) = (room.saturating_sub(size), read_bytes + size);
+                    candidates.push(entry);
+                }
+                end += 1;
+            }
+            scanned.messages.reserve(candidates.iter().map(|entry| entry.size as usize).sum());
+            let mut out_of_time = false;
+            self.store.read(&candidates, wait, |record| {
+                if takes_all || scan.wants(&record) {
+                    scanned.messages.extend_from_slice(record.payload());
+                    scanned.count += 1;
+                }
+                scanned.next = record.offset().map_or(scanned.next, |offset| offset + 1);
+                out_of_time = until.is_some_and(|until| self.clock.uptime() > until);
+                if out_of_time { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            })?;
+            if !out_of_time {
+                scanned.next = end;
+            }
+            done |= out_of_time || scanned.count == scan.max_messages || read_bytes >= MAX_READ_BYTES;
+        }
+        Ok(())
+    }
+}

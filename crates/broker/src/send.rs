@@ -1,0 +1,279 @@
+//! Producers' messages: checked and encoded by the caller's thread, then placed by the sequencer.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ogive_protocol::message::{BatchEntry, Message, push_hex, system_flag};
+use ogive_protocol::{name, property};
+use ogive_store::Batch;
+use serde::{Deserialize, Serialize};
+
+use crate::draft::{Draft, Drafts, Handles, Slot};
+use crate::refusal::ensure;
+use crate::sequencer::Step;
+use crate::timer::Delay;
+use crate::topic::Topic;
+use crate::{Broker, Cause, Pending, Refusal, Result, Settings};
+
+/// Leaves half of a frame for what the sequencer logs beside the messages.
+const MAX_SENDS_BYTES: usize = Batch::MAX_BYTES / 2;
+
+/// What a producer says beside its message.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Destination {
+    /// The queue, or none to let the broker pick.
+    pub queue: Option<u32>,
+    /// If the topic does not exist, the producer would have it created with this many queues.
+    pub create_queues: Option<u32>,
+    /// For a consumer's send to its retry topic: how often the message may be retried.
+    pub max_retries: Option<i32>,
+}
+
+/// Where a message was stored.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stored {
+    /// Its queue.
+    pub queue: u32,
+    /// Its offset there. Zero for a delayed or half message, which has none yet.
+    pub offset: u64,
+    /// Its position in the log.
+    pub position: u64,
+}
+
+/// What became of one send.
+#[derive(Debug, Clone, Copy)]
+pub struct Receipt<'a> {
+    /// One for each message. For a duplicate, the first one's.
+    pub stored: &'a [Stored],
+    /// The topic that it went to.
+    pub topic: &'a str,
+    /// Of a single message.
+    pub unique_id: Option<&'a str>,
+    /// For a timer that can be recalled, when it is due.
+    pub recall_before_ms: Option<i64>,
+}
+
+enum Kind {
+    Now,
+    Later { due_ms: i64, recallable: bool },
+    Half { group: Arc<str>, first_check: Duration },
+}
+
+struct Request {
+    /// In `text`.
+    topic: Range<usize>,
+    unique_id: Range<usize>,
+    /// In `slots` and `stored`.
+    messages: Range<usize>,
+    destination: Destination,
+    kind: Kind,
+    refusal: Option<Box<Refusal>>,
+}
+
+/// Sends that go to the sequencer together, such as all those of one read from a socket. Each succeeds or fails alone.
+#[derive(Default)]
+pub struct Sends {
+    requests: Vec<Request>,
+    drafts: Drafts,
+    slots: Vec<Slot>,
+    stored: Vec<Stored>,
+    text: String,
+    scratch: String,
+}
+
+impl Sends {
+    /// With room for requests of `bytes` in all.
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { drafts: Drafts::with_capacity(bytes), scratch: String::with_capacity(256), ..Self::default() }
+    }
+
+    /// Adds one message. After a refusal nothing was added.
+    pub fn push(&mut self, broker: &Broker, message: &Message<'_>, mut destination: Destination) -> Result<()> {
+        let settings = &broker.settings;
+        check(message, settings)?;
+        let (mut handles, mut delay, mut transactional) = (Handles::default(), Delay::default(), false);
+        let properties = &mut self.scratch;
+        properties.clear();
+        for (name, value) in property::iter(message.properties) {
+            match name {
+                property::CLUSTER | property::REGION | property::TRACE_ON | property::POP_HANDLE => continue,
+                property::REAL_TOPIC | property::REAL_QUEUE => continue,
+                property::TRANSACTIONAL => transactional = value.eq_ignore_ascii_case("true"),
+                _ => {
+                    handles.note(name, value);
+                    delay.note(name, value);
+                }
+            }
+            property::push(properties, name, value);
+        }
+        property::push(properties, property::CLUSTER, &settings.cluster);
+        property::push(properties, property::REGION, &settings.region);
+        property::push(properties, property::TRACE_ON, if settings.trace_on { "true" } else { "false" });
+        let made_id = handles.unique_id.is_none().then(|| broker.make_unique_id());
+        if let Some(made_id) = &made_id {
+            property::push(properties, property::UNIQUE_ID, made_id);
+            handles.unique_id = Some(made_id);
+        }
+
+        let dead_letters = broker.divert(message, &mut destination)?;
+        let topic = dead_letters.as_deref().unwrap_or(message.topic);
+        let is_retry =
+            message.topic.starts_with(name::RETRY_PREFIX) || (message.reconsume_times > 0 && delay.has_level());
+        let kind = if dead_letters.is_some() {
+            Kind::Now
+        } else if transactional && !is_retry {
+            // Refuses now what could not be scheduled at the commit.
+            delay.due_ms(settings, || broker.now_ms())?;
+            let (group, first_check) = broker.half_terms(message)?;
+            Kind::Half { group, first_check }
+        } else {
+            // A retry still carries the timer of its first delivery.
+            let delay = if is_retry { delay.level_only() } else { delay };
+            let later = |due_ms| Kind::Later { due_ms, recallable: settings.recall && !delay.has_level() };
+            delay.due_ms(settings, || broker.now_ms())?.map_or(Kind::Now, later)
+        };
+        if !matches!(kind, Kind::Now) {
+            property::push(properties, property::REAL_TOPIC, topic);
+            property::push(properties, property::REAL_QUEUE, &destination.queue.unwrap_or(0).to_string());
+        }
+        let half = if matches!(kind, Kind::Half { .. }) { system_flag::HALF } else { 0 };
+        let system_flag = message.system_flag & !system_flag::TRANSACTION | half;
+        let slot = self.drafts.push_with(&Message { topic, properties, system_flag, ..*message }, handles, settings)?;
+        self.slots.push(slot);
+        self.add_request(topic, handles.unique_id, self.slots.len() - 1, destination, kind);
+        Ok(())
+    }
+
+    /// Adds the messages whose entries are `batch`'s body. After a refusal nothing was added.
+    pub fn push_batch(&mut self, broker: &Broker, batch: &Message<'_>, destination: Destination) -> Result<()> {
+        check(batch, &broker.settings)?;
+        let plain = Delay::of(batch.properties).is_none() && batch.property(property::TRANSACTIONAL) != Some("true");
+        ensure!(plain, BadMessage, "a batch cannot be delayed or transactional");
+        ensure!(!batch.topic.starts_with(name::RETRY_PREFIX), BadMessage, "a batch cannot go to a retry topic");
+        ensure!(!batch.body.is_empty(), BadMessage, "the batch is empty");
+        let system_flag = batch.system_flag & !(system_flag::TRANSACTION | system_flag::COMPRESSED);
+        let (first, mut entries) = (self.slots.len(), batch.body);
+        let mut push_entries = || {
+            while !entries.is_empty() {
+                let BatchEntry { flag, body, properties } =
+                    BatchEntry::decode(&mut entries).map_err(|error| Cause::BadMessage.because(error))?;
+                ensure!(
+                    self.drafts.size() < MAX_SENDS_BYTES,
+                    BadMessage,
+                    "the batch takes over {MAX_SENDS_BYTES} bytes"
+                );
+                let message = Message { flag, body, properties, system_flag, ..*batch };
+                self.slots.push(self.drafts.push(&message, &broker.settings)?);
+            }
+            Ok(())
+        };
+        push_entries().inspect_err(|_| self.slots.truncate(first))?;
+        self.add_request(batch.topic, None, first, destination, Kind::Now);
+        Ok(())
+    }
+
+    fn add_request(
+        &mut self,
+        topic: &str,
+        unique_id: Option<&str>,
+        first: usize,
+        destination: Destination,
+        kind: Kind,
+    ) {
+        let mut keep = |text: &str| {
+            self.text.push_str(text);
+            self.text.len() - text.len()..self.text.len()
+        };
+        let (topic, unique_id) = (keep(topic), keep(unique_id.unwrap_or_default()));
+        let messages = first..self.slots.len();
+        self.requests.push(Request { topic, unique_id, messages, destination, kind, refusal: None });
+    }
+
+    /// What became of each send, in the order in which they were added.
+    pub fn receipts(&self) -> impl Iterator<Item = Result<Receipt<'_>, &Refusal>> {
+        self.requests.iter().map(|request| match &request.refusal {
+            Some(refusal) => Err(&**refusal),
+            None => Ok(Receipt {
+                stored: self.stored.get(request.messages.clone()).unwrap_or_default(),
+                topic: self.text.get(request.topic.clone()).unwrap_or_default(),
+                unique_id: self.text.get(request.unique_id.clone()).filter(|id| !id.is_empty()),
+                recall_before_ms: match request.kind {
+                    Kind::Later { due_ms, recallable: true } => Some(due_ms),
+                    _ => None,
+                },
+            }),
+        })
+    }
+
+    /// Returns how many messages were accepted.
+    fn place(&mut self, step: &mut Step<'_>) -> usize {
+        let (mut topic, mut accepted) = (None::<Arc<Topic>>, 0);
+        for request in &mut self.requests {
+            let name = self.text.get(request.topic.clone()).unwrap_or_default();
+            let mut place = || {
+                let topic = match &topic {
+                    Some(same) if same.name() == name => same,
+                    _ => topic.insert(step.topic_to_send_to(name, request.destination.create_queues)?),
+                };
+                let queue = topic.queue_to_send_to(request.destination.queue, step.batch.end())?;
+                let slots = self.slots.get(request.messages.clone()).unwrap_or_default();
+                for (slot, stored) in
+                    slots.iter().zip(self.stored.get_mut(request.messages.clone()).unwrap_or_default())
+                {
+                    *stored = step.accept(topic, queue, &request.kind, self.drafts.get(slot))?;
+                }
+                Ok(slots.len())
+            };
+            match place() {
+                Ok(messages) => accepted += messages,
+                Err(refusal) => request.refusal = Some(Box::new(refusal)),
+            }
+        }
+        accepted
+    }
+}
+
+fn check(message: &Message<'_>, settings: &Settings) -> Result<()> {
+    let (size, limit) = (message.body.len(), settings.max_body_bytes);
+    ensure!(size <= limit, BadMessage, "a body of {size} bytes exceeds maxMessageSize ({limit})");
+    Ok(name::check_topic(message.topic)?)
+}
+
+impl Step<'_> {
+    #[inline]
+    fn accept(&mut self, topic: &Topic, queue: u32, kind: &Kind, draft: Draft<'_>) -> Result<Stored> {
+        let queue = topic.queue_by_priority(draft).unwrap_or(queue);
+        let due_ms = match kind {
+            Kind::Now => None,
+            Kind::Later { due_ms, .. } => Some(*due_ms),
+            Kind::Half { group, first_check } => return self.prepare(topic, queue, group, *first_check, draft),
+        };
+        Ok(self.once(topic, topic.dedup_key(draft), |step| step.deliver(topic, queue, due_ms, draft)))
+    }
+}
+
+impl Broker {
+    /// Stores the messages, and hands them back with their [`Sends::receipts`].
+    pub fn send(&self, mut sends: Sends) -> Result<Pending<Sends>> {
+        if let Some(refusal) = &*self.disk_full.read() {
+            return Err(refusal.clone());
+        }
+        sends.stored.resize(sends.slots.len(), Stored::default());
+        let bytes = sends.drafts.size();
+        Ok(self.write(bytes, move |step| {
+            let accepted = sends.place(step);
+            step.meters.sent.add(accepted, bytes);
+            Ok(sends)
+        }))
+    }
+
+    /// An id for a message whose producer gave it none.
+    fn make_unique_id(&self) -> String {
+        use std::hash::BuildHasher;
+        let mut id = String::with_capacity(32);
+        push_hex(&mut id, &self.now_ms().to_be_bytes());
+        push_hex(&mut id, &std::hash::RandomState::new().hash_one(()).to_be_bytes());
+        id
+    }
+}

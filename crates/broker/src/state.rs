@@ -1,0 +1,155 @@
+//! All that the log says beside messages, and the changes that say it.
+
+use ogive_protocol::json;
+use ogive_store::QueueId;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::dedup::{Seen, Windows};
+use crate::group::Groups;
+use crate::lock::Locks;
+use crate::offset::Offsets;
+use crate::topic::Topics;
+use crate::transaction::{Half, Transactions};
+
+/// One record of the log. A checkpoint is a run of these too.
+///
+/// The encoding goes by position: add variants at the end, and never change one that has been released.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Change {
+    /// The settings are JSON, so that they can gain fields.
+    Topic {
+        id: u32,
+        config: Vec<u8>,
+    },
+    TopicDeleted {
+        id: u32,
+    },
+    Group {
+        config: Vec<u8>,
+    },
+    GroupDeleted {
+        group: String,
+        with_offsets: bool,
+    },
+    Offsets {
+        group: String,
+        offsets: Vec<(QueueId, u64)>,
+    },
+    /// Sets offsets that the group's consumers must be told of.
+    Reset {
+        group: String,
+        offsets: Vec<(QueueId, u64)>,
+    },
+    ResetFollowed {
+        group: String,
+        queue: QueueId,
+    },
+    Lock {
+        group: String,
+        queue: QueueId,
+        holder: Option<String>,
+    },
+    /// A half message was stored, or asked about.
+    Undecided {
+        position: u64,
+        half: Half,
+    },
+    Decided {
+        position: u64,
+    },
+    Seen {
+        topic: u32,
+        seen: Seen,
+    },
+    Unseen {
+        topic: u32,
+        key: u128,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub topics: Topics,
+    pub groups: Groups,
+    pub offsets: Offsets,
+    pub locks: Locks,
+    pub transactions: Transactions,
+    pub windows: Windows,
+}
+
+impl State {
+    /// Decides nothing and reads no clock, so that a replay comes to the same state.
+    pub fn apply(&mut self, change: Change) -> Result<(), String> {
+        match change {
+            Change::Topic { id, config } => {
+                if self.topics.put(id, parse(&config)?).dedup.is_none() {
+                    self.windows.drop_topic(id);
+                }
+            }
+            Change::TopicDeleted { id } => {
+                self.topics.remove(id);
+                self.groups.drop_topic(id);
+                self.offsets.drop_topic(id);
+                self.locks.drop_topic(id);
+                self.transactions.drop_topic(id);
+                self.windows.drop_topic(id);
+            }
+            Change::Group { config } => self.groups.put(parse(&config)?),
+            Change::GroupDeleted { group, with_offsets } => {
+                self.groups.remove(&group);
+                if with_offsets {
+                    self.offsets.drop_group(&group);
+                }
+            }
+            Change::Offsets { group, offsets } => self.offsets.set(group, offsets, false),
+            Change::Reset { group, offsets } => self.offsets.set(group, offsets, true),
+            Change::ResetFollowed { group, queue } => self.offsets.end_reset(&group, queue),
+            Change::Lock { group, queue, holder } => self.locks.set(group, queue, holder),
+            Change::Undecided { position, half } => self.transactions.put(position, half),
+            Change::Decided { position } => self.transactions.remove(position),
+            Change::Seen { topic, seen } => {
+                let rule = self.topics.by_id(topic).and_then(|topic| topic.dedup.as_ref());
+                rule.inspect(|rule| self.windows.add(topic, rule, seen));
+            }
+            Change::Unseen { topic, key } => self.windows.remove(topic, key),
+        }
+        Ok(())
+    }
+}
+
+fn parse<T: DeserializeOwned>(config: &[u8]) -> Result<T, String> {
+    json::from_slice(config).map_err(|error| error.to_string())
+}
+
+impl Change {
+    pub fn encode(&self, out: Vec<u8>) -> Vec<u8> {
+        // Appending to a vector cannot fail.
+        postcard::to_extend(self, out).unwrap_or_default()
+    }
+}
+
+impl ogive_store::State for State {
+    fn restore(&mut self, snapshot: &[u8]) -> Result<(), String> {
+        *self = Self::default();
+        self.replay(snapshot)
+    }
+
+    fn replay(&mut self, mut payload: &[u8]) -> Result<(), String> {
+        while !payload.is_empty() {
+            let change;
+            (change, payload) = postcard::take_from_bytes(payload).map_err(|error| {
+                format!("a record is not understood, perhaps because a newer Ogive wrote it: {error}")
+            })?;
+            self.apply(change)?;
+        }
+        Ok(())
+    }
+
+    fn snapshot(&self) -> Vec<u8> {
+        let settings = self.topics.changes().chain(self.groups.changes());
+        let progress = self.offsets.changes().chain(self.locks.changes());
+        let messages = self.transactions.changes().chain(self.windows.changes());
+        settings.chain(progress).chain(messages).fold(Vec::new(), |out, change| change.encode(out))
+    }
+}

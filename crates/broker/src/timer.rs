@@ -1,0 +1,184 @@
+//! Delayed messages: when one is due, firing it, and recalling it.
+//!
+//! Firing copies the message into its queue and marks the timer in one frame, so it happens exactly once.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ogive_protocol::message::Message;
+use ogive_protocol::property;
+use ogive_store::{DueTimers, Error, Kind, Record, Timer, Wait};
+
+use crate::draft::{Drafts, Slot};
+use crate::refusal::ensure;
+use crate::{Broker, Cause, Client, Key, Result, Settings, clock};
+
+/// One frame fires no more timers than this, and stops once it has this many bytes.
+const TIMERS_A_FRAME: usize = 2048;
+const BYTES_A_FRAME: usize = 2 << 20;
+/// A producer that repeats a send leaves several timers with one id. A recall cancels up to this many.
+const MAX_RECALLED: usize = 64;
+
+/// The properties that delay a message. The first that is set counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Delay<'a> {
+    level: Option<&'a str>,
+    seconds: Option<&'a str>,
+    millis: Option<&'a str>,
+    deliver_ms: Option<&'a str>,
+}
+
+impl<'a> Delay<'a> {
+    pub fn of(properties: &'a str) -> Self {
+        let mut delay = Self::default();
+        property::iter(properties).for_each(|(name, value)| delay.note(name, value));
+        delay
+    }
+
+    #[inline]
+    pub fn note(&mut self, name: &str, value: &'a str) {
+        match name {
+            property::DELAY_LEVEL if value.parse().is_ok_and(|level: i64| level <= 0) => {}
+            property::DELAY_LEVEL => self.level = Some(value),
+            property::DELAY_SECONDS => self.seconds = Some(value),
+            property::DELAY_MS => self.millis = Some(value),
+            property::DELIVER_MS => self.deliver_ms = Some(value),
+            _ => {}
+        }
+    }
+
+    pub fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn has_level(&self) -> bool {
+        self.level.is_some()
+    }
+
+    pub fn level_only(self) -> Self {
+        Self { level: self.level, ..Self::default() }
+    }
+
+    /// When the message is due, unless that is now. The clock is read only for a message that is delayed.
+    pub fn due_ms(&self, settings: &Settings, now_ms: impl FnOnce() -> i64) -> Result<Option<i64>> {
+        if self.is_none() {
+            return Ok(None);
+        }
+        let now_ms = now_ms();
+        let number = |name: &str, value: &str| {
+            value
+                .parse::<i64>()
+                .map_err(|_| Cause::BadMessage.because(format!("{name} is {value:?}, not a whole number")))
+        };
+        let due_ms = match *self {
+            Self { level: Some(level), .. } => {
+                let delay = settings.level_delay(number(property::DELAY_LEVEL, level)?.unsigned_abs());
+                return Ok(Some(clock::after(now_ms, delay)));
+            }
+            Self { seconds: Some(seconds), .. } => {
+                now_ms.saturating_add(number(property::DELAY_SECONDS, seconds)?.saturating_mul(1000))
+            }
+            Self { millis: Some(millis), .. } => now_ms.saturating_add(number(property::DELAY_MS, millis)?),
+            Self { deliver_ms, .. } => number(property::DELIVER_MS, deliver_ms.unwrap_or_default())?,
+        };
+        ensure!(settings.timers, BadMessage, "timers need timerWheelEnable=true");
+        let (ahead, limit) = (due_ms.saturating_sub(now_ms) / 1000, settings.max_delay.as_secs());
+        let allowed = due_ms <= clock::after(now_ms, settings.max_delay);
+        ensure!(allowed, BadMessage, "a delay of {ahead} s exceeds timerMaxDelaySec ({limit})");
+        // One that has only just come due still waits its turn behind those with the same time that were sent first.
+        Ok((due_ms > now_ms.saturating_sub(1000)).then_some(due_ms))
+    }
+}
+
+impl Settings {
+    /// The delay of a level, counted from 1. Beyond the last level it is the last.
+    pub(crate) fn level_delay(&self, level: u64) -> Duration {
+        let levels = &self.delay_levels;
+        levels.get(level.saturating_sub(1) as usize).or(levels.last()).copied().unwrap_or_default()
+    }
+}
+
+/// Timers with their messages.
+#[derive(Default)]
+struct Loaded {
+    drafts: Drafts,
+    timers: Vec<(Timer, ogive_store::QueueId, Slot)>,
+}
+
+impl Loaded {
+    fn push(&mut self, record: &Record<'_>, settings: &Settings) -> Result<()> {
+        let slot = self.drafts.push(&Message::decode(&mut record.payload())?, settings)?;
+        self.timers.extend(record.timer().map(|timer| (timer, record.queue(), slot)));
+        Ok(())
+    }
+}
+
+impl Broker {
+    /// Fires one frame of the timers that are due, and returns when to look again. Blocks.
+    pub(crate) fn fire_timers(&self, now_ms: i64) -> Result<i64> {
+        let DueTimers { timers, horizon, next_due_ms } = self.store.due_timers(now_ms, TIMERS_A_FRAME)?;
+        let (mut loaded, mut last) = (Loaded::default(), None);
+        for timer in timers {
+            match self.store.read_one(timer.entry(), Wait::Yes, |record| loaded.push(&record, &self.settings)) {
+                Ok(Ok(())) => {}
+                // Trying again would not mend it, and it must not hold up the others.
+                Ok(Err(error)) => tracing::error!("the timer at position {} is lost: {error}", timer.position),
+                Err(error @ (Error::Damaged { .. } | Error::Expired)) => tracing::error!("a timer is lost: {error}"),
+                Err(error) => return Err(error.into()),
+            }
+            last = Some(timer);
+            if loaded.drafts.size() >= BYTES_A_FRAME {
+                break;
+            }
+        }
+        // One that is due but not yet committed rings the scheduler when it is.
+        let Some(last) = last else { return Ok(next_due_ms.max(now_ms + 1)) };
+        let fire = self.write(loaded.drafts.size(), move |step| {
+            for (timer, queue, slot) in &loaded.timers {
+                if let Some(topic) =
+                    step.state.topics.by_id(queue.topic).filter(|_| step.batch.is_pending(*timer)).cloned()
+                {
+                    step.deliver(&topic, topic.readable_queue(queue.queue), None, loaded.drafts.get(slot));
+                }
+            }
+            step.batch.fired(last, horizon);
+            Ok(())
+        });
+        fire.wait().map(|()| now_ms)
+    }
+
+    /// Cancels the timer of a topic's message, if it has not fired. Recalling it again is no error.
+    pub async fn recall(self: &Arc<Self>, client: &Client, topic: &str, unique_id: &str) -> Result<()> {
+        ensure!(self.settings.recall, Forbidden, "recalling needs recallMessageEnable=true");
+        let topic = self.state.read().topics.existing(topic)?.clone();
+        let (id, key) = (topic.id, Key::UniqueId(unique_id.into()));
+        let find = move |broker: &Self| {
+            let mut loaded = Loaded::default();
+            broker.each_with_key(id, &key, &(i64::MIN..=i64::MAX), Kind::Timer, |record| {
+                let room = loaded.push(&record, &broker.settings).is_ok() && loaded.timers.len() < MAX_RECALLED;
+                if room && loaded.drafts.size() < 8 * BYTES_A_FRAME {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            })?;
+            Ok(loaded)
+        };
+        let loaded = self.on_disk(client, find).await?;
+        ensure!(!loaded.timers.is_empty(), TooLate, "topic {} has no timer with the id {unique_id}", topic.name());
+        self.write(0, move |step| {
+            let mut recalled = false;
+            for (timer, _, slot) in &loaded.timers {
+                if step.batch.is_pending(*timer) {
+                    ensure!(step.batch.recall(*timer), Busy, "too many recalled timers are still ahead of their time");
+                    step.unsee(&topic, loaded.drafts.get(slot));
+                }
+                recalled |= step.batch.is_recalled(*timer);
+            }
+            ensure!(recalled, TooLate, "the message has already been delivered");
+            Ok(())
+        })
+        .await
+    }
+}

@@ -1,0 +1,290 @@
+//! Topics: their settings, their attributes, and their creation and deletion.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ogive_protocol::body::{TopicConfig, perm};
+use ogive_protocol::{json, name};
+use ogive_store::QueueId;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::dedup::{self, Dedup};
+use crate::priority::{self, Priority};
+use crate::refusal::ensure;
+use crate::sequencer::Step;
+use crate::state::Change;
+use crate::{Broker, Cause, Pending, Result};
+
+/// With one retry topic for each of the most groups, as many again are left for users.
+const MAX_TOPICS: usize = 200_000;
+pub(crate) const MAX_QUEUES: u32 = 65_536;
+/// Names that belong to a broker, this one or Apache's.
+const INTERNAL: [&str; 7] = [
+    name::TEMPLATE_TOPIC,
+    name::UNDECIDED_TOPIC,
+    "SCHEDULE_TOPIC_XXXX",
+    "RMQ_SYS_TRANS_HALF_TOPIC",
+    "RMQ_SYS_TRANS_OP_HALF_TOPIC",
+    "SELF_TEST_TOPIC",
+    "OFFSET_MOVED_EVENT",
+];
+const MESSAGE_TYPES: [&str; 7] = ["UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRANSACTION", "PRIORITY", "MIXED"];
+
+/// A committed change to the topics, as name servers must learn it.
+#[derive(Debug, Clone, PartialEq)]
+pub enum TopicEvent {
+    /// Created or changed.
+    Put(TopicConfig),
+    /// Deleted.
+    Deleted(String),
+}
+
+pub(crate) type Observer = Box<dyn Fn(TopicEvent) + Send + Sync>;
+
+pub(crate) struct Topic {
+    pub id: u32,
+    pub config: TopicConfig,
+    pub priority: Option<Priority>,
+    pub dedup: Option<Dedup>,
+}
+
+impl Topic {
+    pub fn name(&self) -> &str {
+        &self.config.topic_name
+    }
+
+    pub fn queue(&self, queue: u32) -> QueueId {
+        QueueId { topic: self.id, queue }
+    }
+
+    /// Those that can be read or written.
+    pub fn queue_count(&self) -> u32 {
+        self.config.read_queue_nums.max(self.config.write_queue_nums)
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = QueueId> {
+        (0..self.queue_count()).map(|queue| self.queue(queue))
+    }
+
+    pub fn existing_queue(&self, queue: u32) -> Result<QueueId> {
+        let count = self.queue_count();
+        ensure!(queue < count, Invalid, "topic {} has {count} queues, so there is no queue {queue}", self.name());
+        Ok(self.queue(queue))
+    }
+
+    /// What held pulls of a queue wait on. In a priority topic one queue's progress frees another, so they share it.
+    pub fn wakes(&self, queue: u32) -> QueueId {
+        self.queue(if self.priority.is_some() { 0 } else { queue })
+    }
+
+    /// A queue that is only read is still accepted, because producers learn of a smaller count only with their next
+    /// route. `spread` is any number that varies.
+    pub fn queue_to_send_to(&self, queue: Option<u32>, spread: u64) -> Result<u32> {
+        let picked =
+            || self.readable_queue(xxh3_64(&spread.to_le_bytes()) as u32 % self.config.write_queue_nums.max(1));
+        Ok(self.existing_queue(queue.unwrap_or_else(picked))?.queue)
+    }
+
+    /// `queue`, or another if the topic has shrunk since a message chose it.
+    pub fn readable_queue(&self, queue: u32) -> u32 {
+        queue.checked_rem(self.config.read_queue_nums).unwrap_or(queue)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Topics {
+    by_name: HashMap<String, Arc<Topic>>,
+    by_id: HashMap<u32, Arc<Topic>>,
+    /// The highest id ever used.
+    last_id: u32,
+}
+
+impl Topics {
+    pub fn get(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    pub fn existing(&self, name: &str) -> Result<&Arc<Topic>> {
+        self.get(name).ok_or_else(|| Cause::NoTopic.because(format!("topic {name} does not exist on this broker")))
+    }
+
+    pub fn by_id(&self, id: u32) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub fn put(&mut self, id: u32, config: TopicConfig) -> Arc<Topic> {
+        let (priority, dedup) = (Priority::of(&config.attributes), Dedup::of(&config.attributes));
+        let topic = Arc::new(Topic { id, config, priority, dedup });
+        self.last_id = self.last_id.max(id);
+        self.by_name.insert(topic.name().into(), topic.clone());
+        self.by_id.insert(id, topic.clone());
+        topic
+    }
+
+    pub fn remove(&mut self, id: u32) {
+        self.last_id = self.last_id.max(id);
+        self.by_id.remove(&id).inspect(|topic| drop(self.by_name.remove(topic.name())));
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = Change> {
+        let topics =
+            self.by_id.values().map(|topic| Change::Topic { id: topic.id, config: json::to_vec(&topic.config) });
+        // Deleting the last id first keeps it from being used again, whether or not its topic still exists.
+        std::iter::once(Change::TopicDeleted { id: self.last_id }).chain(topics)
+    }
+}
+
+/// Applies an update, in which `+name` sets an attribute and `-name` removes it, checking each new value.
+pub(crate) fn updated_attributes(
+    mut attributes: BTreeMap<String, String>,
+    update: BTreeMap<String, String>,
+    check: impl Fn(&str, &str) -> Result<(), String>,
+) -> Result<BTreeMap<String, String>> {
+    for (name, value) in update {
+        if let Some(removed) = name.strip_prefix('-') {
+            attributes.remove(removed);
+        } else {
+            let name = name.strip_prefix('+').unwrap_or(&name);
+            check(name, &value).map_err(|cause| Cause::Invalid.because(format!("attribute {name}: {cause}")))?;
+            attributes.insert(name.into(), value);
+        }
+    }
+    Ok(attributes)
+}
+
+fn check_attribute(name: &str, value: &str) -> Result<(), String> {
+    let one_of = |allowed: &[&str]| match allowed.contains(&value) {
+        true => Ok(()),
+        false => Err(format!("{value:?} is not supported; use {}", allowed.join(" or "))),
+    };
+    match name {
+        "message.type" => one_of(&MESSAGE_TYPES),
+        "queue.type" => one_of(&["SimpleCQ"]),
+        "cleanup.policy" => one_of(&["DELETE"]),
+        "reserve.time" => one_of(&["-1"]),
+        priority::MODE => one_of(&["strict", "weighted"]),
+        dedup::WINDOW => dedup::parse_window(value).map(drop),
+        dedup::KEY if value.is_empty() => Err("it must name a property".into()),
+        dedup::KEY => Ok(()),
+        _ => Err(format!("a topic has message.type, {}, {} and {}", priority::MODE, dedup::WINDOW, dedup::KEY)),
+    }
+}
+
+fn check_not_internal(name: &str) -> Result<()> {
+    name::check_topic(name)?;
+    ensure!(!INTERNAL.contains(&name) && !name.starts_with("rmq_sys_"), Invalid, "topic {name} is the broker's own");
+    Ok(())
+}
+
+impl Step<'_> {
+    fn put_topic(&mut self, config: TopicConfig) -> Result<Arc<Topic>> {
+        let topics = &self.state.topics;
+        let id = match topics.get(&config.topic_name).cloned() {
+            Some(old) if old.config == config => return Ok(old),
+            Some(old) => {
+                self.effects.queues.extend(old.queues());
+                old.id
+            }
+            None => {
+                ensure!(topics.len() < MAX_TOPICS, Invalid, "a broker holds at most {MAX_TOPICS} topics");
+                topics.last_id.checked_add(1).ok_or_else(|| Cause::Invalid.because("all topic numbers are used"))?
+            }
+        };
+        self.change(Change::Topic { id, config: json::to_vec(&config) });
+        let topic = self.state.topics.existing(&config.topic_name).cloned();
+        self.effects.topics.push(TopicEvent::Put(config));
+        topic
+    }
+
+    /// A topic that the broker needs, created with `queues` if it is missing.
+    pub fn ensure_topic(&mut self, name: &str, queues: u32) -> Result<Arc<Topic>> {
+        self.state.topics.get(name).cloned().map_or_else(|| self.put_topic(TopicConfig::new(name, queues)), Ok)
+    }
+
+    pub fn topic_to_send_to(&mut self, name: &str, create_queues: Option<u32>) -> Result<Arc<Topic>> {
+        check_not_internal(name).map_err(|refusal| Cause::Forbidden.because(refusal))?;
+        let of_group = name.strip_prefix(name::RETRY_PREFIX).or(name.strip_prefix(name::DEAD_LETTER_PREFIX));
+        let topic = match create_queues.filter(|_| self.settings.auto_create_topics) {
+            _ if of_group.is_some_and(|group| self.ensure_group(group).is_ok()) => self.ensure_topic(name, 1)?,
+            Some(queues) => self.ensure_topic(name, queues.min(self.settings.default_queues).max(1))?,
+            None => self.state.topics.existing(name)?.clone(),
+        };
+        ensure!(topic.config.perm & perm::WRITE != 0, Forbidden, "topic {name} is not writable");
+        // Others are left to the route, so that a broker can be drained without a failed send.
+        let writable = self.settings.permission & perm::WRITE != 0 || !topic.config.order;
+        ensure!(writable, Forbidden, "brokerPermission forbids sending to the ordered topic {name}");
+        Ok(topic)
+    }
+}
+
+impl Broker {
+    /// Creates a topic or replaces its settings. Its attributes are an update: `+name` sets one, `-name` removes one.
+    pub fn put_topic(&self, mut config: TopicConfig) -> Pending<()> {
+        self.write(0, |step| {
+            check_not_internal(&config.topic_name)?;
+            let queues = config.read_queue_nums.max(config.write_queue_nums);
+            ensure!(queues <= MAX_QUEUES, Invalid, "a topic has at most {MAX_QUEUES} queues, not {queues}");
+            ensure!(config.perm < 8, Invalid, "permission {} is none of 2 (write), 4 (read) and 6", config.perm);
+            let old = step.state.topics.get(&config.topic_name).map(|old| old.config.attributes.clone());
+            config.attributes = updated_attributes(old.unwrap_or_default(), config.attributes, check_attribute)?;
+            let has = |name| config.attributes.contains_key(name);
+            ensure!(has(dedup::WINDOW) || !has(dedup::KEY), Invalid, "{} needs {}", dedup::KEY, dedup::WINDOW);
+            step.put_topic(config).map(drop)
+        })
+    }
+
+    /// Deletes a topic with its messages, timers, transactions and offsets. One that does not exist is no error.
+    pub fn delete_topic(&self, name: String) -> Pending<()> {
+        self.write(0, |step| {
+            let Some(topic) = step.state.topics.get(&name).cloned() else { return Ok(()) };
+            check_not_internal(&name)?;
+            step.change(Change::TopicDeleted { id: topic.id });
+            step.batch.drop_topic(topic.id);
+            step.effects.queues.extend(topic.queues());
+            step.effects.topics.push(TopicEvent::Deleted(name));
+            Ok(())
+        })
+    }
+
+    /// A topic's settings.
+    pub fn topic(&self, name: &str) -> Result<TopicConfig> {
+        let template = self.template_topic().filter(|template| template.topic_name == name);
+        template.map_or_else(|| Ok(self.state.read().topics.existing(name)?.config.clone()), Ok)
+    }
+
+    /// Every topic's settings.
+    pub fn topics(&self) -> Vec<TopicConfig> {
+        let stored: Vec<_> = self.state.read().topics.by_id.values().cloned().collect();
+        stored.iter().map(|topic| topic.config.clone()).chain(self.template_topic()).collect()
+    }
+
+    /// Has `observer` told of each change to the topics before its request is answered. It must not block.
+    pub fn observe_topics(&self, observer: impl Fn(TopicEvent) + Send + Sync + 'static) {
+        _ = self.topic_observer.set(Box::new(observer));
+    }
+
+    /// Exists only in routes, and only while topics are created on first use.
+    fn template_topic(&self) -> Option<TopicConfig> {
+        let template = TopicConfig::new(name::TEMPLATE_TOPIC, self.settings.default_queues);
+        self.settings.auto_create_topics.then_some(TopicConfig { perm: perm::READ_WRITE | perm::TEMPLATE, ..template })
+    }
+
+    /// Creates the topics that clients and tools expect of every broker. Tools find brokers by the first two.
+    pub async fn create_system_topics(&self) -> Result<()> {
+        self.write(0, |step| {
+            let settings = step.settings;
+            let replies = format!("{}_REPLY_TOPIC", settings.cluster);
+            let names = [&settings.cluster, &settings.name, &replies].into_iter();
+            let names = names.chain(settings.trace.then_some(&settings.trace_topic));
+            names
+                .filter(|name| name::check_topic(name).is_ok())
+                .try_for_each(|name| step.ensure_topic(name, 1).map(drop))
+        })
+        .await
+    }
+}

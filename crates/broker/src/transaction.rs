@@ -1,0 +1,256 @@
+//! Transactions: a half message that nobody sees, then a verdict. The first verdict wins.
+//!
+//! A commit copies the message into its queue and forgets the half in one frame, so it is delivered exactly once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ogive_protocol::message::{Message, system_flag};
+use ogive_protocol::{name, property};
+use ogive_store::{Error, Wait};
+use serde::{Deserialize, Serialize};
+
+use crate::draft::{Draft, Drafts};
+use crate::lookup::Copy;
+use crate::members::MAX_PRODUCER_GROUP_BYTES;
+use crate::refusal::ensure;
+use crate::sequencer::Step;
+use crate::state::Change;
+use crate::timer::Delay;
+use crate::topic::Topic;
+use crate::{Broker, Cause, Client, Refusal, Result, Stored, clock};
+
+/// Each takes about 150 bytes of memory.
+const MAX_UNDECIDED: usize = 500_000;
+/// How many are asked about before timers get their turn.
+const CHECKS_A_ROUND: usize = 256;
+/// The next check of one that has run out of checks.
+const NEVER: i64 = i64::MAX;
+
+/// A producer's decision.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    /// Deliver the message.
+    Commit,
+    /// Never deliver it.
+    Rollback,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Half {
+    topic: u32,
+    group: Arc<str>,
+    checks: u32,
+    next_check_ms: i64,
+}
+
+#[derive(Default)]
+pub(crate) struct Transactions {
+    /// By the half message's position.
+    undecided: BTreeMap<u64, Half>,
+    by_next_check: BTreeSet<(i64, u64)>,
+}
+
+impl Transactions {
+    pub fn len(&self) -> usize {
+        self.undecided.len()
+    }
+
+    pub fn any_within(&self, positions: Range<u64>) -> bool {
+        self.undecided.range(positions).next().is_some()
+    }
+
+    pub fn put(&mut self, position: u64, half: Half) {
+        self.remove(position);
+        self.by_next_check.insert((half.next_check_ms, position));
+        self.undecided.insert(position, half);
+    }
+
+    pub fn remove(&mut self, position: u64) {
+        self.undecided.remove(&position).map(|half| self.by_next_check.remove(&(half.next_check_ms, position)));
+    }
+
+    pub fn drop_topic(&mut self, id: u32) {
+        self.undecided.retain(|_, half| half.topic != id);
+        self.by_next_check.retain(|(_, position)| self.undecided.contains_key(position));
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = Change> {
+        self.undecided.iter().map(|(&position, half)| Change::Undecided { position, half: half.clone() })
+    }
+}
+
+fn already_decided(position: u64) -> Refusal {
+    Cause::TooLate.because(format!("no transaction at position {position} is waiting for a verdict"))
+}
+
+impl Step<'_> {
+    pub fn prepare(
+        &mut self,
+        topic: &Topic,
+        queue: u32,
+        group: &Arc<str>,
+        first_check: Duration,
+        draft: Draft<'_>,
+    ) -> Result<Stored> {
+        ensure!(self.state.transactions.len() < MAX_UNDECIDED, Busy, "{MAX_UNDECIDED} transactions are undecided");
+        Ok(self.once(topic, topic.half_dedup_key(draft), |step| {
+            let stored = step.hold(topic, queue, draft);
+            let next_check_ms = clock::after(step.now_ms, first_check).min(NEVER - 1);
+            let half = Half { topic: topic.id, group: group.clone(), checks: 0, next_check_ms };
+            step.effects.wake_at(next_check_ms);
+            step.change(Change::Undecided { position: stored.position, half });
+            stored
+        }))
+    }
+
+    /// Notes a check, unless the verdict has come since.
+    fn still_undecided(&mut self, position: u64, half: Half) -> bool {
+        let undecided = self.state.transactions.undecided.contains_key(&position);
+        if undecided {
+            self.change(Change::Undecided { position, half });
+        }
+        undecided
+    }
+}
+
+impl Broker {
+    /// Who decides a half message, and how long before they are first asked.
+    pub(crate) fn half_terms(&self, message: &Message<'_>) -> Result<(Arc<str>, Duration)> {
+        ensure!(!self.settings.refuse_transactions, Forbidden, "rejectTransactionMessage is set");
+        let group = message.property(property::PRODUCER_GROUP).filter(|group| group.len() <= MAX_PRODUCER_GROUP_BYTES);
+        let group =
+            group.ok_or_else(|| Cause::BadMessage.because("a half message names its producer group in PGROUP"))?;
+        let immunity = message.property(property::CHECK_IMMUNITY_SECONDS).and_then(|seconds| seconds.parse().ok());
+        Ok((group.into(), immunity.map_or(self.settings.transaction_timeout, Duration::from_secs)))
+    }
+
+    fn read_half(&self, position: u64, wait: Wait) -> Result<Copy, Error> {
+        self.store.read_one(self.store.entry_at(position, wait)?, wait, Copy::of)
+    }
+
+    /// Carries out a verdict on the half message at `position`. Any `ids` that the producer gives must include the
+    /// message's own, because a position that was never flushed can be used again after a power cut.
+    pub async fn decide(
+        self: &Arc<Self>,
+        client: &Client,
+        position: u64,
+        group: &str,
+        ids: &[&str],
+        verdict: Verdict,
+    ) -> Result<()> {
+        let owner = self.state.read().transactions.undecided.get(&position).map(|half| half.group.clone());
+        let owner = owner.filter(|_| position < self.store.committed()).ok_or_else(|| already_decided(position))?;
+        ensure!(*owner == *group, Forbidden, "the transaction at position {position} is not group {group}'s");
+        let copy = self.read(client, move |broker, wait| broker.read_half(position, wait)).await?;
+        let (half, queue) = (copy.message()?, copy.queue);
+        let is_own = |id: &&str| half.property(property::UNIQUE_ID) == Some(id) || half.offset_id() == *id;
+        ensure!(
+            ids.is_empty() || ids.iter().any(is_own),
+            Invalid,
+            "the transaction at position {position} has another id"
+        );
+
+        let system_flag = half.system_flag & !system_flag::TRANSACTION | system_flag::COMMITTED;
+        let mut drafts = Drafts::default();
+        let committed = Message { system_flag, half_position: position, ..half };
+        let slot = (verdict == Verdict::Commit).then(|| drafts.push(&committed, &self.settings)).transpose()?;
+        let due_ms = Delay::of(half.properties).due_ms(&self.settings, || self.now_ms()).unwrap_or_default();
+        self.write(drafts.size(), move |step| {
+            let undecided = step.state.transactions.undecided.contains_key(&position);
+            let topic = step
+                .state
+                .topics
+                .by_id(queue.topic)
+                .filter(|_| undecided)
+                .ok_or_else(|| already_decided(position))?
+                .clone();
+            step.change(Change::Decided { position });
+            if let Some(draft) = slot.map(|slot| drafts.get(&slot)) {
+                step.once(&topic, topic.dedup_key(draft), |step| {
+                    step.deliver(&topic, topic.readable_queue(queue.queue), due_ms, draft)
+                });
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Asks producers about the half messages that have waited long enough, and returns when to look again. Blocks.
+    pub(crate) fn check_transactions(&self, now_ms: i64) -> Result<i64> {
+        let state = self.state.read();
+        let Transactions { undecided, by_next_check } = &state.transactions;
+        let next_ms = by_next_check.first().map_or(NEVER, |(next_ms, _)| *next_ms);
+        let due = by_next_check.range(..=(now_ms, u64::MAX)).filter(|(_, position)| *position < self.store.committed());
+        let due =
+            due.take(CHECKS_A_ROUND).filter_map(|(_, position)| Some((*position, undecided.get(position)?.clone())));
+        let due: Vec<_> = due.collect();
+        drop(state);
+        if due.is_empty() {
+            return Ok(next_ms.max(now_ms + 1));
+        }
+        let next_check_ms = clock::after(now_ms, self.settings.transaction_check_interval);
+        let mut checked = Vec::new();
+        for (position, half) in due {
+            let asked = self.check(position, &half).unwrap_or_else(|error| {
+                tracing::error!("cannot ask about the transaction at position {position}: {error}");
+                Some(false)
+            });
+            checked.extend(
+                asked.map(|asked| (position, Half { checks: half.checks + u32::from(asked), next_check_ms, ..half })),
+            );
+        }
+        let log = self.write(0, |step| {
+            checked.into_iter().for_each(|(position, half)| _ = step.still_undecided(position, half));
+            Ok(())
+        });
+        log.wait().map(|()| now_ms)
+    }
+
+    /// Returns whether a producer was asked, or nothing if the half has run out of checks. A check that reaches no
+    /// producer is not counted.
+    fn check(&self, position: u64, half: &Half) -> Result<Option<bool>> {
+        let producers = self.producers(&half.group);
+        let exhausted = half.checks >= self.settings.transaction_check_max;
+        if producers.is_empty() && !exhausted {
+            return Ok(Some(false));
+        }
+        let copy = self.read_half(position, Wait::Yes)?;
+        let message = copy.message()?;
+        let counted = property::with(message.properties, &[(property::CHECKS, &(half.checks + 1).to_string())]);
+        let properties = if counted.len() <= property::MAX_BYTES { &counted } else { message.properties };
+        if exhausted {
+            return self.give_up(position, half, &Message { properties, ..message }).map(|()| None);
+        }
+        // Each check starts at another producer, in case one does not answer.
+        let mut in_turn = producers
+            .iter()
+            .cycle()
+            .skip((position as usize + half.checks as usize) % producers.len())
+            .take(producers.len());
+        Ok(Some(in_turn.any(|producer| producer.client.link.check_transaction(&Message { properties, ..message }))))
+    }
+
+    /// Stops asking, and lists the message where operators look. It stays undecided, so a verdict still settles it.
+    fn give_up(&self, position: u64, half: &Half, message: &Message<'_>) -> Result<()> {
+        let mut drafts = Drafts::default();
+        let system_flag = message.system_flag & !system_flag::TRANSACTION;
+        let listed = Message { topic: name::UNDECIDED_TOPIC, system_flag, half_position: position, ..*message };
+        let slot = drafts.push(&listed, &self.settings)?;
+        let (id, half) = (message.offset_id(), Half { next_check_ms: NEVER, ..half.clone() });
+        let list = self.write(drafts.size(), move |step| {
+            let (topic, checks) = (step.ensure_topic(name::UNDECIDED_TOPIC, 1)?, half.checks);
+            if step.still_undecided(position, half) {
+                step.deliver(&topic, 0, None, drafts.get(&slot));
+                tracing::warn!(
+                    "transaction {id} has no verdict after {checks} checks, and is listed in {}",
+                    topic.name()
+                );
+            }
+            Ok(())
+        });
+        list.wait()
+    }
+}
