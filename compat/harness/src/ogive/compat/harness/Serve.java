@@ -1,0 +1,15 @@
+package ogive.compat.harness;
+
+/** Runs a command, for tests in other languages, with a server at {@code NAMESRV_ADDR} and {@code BROKER_ADDR}. */
+public final class Serve {
+    private Serve() {
+    }
+
+    public static void main(String[] command) throws Exception {
+        ProcessBuilder builder = new ProcessBuilder(command).inheritIO();
+        builder.environment().put("NAMESRV_ADDR", Server.shared().nameServerAddress());
+        builder.environment().put("BROKER_ADDR", Server.shared().brokerAddress());
+        builder.environment().put("HOME", System.getProperty("user.home"));
+        System.exit(builder.start().waitFor());
+    }
+}

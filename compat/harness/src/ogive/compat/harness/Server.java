@@ -1,0 +1,168 @@
+package ogive.compat.harness;
+
+import static org.junit.jupiter.api.Assertions.assertFalse;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.Semaphore;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.Stream;
+
+/** A name server and the broker {@code broker-a}, on ports of their own. */
+public final class Server implements AutoCloseable {
+    public static final String BROKER_NAME = "broker-a";
+
+    /** Short waits and small segments. Retries use the delay levels from the third on. */
+    private static final List<String> QUICK = List.of(
+        "messageDelayLevel=1s 2s 1s 2s 3s 1s 1s 1s 1s 1s 1s 1s 1s 1s 1s 1s 1s 4s",
+        "transactionTimeOut=1000", "transactionCheckInterval=1000", "mappedFileSizeCommitLog=16777216",
+        "diskSpaceWarningLevelRatio=99");
+
+    /** What makes a broker that reads Apache's defaults equal to plain {@code ogive}, and calm on a busy machine. */
+    private static final List<String> LIKE_PLAIN_OGIVE = List.of(
+        "brokerName=" + BROKER_NAME, "enablePropertyFilter=true", "recallMessageEnable=true", "traceTopicEnable=true",
+        "timerMaxDelaySec=31536000", "brokerFastFailureEnable=false", "osPageCacheBusyTimeOutMills=60000",
+        "transactionOpBatchInterval=100", "maxHashSlotNum=100000", "maxIndexNum=1000000");
+
+    private static final AtomicInteger PORTS = new AtomicInteger(20_000);
+    private static final Semaphore MQADMIN_TURNS = new Semaphore(Runtime.getRuntime().availableProcessors());
+    private static Server shared;
+
+    private final int nameServerPort = PORTS.addAndGet(10);
+    private final int brokerPort = nameServerPort + 5;
+    private final List<Child> processes = new ArrayList<>();
+    private final Path folder;
+    private final String host;
+
+    private Server(String name, String host) throws IOException {
+        this.folder = Child.newFolder(name);
+        this.host = host;
+    }
+
+    /** The server for tests that neither stop it nor need other settings. It ends with the JVM. */
+    public static synchronized Server shared() throws IOException {
+        if (shared == null) {
+            shared = start("shared", "127.0.0.1");
+            Runtime.getRuntime().addShutdownHook(new Thread(shared::close));
+        }
+        return shared;
+    }
+
+    /**
+     * Starts the implementation under test: plain {@code ogive}, or Apache's two processes.
+     * A setting is {@code KEY=VALUE}, or {@code KEY=} for the server's own default.
+     */
+    public static Server start(String name, String host, String... settings) throws IOException {
+        Server server = new Server(name, host);
+        if (Implementation.UNDER_TEST == Implementation.OGIVE) {
+            server.startPlainOgive(settings);
+        } else {
+            server.startApart(Implementation.APACHE, Implementation.APACHE, settings);
+        }
+        return server;
+    }
+
+    /** Starts the name server and the broker as two processes. */
+    public static Server start(Implementation nameServer, Implementation broker) throws IOException {
+        Server server = new Server(nameServer + "-" + broker, "127.0.0.1");
+        server.startApart(nameServer, broker);
+        return server;
+    }
+
+    private void startPlainOgive(String... settings) throws IOException {
+        List<String> command = new ArrayList<>(List.of(Implementation.OGIVE_BINARY, "--data", store().toString(),
+            "--listen", host, "--set", "namesrvListenPort=" + nameServerPort));
+        brokerSettings(List.of(), settings)
+            .forEach((key, value) -> command.addAll(List.of("--set", key + "=" + value)));
+        processes.add(new Child(folder, command, "ready"));
+    }
+
+    private void startApart(Implementation nameServer, Implementation broker, String... settings) throws IOException {
+        processes.add(nameServer.startNameServer(folder, Map.of("bindAddress", host,
+            "listenPort", "" + nameServerPort, "kvConfigPath", folder.resolve("kvConfig.json").toString())));
+        Map<String, String> all = brokerSettings(LIKE_PLAIN_OGIVE, settings);
+        all.putAll(Map.of("bindAddress", host, "brokerIP1", host, "brokerIP2", host,
+            "haListenPort", "" + (brokerPort + 1), "namesrvAddr", nameServerAddress(),
+            "storePathRootDir", store().toString()));
+        processes.add(broker.startBroker(folder, all));
+    }
+
+    private Map<String, String> brokerSettings(List<String> base, String... own) {
+        Map<String, String> settings = new HashMap<>(Map.of("listenPort", "" + brokerPort));
+        Stream.of(QUICK, base, List.of(own)).flatMap(List::stream).map(setting -> setting.split("=", 2))
+            .forEach(pair -> settings.put(pair[0], pair[1]));
+        settings.values().removeIf(String::isEmpty);
+        return settings;
+    }
+
+    private Path store() {
+        return folder.resolve("store");
+    }
+
+    private String address(int port) {
+        return (host.contains(":") ? "[" + host + "]" : host) + ":" + port;
+    }
+
+    public String nameServerAddress() {
+        return address(nameServerPort);
+    }
+
+    public String brokerAddress() {
+        return address(brokerPort);
+    }
+
+    public int brokerPort() {
+        return brokerPort;
+    }
+
+    /** The broker's process, which in plain {@code ogive} is the name server's too. */
+    public Child broker() {
+        return processes.get(processes.size() - 1);
+    }
+
+    /** Kills the broker with SIGKILL, and starts it again on the same data. */
+    public void crash() throws IOException {
+        broker().kill();
+        broker().start();
+    }
+
+    /** Runs Apache's mqadmin with arguments split at spaces, and returns what it printed. */
+    public String mqadmin(String format, Object... values) throws IOException, InterruptedException {
+        String printed = mqadminMayFail(format, values);
+        assertFalse(printed.contains("\tat "), printed);
+        return printed;
+    }
+
+    /** The same, for a command that may print a stack trace, which is mqadmin's only sign of failure. */
+    public String mqadminMayFail(String format, Object... values) throws IOException, InterruptedException {
+        String[] arguments = format.formatted(values).split(" ");
+        Path home = Child.newFolder("mqadmin-" + arguments[0]);
+        List<String> command = Child.java(home, Implementation.APACHE_CLASS_PATH,
+            "-Drocketmq.namesrv.addr=" + nameServerAddress(), "org.apache.rocketmq.tools.command.MQAdminStartup");
+        command.addAll(List.of(arguments));
+        MQADMIN_TURNS.acquire();
+        try (Child mqadmin = new Child(home, command, "")) {
+            mqadmin.awaitExit();
+            return mqadmin.stdout() + mqadmin.stderr();
+        } finally {
+            MQADMIN_TURNS.release();
+        }
+    }
+
+    /** Ends the processes and deletes their data. Their logs stay. */
+    @Override
+    public void close() {
+        processes.forEach(Child::kill);
+        try (Stream<Path> files = Files.walk(store())) {
+            files.sorted(Comparator.reverseOrder()).forEach(file -> file.toFile().delete());
+        } catch (IOException e) {
+            throw new AssertionError("cannot delete " + store(), e);
+        }
+    }
+}
