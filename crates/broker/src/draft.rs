@@ -57,8 +57,8 @@ impl<'a> Handles<'a> {
 }
 
 impl Drafts {
-    pub fn with_capacity(bytes: usize) -> Self {
-        Self { bytes: Vec::with_capacity(bytes), keys: Vec::new() }
+    pub fn with_capacity(messages: usize, bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), keys: Vec::with_capacity(2 * messages) }
     }
 
     /// About what they add to a frame.

@@ -121,6 +121,11 @@ impl Broker {
         &self.settings
     }
 
+    /// The position up to which the log is committed.
+    pub fn committed(&self) -> u64 {
+        self.store.committed()
+    }
+
     /// The wall clock, in milliseconds since 1970.
     pub fn now_ms(&self) -> i64 {
         self.clock.wall_ms()

@@ -35,11 +35,11 @@ pub enum Filter {
 
 /// A request for messages.
 #[derive(Debug, Clone)]
-pub struct Pull {
+pub struct Pull<'a> {
     /// The consumer group.
-    pub group: String,
+    pub group: &'a str,
     /// The topic.
-    pub topic: String,
+    pub topic: &'a str,
     /// The queue.
     pub queue: u32,
     /// The first offset that is wanted.
@@ -94,7 +94,7 @@ impl Broker {
     pub async fn pull(
         self: &Arc<Self>,
         client: &Client,
-        pull: Pull,
+        pull: Pull<'_>,
         cancel: impl Future<Output = ()>,
     ) -> Result<Pulled> {
         let arrived = Instant::now();
@@ -103,7 +103,7 @@ impl Broker {
         let mut access = self.await_access(client, &pull).await?;
         let queue = access.topic.queue(pull.queue);
         if let Some(offset) = pull.commit {
-            self.note_offset(&self.state.read(), &pull.group, queue, offset);
+            self.note_offset(&self.state.read(), pull.group, queue, offset);
         }
         let (mut next, mut change) = (pull.offset, None);
         loop {
@@ -115,7 +115,7 @@ impl Broker {
                     return answer(Outcome::Moved, target);
                 }
                 // If this fails the reset stays, and the next pull is sent back to the target.
-                _ = self.reset_followed(&pull.group, queue, target).await;
+                _ = self.reset_followed(pull.group, queue, target).await;
             }
             if next < bounds.start || next > bounds.end {
                 return answer(Outcome::Moved, next.clamp(bounds.start, bounds.end));
@@ -153,7 +153,7 @@ impl Broker {
         Ok(Pulled { outcome, next, bounds: self.store.bounds(queue) })
     }
 
-    async fn await_access(&self, client: &Client, pull: &Pull) -> Result<Access> {
+    async fn await_access(&self, client: &Client, pull: &Pull<'_>) -> Result<Access> {
         for _ in 0..HEARTBEAT_TRIES {
             match self.access(client, pull) {
                 Err(refusal) if matches!(refusal.cause, Cause::NoSubscription | Cause::StaleSubscription) => {}
@@ -164,8 +164,8 @@ impl Broker {
         self.access(client, pull)
     }
 
-    fn access(&self, client: &Client, pull: &Pull) -> Result<Access> {
-        let Pull { group: group_name, topic: topic_name, queue, .. } = pull;
+    fn access(&self, client: &Client, pull: &Pull<'_>) -> Result<Access> {
+        let Pull { group: group_name, topic: topic_name, queue, .. } = *pull;
         ensure!(self.settings.permission & perm::READ != 0, Forbidden, "brokerPermission forbids reading");
         let group = self.use_group(group_name)?;
         ensure!(group.config.consume_enable, Forbidden, "consuming is switched off for group {group_name}");
@@ -173,7 +173,7 @@ impl Broker {
         let topic = state.topics.existing(topic_name)?.clone();
         ensure!(topic.config.perm & perm::READ != 0, Forbidden, "topic {topic_name} is not readable");
         let readable = topic.config.read_queue_nums;
-        ensure!(*queue < readable, Invalid, "topic {topic_name} has {readable} readable queues, and no queue {queue}");
+        ensure!(queue < readable, Invalid, "topic {topic_name} has {readable} readable queues, and no queue {queue}");
 
         let members = self.members.read();
         if let Some(refusal) = members.refusal(group_name, client) {
@@ -199,19 +199,25 @@ impl Broker {
                 subscription.selector()?
             }
         };
-        let reset = state.offsets.reset_target(group_name, topic.queue(*queue)).filter(|_| !broadcasting);
+        let reset = state.offsets.reset_target(group_name, topic.queue(queue)).filter(|_| !broadcasting);
         Ok(Access { topic, group, selector, broadcasting, reset })
     }
 
     /// Scans on this thread if all is in memory and no function has to run.
-    async fn scan_for(self: &Arc<Self>, client: &Client, pull: &Pull, access: &Access, offset: u64) -> Result<Scanned> {
+    async fn scan_for(
+        self: &Arc<Self>,
+        client: &Client,
+        pull: &Pull<'_>,
+        access: &Access,
+        offset: u64,
+    ) -> Result<Scanned> {
         let scan = Scan {
             queue: access.topic.queue(pull.queue),
             offset,
             max_messages: pull.max_messages.min(self.settings.max_pull_messages).max(1),
             max_bytes: pull.max_bytes.min(self.settings.max_pull_bytes),
             selector: access.selector.clone(),
-            function: access.group.functions.get(&pull.topic).map(|function| (access.group.clone(), function.clone())),
+            function: access.group.functions.get(pull.topic).map(|function| (access.group.clone(), function.clone())),
         };
         if scan.function.is_none() {
             match self.scan(&scan, Wait::No) {

@@ -83,9 +83,16 @@ pub struct Sends {
 }
 
 impl Sends {
-    /// With room for requests of `bytes` in all.
-    pub fn with_capacity(bytes: usize) -> Self {
-        Self { drafts: Drafts::with_capacity(bytes), scratch: String::with_capacity(256), ..Self::default() }
+    /// With room for this many messages, of `bytes` in all.
+    pub fn with_capacity(messages: usize, bytes: usize) -> Self {
+        Self {
+            requests: Vec::with_capacity(messages),
+            drafts: Drafts::with_capacity(messages, bytes),
+            slots: Vec::with_capacity(messages),
+            stored: Vec::new(),
+            text: String::with_capacity(messages * 64),
+            scratch: String::with_capacity(256),
+        }
     }
 
     /// Adds one message. After a refusal nothing was added.

@@ -38,13 +38,14 @@ impl Subscription {
 }
 
 impl Broker {
-    /// Parses a filter. One that is wrong is kept, so that each pull can say what is wrong with it.
+    /// A heartbeat's filter. One that is wrong is kept, so that each pull can say what is wrong with it.
     pub fn subscription(&self, dialect: Dialect, expression: &str, version: i64) -> Subscription {
         let selector = self.selector(dialect, expression);
         Subscription { dialect, expression: expression.into(), version, selector }
     }
 
-    fn selector(&self, dialect: Dialect, expression: &str) -> Result<Selector> {
+    /// Parses a filter.
+    pub fn selector(&self, dialect: Dialect, expression: &str) -> Result<Selector> {
         ensure!(
             dialect == Dialect::Tags || self.settings.sql_filters,
             Disabled,

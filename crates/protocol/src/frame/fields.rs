@@ -71,6 +71,11 @@ impl Fields {
         self.spans.push([start, start + name.len(), self.text.len()]);
     }
 
+    /// The bytes of all names and values.
+    pub fn size(&self) -> usize {
+        self.text.len()
+    }
+
     /// Every name and value, in the order in which they came.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.spans.iter().filter_map(|&[name, value, end]| self.text.get(name..value).zip(self.text.get(value..end)))

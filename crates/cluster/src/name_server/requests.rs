@@ -1,0 +1,195 @@
+//! What a name server answers.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use ogive_protocol::body::{BrokerMembers, DataVersion, Table, TopicNames};
+use ogive_protocol::code::{reply, request};
+use ogive_protocol::frame::{Command, Fields, Header};
+use ogive_protocol::{Malformed, json, message};
+use ogive_remoting::{Peer, Replies, Session};
+
+use super::routes::{Address, Node};
+use super::{NameServer, registration};
+
+/// How long a broker may be silent, unless it names its own limit.
+const BROKER_TIMEOUT: Duration = Duration::from_secs(120);
+const ORDER_TOPICS: &str = "ORDER_TOPIC_CONFIG";
+
+struct Connection {
+    server: Arc<NameServer>,
+    number: u64,
+    local: IpAddr,
+    has_registered: bool,
+}
+
+impl NameServer {
+    /// Serves one connection.
+    pub fn session(self: &Arc<Self>, peer: &Peer) -> impl Session + use<> {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let number = COUNT.fetch_add(1, Ordering::Relaxed);
+        Connection { server: self.clone(), number, local: peer.local_address().ip(), has_registered: false }
+    }
+}
+
+impl Session for Connection {
+    fn request(&mut self, header: &Header, body: &[u8], replies: &mut Replies) {
+        let fields = &header.fields;
+        let answer = match header.code {
+            request::ROUTE => self.route(fields),
+            request::CLUSTER_INFO => Ok(Command::success().json(&self.server.routes.read().cluster_info(self.local))),
+            request::TOPIC_NAMES => Ok(self.topic_names(None)),
+            request::CLUSTER_TOPIC_NAMES => fields.text("cluster").map(|cluster| self.topic_names(Some(cluster))),
+            request::DELETE_ROUTE => self.delete_route(fields),
+            request::WIPE_WRITE_PERM => self.set_writable(fields, false, "wipeTopicCount"),
+            request::ADD_WRITE_PERM => self.set_writable(fields, true, "addTopicCount"),
+            request::REGISTER_BROKER => self.register(fields, body),
+            request::UNREGISTER_BROKER => self.unregister(fields),
+            request::BROKER_HEARTBEAT => self.hear(fields).map(|_| Command::success()),
+            request::DATA_VERSION => self.data_version(fields, body),
+            request::BROKER_MEMBERS => self.broker_members(fields),
+            request::NAME_SERVER_CONFIG => Ok(Command::success().body(self.server.settings.shown.clone())),
+            request::GET_KV => self.get_value(fields),
+            request::LIST_KV => self.list_values(fields),
+            request::PUT_KV | request::DELETE_KV => match self.set_value(fields, header.code == request::PUT_KV) {
+                Ok(answer) => return replies.later(header.reply_to(), 0, answer),
+                Err(error) => Err(error),
+            },
+            _ => return replies.unsupported(header),
+        };
+        replies.now(header.reply_to(), &answer.unwrap_or_else(failure));
+    }
+
+    fn closed(&mut self) {
+        if self.has_registered {
+            self.server.routes.write().remove_nodes(
+                "its connection closed",
+                |_, node| matches!(node.address, Address::Remote { connection, .. } if connection == self.number),
+            );
+        }
+    }
+}
+
+fn failure(cause: impl ToString) -> Command {
+    Command::new(reply::ERROR).remark(cause.to_string())
+}
+
+type Answer = Result<Command, Malformed>;
+
+impl Connection {
+    fn route(&self, fields: &Fields) -> Answer {
+        let topic = fields.text("topic")?;
+        let Some(mut route) = self.server.routes.read().route(topic, self.local) else {
+            return Ok(Command::new(reply::NO_TOPIC).remark(format!("no broker has the topic {topic}")));
+        };
+        route.order_topic_conf = self.server.kv.get(ORDER_TOPICS, topic).filter(|_| self.server.settings.order_topics);
+        Ok(Command::success().json(&route))
+    }
+
+    fn topic_names(&self, cluster: Option<&str>) -> Command {
+        Command::success().json(&TopicNames { topic_list: self.server.routes.read().topic_names(cluster) })
+    }
+
+    fn delete_route(&self, fields: &Fields) -> Answer {
+        let only = fields.get("clusterName");
+        self.server
+            .routes
+            .write()
+            .remove_topic(fields.text("topic")?, |_, cluster| only.is_none_or(|only| only == cluster));
+        Ok(Command::success())
+    }
+
+    fn set_writable(&self, fields: &Fields, writable: bool, count_field: &str) -> Answer {
+        let count = self.server.routes.write().set_writable(fields.text("brokerName")?, writable);
+        Ok(Command::success().field(count_field, count))
+    }
+
+    fn register(&mut self, fields: &Fields, body: &[u8]) -> Answer {
+        let (cluster, name, text) =
+            (fields.text("clusterName")?, fields.text("brokerName")?, fields.text("brokerAddr")?);
+        let id: i64 = fields.required("brokerId")?;
+        if fields.optional("bodyCrc32")?.is_some_and(|sum: u32| sum != 0 && sum != message::checksum(body)) {
+            return Err(Malformed::new("the body does not match bodyCrc32"));
+        }
+        let table = registration::decode(body, fields.optional("compressed")?.unwrap_or(false))?;
+        let address = Address::Remote {
+            text: text.into(),
+            replication: fields.get("haServerAddr").unwrap_or_default().into(),
+            connection: self.number,
+            timeout: fields.optional("heartbeatTimeoutMillis")?.map_or(BROKER_TIMEOUT, Duration::from_millis),
+        };
+        let mut routes = self.server.routes.write();
+        if table.topic_config_table.len() == 1 && !routes.knows(name, text) {
+            return Err(Malformed::new("a broker must register all its topics before it adds one"));
+        }
+        let node = Node { address, version: table.data_version, heard_at: Instant::now() };
+        if routes.register(cluster, name, id, node).map_err(Malformed::new)? {
+            tracing::info!("broker {} {id} has registered at {}", name.escape_debug(), text.escape_debug());
+        }
+        self.has_registered = true;
+        let mut answer = Command::success();
+        if id == 0 {
+            routes.put_topics(name, table.topic_config_table.into_values()).map_err(Malformed::new)?;
+        } else if let Some(Address::Remote { text, replication, .. }) = routes.master(name) {
+            answer = answer.field("masterAddr", text).field("haServerAddr", replication);
+        }
+        Ok(answer)
+    }
+
+    fn unregister(&self, fields: &Fields) -> Answer {
+        let (name, address) = (fields.text("brokerName")?, fields.text("brokerAddr")?);
+        self.server
+            .routes
+            .write()
+            .remove_nodes("it is shutting down", |group, node| group == name && node.is_at(address));
+        Ok(Command::success())
+    }
+
+    /// Notes that a broker is alive, and returns the version of its last registration.
+    fn hear(&self, fields: &Fields) -> Result<Option<DataVersion>, Malformed> {
+        let address = fields.text("brokerAddr")?;
+        Ok(self.server.routes.write().nodes().find(|node| node.is_at(address)).map(|node| {
+            node.heard_at = Instant::now();
+            node.version.clone()
+        }))
+    }
+
+    fn data_version(&self, fields: &Fields, body: &[u8]) -> Answer {
+        let known = self.hear(fields)?;
+        let answer = Command::success().field("changed", known != Some(json::from_slice(body)?));
+        Ok(known.iter().fold(answer, Command::json))
+    }
+
+    fn broker_members(&self, fields: &Fields) -> Answer {
+        let group = self.server.routes.read().broker(fields.text("brokerName")?, self.local);
+        Ok(Command::success().json(&BrokerMembers { broker_member_group: group.unwrap_or_default() }))
+    }
+
+    fn get_value(&self, fields: &Fields) -> Answer {
+        let (namespace, key) = (fields.text("namespace")?, fields.text("key")?);
+        Ok(match self.server.kv.get(namespace, key) {
+            Some(value) => Command::success().field("value", value),
+            None => Command::new(reply::NOT_FOUND).remark(format!("namespace {namespace} has no key {key}")),
+        })
+    }
+
+    fn list_values(&self, fields: &Fields) -> Answer {
+        let namespace = fields.text("namespace")?;
+        Ok(match self.server.kv.namespace(namespace) {
+            Some(table) => Command::success().json(&Table { table }),
+            None => Command::new(reply::NOT_FOUND).remark(format!("namespace {namespace} is empty")),
+        })
+    }
+
+    fn set_value(&self, fields: &Fields, put: bool) -> Result<impl Future<Output = Command> + use<>, Malformed> {
+        let (namespace, key) = (fields.text("namespace")?.to_owned(), fields.text("key")?.to_owned());
+        let value = put.then(|| fields.get("value").unwrap_or_default().to_owned());
+        let server = self.server.clone();
+        Ok(async move {
+            let saved = tokio::task::spawn_blocking(move || server.kv.set(namespace, key, value)).await;
+            saved.unwrap_or_else(|error| Err(error.into())).map_or_else(failure, |()| Command::success())
+        })
+    }
+}

@@ -1,0 +1,177 @@
+//! Which brokers are alive, and which topics each has. It does no I/O, and takes the time as an argument.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use ogive_protocol::body::{BrokerData, ClusterInfo, DataVersion, QueueData, Route, TopicConfig, perm};
+
+use crate::Advertised;
+
+/// Anyone who can connect can register, so the tables have an end.
+const MAX_NODES: usize = 10_000;
+const MAX_TOPICS: usize = 2_000_000;
+const MASTER: i64 = 0;
+
+/// Where a broker is reached.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Address {
+    /// As it registered over this connection.
+    Remote { text: String, replication: String, connection: u64, timeout: Duration },
+    /// In this process.
+    Local(Advertised),
+}
+
+#[derive(Debug)]
+pub(super) struct Node {
+    pub address: Address,
+    pub version: DataVersion,
+    pub heard_at: Instant,
+}
+
+impl Node {
+    pub fn is_at(&self, address: &str) -> bool {
+        matches!(&self.address, Address::Remote { text, .. } if text == address)
+    }
+}
+
+/// A master and its slaves.
+#[derive(Default)]
+struct Group {
+    cluster: String,
+    /// An operator is draining it.
+    wiped: bool,
+    nodes: BTreeMap<i64, Node>,
+}
+
+#[derive(Default)]
+pub(super) struct Routes {
+    groups: BTreeMap<String, Group>,
+    /// By topic, then by broker group.
+    topics: HashMap<String, BTreeMap<String, QueueData>>,
+}
+
+impl Routes {
+    /// Whether this broker has registered.
+    pub fn knows(&self, name: &str, address: &str) -> bool {
+        self.groups.get(name).is_some_and(|group| group.nodes.values().any(|node| node.is_at(address)))
+    }
+
+    /// Adds or refreshes a broker, and returns whether it is new. It loses any other id that it had.
+    pub fn register(&mut self, cluster: &str, name: &str, id: i64, node: Node) -> Result<bool, String> {
+        if !self.groups.get(name).is_some_and(|group| group.nodes.contains_key(&id))
+            && self.nodes().count() >= MAX_NODES
+        {
+            return Err(format!("a name server holds at most {MAX_NODES} brokers"));
+        }
+        let group = self.groups.entry(name.into()).or_default();
+        let text = if let Address::Remote { text, .. } = &node.address { text.as_str() } else { "" };
+        match group.nodes.get(&id) {
+            Some(Node { address: Address::Local(_), .. }) if !text.is_empty() => {
+                return Err(format!("the broker beside this name server is {name} {id}: choose another brokerName"));
+            }
+            // A deposed master may still be registering.
+            Some(other) if !other.is_at(text) && other.version.state_version > node.version.state_version => {
+                return Err(format!("a later leader is {name} {id}"));
+            }
+            _ => {}
+        }
+        let is_new = group.nodes.get(&id).is_none_or(|known| !text.is_empty() && !known.is_at(text));
+        group.nodes.retain(|_, other| !other.is_at(text));
+        group.wiped &= !(is_new && id == MASTER);
+        group.cluster = cluster.into();
+        group.nodes.insert(id, node);
+        Ok(is_new)
+    }
+
+    /// Merges a master's topics into the routes.
+    pub fn put_topics(&mut self, name: &str, topics: impl IntoIterator<Item = TopicConfig>) -> Result<(), String> {
+        for topic in topics {
+            if self.topics.len() >= MAX_TOPICS && !self.topics.contains_key(&topic.topic_name) {
+                return Err(format!("a name server holds at most {MAX_TOPICS} topics"));
+            }
+            let TopicConfig { topic_name, perm, read_queue_nums, write_queue_nums, topic_sys_flag, .. } = topic;
+            let queues =
+                QueueData { broker_name: name.into(), perm, read_queue_nums, topic_sys_flag, write_queue_nums };
+            self.topics.entry(topic_name).or_default().insert(name.into(), queues);
+        }
+        Ok(())
+    }
+
+    /// Removes a topic from the broker groups that `leaves` picks by name and cluster.
+    pub fn remove_topic(&mut self, topic: &str, leaves: impl Fn(&str, &str) -> bool) {
+        let Some(queues) = self.topics.get_mut(topic) else { return };
+        queues.retain(|name, _| !leaves(name, self.groups.get(name).map_or("", |group| &group.cluster)));
+        if queues.is_empty() {
+            self.topics.remove(topic);
+        }
+    }
+
+    /// Removes the brokers that `leaves` picks, and the topics of a group that has none left.
+    pub fn remove_nodes(&mut self, why: &str, leaves: impl Fn(&str, &Node) -> bool) {
+        for (name, group) in &mut self.groups {
+            for (id, _) in group.nodes.extract_if(.., |_, node| leaves(name, node)) {
+                tracing::info!("broker {} {id} has left the routes: {why}", name.escape_debug());
+            }
+        }
+        if self.groups.extract_if(.., |_, group| group.nodes.is_empty()).count() > 0 {
+            self.topics.retain(|_, queues| {
+                queues.retain(|name, _| self.groups.contains_key(name));
+                !queues.is_empty()
+            });
+        }
+    }
+
+    pub fn nodes(&mut self) -> impl Iterator<Item = &mut Node> {
+        self.groups.values_mut().flat_map(|group| group.nodes.values_mut())
+    }
+
+    pub fn master(&self, name: &str) -> Option<&Address> {
+        Some(&self.groups.get(name)?.nodes.get(&MASTER)?.address)
+    }
+
+    /// Hides or shows a group's write permission until it has a new master, and returns how many topics it has.
+    pub fn set_writable(&mut self, name: &str, writable: bool) -> usize {
+        self.groups.get_mut(name).into_iter().for_each(|group| group.wiped = !writable);
+        self.topics.values().filter(|queues| queues.contains_key(name)).count()
+    }
+
+    /// A group's addresses, for a client that came through `local`.
+    pub fn broker(&self, name: &str, local: IpAddr) -> Option<BrokerData> {
+        let group = self.groups.get(name)?;
+        let addresses = group.nodes.iter().map(|(id, node)| match &node.address {
+            Address::Remote { text, .. } => (*id, text.clone()),
+            Address::Local(advertised) => (*id, advertised.text(local)),
+        });
+        Some(BrokerData { broker_addrs: addresses.collect(), broker_name: name.into(), cluster: group.cluster.clone() })
+    }
+
+    pub fn route(&self, topic: &str, local: IpAddr) -> Option<Route> {
+        let queues = self.topics.get(topic)?;
+        let broker_datas = queues.keys().filter_map(|name| self.broker(name, local)).collect();
+        let queue_datas = queues.iter().map(|(name, queues)| {
+            let wiped = self.groups.get(name).is_some_and(|group| group.wiped);
+            QueueData { perm: if wiped { queues.perm & !perm::WRITE } else { queues.perm }, ..queues.clone() }
+        });
+        Some(Route { broker_datas, queue_datas: queue_datas.collect(), ..Route::default() })
+    }
+
+    pub fn cluster_info(&self, local: IpAddr) -> ClusterInfo {
+        let mut info = ClusterInfo::default();
+        for broker in self.groups.keys().filter_map(|name| self.broker(name, local)) {
+            info.cluster_addr_table.entry(broker.cluster.clone()).or_default().insert(broker.broker_name.clone());
+            info.broker_addr_table.insert(broker.broker_name.clone(), broker);
+        }
+        info
+    }
+
+    /// The topics of one cluster, or of all, in order.
+    pub fn topic_names(&self, cluster: Option<&str>) -> Vec<String> {
+        let inside =
+            |name| cluster.is_none_or(|cluster| self.groups.get(name).is_some_and(|group| group.cluster == cluster));
+        let topics = self.topics.iter().filter(|(_, queues)| queues.keys().any(inside));
+        let mut names: Vec<String> = topics.map(|(topic, _)| topic.clone()).collect();
+        names.sort_unstable();
+        names
+    }
+}

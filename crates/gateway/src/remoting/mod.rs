@@ -1,0 +1,153 @@
+//! RocketMQ's Remoting protocol: which handler takes which request. Handlers are grouped by what they are about.
+
+mod admin;
+mod consume;
+mod link;
+mod lookup;
+mod membership;
+mod outcome;
+mod progress;
+mod send;
+mod status;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ogive_broker::{Broker, Cause, Client, Refusal, Result};
+use ogive_protocol::body::Queue;
+use ogive_protocol::code::{reply, request};
+use ogive_protocol::frame::{Command, Header};
+use ogive_remoting::{Peer, Replies, Session};
+
+use crate::Gateway;
+
+/// What a handler knows of its connection.
+struct Context {
+    gateway: Arc<Gateway>,
+    broker: Arc<Broker>,
+    peer: Peer,
+    client: Arc<Client>,
+    store_host: SocketAddr,
+}
+
+impl Context {
+    fn queue(&self, topic: &str, queue: u32) -> Queue {
+        Queue { broker_name: self.broker.settings().name.clone(), queue_id: queue as i32, topic: topic.into() }
+    }
+}
+
+struct Connection {
+    context: Arc<Context>,
+    sends: send::Gathered,
+}
+
+impl Gateway {
+    /// Serves one Remoting connection.
+    pub fn remoting_session(self: &Arc<Self>, peer: &Peer) -> impl Session + use<> {
+        let context = Context {
+            gateway: self.clone(),
+            broker: self.broker.clone(),
+            peer: peer.clone(),
+            client: Client::new(link::Link { peer: peer.clone(), broker_name: self.broker.settings().name.clone() }),
+            store_host: self.address.socket(peer.local_address().ip()),
+        };
+        Connection { context: Arc::new(context), sends: send::Gathered::default() }
+    }
+}
+
+impl Session for Connection {
+    fn request(&mut self, header: &Header, body: &[u8], replies: &mut Replies) {
+        let to = header.reply_to();
+        macro_rules! run {
+            ($handler:path) => {{
+                let (context, request) =
+                    (self.context.clone(), Command { header: header.clone(), body: Bytes::copy_from_slice(body) });
+                let bytes = body.len() + header.fields.size();
+                replies.later(to, bytes, async move { $handler(&context, &request).await.unwrap_or_else(refuse) })
+            }};
+        }
+        match header.code {
+            request::SEND | request::SEND_V2 | request::SEND_BATCH => {
+                if let Err(refusal) = self.sends.push(&self.context, header, body) {
+                    replies.now(to, &refuse(refusal));
+                }
+            }
+            request::SEND_REPLY | request::SEND_REPLY_V2 => run!(send::reply_to_requester),
+            request::SEND_BACK => run!(outcome::send_back),
+            request::END_TRANSACTION => run!(outcome::end_transaction),
+            request::RECALL => run!(outcome::recall),
+
+            request::PULL | request::LITE_PULL => run!(consume::pull),
+            request::GROUP_OFFSET => run!(consume::group_offset),
+            request::COMMIT_OFFSET => run!(consume::commit_offset),
+            request::LOCK => run!(consume::lock),
+            request::UNLOCK => run!(consume::unlock),
+
+            request::HEARTBEAT => run!(membership::heartbeat),
+            request::LEAVE => run!(membership::leave),
+            request::MEMBERS => run!(membership::member_ids),
+            request::CHECK_FILTER => run!(membership::check_filter),
+            request::CONSUMER_CONNECTIONS => run!(membership::consumer_connections),
+            request::PRODUCER_CONNECTIONS => run!(membership::producer_connections),
+            request::CONSUMER_STATUS => run!(link::relay),
+            request::CONSUME_NOW => run!(link::consume_now),
+
+            request::MIN_OFFSET | request::MAX_OFFSET => run!(lookup::bound),
+            request::OFFSET_BY_TIME => run!(lookup::offset_by_time),
+            request::EARLIEST_TIME => run!(lookup::earliest_time),
+            request::FIND_BY_POSITION => run!(lookup::by_position),
+            request::FIND_BY_KEY => run!(lookup::by_key),
+
+            request::TOPIC_STATUS => run!(progress::topic_status),
+            request::TOPIC_GROUPS => run!(progress::topic_groups),
+            request::GROUP_PROGRESS => run!(progress::group_progress),
+            request::RESET_OFFSETS => run!(progress::reset_offsets),
+
+            request::PUT_TOPIC => run!(admin::put_topic),
+            request::PUT_TOPICS => run!(admin::put_topics),
+            request::DELETE_TOPIC => run!(admin::delete_topic),
+            request::TOPIC_CONFIG => run!(admin::topic),
+            request::ALL_TOPICS => run!(admin::topics),
+            request::PUT_GROUP => run!(admin::put_group),
+            request::PUT_GROUPS => run!(admin::put_groups),
+            request::DELETE_GROUP => run!(admin::delete_group),
+            request::GROUP_CONFIG => run!(admin::group),
+            request::ALL_GROUPS => run!(admin::groups),
+            request::BROKER_CONFIG => run!(status::config),
+            request::BROKER_STATUS => run!(status::status),
+            _ => replies.unsupported(header),
+        }
+    }
+
+    fn end_of_read(&mut self, replies: &mut Replies) {
+        self.sends.submit(&self.context, replies);
+    }
+
+    fn closed(&mut self) {
+        self.context.broker.disconnect(&self.context.client);
+    }
+}
+
+type Answer = Result<Command>;
+
+fn code_of(refusal: &Refusal) -> i32 {
+    match refusal.cause {
+        Cause::Invalid => reply::INVALID_PARAMETER,
+        Cause::BadMessage => reply::MESSAGE_ILLEGAL,
+        Cause::BadFilter => reply::BAD_FILTER,
+        Cause::Forbidden => reply::NO_PERMISSION,
+        Cause::NoTopic => reply::NO_TOPIC,
+        Cause::NoGroup => reply::NO_GROUP,
+        Cause::NoSubscription => reply::NO_SUBSCRIPTION,
+        Cause::StaleSubscription => reply::STALE_SUBSCRIPTION,
+        Cause::TooLate => reply::ILLEGAL_OPERATION,
+        Cause::Busy => reply::BUSY,
+        Cause::Unavailable => reply::UNAVAILABLE,
+        Cause::Disabled | Cause::Failed => reply::ERROR,
+    }
+}
+
+fn refuse(refusal: Refusal) -> Command {
+    Command::new(code_of(&refusal)).remark(refusal.text)
+}

@@ -1,0 +1,219 @@
+//! Sends. Those of one read go to the broker together, and their replies come back together.
+
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ogive_broker::{Cause, Destination, Doubt, Receipt, Refusal, Result, Sends};
+use ogive_protocol::code::{reply, request};
+use ogive_protocol::frame::{Command, Header, ReplyTo, Value};
+use ogive_protocol::message::{Message, Stamp, push_offset_id};
+use ogive_protocol::{name, property};
+use ogive_remoting::Replies;
+
+use super::{Answer, Context, code_of, link, outcome};
+
+/// How long a requester has to take its reply.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A send's fields, which have long names in one version of the request and letters in the other.
+#[derive(Default)]
+struct Named<'a> {
+    producer_group: &'a str,
+    topic: &'a str,
+    template: &'a str,
+    template_queues: &'a str,
+    queue: &'a str,
+    system_flag: &'a str,
+    born_ms: &'a str,
+    flag: &'a str,
+    properties: &'a str,
+    reconsume_times: &'a str,
+    max_retries: &'a str,
+    batch: bool,
+}
+
+impl<'a> Named<'a> {
+    fn of(header: &'a Header) -> Self {
+        let mut named = Self::default();
+        for (name, value) in header.fields.iter() {
+            match name {
+                "a" | "producerGroup" => named.producer_group = value,
+                "b" | "topic" => named.topic = value,
+                "c" | "defaultTopic" => named.template = value,
+                "d" | "defaultTopicQueueNums" => named.template_queues = value,
+                "e" | "queueId" => named.queue = value,
+                "f" | "sysFlag" => named.system_flag = value,
+                "g" | "bornTimestamp" => named.born_ms = value,
+                "h" | "flag" => named.flag = value,
+                "i" | "properties" => named.properties = value,
+                "j" | "reconsumeTimes" => named.reconsume_times = value,
+                "l" | "maxReconsumeTimes" => named.max_retries = value,
+                "m" | "batch" => named.batch = value == "true",
+                _ => {}
+            }
+        }
+        named
+    }
+
+    fn parse(&self, context: &Context, body: &'a [u8]) -> Result<(Message<'a>, Destination)> {
+        #[inline]
+        fn number<T: FromStr>(name: &str, value: &str) -> Result<Option<T>> {
+            let invalid = |_| Cause::Invalid.because(format!("the field {name} cannot be {value:?}"));
+            if value.is_empty() { Ok(None) } else { value.parse().map(Some).map_err(invalid) }
+        }
+        let message = Message {
+            topic: self.topic,
+            stamp: Stamp::default(),
+            flag: number("flag", self.flag)?.unwrap_or(0),
+            system_flag: number("sysFlag", self.system_flag)?.unwrap_or(0),
+            born_ms: number("bornTimestamp", self.born_ms)?.unwrap_or(0),
+            born_host: context.peer.address(),
+            store_host: context.store_host,
+            reconsume_times: number("reconsumeTimes", self.reconsume_times)?.unwrap_or(0),
+            half_position: 0,
+            body,
+            properties: self.properties,
+        };
+        let unsigned = |number: i32| u32::try_from(number).ok();
+        let template_queues = number("defaultTopicQueueNums", self.template_queues)?.and_then(unsigned);
+        let destination = Destination {
+            queue: number("queueId", self.queue)?.and_then(unsigned),
+            create_queues: template_queues.filter(|_| self.template == name::TEMPLATE_TOPIC),
+            max_retries: number("maxReconsumeTimes", self.max_retries)?,
+        };
+        Ok((message, destination))
+    }
+}
+
+/// The sends of the current read.
+#[derive(Default)]
+pub(super) struct Gathered {
+    sends: Option<Sends>,
+    reply_to: Vec<Option<ReplyTo>>,
+    bytes: usize,
+    /// The size of the last read's, which the next one probably repeats.
+    last: (usize, usize),
+}
+
+impl Gathered {
+    /// About what a message takes beside its body.
+    const OVERHEAD_BYTES: usize = 320;
+
+    pub fn push(&mut self, context: &Context, header: &Header, body: &[u8]) -> Result<()> {
+        let named = Named::of(header);
+        let (message, destination) = named.parse(context, body)?;
+        let sends = self.sends.get_or_insert_with(|| {
+            self.reply_to.reserve(self.last.0);
+            Sends::with_capacity(self.last.0, self.last.1.min(1 << 20))
+        });
+        let push = if named.batch { Sends::push_batch } else { Sends::push };
+        push(sends, &context.broker, &message, destination)?;
+        self.reply_to.push(header.reply_to());
+        self.bytes += body.len() + message.properties.len() + Self::OVERHEAD_BYTES;
+        Ok(())
+    }
+
+    pub fn submit(&mut self, context: &Arc<Context>, replies: &mut Replies) {
+        let Some(sends) = self.sends.take().filter(|_| !self.reply_to.is_empty()) else { return };
+        let (context, reply_to) = (context.clone(), std::mem::take(&mut self.reply_to));
+        self.last = (reply_to.len(), std::mem::take(&mut self.bytes));
+        let pending = context.broker.send(sends);
+        replies.later_encoded(self.last.1, async move {
+            let stored = async { pending?.or_doubt().await }.await;
+            let (mut frames, mut ids) = (Vec::with_capacity(reply_to.len() * 288), String::with_capacity(64));
+            let mut receipts =
+                stored.iter().flat_map(|(sends, doubt)| sends.receipts().map(|receipt| Ok((receipt?, *doubt))));
+            for to in reply_to {
+                let receipt: Option<Result<_, &Refusal>> = receipts.next().or(stored.as_ref().err().map(Err));
+                match to.zip(receipt) {
+                    Some((to, Ok((receipt, doubt)))) => {
+                        let encoder = to.encode(&mut frames, status(doubt), "");
+                        describe(&context, &receipt, &mut ids, encoder).finish(&[]);
+                    }
+                    Some((to, Err(refusal))) => to.encode(&mut frames, code_of(refusal), &refusal.text).finish(&[]),
+                    None => {}
+                }
+            }
+            frames
+        });
+    }
+}
+
+fn status(doubt: Option<Doubt>) -> i32 {
+    match doubt {
+        None => reply::SUCCESS,
+        Some(Doubt::SlowDisk) => reply::FLUSH_DISK_TIMEOUT,
+    }
+}
+
+/// A reply that takes fields, whether it is being encoded or built.
+trait TakesFields {
+    fn with(self, name: &str, value: impl Value) -> Self;
+}
+
+impl TakesFields for ogive_protocol::frame::Encoder<'_> {
+    #[inline]
+    fn with(self, name: &str, value: impl Value) -> Self {
+        self.field(name, value)
+    }
+}
+
+impl TakesFields for Command {
+    fn with(self, name: &str, value: impl Value) -> Self {
+        self.field(name, value)
+    }
+}
+
+fn describe<R: TakesFields>(context: &Context, receipt: &Receipt<'_>, ids: &mut String, mut reply: R) -> R {
+    let (settings, first) = (context.broker.settings(), receipt.stored.first().copied().unwrap_or_default());
+    ids.clear();
+    for stored in receipt.stored {
+        push_offset_id(ids, context.store_host, stored.position);
+        ids.push(',');
+    }
+    ids.pop();
+    reply = reply.with("msgId", &*ids).with("queueId", first.queue).with("queueOffset", first.offset);
+    if let Some(unique_id) = receipt.unique_id {
+        reply = reply.with("transactionId", unique_id);
+        if let Some(due_ms) = receipt.recall_before_ms {
+            reply =
+                reply.with("recallHandle", outcome::recall_handle(receipt.topic, &settings.name, due_ms, unique_id));
+        }
+    }
+    reply.with(property::REGION, &settings.region).with(property::TRACE_ON, settings.trace_on)
+}
+
+/// Hands a reply to the producer that waits for it, and then stores it like any message.
+pub(super) async fn reply_to_requester(context: &Context, request: &Command) -> Answer {
+    let (broker, named) = (&context.broker, Named::of(&request.header));
+    let (message, destination) = named.parse(context, &request.body)?;
+    let mut sends = Sends::default();
+    sends.push(broker, &message, destination)?;
+
+    let id = message.property(property::REPLY_TO).unwrap_or_default();
+    let requester =
+        broker.producer(id).ok_or_else(|| Cause::Failed.because(format!("the requester {id:?} is not connected")))?;
+    let push = Command::new(request::PUSH_REPLY)
+        .field("producerGroup", named.producer_group)
+        .field("topic", message.topic)
+        .field("defaultTopic", named.template)
+        .field("defaultTopicQueueNums", destination.create_queues.unwrap_or(0))
+        .field("queueId", destination.queue.unwrap_or(0))
+        .field("sysFlag", message.system_flag)
+        .field("bornTimestamp", message.born_ms)
+        .field("flag", message.flag)
+        .field("properties", message.properties)
+        .field("reconsumeTimes", message.reconsume_times)
+        .field("bornHost", format!("{}:{}", message.born_host.ip(), message.born_host.port()))
+        .field("storeHost", format!("{}:{}", message.store_host.ip(), message.store_host.port()))
+        .field("storeTimestamp", broker.now_ms());
+    let taken = link::call(&requester, &push.body(request.body.clone()), REPLY_TIMEOUT).await?.header;
+    if taken.code != reply::SUCCESS {
+        return Err(Cause::Failed.because(format!("the requester {id} did not take the reply: {}", taken.remark)));
+    }
+
+    let (sends, doubt) = broker.send(sends)?.or_doubt().await?;
+    let receipt = sends.receipts().next().ok_or_else(|| Cause::Failed.because("the reply was not stored"))?;
+    Ok(describe(context, &receipt.map_err(Refusal::clone)?, &mut String::new(), Command::new(status(doubt))))
+}

@@ -1,0 +1,61 @@
+//! Keys and values as people write them, in a properties file or on the command line.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use encoding_rs::{GB18030, UTF_8};
+use java_properties::{LineContent, PropertiesIter};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Debug)]
+pub struct Assignment {
+    /// Where it was written: a file and a line, or a flag.
+    pub place: String,
+    pub key: String,
+    pub value: String,
+}
+
+impl Assignment {
+    pub fn new(place: &str, key: &str, value: &str) -> Self {
+        // Files that were joined have a byte-order mark in the middle, and web pages bring spaces of no width.
+        let trim = |text: &str| {
+            text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{FEFF}' | '\u{200B}' | '\x1A')).into()
+        };
+        Self { place: place.into(), key: trim(key), value: trim(value) }
+    }
+
+    /// A file in UTF-8, in UTF-16 with a byte-order mark, or else in GBK.
+    pub fn read_file(path: &Path) -> Result<Vec<Self>> {
+        let (mut bytes, name) = (Vec::new(), path.display());
+        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+        ensure!(read.with_context(|| format!("cannot read {name}"))? as u64 <= MAX_FILE_BYTES, "{name} is over 1 MiB");
+        let (text, ..) = if str::from_utf8(&bytes).is_ok() { UTF_8 } else { GB18030 }.decode(&bytes);
+        ensure!(!text.contains('\0'), "{name} is not a text file in UTF-8, GBK, or UTF-16 with a byte-order mark");
+        let mut assignments = Vec::new();
+        for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
+            let line = line.map_err(|error| anyhow!("{name}:{}: {error}", error.line_number().unwrap_or(0)))?;
+            if let LineContent::KVPair(key, value) = line.content() {
+                assignments.push(Self::new(&format!("{name}:{}", line.line_number()), key, value));
+            }
+        }
+        assignments.retain(|assignment| !assignment.key.is_empty() && !assignment.key.starts_with('#'));
+        Ok(assignments)
+    }
+
+    /// One `KEY=VALUE`, or several. A comma, a semicolon or a space separates them only before another `KEY=`,
+    /// because values hold those too.
+    pub fn parse_pairs(mut pairs: &str) -> Result<Vec<Self>> {
+        let is_separator = |c: char| c.is_whitespace() || matches!(c, ',' | ';');
+        let mut assignments = Vec::new();
+        while !pairs.is_empty() {
+            let (key, rest) = pairs.split_once('=').with_context(|| format!("--set takes KEY=VALUE, not {pairs:?}"))?;
+            let value_end = rest.match_indices('=').find_map(|(at, _)| rest.get(..at)?.rfind(is_separator));
+            let (value, next) = rest.split_at(value_end.unwrap_or(rest.len()));
+            assignments.push(Self::new("--set", key, value.trim_end_matches(is_separator)));
+            pairs = next.trim_start_matches(is_separator);
+        }
+        Ok(assignments)
+    }
+}

@@ -1,0 +1,139 @@
+//! Matches what was written to the keys that exist, and accounts for the rest.
+
+use std::fmt::Write;
+
+use anyhow::{Result, bail};
+
+use super::Assignment;
+use super::value::Kind;
+
+/// Keys that tune what Ogive does not have: thread pools, mapped files, and "system busy". `*` stands for any text.
+const TUNING: [&str; 36] = [
+    "*ThreadPoolNums",
+    "*ThreadPoolQueueCapacity",
+    "*ThreadPoolQueueSize",
+    "server*Threads",
+    "client*Threads",
+    "*SemaphoreValue",
+    "*Socket*",
+    "useEpollNativeSelector",
+    "useReentrantLockWhenPutMessage",
+    "waitTimeMillsIn*",
+    "osPageCacheBusyTimeOutMills",
+    "brokerFastFailureEnable",
+    "transientStorePool*",
+    "warmMapedFileEnable",
+    "transferMsgByHeap",
+    "accessMessageInMemoryMaxRatio",
+    "*LeastPages",
+    "*ThoroughInterval",
+    "flushIntervalConsumeQueue",
+    "maxTransfer*OnMessageInDisk",
+    "mappedFileSizeConsumeQueue",
+    "mapedFileSize*",
+    "maxHashSlotNum",
+    "maxIndexNum",
+    "storeType",
+    "*edFileInterval*",
+    "storePathConsumeQueue",
+    "storePathIndex",
+    "storeCheckpoint",
+    "abortFile",
+    "deleteWhen",
+    "diskMaxUsedSpaceRatio",
+    "timerPrecisionMs",
+    "checkTransactionMessageEnable",
+    "rocketmqHome",
+    "configStorePath",
+];
+
+fn is_tuning(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    TUNING.iter().any(|pattern| {
+        let pattern = pattern.to_ascii_lowercase();
+        let mut parts = pattern.split('*');
+        let rest = parts.next().and_then(|first| key.strip_prefix(first));
+        let rest = parts.fold(rest, |rest, part| Some(rest?.rsplit_once(part)?.1));
+        rest == Some("")
+    })
+}
+
+pub struct Keys {
+    unread: Vec<Assignment>,
+    known: Vec<&'static str>,
+    /// Every key that was read, with the value that counts.
+    shown: String,
+    errors: Vec<String>,
+}
+
+impl Keys {
+    pub fn new(assignments: Vec<Assignment>) -> Self {
+        Self { unread: assignments, known: Vec::new(), shown: String::new(), errors: Vec::new() }
+    }
+
+    /// The last assignment counts, whatever its letter case. An empty value is none.
+    fn take(&mut self, key: &'static str) -> Option<Assignment> {
+        self.known.push(key);
+        self.unread
+            .extract_if(.., |written| written.key.eq_ignore_ascii_case(key))
+            .last()
+            .filter(|last| !last.value.is_empty())
+    }
+
+    fn show(&mut self, key: &str, value: &str) {
+        _ = writeln!(self.shown, "{key}={}", value.replace('\\', "\\\\").replace('\n', "\\n"));
+    }
+
+    /// Sets `setting` from its key, if that was written.
+    pub fn read<T>(&mut self, key: &'static str, setting: &mut T, kind: Kind<T>) {
+        if let Some(Assignment { place, value, .. }) = self.take(key) {
+            match (kind.read)(&value) {
+                Some(value) => *setting = value,
+                None => self.errors.push(format!("{place}: {key} is {value:?}, but must be {}", kind.expected)),
+            }
+        }
+        self.show(key, &(kind.show)(setting));
+    }
+
+    /// A key that promises something that Ogive does not give, unless it has one of the `harmless` values.
+    pub fn refuse(&mut self, key: &'static str, harmless: &[&str], lacking: &str) {
+        let written =
+            self.take(key).filter(|written| !harmless.iter().any(|value| value.eq_ignore_ascii_case(&written.value)));
+        if let Some(Assignment { place, value, .. }) = written {
+            self.errors.push(format!("{place}: {key}={value} is not supported: this Ogive has no {lacking}"));
+        }
+        self.show(key, harmless.first().unwrap_or(&""));
+    }
+
+    /// A key that is known, and has no effect here.
+    pub fn ignore(&mut self, key: &'static str, why: &str) {
+        if let Some(Assignment { place, .. }) = self.take(key) {
+            tracing::warn!("{place}: {key} is ignored: {why}");
+        }
+    }
+
+    /// Gives one notice for each key that was not read, and returns the configuration as it counts.
+    pub fn finish(mut self) -> Result<String> {
+        let mut noticed = std::collections::HashSet::new();
+        for Assignment { place, key, .. } in self.unread.iter().filter(|unread| noticed.insert(&unread.key)) {
+            let names = self.known.iter().chain(TUNING.iter().filter(|name| !name.contains('*')));
+            let nearest =
+                names.min_by_key(|name| strsim::damerau_levenshtein(&name.to_lowercase(), &key.to_lowercase()));
+            let (nearest, key) = (nearest.unwrap_or(&""), key.escape_debug().to_string());
+            // Such as a full-width sign for `=`. It may well hide a key that promises safety.
+            if !key.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+                && self.known.iter().any(|name| key.contains(name))
+            {
+                self.errors.push(format!("{place}: \"{key}\" is not KEY=VALUE; the nearest key is {nearest}"));
+            } else if is_tuning(&key) {
+                tracing::warn!("{place}: {key} is ignored: it tunes Apache RocketMQ, and Ogive does not need it");
+            } else {
+                tracing::warn!("{place}: {key} is ignored: the nearest known key is {nearest}");
+            }
+        }
+        if !self.errors.is_empty() {
+            bail!(self.errors.join("\nogive: "));
+        }
+        Ok(self.shown)
+    }
+}

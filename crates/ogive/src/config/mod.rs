@@ -1,0 +1,231 @@
+//! The configuration: Apache RocketMQ's keys, and what each role does without them.
+
+mod assignment;
+mod keys;
+mod value;
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ogive_broker::{Flush, Settings};
+use ogive_cluster::NameServerSettings;
+
+pub use self::assignment::Assignment;
+use self::keys::Keys;
+use self::value::{flag, hours, millis, name, number, path, seconds};
+use crate::host;
+
+/// Leaves room in a 16 MiB frame for the header and the properties.
+const MAX_BODY_BYTES: usize = (16 << 20) - (256 << 10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Plain `ogive`: safe, local, and with every feature on.
+    Both,
+    /// With Apache's defaults.
+    NameServer,
+    /// With Apache's defaults.
+    Broker,
+}
+
+impl Role {
+    pub fn name_server_port_key(self) -> &'static str {
+        if self == Self::Both { "namesrvListenPort" } else { "listenPort" }
+    }
+}
+
+pub struct Config {
+    pub role: Role,
+    pub listen: IpAddr,
+    pub idle_timeout: Duration,
+    /// Every key with the value that counts, a `key=value` on each line.
+    pub shown: String,
+
+    pub port: u16,
+    pub advertise: Option<(String, Option<u16>)>,
+    pub name_servers: Vec<String>,
+    pub register_period: Duration,
+    pub folder: PathBuf,
+    log_folder: PathBuf,
+    segment_bytes: u64,
+    pub broker: Settings,
+
+    pub name_server_port: u16,
+    kv_path: PathBuf,
+    order_topics: bool,
+    scan_interval: Duration,
+}
+
+impl Config {
+    pub fn new(role: Role, mut assignments: Vec<Assignment>) -> anyhow::Result<Self> {
+        if let (Role::Broker, Ok(addresses)) = (role, std::env::var("NAMESRV_ADDR")) {
+            assignments.insert(0, Assignment::new("NAMESRV_ADDR", "namesrvAddr", &addresses));
+        }
+        let (mut config, mut keys) = (Self::defaults(role), Keys::new(assignments));
+        config.read_network(&mut keys);
+        if role != Role::NameServer {
+            config.read_broker(&mut keys);
+            config.read_store(&mut keys);
+            read_delivery(&mut config.broker, &mut keys);
+            refuse_unsupported(&mut keys);
+        }
+        if role != Role::Broker {
+            config.read_name_server(&mut keys);
+        }
+        Ok(Self { shown: keys.finish()?, ..config })
+    }
+
+    fn defaults(role: Role) -> Self {
+        let mut broker = Settings { name: host::name(), ..Settings::default() };
+        // Apache's reckoning of what is still in the page cache.
+        broker.young_bytes = host::memory_bytes().map_or(broker.young_bytes, |bytes| bytes / 10 * 4);
+        let apache = Self {
+            role,
+            listen: Ipv4Addr::UNSPECIFIED.into(),
+            idle_timeout: Duration::from_secs(120),
+            shown: String::new(),
+            port: 10911,
+            advertise: None,
+            name_servers: Vec::new(),
+            register_period: Duration::from_secs(30),
+            folder: host::home().join("store"),
+            log_folder: PathBuf::new(),
+            segment_bytes: 1 << 30,
+            broker,
+            name_server_port: 9876,
+            kv_path: host::home().join("namesrv/kvConfig.json"),
+            order_topics: false,
+            scan_interval: Duration::from_secs(5),
+        };
+        if role != Role::Both {
+            return apache;
+        }
+        let broker = Settings {
+            name: "broker-a".into(),
+            flush: Flush::Sync,
+            sql_filters: true,
+            recall: true,
+            trace: true,
+            max_delay: Duration::from_hours(366 * 24),
+            ..apache.broker
+        };
+        Self {
+            listen: Ipv4Addr::LOCALHOST.into(),
+            folder: "./ogive-data".into(),
+            segment_bytes: 128 << 20,
+            broker,
+            ..apache
+        }
+    }
+
+    fn read_network(&mut self, keys: &mut Keys) {
+        keys.read("bindAddress", &mut self.listen, value::ip());
+        keys.read("serverChannelMaxIdleTimeSeconds", &mut self.idle_timeout, seconds(0));
+        if self.idle_timeout.is_zero() {
+            self.idle_timeout = Duration::from_secs(u32::MAX.into());
+        }
+        keys.refuse("tls.server.mode", &["disabled", "permissive"], "TLS");
+        keys.refuse("tls.server.need.client.auth", &["none"], "TLS");
+        keys.refuse("tls.server.authClient", &["false"], "TLS");
+        keys.refuse("tls.server.certPath", &[], "TLS");
+        keys.refuse("tls.config.file", &[], "TLS");
+        keys.refuse("tls.enable", &["false"], "TLS");
+    }
+
+    fn read_name_server(&mut self, keys: &mut Keys) {
+        if self.role == Role::Both {
+            self.kv_path = self.folder.join("kvConfig.json");
+        }
+        keys.read(self.role.name_server_port_key(), &mut self.name_server_port, number(0..=u16::MAX));
+        keys.read("kvConfigPath", &mut self.kv_path, path());
+        keys.read("orderMessageEnable", &mut self.order_topics, flag());
+        keys.read("scanNotActiveBrokerInterval", &mut self.scan_interval, millis(1));
+        keys.refuse("enableControllerInNamesrv", &["false"], "controller");
+    }
+
+    fn read_broker(&mut self, keys: &mut Keys) {
+        keys.read("brokerClusterName", &mut self.broker.cluster, name());
+        keys.read("brokerName", &mut self.broker.name, name());
+        keys.read("brokerPermission", &mut self.broker.permission, number(0..=7));
+        keys.read("brokerIP1", &mut self.advertise, value::advertised());
+        keys.read("listenPort", &mut self.port, number(0..=u16::MAX));
+        keys.read("registerNameServerPeriod", &mut self.register_period, millis(100));
+        if self.role == Role::Both {
+            keys.ignore(
+                "namesrvAddr",
+                "plain `ogive` is its own name server, and `ogive broker` registers with others",
+            );
+        } else {
+            keys.read("namesrvAddr", &mut self.name_servers, value::addresses());
+        }
+    }
+
+    fn read_store(&mut self, keys: &mut Keys) {
+        let settings = &mut self.broker;
+        keys.read("storePathRootDir", &mut self.folder, path());
+        self.log_folder = ogive_store::Options::new(&self.folder).log_folder;
+        keys.read("storePathCommitLog", &mut self.log_folder, path());
+        keys.read("mappedFileSizeCommitLog", &mut self.segment_bytes, number(4096..=2 << 30));
+        keys.read("flushDiskType", &mut settings.flush, value::flush());
+        keys.read("flushIntervalCommitLog", &mut settings.flush_interval, millis(1));
+        keys.read("syncFlushTimeout", &mut settings.flush_timeout, millis(1));
+        keys.read("fileReservedTime", &mut settings.retention, hours());
+        keys.read("diskSpaceWarningLevelRatio", &mut settings.refuse_above_percent, number(1..=99));
+        keys.read("diskSpaceCleanForciblyRatio", &mut settings.evict_above_percent, number(1..=99));
+        keys.read("cleanFileForciblyEnable", &mut settings.evict, flag());
+        keys.read("messageIndexEnable", &mut settings.index_keys, flag());
+    }
+
+    pub fn store(&self) -> ogive_store::Options {
+        ogive_store::Options {
+            folder: self.folder.clone(),
+            log_folder: self.log_folder.clone(),
+            segment_bytes: self.segment_bytes,
+        }
+    }
+
+    pub fn name_server(&self) -> NameServerSettings {
+        let Self { order_topics, scan_interval, .. } = *self;
+        NameServerSettings { kv_path: self.kv_path.clone(), order_topics, scan_interval, shown: self.shown.clone() }
+    }
+}
+
+fn read_delivery(settings: &mut Settings, keys: &mut Keys) {
+    keys.read("autoCreateTopicEnable", &mut settings.auto_create_topics, flag());
+    keys.read("defaultTopicQueueNums", &mut settings.default_queues, number(1..=65_536));
+    keys.read("autoCreateSubscriptionGroup", &mut settings.auto_create_groups, flag());
+    keys.read("replayYoungTopics", &mut settings.replay_young_topics, flag());
+    keys.read("maxMessageSize", &mut settings.max_body_bytes, number(1..=MAX_BODY_BYTES));
+    keys.read("maxTransferCountOnMessageInMemory", &mut settings.max_pull_messages, number(1..=1_000_000));
+    keys.read("maxTransferBytesOnMessageInMemory", &mut settings.max_pull_bytes, number(1..=MAX_BODY_BYTES));
+    keys.read("channelExpiredTimeout", &mut settings.member_timeout, millis(1));
+    keys.read("enablePropertyFilter", &mut settings.sql_filters, flag());
+    keys.read("messageDelayLevel", &mut settings.delay_levels, value::delay_levels());
+    keys.read("timerWheelEnable", &mut settings.timers, flag());
+    keys.read("timerMaxDelaySec", &mut settings.max_delay, seconds(1));
+    keys.read("recallMessageEnable", &mut settings.recall, flag());
+    keys.read("transactionTimeOut", &mut settings.transaction_timeout, millis(0));
+    keys.read("transactionCheckInterval", &mut settings.transaction_check_interval, millis(1));
+    keys.read("transactionCheckMax", &mut settings.transaction_check_max, number(0..=u32::MAX));
+    keys.read("rejectTransactionMessage", &mut settings.refuse_transactions, flag());
+    keys.read("traceTopicEnable", &mut settings.trace, flag());
+    keys.read("msgTraceTopicName", &mut settings.trace_topic, name());
+    keys.read("traceOn", &mut settings.trace_on, flag());
+    keys.read("regionId", &mut settings.region, name());
+}
+
+/// Starting without what one of these promises would be worse than not starting.
+fn refuse_unsupported(keys: &mut Keys) {
+    for key in ["aclEnable", "authenticationEnabled", "authorizationEnabled"] {
+        keys.refuse(key, &["false"], "access control");
+    }
+    keys.refuse("enableControllerMode", &["false"], "controller mode");
+    keys.refuse("enableSlaveActingMaster", &["false"], "slaves that act as masters");
+    keys.refuse("messageStorePlugIn", &[], "store plug-ins");
+    keys.refuse("brokerId", &["0"], "replication");
+    keys.refuse("brokerRole", &["ASYNC_MASTER"], "replication");
+    keys.refuse("enableDLegerCommitLog", &["false"], "replication");
+    keys.refuse("inSyncReplicas", &["1"], "replication");
+    keys.refuse("minInSyncReplicas", &["1"], "replication");
+}

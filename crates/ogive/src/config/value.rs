@@ -1,0 +1,138 @@
+//! The kinds of value that keys take: how each is read, and how it is shown.
+
+use std::fmt::Display;
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use ogive_broker::Flush;
+
+type Read<T> = Box<dyn Fn(&str) -> Option<T>>;
+
+pub struct Kind<T> {
+    /// Completes "it must be".
+    pub expected: String,
+    pub read: Read<T>,
+    pub show: Box<dyn Fn(&T) -> String>,
+}
+
+fn kind<T>(
+    expected: impl Into<String>,
+    read: impl Fn(&str) -> Option<T> + 'static,
+    show: impl Fn(&T) -> String + 'static,
+) -> Kind<T> {
+    Kind { expected: expected.into(), read: Box::new(read), show: Box::new(show) }
+}
+
+pub fn flag() -> Kind<bool> {
+    kind("true or false", |text| text.to_ascii_lowercase().parse().ok(), bool::to_string)
+}
+
+pub fn number<T: FromStr + Display + PartialOrd + 'static>(range: RangeInclusive<T>) -> Kind<T> {
+    let expected = format!("a whole number from {} to {}", range.start(), range.end());
+    kind(expected, move |text| text.parse().ok().filter(|number| range.contains(number)), T::to_string)
+}
+
+fn duration(unit: Duration, unit_name: &str, least: u32) -> Kind<Duration> {
+    let read = move |text: &str| text.parse().ok().filter(|count| *count >= least).map(|count: u32| unit * count);
+    let show = move |duration: &Duration| (duration.as_millis() / unit.as_millis()).to_string();
+    kind(format!("a whole number of {unit_name}, at least {least}"), read, show)
+}
+
+pub fn millis(least: u32) -> Kind<Duration> {
+    duration(Duration::from_millis(1), "milliseconds", least)
+}
+
+pub fn seconds(least: u32) -> Kind<Duration> {
+    duration(Duration::from_secs(1), "seconds", least)
+}
+
+pub fn hours() -> Kind<Duration> {
+    duration(Duration::from_hours(1), "hours", 0)
+}
+
+pub fn name() -> Kind<String> {
+    let allowed = |c: char| c.is_alphanumeric() || "%|_-.@".contains(c);
+    let read = move |text: &str| (text.len() <= 127 && text.chars().all(allowed)).then(|| text.into());
+    kind("a name of letters, digits and %|_-.@", read, String::clone)
+}
+
+pub fn path() -> Kind<PathBuf> {
+    let read = |text: &str| (!text.contains([',', '"']) && !text.contains(" #")).then(|| text.into());
+    kind("one path, without quotes or a comment", read, |path: &PathBuf| path.display().to_string())
+}
+
+pub fn flush() -> Kind<Flush> {
+    let read = |text: &str| match text.to_ascii_uppercase().trim_end_matches("_FLUSH") {
+        "SYNC" => Some(Flush::Sync),
+        "ASYNC" => Some(Flush::Async),
+        _ => None,
+    };
+    kind("SYNC_FLUSH (sync) or ASYNC_FLUSH (async)", read, |flush| {
+        if *flush == Flush::Sync { "SYNC_FLUSH" } else { "ASYNC_FLUSH" }.into()
+    })
+}
+
+pub fn delay_levels() -> Kind<Vec<Duration>> {
+    let show_one = |level: &Duration| {
+        let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")].into_iter();
+        let (unit, name) =
+            units.into_iter().find(|(unit, _)| level.as_millis().is_multiple_of(*unit)).unwrap_or((1, "ms"));
+        format!("{}{name}", level.as_millis() / unit)
+    };
+    kind(
+        "delays separated by spaces, such as 1s 30s 5m 2h 1d",
+        |text| {
+            text.split_whitespace().map(|level| humantime::parse_duration(&level.to_ascii_lowercase()).ok()).collect()
+        },
+        move |levels: &Vec<Duration>| levels.iter().map(show_one).collect::<Vec<_>>().join(" "),
+    )
+}
+
+pub fn ip() -> Kind<IpAddr> {
+    let read = |text: &str| {
+        if text == "localhost" { Some(Ipv4Addr::LOCALHOST.into()) } else { text.trim_matches(['[', ']']).parse().ok() }
+    };
+    kind("an IP address without a port, which listenPort sets", read, IpAddr::to_string)
+}
+
+/// A host and perhaps a port. An IPv6 address takes brackets before a port.
+fn host_and_port(text: &str) -> Option<(String, Option<u16>)> {
+    if let Ok(ip) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
+        return Some((ip.to_string(), None));
+    }
+    let (host, port) =
+        text.rsplit_once(':').map_or(Some((text, None)), |(host, port)| Some((host, Some(port.parse().ok()?))))?;
+    let host = host.trim_matches(['[', ']']);
+    let is_name = host.contains(|c: char| c.is_ascii_alphabetic())
+        && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    (is_name || host.parse::<IpAddr>().is_ok()).then(|| (host.into(), port))
+}
+
+pub fn advertised() -> Kind<Option<(String, Option<u16>)>> {
+    let reachable = |(host, _): &(String, _)| !host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
+    kind(
+        "a host name or an IP address that clients can reach",
+        move |text| host_and_port(text).filter(reachable).map(Some),
+        |address| address.as_ref().map(|(host, _)| host.clone()).unwrap_or_default(),
+    )
+}
+
+pub fn addresses() -> Kind<Vec<String>> {
+    let one = |text: &str| host_and_port(text).and_then(|(host, port)| Some(format!("{host}:{}", port?)));
+    // RocketMQ writes IPv6 without brackets, even before a port.
+    let bare = |text: &str| {
+        text.rsplit_once(':')
+            .and_then(|(ip, port)| Some(format!("{}:{}", ip.parse::<IpAddr>().ok()?, port.parse::<u16>().ok()?)))
+    };
+    let read = move |text: &str| {
+        text.split([';', ','])
+            .map(str::trim)
+            .filter(|text| !text.is_empty())
+            .map(|text| bare(text).or(one(text)))
+            .collect()
+    };
+    kind("HOST:PORT addresses separated by ;", read, |addresses: &Vec<String>| addresses.join(";"))
+}

@@ -1,0 +1,116 @@
+//! The `ogive` command: reads the configuration, and wires the crates together.
+
+mod config;
+mod host;
+mod serve;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::{Assignment, Config, Role};
+
+/// A message broker for RocketMQ's clients.
+///
+/// With no command it is a name server and a broker in one process, on loopback, and flushes every message before it
+/// acknowledges it.
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    broker: BrokerFlags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a name server, in place of mqnamesrv
+    Namesrv(Flags),
+    /// Run a broker, in place of mqbroker
+    Broker {
+        /// The name servers, separated by `;` [default: $NAMESRV_ADDR]
+        #[arg(short = 'n', long, value_name = "ADDRESSES", env = "OGIVE_NAMESRV")]
+        namesrv: Option<String>,
+        #[command(flatten)]
+        flags: BrokerFlags,
+    },
+    /// Measure a running broker, Ogive's or Apache's
+    Bench(ogive_bench::Bench),
+}
+
+#[derive(Args)]
+struct Flags {
+    /// A properties file with Apache RocketMQ's keys
+    #[arg(short = 'c', long, value_name = "FILE", env = "OGIVE_CONFIG")]
+    config: Option<PathBuf>,
+    /// Set a key as that file would; repeat it, or separate pairs with commas
+    #[arg(long, value_name = "KEY=VALUE", env = "OGIVE_SET")]
+    set: Vec<String>,
+    /// The address to listen on; 0.0.0.0 or :: is every interface (bindAddress)
+    #[arg(long, value_name = "IP", env = "OGIVE_LISTEN")]
+    listen: Option<String>,
+    /// The least severe messages to log
+    #[arg(long, value_name = "LEVEL", env = "OGIVE_LOG", default_value = "info")]
+    log: tracing::Level,
+}
+
+#[derive(Args)]
+struct BrokerFlags {
+    /// The data folder (storePathRootDir) [default: ./ogive-data, or ~/store for `ogive broker`]
+    #[arg(long, value_name = "FOLDER", env = "OGIVE_DATA")]
+    data: Option<String>,
+    /// The address that clients are told to connect to (brokerIP1)
+    #[arg(long, value_name = "HOST[:PORT]", env = "OGIVE_ADVERTISE")]
+    advertise: Option<String>,
+    /// Acknowledge a message once it is on the disk, or once the system has it (flushDiskType)
+    #[arg(long, value_name = "sync|async", env = "OGIVE_FLUSH")]
+    flush: Option<String>,
+    #[command(flatten)]
+    common: Flags,
+}
+
+/// A flag's name, the key that it stands for, and its value.
+type Shorthand = (&'static str, &'static str, Option<String>);
+
+impl Flags {
+    /// The file counts least, then `--set`, then the other flags.
+    fn serve(self, role: Role, shorthands: Vec<Shorthand>) -> anyhow::Result<()> {
+        let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+        logs.with_max_level(self.log).log_internal_errors(false).init();
+        let mut assignments = self.config.as_deref().map(Assignment::read_file).transpose()?.unwrap_or_default();
+        for pairs in &self.set {
+            assignments.extend(Assignment::parse_pairs(pairs)?);
+        }
+        let shorthands = shorthands.into_iter().chain([("--listen", "bindAddress", self.listen)]);
+        assignments.extend(shorthands.filter_map(|(flag, key, value)| Some(Assignment::new(flag, key, &value?))));
+        serve::run(Config::new(role, assignments)?)
+    }
+}
+
+impl BrokerFlags {
+    fn serve(self, role: Role, name_servers: Option<String>) -> anyhow::Result<()> {
+        let shorthands = vec![
+            ("--data", "storePathRootDir", self.data),
+            ("--advertise", "brokerIP1", self.advertise),
+            ("--flush", "flushDiskType", self.flush),
+            ("-n", "namesrvAddr", name_servers),
+        ];
+        self.common.serve(role, shorthands)
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let result = match cli.command {
+        None => cli.broker.serve(Role::Both, None),
+        Some(Command::Namesrv(flags)) => flags.serve(Role::NameServer, Vec::new()),
+        Some(Command::Broker { namesrv, flags }) => flags.serve(Role::Broker, namesrv),
+        Some(Command::Bench(bench)) => bench.run(),
+    };
+    result.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
+        eprintln!("ogive: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,178 @@
+//! Starts a name server, a broker or both, and stops them in good order.
+
+use std::io::Write;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use ogive_broker::{Broker, Flush, SystemClock, TopicEvent};
+use ogive_cluster::{Advertised, Identity, NameServer, Registrar};
+use ogive_gateway::Gateway;
+use ogive_remoting::Server;
+use ogive_store::OsDisk;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::{Config, Role};
+use crate::host;
+
+/// Threads for reads that wait for the disk, so that consumers far behind cannot crowd out the rest.
+const DISK_READERS: usize = 16;
+/// How long a broker waits for its first registrations before it says that it is ready.
+const REGISTRATION_WAIT: std::time::Duration = std::time::Duration::from_millis(300);
+
+pub fn run(config: Config) -> Result<()> {
+    host::raise_open_files();
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(DISK_READERS).build()?;
+    let result = runtime.block_on(serve(&config));
+    runtime.shutdown_background();
+    result
+}
+
+/// A closed standard output is no reason to stop.
+fn say(line: impl std::fmt::Display) {
+    _ = writeln!(std::io::stdout(), "{line}");
+}
+
+async fn serve(config: &Config) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let server = Server::new(config.idle_timeout);
+    let broker = (config.role != Role::NameServer).then(|| open_broker(config)).transpose()?;
+    let result = async {
+        let registrar = start(config, &server, broker.as_ref()).await?;
+        if !config.listen.is_loopback() {
+            tracing::warn!(
+                "listening on {}, and nothing authenticates: anyone who can connect has full access",
+                config.listen
+            );
+        }
+        say("ogive is ready");
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+        if let Some(registrar) = registrar {
+            registrar.stop().await;
+        }
+        anyhow::Ok(())
+    }
+    .await;
+    server.stop().await;
+    let closed = tokio::task::block_in_place(|| broker.as_ref().map(Broker::close).transpose());
+    result.and(closed.map(drop).context("the last writes may not be on the disk"))
+}
+
+fn open_broker(config: &Config) -> Result<Arc<Broker>> {
+    Ok(Broker::open(config.broker.clone(), Arc::new(OsDisk), &config.store(), Arc::new(SystemClock::default()))?)
+}
+
+fn listen(config: &Config, port: u16, key: &str) -> Result<(TcpListener, SocketAddr)> {
+    let address = SocketAddr::new(config.listen, port);
+    let listener = ogive_remoting::bind(address).with_context(|| format!("cannot listen on {address} ({key})"))?;
+    let address = listener.local_addr()?;
+    Ok((listener, address))
+}
+
+/// Opens the ports. The name server's comes last, so that no client is told that a topic is missing.
+async fn start(config: &Config, server: &Server, broker: Option<&Arc<Broker>>) -> Result<Option<Registrar>> {
+    let name_server = (config.role != Role::Broker).then(|| NameServer::start(config.name_server())).transpose()?;
+    let mut registrar = None;
+    if let Some(broker) = broker {
+        let identity = serve_broker(config, server, broker).await?;
+        match &name_server {
+            Some(name_server) => register_locally(config, broker, identity, name_server),
+            None => registrar = Some(register(config, broker, identity).await),
+        }
+    }
+    if let Some(name_server) = name_server {
+        let (listener, address) = listen(config, config.name_server_port, config.role.name_server_port_key())?;
+        server.serve(listener, move |peer| name_server.session(peer));
+        say(format_args!("name server  {address}"));
+    }
+    Ok(registrar)
+}
+
+async fn serve_broker(config: &Config, server: &Server, broker: &Arc<Broker>) -> Result<Identity> {
+    if let Err(refusal) = broker.create_system_topics().await {
+        tracing::warn!("the broker's own topics could not be created: {refusal}");
+    }
+    let (listener, bound) = listen(config, config.port, "listenPort")?;
+    let address = advertised(config, bound);
+    let gateway =
+        Arc::new(Gateway { broker: broker.clone(), address: address.clone(), shown_config: config.shown.clone() });
+    // Old Java clients, and new ones on request, send to the port two below.
+    let second = config.port.checked_sub(2).filter(|port| *port > 0).map(|port| listen(config, port, "listenPort - 2"));
+    let second = second.and_then(|second| second.inspect_err(|error| tracing::warn!("{error:#}")).ok());
+    for listener in [listener].into_iter().chain(second.map(|(listener, _)| listener)) {
+        let gateway = gateway.clone();
+        server.serve(listener, move |peer| gateway.remoting_session(peer));
+    }
+
+    let settings = &config.broker;
+    let elsewhere = address.host.as_ref().filter(|_| address.socket(bound.ip()) != bound || address.ip.is_none());
+    let advertised = elsewhere.map(|_| format!(", advertised as {}", address.text(bound.ip()))).unwrap_or_default();
+    let flush =
+        if settings.flush == Flush::Sync { "flushed before each acknowledgement" } else { "flushed in the background" };
+    say(format_args!("data         {} ({flush})", config.folder.display()));
+    say(format_args!("broker       {bound} ({}{advertised})", settings.name));
+    Ok(Identity {
+        cluster: settings.cluster.clone(),
+        name: settings.name.clone(),
+        id: 0,
+        permission: settings.permission,
+        address,
+    })
+}
+
+fn advertised(config: &Config, bound: SocketAddr) -> Advertised {
+    let own = match config.role {
+        _ if !bound.ip().is_unspecified() => Some(bound.ip()),
+        // Its own name server can tell each client the address that it came through.
+        Role::Both => None,
+        _ => Some(host::address()),
+    };
+    let (host, port) =
+        config.advertise.clone().map_or((own.map(|ip| ip.to_string()), None), |(host, port)| (Some(host), port));
+    let ip = host
+        .as_deref()
+        .and_then(|host| (host, 0).to_socket_addrs().ok()?.map(|at| at.ip()).min_by_key(|ip| ip.is_ipv6()));
+    Advertised { host, ip, port: port.unwrap_or(bound.port()) }
+}
+
+fn register_locally(config: &Config, broker: &Arc<Broker>, identity: Identity, name_server: &Arc<NameServer>) {
+    let (routes, own) = (name_server.clone(), identity.clone());
+    broker.observe_topics(move |event| match event {
+        TopicEvent::Put(topic) => routes.put_local(&own, [topic]),
+        TopicEvent::Deleted(topic) => routes.remove_local(&own, &topic),
+    });
+    name_server.put_local(&identity, broker.topics());
+    let (broker, name_server, period) = (broker.clone(), name_server.clone(), config.register_period);
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(period).await;
+            name_server.put_local(&identity, broker.topics());
+        }
+    });
+}
+
+async fn register(config: &Config, broker: &Arc<Broker>, identity: Identity) -> Registrar {
+    let source = broker.clone();
+    let registrar = Registrar::new(identity, Arc::new(move || source.topics()), config.register_period);
+    let announcer = registrar.clone();
+    broker.observe_topics(move |event| {
+        if let TopicEvent::Put(topic) = event {
+            announcer.announce(topic);
+        }
+    });
+    if config.name_servers.is_empty() {
+        tracing::warn!("no name server is set (-n, namesrvAddr or NAMESRV_ADDR), so clients cannot find this broker");
+    }
+    let first_tries: Vec<_> = config.name_servers.iter().map(|address| registrar.add(address.clone())).collect();
+    let deadline = tokio::time::Instant::now() + REGISTRATION_WAIT;
+    for first_try in first_tries {
+        _ = tokio::time::timeout_at(deadline, first_try).await;
+    }
+    registrar
+}

@@ -1,0 +1,10 @@
+//! Remoting connections. Both ends of one may send requests, so a server and a client run the same loop: a [`Session`]
+//! answers what comes in, and a [`Peer`] sends what goes out. Nothing here knows what a request means.
+
+mod connection;
+mod peer;
+mod server;
+
+pub use self::connection::{Replies, Session};
+pub use self::peer::{CallError, Peer};
+pub use self::server::{Server, bind, connect};

@@ -1,0 +1,176 @@
+//! The other end of a connection: sending it requests, and matching its replies.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_util::task::AtomicWaker;
+use ogive_protocol::frame::{Command, MAX_FRAME_BYTES};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+
+/// Requests are refused while this much waits for a peer that does not read.
+const MAX_UNSENT_BYTES: usize = 4 << 20;
+/// The most requests that may wait for a reply.
+const MAX_CALLS: usize = 65_536;
+
+/// Why a request got no reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum CallError {
+    /// Not sent.
+    #[error("the connection is closed")]
+    Closed,
+    /// Not sent.
+    #[error("too many requests are waiting for the peer")]
+    Congested,
+    /// Not sent.
+    #[error("the request exceeds {MAX_FRAME_BYTES} bytes")]
+    TooLarge,
+    /// Perhaps carried out.
+    #[error("the connection closed before the reply came")]
+    Lost,
+    /// Perhaps carried out.
+    #[error("no reply came within {0:?}")]
+    Timeout(Duration),
+}
+
+#[derive(Default)]
+struct Outbox {
+    unsent: Vec<u8>,
+    calls: HashMap<i32, oneshot::Sender<Command>>,
+    last_opaque: i32,
+    ended: bool,
+}
+
+struct Shared {
+    address: SocketAddr,
+    local_address: SocketAddr,
+    outbox: Mutex<Outbox>,
+    connection: AtomicWaker,
+    closing: CancellationToken,
+}
+
+/// A handle to a connection, which lives until either end closes it.
+#[derive(Clone)]
+pub struct Peer(Arc<Shared>);
+
+impl Peer {
+    pub(crate) fn new(address: SocketAddr, local_address: SocketAddr, closing: CancellationToken) -> Self {
+        // A socket that takes both families shows IPv4 addresses inside IPv6 ones.
+        let [address, local_address] =
+            [address, local_address].map(|at| SocketAddr::new(at.ip().to_canonical(), at.port()));
+        Self(Arc::new(Shared {
+            address,
+            local_address,
+            outbox: Mutex::default(),
+            connection: AtomicWaker::new(),
+            closing,
+        }))
+    }
+
+    /// The other end's address.
+    pub fn address(&self) -> SocketAddr {
+        self.0.address
+    }
+
+    /// This end's address.
+    pub fn local_address(&self) -> SocketAddr {
+        self.0.local_address
+    }
+
+    /// Stops reading. Requests that were already read are still answered.
+    pub fn close(&self) {
+        self.0.closing.cancel();
+    }
+
+    /// Whether no more will be read.
+    pub fn is_closed(&self) -> bool {
+        self.0.closing.is_cancelled()
+    }
+
+    /// Completes when no more will be read.
+    pub fn closed(&self) -> WaitForCancellationFutureOwned {
+        self.0.closing.clone().cancelled_owned()
+    }
+
+    /// Queues a request that wants no reply.
+    pub fn notify(&self, request: &Command) -> Result<(), CallError> {
+        self.queue(|outbox| request.encode_one_way(&mut outbox.unsent))
+    }
+
+    /// Queues a request at once, so that requests leave in the order of the calls, and gives its reply.
+    pub fn call(
+        &self,
+        request: &Command,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<Command, CallError>> + use<> {
+        let (answer, reply) = oneshot::channel();
+        let mut call = Call { peer: self.clone(), opaque: None };
+        let queued = self.queue(|outbox| {
+            outbox.last_opaque = outbox.last_opaque.wrapping_add(1);
+            outbox.calls.insert(*call.opaque.insert(outbox.last_opaque), answer);
+            request.encode_request(outbox.last_opaque, &mut outbox.unsent);
+        });
+        let deadline = tokio::time::Instant::now() + timeout;
+        async move {
+            let _forgotten_when_dropped = call;
+            queued?;
+            let reply = tokio::time::timeout_at(deadline, reply).await;
+            reply.map_err(|_| CallError::Timeout(timeout))?.map_err(|_| CallError::Lost)
+        }
+    }
+
+    fn queue(&self, encode: impl FnOnce(&mut Outbox)) -> Result<(), CallError> {
+        let mut outbox = self.0.outbox.lock();
+        let before = outbox.unsent.len();
+        if outbox.ended {
+            return Err(CallError::Closed);
+        } else if before > MAX_UNSENT_BYTES || outbox.calls.len() >= MAX_CALLS {
+            return Err(CallError::Congested);
+        }
+        encode(&mut outbox);
+        if outbox.unsent.len() - before > MAX_FRAME_BYTES {
+            outbox.unsent.truncate(before);
+            return Err(CallError::TooLarge);
+        }
+        drop(outbox);
+        self.0.connection.wake();
+        Ok(())
+    }
+
+    /// Takes the queued requests, and has `waker` woken by the next one.
+    pub(crate) fn take_unsent(&self, waker: &Waker) -> Vec<u8> {
+        self.0.connection.register(waker);
+        std::mem::take(&mut self.0.outbox.lock().unsent)
+    }
+
+    pub(crate) fn deliver(&self, reply: Command) {
+        let caller = self.0.outbox.lock().calls.remove(&reply.header.opaque);
+        if let Some(caller) = caller {
+            _ = caller.send(reply);
+        }
+    }
+
+    /// Fails every call that waits, and every later one.
+    pub(crate) fn end(&self) {
+        self.close();
+        let mut outbox = self.0.outbox.lock();
+        outbox.ended = true;
+        outbox.calls.clear();
+    }
+}
+
+/// Frees a call's place, however its wait ends.
+struct Call {
+    peer: Peer,
+    opaque: Option<i32>,
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.opaque.map(|opaque| self.peer.0.outbox.lock().calls.remove(&opaque));
+    }
+}
