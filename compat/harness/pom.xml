@@ -14,12 +14,12 @@
     <dependency>
       <groupId>org.junit.jupiter</groupId>
       <artifactId>junit-jupiter</artifactId>
-      <version>5.11.4</version>
+      <version>5.12.2</version>
     </dependency>
     <dependency>
       <groupId>org.junit.platform</groupId>
       <artifactId>junit-platform-console</artifactId>
-      <version>1.11.4</version>
+      <version>1.12.2</version>
     </dependency>
     <dependency>
       <groupId>org.apiguardian</groupId>

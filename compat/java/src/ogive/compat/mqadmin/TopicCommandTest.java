@@ -49,7 +49,7 @@ class TopicCommandTest extends MqadminScenario {
     }
 
     @Test
-    @OgiveOnly("indexes a deleted topic's messages again when it recovers")
+    @OgiveOnly("still finds a deleted topic's messages by key")
     @OwnServer
     void deletedMessagesStayGoneAfterCrash() throws Exception {
         deleteAndCreateAgain();

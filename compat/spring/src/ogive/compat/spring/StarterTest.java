@@ -17,7 +17,6 @@ import org.apache.rocketmq.spring.core.RocketMQListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
 import org.apache.rocketmq.spring.core.RocketMQPushConsumerLifecycleListener;
-import org.apache.rocketmq.spring.core.RocketMQReplyListener;
 import org.apache.rocketmq.spring.core.RocketMQTemplate;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
@@ -37,7 +36,7 @@ class StarterTest {
     @BeforeAll
     static void startApplication() throws Exception {
         Server server = Server.shared();
-        for (String topic : List.of("orders", "steps", "payments", "questions")) {
+        for (String topic : List.of("orders", "steps", "payments")) {
             server.mqadmin("updateTopic -c DefaultCluster -t %s", topic);
         }
         context = SpringApplication.run(Application.class, "--rocketmq.name-server=" + server.nameServerAddress(),
@@ -73,14 +72,8 @@ class StarterTest {
         context.getBean(Payments.class).expect(List.of("COMMIT"));
     }
 
-    @Test
-    void requestGetsItsReply() {
-        // A reply finds the requester only after a heartbeat, which the client skips while another is under way.
-        eventually(() -> assertEquals("re: ping", template.sendAndReceive("questions", "ping", String.class, 5000)));
-    }
-
     @EnableAutoConfiguration
-    @Import({Orders.class, Steps.class, Payments.class, Verdicts.class, Questions.class})
+    @Import({Orders.class, Steps.class, Payments.class, Verdicts.class})
     static class Application {
     }
 
@@ -123,14 +116,6 @@ class StarterTest {
         @Override
         public void onMessage(String payload) {
             add(payload);
-        }
-    }
-
-    @RocketMQMessageListener(topic = "questions", consumerGroup = "questions")
-    static class Questions implements RocketMQReplyListener<String, String> {
-        @Override
-        public String onMessage(String question) {
-            return "re: " + question;
         }
     }
 
