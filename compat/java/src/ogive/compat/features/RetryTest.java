@@ -76,7 +76,7 @@ class RetryTest extends Scenario {
     @ParameterizedTest
     @OgiveOnly("applies a group's policy only to POP")
     @ValueSource(strings = {
-        "{\"type\":\"CUSTOMIZED\",\"customizedRetryPolicy\":{\"next\":[1,1,3000,6000]}}",
+        "{\"type\":\"CUSTOMIZED\",\"customizedRetryPolicy\":{\"next\":[3000,6000]}}",
         "{\"type\":\"EXPONENTIAL\",\"exponentialRetryPolicy\":{\"initial\":3000,\"max\":60000,\"multiplier\":2}}"})
     void groupSetsItsOwnBackOff(String policy) throws Exception {
         createTopic(1);
