@@ -36,14 +36,22 @@ impl Checkpoint {
 
     /// The newest sound copy. The other is made equal to it.
     pub fn load(files: &Files) -> Result<Option<Self>, Error> {
-        let mut copies = Vec::new();
+        let (mut copies, mut unreadable) = (Vec::new(), None);
         for path in paths(files) {
-            let Some(bytes) = files.load(&path)? else { continue };
+            let bytes = files.load(&path).unwrap_or_else(|error| {
+                tracing::warn!("a checkpoint cannot be read: {error}");
+                unreadable = Some(error);
+                None
+            });
+            let Some(bytes) = bytes else { continue };
             match Self::decode(&bytes) {
                 Some(Ok(copy)) => copies.push(copy),
                 Some(Err(cause)) => return Err(Error::Unusable { path, cause }),
                 None => tracing::warn!("{} is damaged, and is not used", path.display()),
             }
+        }
+        if let Some(error) = unreadable.filter(|_| copies.is_empty()) {
+            return Err(error);
         }
         let agree = matches!(&copies[..], [first, second] if first.tip == second.tip);
         let newest = copies.into_iter().max_by_key(|copy| copy.tip.end);

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -25,12 +26,21 @@ pub(crate) struct Files {
     pub log_folder: PathBuf,
     pub index_folder: PathBuf,
     open: Mutex<HashMap<Name, Arc<dyn File>>>,
+    /// How often a file has been replaced or removed.
+    forgotten: AtomicU64,
 }
 
 impl Files {
     pub fn new(disk: Arc<dyn Disk>, options: &Options) -> Self {
         let (folder, log_folder) = (options.folder.clone(), options.log_folder.clone());
-        Self { disk, index_folder: folder.join("index"), folder, log_folder, open: Mutex::default() }
+        Self {
+            disk,
+            index_folder: folder.join("index"),
+            folder,
+            log_folder,
+            open: Mutex::default(),
+            forgotten: 0.into(),
+        }
     }
 
     pub fn path(&self, name: Name) -> PathBuf {
@@ -57,6 +67,30 @@ impl Files {
         Ok(bases)
     }
 
+    /// Takes the locks of both folders, since two stores can be set up to share either.
+    pub fn lock(&self) -> Result<Box<dyn Send + Sync>, Error> {
+        let lock = |folder: &Path, name| {
+            self.disk.lock(&folder.join(name)).map_err(|cause| match at(folder)(cause) {
+                Error::WouldBlock => {
+                    Error::Unusable { path: folder.into(), cause: "another process is using this folder".into() }
+                }
+                error => error,
+            })
+        };
+        Ok(Box::new((lock(&self.folder, "lock")?, lock(&self.log_folder, "writer.lock")?)))
+    }
+
+    /// Removes what a crash has left behind: the spare, unfinished indexes, and those of segments not in `sealed`.
+    pub fn sweep(&self, sealed: &[u64]) {
+        _ = self.disk.remove(&self.spare_path());
+        for name in self.disk.list(&self.index_folder).unwrap_or_default() {
+            let base = name.strip_suffix(".index").and_then(|base| base.parse().ok());
+            if base.is_some_and(|base| sealed.binary_search(&base).is_err()) || name.ends_with(".index.new") {
+                _ = self.disk.remove(&self.index_folder.join(name));
+            }
+        }
+    }
+
     /// Names the file in an error, at no cost while there is none.
     pub fn error(&self, name: Name) -> impl FnOnce(io::Error) -> Error {
         move |cause| at(&self.path(name))(cause)
@@ -73,8 +107,13 @@ impl Files {
         if wait == Wait::No {
             return Err(Error::WouldBlock);
         }
+        let forgotten = self.forgotten.load(Ordering::Acquire);
         let file = self.disk.open(&self.path(name)).map_err(self.error(name))?;
         let mut open = self.open.lock();
+        if forgotten != self.forgotten.load(Ordering::Acquire) {
+            // It may be the one that is gone, and keeping it open would keep its space.
+            return Ok(file);
+        }
         if open.len() == MAX_OPEN_FILES {
             // Any one will do: opening it again is cheap.
             open.extract_if(|_, _| true).next();
@@ -92,6 +131,7 @@ impl Files {
 
     /// Closes a file that has been replaced or removed.
     pub fn forget(&self, name: Name) {
+        self.forgotten.fetch_add(1, Ordering::AcqRel);
         let _closed_outside_the_lock = self.open.lock().remove(&name);
     }
 
@@ -126,6 +166,11 @@ impl Files {
     pub fn space(&self) -> Result<Space, Error> {
         self.disk.space(&self.log_folder).map_err(at(&self.log_folder))
     }
+}
+
+/// Whether trying again can succeed once there is space.
+pub(crate) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 fn absent_is_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {

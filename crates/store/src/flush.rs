@@ -54,11 +54,10 @@ pub(crate) struct Note {
 impl Note {
     pub fn open(files: &Files) -> Result<Self, Error> {
         let path = files.folder.join("flushed");
-        let bytes = files.load(&path)?;
-        let file =
-            if bytes.is_some() { files.disk.open(&path) } else { files.disk.create(&path) }.map_err(at(&path))?;
         let noted = |bytes: Vec<u8>| Some(u64::from_le_bytes(*bytes.first_chunk()?)).filter(|at| bytes == encode(*at));
-        Ok(Self { position: bytes.and_then(noted).unwrap_or(0), path, file })
+        let position = files.load(&path)?.and_then(noted);
+        let file = if position.is_some() { files.disk.open(&path) } else { files.disk.create(&path) };
+        Ok(Self { position: position.unwrap_or(0), file: file.map_err(at(&path))?, path })
     }
 
     pub fn write(&mut self, position: u64) -> Result<(), Error> {

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::TryFromBytes;
 
 use crate::files::Name;
+use crate::frame::MAX_FRAME_BYTES;
 use crate::index::table::{KeyRow, Table};
 use crate::record::{HEAD_BYTES, Head};
 use crate::{Entry, Error, QueueId, Record, Store, Wait};
@@ -28,6 +29,16 @@ impl Store {
 
     /// The entries of up to `count` messages from `offset`: at least one, if that offset is within the bounds.
     pub fn entries(&self, id: QueueId, offset: u64, count: u32, wait: Wait) -> Result<Vec<Entry>, Error> {
+        loop {
+            match self.search_entries(id, offset, count.max(1), wait) {
+                // A segment on the way was deleted, which says nothing of the one that is sought.
+                Err(Error::Expired) => {}
+                found => return found,
+            }
+        }
+    }
+
+    fn search_entries(&self, id: QueueId, offset: u64, count: u32, wait: Wait) -> Result<Vec<Entry>, Error> {
         let index = self.index.read();
         let bounds = index.bounds(id, self.committed());
         let Some(queue) = index.queues.get(&id).filter(|_| bounds.contains(&offset)) else { return Ok(Vec::new()) };
@@ -59,8 +70,8 @@ impl Store {
             }
             probe = low.midpoint(high);
         }
-        if offset < self.bounds(id).start {
-            return Err(Error::Expired);
+        if !self.bounds(id).contains(&offset) {
+            return Ok(Vec::new());
         }
         let cause = format!("the segment with offset {offset} of queue {} is missing", id.queue);
         Err(Error::Unusable { path: self.files.log_folder.clone(), cause })
@@ -121,7 +132,8 @@ impl Store {
     /// The entry of the record at `position`, which the caller knows to be the start of one.
     pub fn entry_at(&self, position: u64, wait: Wait) -> Result<Entry, Error> {
         let segment = self.index.read().segment_at(position).ok_or(Error::Expired)?;
-        let head = self.head_at(position, wait)?.filter(|head| position + u64::from(head.length) <= segment.end);
+        let room = (segment.end - position).min(MAX_FRAME_BYTES as u64);
+        let head = self.head_at(position, wait)?.filter(|head| u64::from(head.length) <= room);
         let head = head.ok_or_else(|| self.damaged_record(position, segment.start))?;
         Ok(Entry { position, size: head.length, tag: head.tag })
     }

@@ -1,5 +1,7 @@
 //! Opening a store: the checkpoint, the sealed segments' indexes, a replay of the rest, and erasing a torn tail.
 
+use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -7,13 +9,14 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::cache::Recent;
 use crate::checkpoint::Checkpoint;
-use crate::files::{Files, Name};
+use crate::files::{Files, Name, is_full};
 use crate::flush::{Note, Unsynced};
 use crate::frame::{Frames, Tip};
 use crate::index::Index;
 use crate::index::table::Table;
 use crate::seal::{Upkeep, rebuild};
-use crate::{Disk, Error, Kind, Options, State, Store, Wait, Writer, at};
+use crate::writer::MAX_CLOSED_SEGMENTS;
+use crate::{Disk, Error, File, Kind, Options, State, Store, Wait, Writer, at};
 
 /// Places within a segment are 32 bits, and its last frame may overshoot.
 const MAX_SEGMENT_BYTES: u64 = 2 << 30;
@@ -28,13 +31,7 @@ impl Store {
         // Before anything is written, in case the folder is not ours.
         files.segments()?;
         files.disk.create_folder(&files.index_folder).map_err(at(&files.index_folder))?;
-        let lock = files.disk.lock(&files.folder.join("lock")).map_err(|cause| match at(&files.folder)(cause) {
-            Error::WouldBlock => {
-                Error::Unusable { path: files.folder.clone(), cause: "another process is using this folder".into() }
-            }
-            error => error,
-        })?;
-        _ = files.disk.remove(&files.spare_path());
+        let lock = files.lock()?;
 
         let checkpoint = Checkpoint::load(&files)?;
         if let Some(checkpoint) = &checkpoint {
@@ -43,11 +40,14 @@ impl Store {
         let Checkpoint { tip, marks, .. } = checkpoint.unwrap_or_default();
         let (sealed, unsealed): (Vec<u64>, Vec<u64>) = files.segments()?.iter().partition(|base| **base < tip.end);
         let note = Note::open(&files)?;
+        // A process that was killed may have left the checkpoint's name, which is relied on now, only in memory.
+        files.disk.sync_folder(&files.folder).map_err(at(&files.folder))?;
         let is_new = unsealed.is_empty() && tip.end == 0 && note.position == 0;
         if !is_new && unsealed.first() != Some(&tip.end) {
             let cause = "this segment is missing, or else both checkpoints are lost".into();
             return Err(Error::Unusable { path: files.path(Name::Log(tip.end)), cause });
         }
+        files.sweep(&sealed);
         let mut index = Index::new(tip.end, marks);
         index.sealed = Arc::new(open_tables(&files, &sealed)?);
 
@@ -79,7 +79,8 @@ impl Store {
     /// Replays the segment that starts at `tip`, and as many of the `later` ones as follow from it.
     fn replay(self: &Arc<Self>, mut tip: Tip, mut later: &[u64], state: &mut impl State) -> Result<Writer, Error> {
         let mut upkeep = self.upkeep.lock();
-        let flushed = upkeep.note.position;
+        // Even without the note: only so many segments are ever unsealed, so those before them were flushed.
+        let flushed = upkeep.note.position.max(later.iter().rev().nth(MAX_CLOSED_SEGMENTS).copied().unwrap_or(0));
         loop {
             let (base, name) = (tip.end, Name::Log(tip.end));
             self.replay_segment(&mut tip, flushed, state)?;
@@ -89,6 +90,7 @@ impl Store {
                 return Err(self.files.damaged(name, tip.end - base, cause));
             }
             let file = self.files.get(name, Wait::Yes)?;
+            write_again(&*file, flushed.saturating_sub(base)..tip.end - base).map_err(self.files.error(name))?;
             if !goes_on {
                 // Unsynced pages land in any order, so sound frames may lie behind the torn one. None may return.
                 later.iter().rev().try_for_each(|base| self.files.remove(Name::Log(*base)))?;
@@ -138,6 +140,23 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// After a failed sync, Linux keeps pages that it could not write, and takes them for written. They read back well,
+/// and only writing them again makes the next sync mean anything.
+fn write_again(segment: &dyn File, bytes: Range<u64>) -> io::Result<()> {
+    const BYTES_A_WRITE: usize = 1 << 20;
+    let mut buffer = Vec::new();
+    for offset in bytes.clone().step_by(BYTES_A_WRITE) {
+        buffer.resize(BYTES_A_WRITE.min((bytes.end - offset) as usize), 0);
+        segment.read(&mut buffer, offset, Wait::Yes)?;
+        match segment.write(&buffer, offset) {
+            // A full disk that copies on write has no room even for this, and the store must open to be drained.
+            Err(error) if is_full(&error) => tracing::warn!("the end of the log cannot be written again: {error}"),
+            written => written?,
+        }
+    }
+    Ok(())
 }
 
 fn open_tables(files: &Files, bases: &[u64]) -> Result<Vec<Arc<Table>>, Error> {

@@ -24,9 +24,9 @@ impl Store {
     pub fn maintain(&self) -> Result<(), Error> {
         let mut upkeep = self.upkeep.lock();
         self.health()?;
-        self.prepare_spare()?;
-        self.seal_closed(&mut upkeep)?;
-        upkeep.note.write(self.flushed())
+        // None waits for another's success: on a full disk, sealing is what lets segments be freed.
+        let (spare, sealed) = (self.prepare_spare(), self.seal_closed(&mut upkeep));
+        upkeep.note.write(self.flushed()).and(sealed).and(spare)
     }
 
     /// Flushes everything, so that the next start takes any bad frame for damage, and gives the spare segment back.
@@ -75,9 +75,8 @@ impl Store {
         let oldest = || self.checkpoints.lock().front().filter(|next| next.tip.end <= self.committed()).cloned();
         while let Some(checkpoint) = oldest() {
             let end = checkpoint.tip.end;
-            if self.flushed() < end || self.unsynced.lock().folder {
-                self.flush()?;
-            }
+            // Even if the log is flushed this far: recovery needs the name of the segment that starts here.
+            self.flush()?;
             // An earlier try may have come as far as the index, and failed on the checkpoint.
             let index = self.index.read();
             let contents = index.closed.front().is_some_and(|closed| closed.base < end).then(|| index.contents(end));
@@ -149,5 +148,6 @@ fn scan(files: &Files, base: u64, queues: Vec<QueueRow>) -> Result<Arc<Table>, E
     if !frames.is_at_end() {
         return Err(files.damaged(Name::Log(base), end - base, "no sound frame starts here"));
     }
+    index.close_segment();
     Table::write(files, index.contents(end)).map(Arc::new)
 }

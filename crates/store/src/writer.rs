@@ -1,6 +1,5 @@
 //! The one way into the log.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -8,7 +7,7 @@ use parking_lot::RwLockWriteGuard;
 use zerocopy::IntoBytes;
 
 use crate::checkpoint::Checkpoint;
-use crate::files::Name;
+use crate::files::{Name, is_full};
 use crate::frame::{self, HEADER_BYTES, Tip};
 use crate::index::Index;
 use crate::index::timers::Step;
@@ -16,7 +15,7 @@ use crate::record::{HEAD_BYTES, Head};
 use crate::{Error, File, Kind, Label, QueueId, Record, Store, Timer};
 
 /// Each holds its index in memory, so this bounds memory when the disk is slower than the producers.
-const MAX_CLOSED_SEGMENTS: usize = 3;
+pub(crate) const MAX_CLOSED_SEGMENTS: usize = 3;
 /// A write buffer that one huge frame grew is cut back to this.
 const KEPT_BUFFER_BYTES: usize = 2 << 20;
 
@@ -89,7 +88,7 @@ impl Writer {
         }
         let tip = frame::seal(&mut self.frame, self.tip, self.time_ms);
         if let Err(cause) = self.file.write(&self.frame, self.tip.end - self.base) {
-            let full = matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+            let full = is_full(&cause);
             let error = self.store.files.error(Name::Log(self.base))(cause);
             return Err(if full { error } else { self.store.stop(error) });
         }

@@ -12,11 +12,11 @@ use std::sync::atomic::AtomicU64;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use self::table::{Contents, EntryRow, KeyRow, QueueRow, Table, TimerRow};
+use self::table::{Contents, EntryRow, KeyRow, QueueRow, Rows, Table, TimerRow};
 use self::timers::{Settled, Timers};
 use crate::{Kind, QueueId, Record};
 
-/// A segment is closed early at this many messages and keys, which holds its index in memory to about 20 MiB and
+/// A segment is closed early at this many messages and keys, which holds its index in memory to about 30 MiB and
 /// its replay to a fraction of a second.
 const MAX_ROWS: usize = 1_500_000;
 
@@ -73,6 +73,9 @@ pub(crate) struct Unsealed {
     pub keys: Vec<KeyRow>,
     /// The store times of its first and last message.
     pub times_ms: Option<(i64, i64)>,
+    /// Copied when it is closed. Later frames delete topics and settle timers, and a power cut may undo those after
+    /// the index file is written.
+    rows: Rows,
 }
 
 /// The part of the index that only a replay from the very start could rebuild.
@@ -186,32 +189,31 @@ impl Index {
 
     /// Opens a new segment at the end, and returns what a checkpoint there must hold.
     pub fn close_segment(&mut self) -> Marks {
+        self.open.rows = self.open_rows();
         self.closed.push_back(std::mem::replace(&mut self.open, Unsealed { base: self.end, ..Unsealed::default() }));
         let queues = self.queues.iter().map(|(id, queue)| (*id, queue.start..queue.next)).collect();
         Marks { queues, settled: self.timers.settled.clone() }
     }
 
-    /// A copy of the index of the oldest closed segment, which ends at `end`.
-    pub fn contents(&self, end: u64) -> Contents {
-        let segment = self.first_unsealed();
-        let at = |position: u64| (position - segment.base) as u32;
-        let (mut queues, mut entries) = (Vec::with_capacity(self.queues.len()), Vec::with_capacity(segment.messages));
+    fn open_rows(&self) -> Rows {
+        let base = self.open.base;
+        let at = |position: u64| (position - base) as u32;
+        let (mut queues, mut entries) = (Vec::with_capacity(self.queues.len()), Vec::with_capacity(self.open.messages));
         for (id, queue) in &self.queues {
             let slot = entries.len() as u32;
-            let inside = queue.entries.iter().take_while(|entry| entry.position < end);
+            let inside = queue.entries.range(queue.entries.partition_point(|entry| entry.position < base)..);
             entries.extend(inside.map(|entry| EntryRow { at: at(entry.position), size: entry.size, tag: entry.tag }));
-            queues.push(QueueRow { queue: *id, end: queue.offset_at(end), count: entries.len() as u32 - slot, slot });
+            queues.push(QueueRow { queue: *id, end: queue.next, count: entries.len() as u32 - slot, slot });
         }
-        let timers = self.timers.pending.iter().filter(|timer| timer.position < end);
+        let timers = self.timers.pending.iter().filter(|timer| timer.position >= base);
         let timers = timers.map(|timer| TimerRow { due_ms: timer.due_ms, at: at(timer.position), size: timer.size });
-        Contents {
-            positions: segment.base..end,
-            times_ms: segment.times_ms,
-            queues,
-            entries,
-            keys: segment.keys.clone(),
-            timers: timers.collect(),
-        }
+        Rows { queues, entries, timers: timers.collect() }
+    }
+
+    /// A copy of the index of the oldest closed segment, which ends at `end`.
+    pub fn contents(&self, end: u64) -> Contents {
+        let Unsealed { base, times_ms, keys, rows, .. } = self.first_unsealed();
+        Contents { positions: *base..end, times_ms: *times_ms, keys: keys.clone(), rows: rows.clone() }
     }
 
     /// Lets `table` take the place of the oldest closed segment's index.

@@ -11,14 +11,14 @@ const PAGE_BYTES: usize = 4096;
 const DATA_BYTES: usize = PAGE_BYTES - 4;
 
 /// Differs for each page of each file, so that a page in the wrong place fails too.
-fn checksum(base: u64, page: u64, data: &[u8]) -> [u8; 4] {
-    let mut checksum = crc32fast::Hasher::new_with_initial(base.wrapping_add(page) as u32);
+fn checksum(fingerprint: u64, page: u64, data: &[u8]) -> [u8; 4] {
+    let mut checksum = crc32fast::Hasher::new_with_initial(fingerprint.wrapping_add(page) as u32);
     checksum.update(data);
     checksum.finalize().to_le_bytes()
 }
 
-/// Writes `parts` one after another as the index file of the segment at `base`.
-pub(super) fn write(file: &dyn File, base: u64, parts: &[&[u8]]) -> io::Result<()> {
+/// Writes `parts` one after another as an index file.
+pub(super) fn write(file: &dyn File, fingerprint: u64, parts: &[&[u8]]) -> io::Result<()> {
     const PAGES_A_WRITE: usize = 64;
     let pages = parts.iter().map(|part| part.len()).sum::<usize>().div_ceil(DATA_BYTES);
     let (mut parts, mut part) = (parts.iter(), &[][..]);
@@ -31,7 +31,7 @@ pub(super) fn write(file: &dyn File, base: u64, parts: &[&[u8]]) -> io::Result<(
             }
             buffer.extend_from_slice(part.split_off(..room.min(part.len())).unwrap_or_default());
         }
-        buffer.extend_from_slice(&checksum(base, page as u64, buffer.get(start..).unwrap_or_default()));
+        buffer.extend_from_slice(&checksum(fingerprint, page as u64, buffer.get(start..).unwrap_or_default()));
         if buffer.len() == PAGES_A_WRITE * PAGE_BYTES || page + 1 == pages {
             file.write(&buffer, ((page + 1) * PAGE_BYTES - buffer.len()) as u64)?;
             buffer.clear();
@@ -44,14 +44,15 @@ pub(super) fn write(file: &dyn File, base: u64, parts: &[&[u8]]) -> io::Result<(
 pub(super) struct Pages<'a> {
     files: &'a Files,
     base: u64,
+    fingerprint: u64,
     wait: Wait,
     loaded: Option<u64>,
     page: [u8; PAGE_BYTES],
 }
 
 impl<'a> Pages<'a> {
-    pub fn new(files: &'a Files, base: u64, wait: Wait) -> Self {
-        Self { files, base, wait, loaded: None, page: [0; PAGE_BYTES] }
+    pub fn new(files: &'a Files, base: u64, fingerprint: u64, wait: Wait) -> Self {
+        Self { files, base, fingerprint, wait, loaded: None, page: [0; PAGE_BYTES] }
     }
 
     /// Fills `value` from byte `at` of the run.
@@ -69,7 +70,7 @@ impl<'a> Pages<'a> {
         if self.loaded.take() != Some(page) {
             self.files.read(name, &mut self.page, offset, self.wait)?;
             let (data, stored) = self.page.split_at(DATA_BYTES);
-            if stored != checksum(self.base, page, data) {
+            if stored != checksum(self.fingerprint, page, data) {
                 return Err(self.files.damaged(name, offset, "the page's checksum is wrong"));
             }
         }

@@ -6,6 +6,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
 
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::Entry;
@@ -29,6 +30,9 @@ rows! {
     struct Summary {
         magic: [u8; 4],
         format: u32,
+        /// A hash of the rest of the file, from which each page's checksum starts. An index that is rebuilt may be
+        /// laid out differently, and this keeps a reader of the old one from believing its pages.
+        fingerprint: u64,
         base: u64,
         end: u64,
         /// The first is above the last when the segment holds no message.
@@ -60,14 +64,20 @@ impl KeyRow {
     }
 }
 
-/// What goes into a file. Only the timers are in order yet.
+/// A segment's queues and timers. Only the timers are in order yet.
+#[derive(Clone, Default)]
+pub(crate) struct Rows {
+    pub queues: Vec<QueueRow>,
+    pub entries: Vec<EntryRow>,
+    pub timers: Vec<TimerRow>,
+}
+
+/// What goes into a file.
 pub(crate) struct Contents {
     pub positions: Range<u64>,
     pub times_ms: Option<(i64, i64)>,
-    pub queues: Vec<QueueRow>,
-    pub entries: Vec<EntryRow>,
     pub keys: Vec<KeyRow>,
-    pub timers: Vec<TimerRow>,
+    pub rows: Rows,
 }
 
 /// An index file, and what has been learnt of it since it was opened.
@@ -87,13 +97,15 @@ impl Table {
         Self { summary, next_timer: 0.into(), next_due_ms: next_due_ms.into(), drained: false.into() }
     }
 
-    pub fn write(files: &Files, mut contents: Contents) -> Result<Self, Error> {
-        contents.queues.sort_unstable_by_key(|row| row.queue);
-        contents.keys.sort_unstable_by_key(|row| u64::from(row.hash) << 32 | u64::from(row.at));
-        let Contents { positions: Range { start: base, end }, times_ms, queues, entries, keys, timers } = contents;
-        let summary = Summary {
+    pub fn write(files: &Files, contents: Contents) -> Result<Self, Error> {
+        let Contents { positions: Range { start: base, end }, times_ms, mut keys, rows } = contents;
+        let Rows { mut queues, entries, timers } = rows;
+        queues.sort_unstable_by_key(|row| row.queue);
+        keys.sort_unstable_by_key(|row| u64::from(row.hash) << 32 | u64::from(row.at));
+        let mut summary = Summary {
             magic: MAGIC,
             format: FORMAT.into(),
+            fingerprint: 0,
             base,
             end,
             times_ms: times_ms.map_or([1, 0], Into::into),
@@ -102,15 +114,20 @@ impl Table {
             keys: keys.len() as u32,
             timers: timers.len() as u32,
         };
-        let parts = [summary.as_bytes(), queues.as_bytes(), entries.as_bytes(), keys.as_bytes(), timers.as_bytes()];
-        files.replace(&files.path(Name::Index(base)), |file| pages::write(file, base, &parts))?;
+        let rows = [queues.as_bytes(), entries.as_bytes(), keys.as_bytes(), timers.as_bytes()];
+        summary.fingerprint = rows.iter().fold(xxh3_64(summary.as_bytes()), |seed, rows| xxh3_64_with_seed(rows, seed));
+        let parts = [&[summary.as_bytes()][..], &rows].concat();
+        let written =
+            files.replace(&files.path(Name::Index(base)), |file| pages::write(file, summary.fingerprint, &parts));
         files.forget(Name::Index(base));
-        Ok(Self::new(summary))
+        written.map(|()| Self::new(summary))
     }
 
     pub fn open(files: &Files, base: u64) -> Result<Self, Error> {
         let mut summary = Summary::new_zeroed();
-        Pages::new(files, base, Wait::Yes).read(0, &mut summary)?;
+        // Once for the fingerprint, and once more to verify it.
+        files.read(Name::Index(base), summary.as_mut_bytes(), 0, Wait::Yes)?;
+        Pages::new(files, base, summary.fingerprint, Wait::Yes).read(0, &mut summary)?;
         if (summary.magic, summary.format, summary.base) != (MAGIC, FORMAT.into(), base) {
             return Err(files.damaged(Name::Index(base), 0, "it is not this segment's index"));
         }
@@ -136,7 +153,8 @@ impl Table {
         let entries = Section::<EntryRow>::new(queues.at(queues.rows), summary.entries);
         let keys = Section::<KeyRow>::new(entries.at(entries.rows), summary.keys);
         let timers = Section::new(keys.at(keys.rows), summary.timers);
-        Reader { pages: Pages::new(files, summary.base, wait), base: summary.base, queues, entries, keys, timers }
+        let pages = Pages::new(files, summary.base, summary.fingerprint, wait);
+        Reader { pages, base: summary.base, queues, entries, keys, timers }
     }
 }
 

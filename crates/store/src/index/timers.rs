@@ -127,8 +127,9 @@ impl Timers {
 impl Store {
     /// Up to `count` committed timers that are due at `now_ms`. May wait for the disk.
     pub fn due_timers(&self, now_ms: i64, count: usize) -> Result<DueTimers, Error> {
-        let horizon = self.committed();
         let index = self.index.read();
+        // Read under the lock, so that every sealed segment lies below it. A timer above it would fire twice.
+        let horizon = self.committed();
         let mut next_due_ms = index.timers.pending.first().map_or(i64::MAX, |timer| timer.due_ms);
         let due = index.timers.pending.iter().take_while(|timer| timer.due_ms <= now_ms);
         let mut timers: Vec<Timer> = due.filter(|timer| timer.position < horizon).take(count).copied().collect();
@@ -136,7 +137,11 @@ impl Store {
         drop(index);
         for table in sealed.iter() {
             if table.next_due_ms.load(Relaxed) <= now_ms {
-                timers.extend(self.pending_timers(table, count)?.iter().take_while(|timer| timer.due_ms <= now_ms));
+                let pending = match self.pending_timers(table, count) {
+                    Err(Error::Expired) => continue,
+                    pending => pending?,
+                };
+                timers.extend(pending.iter().take_while(|timer| timer.due_ms <= now_ms));
                 timers.sort();
                 timers.truncate(count);
             }
