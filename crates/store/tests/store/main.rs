@@ -1,0 +1,18 @@
+//! The store through its public interface: scenarios on real files, and a seeded simulation on a faulty disk.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod checkpoints;
+mod damage;
+mod faults;
+mod faulty_disk;
+mod folders;
+mod indexes;
+mod lookup;
+mod races;
+mod retention;
+mod rig;
+mod round_trip;
+mod simulation;
+mod timers;
+mod torn_writes;

@@ -1,0 +1,246 @@
+//! The real store on a faulty disk, doing its owner's calls in a random order, beside a simple model.
+//!
+//! `OGIVE_SEED=n` replays one run, and `OGIVE_SEEDS=n` makes that many.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use ogive_store::{Batch, Error, QueueId, State, Wait};
+
+use crate::faulty_disk::FaultyDisk;
+use crate::rig::{Log, body, enqueue, find, label, messages};
+
+const SEEDS: u64 = 150;
+const LIVES: usize = 8;
+const STEPS_A_LIFE: usize = 150;
+
+#[derive(Clone, Default)]
+struct Queue {
+    start: u64,
+    /// Position and body, by offset.
+    messages: Vec<(u64, String)>,
+}
+
+/// What the log says up to `end`.
+#[derive(Clone, Default)]
+struct Model {
+    end: u64,
+    queues: BTreeMap<QueueId, Queue>,
+    /// By due time and position.
+    timers: BTreeMap<(i64, u64), String>,
+    held: BTreeMap<u64, String>,
+    changes: Vec<u8>,
+    /// This topic and the next are in use, and those below are deleted.
+    first_topic: u32,
+}
+
+impl Model {
+    fn enqueue(&mut self, batch: &mut Batch<'_>, queue: QueueId, body: String) {
+        let (placed, messages) = (enqueue(batch, queue, &body), &mut self.queues.entry(queue).or_default().messages);
+        assert_eq!(placed.offset, messages.len() as u64);
+        messages.push((placed.position, body));
+    }
+
+    fn any_queue(&self, rng: &mut Rng) -> QueueId {
+        QueueId { topic: self.first_topic + rng.u32(..2), queue: rng.u32(..2) }
+    }
+
+    /// Decides one record.
+    fn act(&mut self, batch: &mut Batch<'_>, rng: &mut Rng, now_ms: i64) {
+        let (queue, body) = (self.any_queue(rng), format!("{}{}", rng.u64(..), ".".repeat(rng.usize(..300))));
+        match rng.u32(..100) {
+            0..55 => self.enqueue(batch, queue, body),
+            55..75 => {
+                let due_ms = now_ms + rng.i64(-3..40) * 10;
+                let placed = batch.schedule(label(queue), due_ms, body.as_bytes(), |_, _| {});
+                self.timers.insert((due_ms, placed.position), body);
+            }
+            75..80 => {
+                if let Some((due_ms, position)) = rng.choice(self.timers.keys().copied()) {
+                    assert!(batch.recall(ogive_store::Timer { due_ms, position, size: 0 }));
+                    self.timers.remove(&(due_ms, position));
+                }
+            }
+            80..83 => _ = self.held.insert(batch.hold(label(queue), body.as_bytes(), |_, _| {}).position, body),
+            83..98 => {
+                let change = [rng.u8(..)];
+                batch.log(&change);
+                self.changes.extend(change);
+                self.held.pop_first();
+            }
+            _ => {
+                batch.drop_topic(self.first_topic);
+                self.first_topic += 1;
+                self.queues.retain(|queue, _| queue.topic >= self.first_topic);
+            }
+        }
+    }
+
+    fn check(&self, log: &Log) {
+        let store = &log.store;
+        assert_eq!((store.committed(), &log.changes.0), (self.end, &self.changes));
+        for id in (0..self.first_topic + 2).flat_map(|topic| (0..2).map(move |queue| QueueId { topic, queue })) {
+            let queue = self.queues.get(&id).cloned().unwrap_or_default();
+            let live = &queue.messages[queue.start as usize..];
+            assert_eq!(store.bounds(id), queue.start..queue.messages.len() as u64);
+            assert_eq!(messages(store, id), Vec::from_iter(live.iter().map(|(_, body)| body.clone())));
+            for (position, body) in live.iter().step_by(5) {
+                assert!(find(store, id.topic, body).contains(position));
+                assert!(store.queued_at(*position, Wait::Yes).unwrap().is_some());
+            }
+        }
+        let timers = store.due_timers(i64::MAX - 1, usize::MAX).unwrap().timers;
+        let timers = timers.iter().map(|timer| ((timer.due_ms, timer.position), body(store, timer.entry()).unwrap()));
+        assert_eq!(Vec::from_iter(timers), Vec::from_iter(self.timers.clone()), "the pending timers");
+        for (position, held) in &self.held {
+            assert_eq!(body(store, store.entry_at(*position, Wait::Yes).unwrap()).unwrap(), *held);
+        }
+    }
+}
+
+struct Run {
+    rng: Rng,
+    disk: FaultyDisk,
+    /// After each frame that was decided since the last start, and at that start.
+    history: Vec<Model>,
+    flushed: u64,
+    now_ms: i64,
+}
+
+impl Run {
+    fn model(&self) -> &Model {
+        self.history.last().unwrap()
+    }
+
+    /// Decides a frame, and leaves writing it to a later step.
+    fn decide(&mut self, log: &mut Log, fill: impl FnOnce(&mut Model, &mut Batch<'_>, &mut Rng)) -> Result<(), Error> {
+        log.writer.prepare(600, || log.changes.snapshot())?;
+        let (mut model, mut batch) = (self.model().clone(), log.writer.batch(self.now_ms));
+        fill(&mut model, &mut batch, &mut self.rng);
+        model.end = batch.end();
+        log.changes.0.clone_from(&model.changes);
+        self.history.push(model);
+        Ok(())
+    }
+
+    fn fire(&mut self, log: &mut Log) -> Result<(), Error> {
+        let count = self.rng.usize(1..6);
+        let due = log.store.due_timers(self.now_ms, count)?;
+        let pending = self.model().timers.keys().copied();
+        let expected = pending.filter(|(due_ms, position)| *due_ms <= self.now_ms && *position < due.horizon);
+        let found = due.timers.iter().map(|timer| (timer.due_ms, timer.position));
+        assert_eq!(Vec::from_iter(found), Vec::from_iter(expected.take(count)), "the due timers");
+        let Some(last) = due.timers.last() else {
+            assert!(self.model().timers.keys().all(|(due_ms, _)| due.next_due_ms <= *due_ms));
+            return Ok(());
+        };
+        self.decide(log, |model, batch, rng| {
+            for timer in &due.timers {
+                assert!(batch.is_pending(*timer));
+                let body = model.timers.remove(&(timer.due_ms, timer.position)).unwrap();
+                model.enqueue(batch, model.any_queue(rng), body);
+            }
+            batch.fired(*last, due.horizon);
+        })
+    }
+
+    fn expire(&mut self, log: &mut Log) -> Result<(), Error> {
+        let starts = log.store.expired(self.now_ms - 300)?;
+        self.decide(log, |model, batch, _| {
+            for (queue, start) in starts {
+                batch.trim(queue, start);
+                model.queues.get_mut(&queue).unwrap().start = start;
+            }
+        })
+    }
+
+    fn step(&mut self, log: &mut Log) -> Result<(), Error> {
+        self.now_ms += if self.rng.u32(..200) == 0 { -500 } else { self.rng.i64(0..20) };
+        let now_ms = self.now_ms;
+        match self.rng.u32(..100) {
+            0..36 => self.decide(log, |model, batch, rng| {
+                (0..rng.u32(1..4)).for_each(|_| model.act(batch, rng, now_ms));
+            }),
+            36..48 => self.fire(log),
+            48..53 => self.expire(log),
+            53..60 => log.writer.write().map(drop),
+            60..63 => log.writer.close_segment(|| log.changes.snapshot()).map(drop),
+            63..68 => log.store.flush().map(|flushed| log.store.commit(flushed)),
+            68..80 => {
+                log.store.commit(log.store.written());
+                Ok(())
+            }
+            80..92 => log.store.maintain(),
+            92..99 => log.store.free(|positions| self.model().held.range(positions).next().is_some()).map(drop),
+            _ => log.store.close(),
+        }
+    }
+
+    fn set_faults(&mut self, on: bool) {
+        let mut machine = self.disk.machine();
+        machine.failure_rate = if on && self.rng.bool() { 0.02 } else { 0.0 };
+        machine.calls_left = if on && self.rng.bool() { self.rng.usize(..400) } else { usize::MAX };
+    }
+
+    /// The process has ended. Perhaps the machine has too.
+    fn crash(&mut self) {
+        if self.rng.u32(..3) > 0 {
+            self.disk.cut_power([0.0, 0.5, 0.9, 0.99][self.rng.usize(..4)]);
+        }
+    }
+
+    fn start(&mut self) -> Log {
+        // A start can fail or be cut short too.
+        while self.rng.u32(..3) == 0 {
+            self.set_faults(true);
+            self.disk.machine().calls_left = self.rng.usize(..60);
+            if let Ok(log) = self.disk.try_open_log() {
+                self.flushed = self.flushed.max(log.store.flushed());
+            }
+            self.crash();
+        }
+        self.set_faults(false);
+        let log = self.disk.open_log();
+        let end = log.store.written();
+        assert!(end >= self.flushed, "the log ends at {end}, and was flushed to {}", self.flushed);
+        let model = self.history.iter().rfind(|model| model.end == end).expect("the log ends after a whole frame");
+        model.check(&log);
+        self.history = vec![model.clone()];
+        assert_eq!(self.disk.paths(".index").len() + 1, self.disk.paths(".log").len(), "one index a sealed segment");
+        log
+    }
+
+    fn live(&mut self) {
+        let mut log = self.start();
+        self.set_faults(true);
+        for _ in 0..self.rng.usize(..STEPS_A_LIFE) {
+            match self.step(&mut log) {
+                Ok(()) | Err(Error::Io { .. } | Error::Behind) => {}
+                Err(Error::Stopped(_)) => break,
+                Err(error) => panic!("{error}"),
+            }
+        }
+        self.set_faults(false);
+        if self.rng.bool() && log.store.health().is_ok() {
+            log.store.commit(log.writer.write().unwrap());
+            self.model().check(&log);
+        }
+        self.flushed = log.store.flushed();
+        drop(log);
+        self.crash();
+    }
+}
+
+#[test]
+fn whatever_fails_the_store_opens_with_whole_frames_and_all_that_was_flushed() {
+    let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
+    for seed in setting("OGIVE_SEED").map_or(0..setting("OGIVE_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1) {
+        let run = std::panic::catch_unwind(|| {
+            let (rng, disk) = (Rng::with_seed(seed), FaultyDisk::new(!seed));
+            let mut run = Run { rng, disk, history: vec![Model::default()], flushed: 0, now_ms: 10_000 };
+            (0..LIVES).for_each(|_| run.live());
+            run.start();
+        });
+        assert!(run.is_ok(), "replay this with OGIVE_SEED={seed}");
+    }
+}
