@@ -1,13 +1,16 @@
 //! Keys and values as people write them, in a properties file or on the command line.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use encoding_rs::{GB18030, UTF_8};
+use encoding_rs::{Encoding, GB18030, UTF_8};
 use java_properties::{LineContent, PropertiesIter};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+/// Java knows the first two. Apache passes over lines with the others as unknown keys, so files have them too.
+const COMMENT_MARKS: [&str; 5] = ["#", "!", ";", "//", "＃"];
 
 #[derive(Debug)]
 pub struct Assignment {
@@ -19,10 +22,7 @@ pub struct Assignment {
 
 impl Assignment {
     pub fn new(place: &str, key: &str, value: &str) -> Self {
-        // Files that were joined have a byte-order mark in the middle, and web pages bring spaces of no width.
-        let trim = |text: &str| {
-            text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{FEFF}' | '\u{200B}' | '\x1A')).into()
-        };
+        let trim = |text: &str| text.trim_matches(is_blank).into();
         Self { place: place.into(), key: trim(key), value: trim(value) }
     }
 
@@ -31,8 +31,12 @@ impl Assignment {
         let (mut bytes, name) = (Vec::new(), path.display());
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
         ensure!(read.with_context(|| format!("cannot read {name}"))? as u64 <= MAX_FILE_BYTES, "{name} is over 1 MiB");
-        let (text, ..) = if str::from_utf8(&bytes).is_ok() { UTF_8 } else { GB18030 }.decode(&bytes);
-        ensure!(!text.contains('\0'), "{name} is not a text file in UTF-8, GBK, or UTF-16 with a byte-order mark");
+        if let Some((utf_16, _)) = Encoding::for_bom(&bytes).filter(|(encoding, _)| *encoding != UTF_8) {
+            bytes = utf_16.decode(&bytes).0.as_bytes().into();
+        }
+        ensure!(!bytes.contains(&0), "{name} is not a text file in UTF-8, GBK, or UTF-16 with a byte-order mark");
+        let bytes = without_comments(&bytes);
+        let text = decode(&bytes);
         let mut assignments = Vec::new();
         for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
             let line = line.map_err(|error| anyhow!("{name}:{}: {error}", error.line_number().unwrap_or(0)))?;
@@ -40,7 +44,7 @@ impl Assignment {
                 assignments.push(Self::new(&format!("{name}:{}", line.line_number()), key, value));
             }
         }
-        assignments.retain(|assignment| !assignment.key.is_empty() && !assignment.key.starts_with('#'));
+        assignments.retain(|assignment| !assignment.key.is_empty());
         Ok(assignments)
     }
 
@@ -50,12 +54,41 @@ impl Assignment {
         let is_separator = |c: char| c.is_whitespace() || matches!(c, ',' | ';');
         let mut assignments = Vec::new();
         while !pairs.is_empty() {
-            let (key, rest) = pairs.split_once('=').with_context(|| format!("--set takes KEY=VALUE, not {pairs:?}"))?;
-            let value_end = rest.match_indices('=').find_map(|(at, _)| rest.get(..at)?.rfind(is_separator));
+            let pair = pairs.split_once('=').filter(|(key, _)| !key.trim().is_empty());
+            let (key, rest) = pair.with_context(|| format!("--set takes KEY=VALUE, not {pairs:?}"))?;
+            let value_end = rest.match_indices('=').find_map(|(at, _)| rest.get(..at)?.trim_end().rfind(is_separator));
             let (value, next) = rest.split_at(value_end.unwrap_or(rest.len()));
             assignments.push(Self::new("--set", key, value.trim_end_matches(is_separator)));
             pairs = next.trim_start_matches(is_separator);
         }
         Ok(assignments)
     }
+}
+
+/// Files that were joined have a byte-order mark in the middle, and web pages bring spaces of no width.
+fn is_blank(c: char) -> bool {
+    c.is_whitespace() || matches!(c, '\u{FEFF}' | '\u{200B}' | '\x1A')
+}
+
+fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    if str::from_utf8(bytes).is_ok() { UTF_8 } else { GB18030 }.decode(bytes).0
+}
+
+/// Leaves a bare `#` of each comment, whose encoding and backslashes must have no bearing on the rest of the file.
+fn without_comments(bytes: &[u8]) -> Vec<u8> {
+    let (mut kept, mut continued) = (Vec::new(), false);
+    for line in bytes.split_inclusive(|byte| *byte == b'\n') {
+        // A carriage return alone ends a line too.
+        for line in line.chunk_by(|this, next| *this != b'\r' || *next == b'\n') {
+            let text = decode(line);
+            if !continued && COMMENT_MARKS.iter().any(|mark| text.trim_start_matches(is_blank).starts_with(mark)) {
+                kept.extend(b"#\n");
+            } else {
+                kept.extend(line);
+                continued =
+                    text.trim_end_matches(['\r', '\n']).chars().rev().take_while(|c| *c == '\\').count() % 2 == 1;
+            }
+        }
+    }
+    kept
 }

@@ -58,6 +58,17 @@ fn is_tuning(key: &str) -> bool {
     })
 }
 
+/// Names two habits from other formats, which in a properties file become part of the value.
+fn hint(value: &str) -> &'static str {
+    if value.contains('#') || value.contains(" //") {
+        " (a comment needs a line of its own)"
+    } else if value.starts_with(['"', '\'', '“']) {
+        " (a value takes no quotes)"
+    } else {
+        ""
+    }
+}
+
 pub struct Keys {
     unread: Vec<Assignment>,
     known: Vec<&'static str>,
@@ -74,10 +85,12 @@ impl Keys {
     /// The last assignment counts, whatever its letter case. An empty value is none.
     fn take(&mut self, key: &'static str) -> Option<Assignment> {
         self.known.push(key);
-        self.unread
-            .extract_if(.., |written| written.key.eq_ignore_ascii_case(key))
-            .last()
-            .filter(|last| !last.value.is_empty())
+        let last = self.unread.extract_if(.., |written| written.key.eq_ignore_ascii_case(key)).last()?;
+        if last.value.is_empty() {
+            tracing::warn!("{}: {key} has no value, so its default counts", last.place);
+            return None;
+        }
+        Some(last)
     }
 
     fn show(&mut self, key: &str, value: &str) {
@@ -89,7 +102,13 @@ impl Keys {
         if let Some(Assignment { place, value, .. }) = self.take(key) {
             match (kind.read)(&value) {
                 Some(value) => *setting = value,
-                None => self.errors.push(format!("{place}: {key} is {value:?}, but must be {}", kind.expected)),
+                None => {
+                    self.errors.push(format!(
+                        "{place}: {key} is {value:?}, but must be {}{}",
+                        kind.expected,
+                        hint(&value)
+                    ));
+                }
             }
         }
         self.show(key, &(kind.show)(setting));
@@ -100,7 +119,8 @@ impl Keys {
         let written =
             self.take(key).filter(|written| !harmless.iter().any(|value| value.eq_ignore_ascii_case(&written.value)));
         if let Some(Assignment { place, value, .. }) = written {
-            self.errors.push(format!("{place}: {key}={value} is not supported: this Ogive has no {lacking}"));
+            let hint = hint(&value);
+            self.errors.push(format!("{place}: {key}={value} is not supported: this Ogive has no {lacking}{hint}"));
         }
         self.show(key, harmless.first().unwrap_or(&""));
     }
@@ -122,7 +142,7 @@ impl Keys {
             let (nearest, key) = (nearest.unwrap_or(&""), key.escape_debug().to_string());
             // Such as a full-width sign for `=`. It may well hide a key that promises safety.
             if !key.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-                && self.known.iter().any(|name| key.contains(name))
+                && self.known.iter().any(|name| key.to_lowercase().contains(&name.to_lowercase()))
             {
                 self.errors.push(format!("{place}: \"{key}\" is not KEY=VALUE; the nearest key is {nearest}"));
             } else if is_tuning(&key) {

@@ -3,11 +3,13 @@
 use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use ogive_broker::Flush;
+
+use crate::host;
 
 type Read<T> = Box<dyn Fn(&str) -> Option<T>>;
 
@@ -56,12 +58,19 @@ pub fn hours() -> Kind<Duration> {
 pub fn name() -> Kind<String> {
     let allowed = |c: char| c.is_alphanumeric() || "%|_-.@".contains(c);
     let read = move |text: &str| (text.len() <= 127 && text.chars().all(allowed)).then(|| text.into());
-    kind("a name of letters, digits and %|_-.@", read, String::clone)
+    kind("a name of up to 127 letters, digits and %|_-.@", read, String::clone)
 }
 
+/// Refuses what would quietly become a folder named after a drive, a variable or a quote.
 pub fn path() -> Kind<PathBuf> {
-    let read = |text: &str| (!text.contains([',', '"']) && !text.contains(" #")).then(|| text.into());
-    kind("one path, without quotes or a comment", read, |path: &PathBuf| path.display().to_string())
+    let read = |text: &str| {
+        let has_drive = matches!(text.as_bytes(), [b'A'..=b'Z' | b'a'..=b'z', b':', ..]);
+        let stray =
+            text.starts_with(['$', '\'', '“']) || [",", "\"", "${", " #", "\t#"].iter().any(|mark| text.contains(mark));
+        let in_home = Path::new(text).strip_prefix("~").map(|rest| host::home().join(rest));
+        (!has_drive && !stray).then(|| in_home.unwrap_or(text.into()))
+    };
+    kind("one path, with no comma, drive letter or variable", read, |path: &PathBuf| path.display().to_string())
 }
 
 pub fn flush() -> Kind<Flush> {
@@ -98,13 +107,17 @@ pub fn ip() -> Kind<IpAddr> {
     kind("an IP address without a port, which listenPort sets", read, IpAddr::to_string)
 }
 
+fn port_to_reach(text: &str) -> Option<u16> {
+    text.parse().ok().filter(|port| *port != 0)
+}
+
 /// A host and perhaps a port. An IPv6 address takes brackets before a port.
 fn host_and_port(text: &str) -> Option<(String, Option<u16>)> {
     if let Ok(ip) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
         return Some((ip.to_string(), None));
     }
     let (host, port) =
-        text.rsplit_once(':').map_or(Some((text, None)), |(host, port)| Some((host, Some(port.parse().ok()?))))?;
+        text.rsplit_once(':').map_or(Some((text, None)), |(host, port)| Some((host, Some(port_to_reach(port)?))))?;
     let host = host.trim_matches(['[', ']']);
     let is_name = host.contains(|c: char| c.is_ascii_alphabetic())
         && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
@@ -125,7 +138,7 @@ pub fn addresses() -> Kind<Vec<String>> {
     // RocketMQ writes IPv6 without brackets, even before a port.
     let bare = |text: &str| {
         text.rsplit_once(':')
-            .and_then(|(ip, port)| Some(format!("{}:{}", ip.parse::<IpAddr>().ok()?, port.parse::<u16>().ok()?)))
+            .and_then(|(ip, port)| Some(format!("{}:{}", ip.parse::<IpAddr>().ok()?, port_to_reach(port)?)))
     };
     let read = move |text: &str| {
         text.split([';', ','])
