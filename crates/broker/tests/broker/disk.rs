@@ -1,0 +1,115 @@
+//! A disk that is full, slow or failing never leads to a false acknowledgement.
+
+use std::io::ErrorKind;
+use std::sync::atomic::Ordering::SeqCst;
+
+use ogive_broker::{Broker, Cause, Doubt, Flush, Pull, Sends, Verdict};
+use ogive_protocol::property::UNIQUE_ID;
+
+use crate::machine::Mode;
+use crate::rig::{GROUP, Rig, TOPIC, cause, ends_after, eventually, found, message, pull, to_queue};
+
+#[tokio::test]
+async fn a_nearly_full_disk_refuses_sends_while_the_broker_is_drained() {
+    let rig = Rig::new().await;
+    let stored = rig.send("before", &[]).await;
+    let half = rig.send_half("half", &[]).await;
+    let takes_sends = || Broker::send(&rig, Sends::default()).is_ok();
+    rig.faults.used_percent.store(91, SeqCst);
+    eventually("sends were refused", || !takes_sends()).await;
+    let refusal = rig.try_send(0, "refused", &[]).await.unwrap_err();
+    assert!(refusal.cause == Cause::Unavailable && refusal.text.contains("91% full"), "{refusal}");
+
+    assert_eq!(found(&rig.pull(Pull { commit: Some(1), ..pull(0, 0) }).await), ["before"]);
+    rig.log_offsets().await.unwrap();
+    rig.retry(&rig.client, GROUP, stored.position, 0, None).await.unwrap();
+    rig.verdict(half, Verdict::Commit).await.unwrap();
+
+    rig.faults.used_percent.store(89, SeqCst);
+    eventually("sends were accepted", takes_sends).await;
+    rig.send("after", &[]).await;
+    assert_eq!(rig.bodies().await, ["before", "half", "after"]);
+}
+
+#[tokio::test]
+async fn writing_resumes_after_the_disk_had_no_space_at_all() {
+    let mut rig = Rig::new().await;
+    rig.set_topic(TOPIC, &[("+dedup.window", "1m")]).await.unwrap();
+    rig.send("before", &[]).await;
+    rig.faults.writes.set(Mode::Fails(ErrorKind::StorageFull));
+    assert_eq!(cause(rig.try_send(0, "in doubt", &[(UNIQUE_ID, "id")]).await), Cause::Failed);
+    assert_eq!(cause(rig.try_send(0, "in doubt", &[(UNIQUE_ID, "id")]).await), Cause::Unavailable);
+    assert_eq!(rig.bodies().await, ["before"]);
+
+    rig.faults.writes.set(Mode::Works);
+    rig.send("in doubt", &[(UNIQUE_ID, "id")]).await;
+    rig.kill_and_restart();
+    assert_eq!(rig.bodies().await, ["before", "in doubt"]);
+}
+
+#[tokio::test]
+async fn after_a_failed_sync_nothing_is_acknowledged_or_delivered_until_a_restart() {
+    let mut rig = Rig::new().await;
+    rig.send("before", &[]).await;
+    rig.faults.syncs.set(Mode::Fails(ErrorKind::Other));
+    assert_eq!(cause(rig.try_send(0, "in doubt", &[]).await), Cause::Failed);
+    rig.faults.syncs.set(Mode::Works);
+    assert_eq!(cause(rig.try_send(0, "refused", &[]).await), Cause::Unavailable);
+    assert_eq!(rig.bodies().await, ["before"]);
+
+    rig.kill_and_restart();
+    rig.send("after", &[]).await;
+    assert_eq!(rig.bodies().await, ["before", "in doubt", "after"]);
+}
+
+#[tokio::test]
+async fn a_send_and_its_duplicate_wait_for_the_sync() {
+    let rig = Rig::new().await;
+    rig.set_topic(TOPIC, &[("+dedup.window", "1m")]).await.unwrap();
+    rig.faults.syncs.set(Mode::Hangs);
+    let id = [(UNIQUE_ID, "id")];
+    let duplicate = async {
+        eventually("the sync began", || rig.faults.syncs.is_hanging()).await;
+        ends_after(rig.send("duplicate", &id), async {
+            assert_eq!(rig.bounds(TOPIC, 0), 0..0);
+            rig.faults.syncs.set(Mode::Works);
+        })
+        .await
+    };
+    let (first, duplicate) = tokio::join!(biased; rig.send("first", &id), duplicate);
+    assert_eq!(first, duplicate);
+}
+
+#[tokio::test]
+async fn a_sync_that_takes_too_long_is_answered_with_doubt() {
+    let rig = Rig::new().await;
+    rig.faults.syncs.set(Mode::Hangs);
+    let doubting = rig.start_send(&message(TOPIC, b"slow", ""), to_queue(0)).unwrap();
+    let certain = rig.set_topic("other", &[]);
+    eventually("both were decided", || rig.topic("other").is_ok()).await;
+    rig.clock.advance(5000);
+    assert_eq!(doubting.or_doubt().await.unwrap().1, Some(Doubt::SlowDisk));
+    assert_eq!((cause(certain.await), rig.bounds(TOPIC, 0)), (Cause::Failed, 0..0));
+
+    rig.faults.syncs.set(Mode::Works);
+    eventually("it was committed after all", || rig.bounds(TOPIC, 0) == (0..1)).await;
+}
+
+#[tokio::test]
+async fn asynchronous_flush_acknowledges_without_the_sync_and_syncs_later() {
+    let rig = Rig::with(|settings| settings.flush = Flush::Async).await;
+    rig.faults.syncs.set(Mode::Hangs);
+    let stored = rig.send("written", &[]).await;
+    assert_eq!(rig.bodies().await, ["written"]);
+    rig.faults.syncs.set(Mode::Works);
+    eventually("it was flushed", || rig.stats().unwrap().positions.flushed > stored.position).await;
+}
+
+#[tokio::test]
+async fn closing_carries_out_queued_writes_and_refuses_later_ones() {
+    let rig = Rig::new().await;
+    let queued = rig.start_send(&message(TOPIC, b"", ""), to_queue(0)).unwrap();
+    rig.close().unwrap();
+    assert!(queued.await.is_ok());
+    assert_eq!(cause(rig.try_send(0, "late", &[]).await), Cause::Unavailable);
+}

@@ -1,0 +1,21 @@
+//! The broker's rules through its public interface, on real files and under a clock that the tests own.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod checkpoints;
+mod dedup;
+mod disk;
+mod filters;
+mod locks;
+mod lookup;
+mod machine;
+mod members;
+mod offsets;
+mod priority;
+mod pulls;
+mod retention;
+mod retries;
+mod rig;
+mod sends;
+mod timers;
+mod transactions;

@@ -1,0 +1,122 @@
+//! A group's offsets: commits, where a new group starts, and resets.
+
+use ogive_broker::{Cause, Client, Consumer, Outcome, Pull, Result, Target};
+use ogive_protocol::body::TopicConfig;
+
+use crate::rig::{GROUP, Rig, TOPIC, cause, ends_after, eventually, found, held, pull};
+
+async fn start(rig: &Rig, client: &Client, queue: u32) -> Option<u64> {
+    rig.start_offset(client, GROUP, TOPIC, queue).await.unwrap()
+}
+
+async fn reset(rig: &Rig, target: Target, force: bool) -> Result<u64> {
+    Ok(rig.reset_offsets(&rig.client, GROUP, TOPIC, Some(0), target, force).await?[0].1)
+}
+
+/// Ten messages in the first queue, of which the group has consumed six.
+async fn rig_in_progress() -> Rig {
+    let rig = Rig::new().await;
+    rig.send_many(0, 10, &[]).await;
+    rig.commit(0, 6);
+    rig.log_offsets().await.unwrap();
+    rig
+}
+
+#[tokio::test]
+async fn a_commit_is_logged_on_request_by_itself_and_at_a_stop() {
+    let mut rig = rig_in_progress().await;
+    rig.kill_and_restart();
+    let before = rig.stats().unwrap().positions.committed;
+    rig.commit(1, 3);
+    eventually("the offset was logged", || rig.stats().unwrap().positions.committed > before).await;
+    rig.kill_and_restart();
+    rig.commit(2, 4);
+    rig.restart();
+    assert_eq!(rig.committed(), [Some(6), Some(3), Some(4), None]);
+}
+
+#[tokio::test]
+async fn the_last_commit_counts_and_an_unchanged_one_is_not_logged() {
+    let rig = rig_in_progress().await;
+    let before = rig.stats().unwrap().positions.written;
+    rig.commit(0, 6);
+    rig.log_offsets().await.unwrap();
+    assert_eq!(rig.stats().unwrap().positions.written, before);
+    [9, 2, 6].into_iter().for_each(|offset| rig.commit(0, offset));
+    rig.log_offsets().await.unwrap();
+    assert_eq!(rig.committed()[0], Some(6));
+}
+
+#[tokio::test]
+async fn a_deleted_group_keeps_its_offsets_only_if_asked() {
+    for (with_offsets, left) in [(false, Some(7)), (true, None)] {
+        let mut rig = rig_in_progress().await;
+        rig.commit(0, 7);
+        rig.delete_group(GROUP.into(), with_offsets).await.unwrap();
+        rig.restart();
+        assert_eq!((cause(rig.group(GROUP)), rig.committed()[0]), (Cause::NoGroup, left));
+    }
+}
+
+#[tokio::test]
+async fn a_new_group_replays_a_young_topic_and_starts_at_the_end_of_an_old_one() {
+    for (replays, young_bytes, expected) in [(true, 1 << 20, 0), (true, 10, 5), (false, 1 << 20, 5)] {
+        let rig =
+            Rig::with(|settings| (settings.replay_young_topics, settings.young_bytes) = (replays, young_bytes)).await;
+        rig.send_many(0, 5, &[]).await;
+        rig.send_many(1, 5, &[]).await;
+        let member = rig.join("a", Some(rig.consumer("*"))).await;
+        assert_eq!(start(&rig, &member, 0).await.unwrap_or(rig.bounds(TOPIC, 0).end), expected);
+        // Its start in the other queues is settled at the same time.
+        rig.send_many(1, 5, &[]).await;
+        assert_eq!(start(&rig, &member, 1).await, Some(expected));
+    }
+}
+
+#[tokio::test]
+async fn a_group_that_asked_for_a_time_chooses_in_every_queue_but_an_added_one() {
+    let rig = Rig::new().await;
+    rig.send_many(0, 5, &[]).await;
+    rig.send_many(1, 5, &[]).await;
+    let member = rig.join("a", Some(Consumer { start: "CONSUME_FROM_TIMESTAMP".into(), ..rig.consumer("*") })).await;
+    assert_eq!(start(&rig, &member, 0).await, None);
+    rig.commit(0, 3);
+    assert_eq!([start(&rig, &member, 0).await, start(&rig, &member, 1).await], [Some(3), None]);
+    rig.put_topic(TopicConfig::new(TOPIC, 5)).await.unwrap();
+    rig.send_many(4, 5, &[]).await;
+    assert_eq!(start(&rig, &member, 4).await, Some(0));
+}
+
+#[tokio::test]
+async fn a_reset_goes_forward_only_by_force() {
+    let rig = rig_in_progress().await;
+    rig.clock.advance(100);
+    rig.send("later", &[]).await;
+    assert_eq!(reset(&rig, Target::End, false).await, Ok(6));
+    assert_eq!(reset(&rig, Target::Time(rig.now_ms() - 99), true).await, Ok(10));
+    assert_eq!(reset(&rig, Target::End, true).await, Ok(11));
+    assert_eq!(reset(&rig, Target::Time(0), false).await, Ok(0));
+    assert_eq!(cause(reset(&rig, Target::Offset(12), true).await), Cause::Invalid);
+}
+
+#[tokio::test]
+async fn a_reset_holds_against_commits_and_a_kill_until_the_consumer_follows() {
+    let mut rig = rig_in_progress().await;
+    rig.commit(0, 7);
+    reset(&rig, Target::Offset(2), true).await.unwrap();
+    rig.kill_and_restart();
+    rig.commit(0, 8);
+    let stale = rig.pull(Pull { commit: Some(8), ..pull(0, 9) }).await;
+    assert_eq!((stale.outcome, stale.next, rig.committed()[0]), (Outcome::Moved, 2, Some(2)));
+
+    assert_eq!(found(&rig.pull(Pull { commit: Some(2), max_messages: 1, ..pull(0, 2) }).await), ["2"]);
+    rig.commit(0, 3);
+    assert_eq!((rig.pull(pull(0, 3)).await.next, rig.committed()[0]), (10, Some(3)));
+}
+
+#[tokio::test]
+async fn a_reset_wakes_a_held_pull() {
+    let rig = rig_in_progress().await;
+    let woken = ends_after(rig.pull(held(0, 10)), reset(&rig, Target::Offset(0), true)).await;
+    assert_eq!((woken.outcome, woken.next), (Outcome::Moved, 0));
+}

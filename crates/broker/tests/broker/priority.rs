@@ -1,0 +1,72 @@
+//! Priority for consumers that pull every queue by themselves.
+
+use ogive_broker::{Consumer, Filter, Outcome, Pull};
+use ogive_filter::Selector;
+use ogive_protocol::body::GroupConfig;
+use ogive_protocol::property::{PRIORITY, TAG};
+
+use crate::rig::{GROUP, Rig, TOPIC, ends_after, found, held, pull};
+
+/// With `count` messages of each of these priorities.
+async fn rig_with(mode: &str, priorities: &[&str], count: usize) -> Rig {
+    let rig = Rig::new().await;
+    rig.set_topic(TOPIC, &[("+priority.mode", mode)]).await.unwrap();
+    rig.put_group(GroupConfig::new(GROUP)).unwrap().await.unwrap();
+    for priority in priorities {
+        rig.send_many(0, count, &[(PRIORITY, priority)]).await;
+    }
+    rig
+}
+
+#[tokio::test]
+async fn a_priority_names_the_queue() {
+    let rig = rig_with("strict", &["2", "3", "99", "-1"], 1).await;
+    rig.try_send(1, "without one", &[]).await.unwrap();
+    assert_eq!([0, 1, 2, 3].map(|queue| rig.bounds(TOPIC, queue).end), [2, 0, 1, 2]);
+}
+
+#[tokio::test]
+async fn strictly_a_lower_priority_waits_until_the_higher_ones_have_reached_their_consumer() {
+    let rig = rig_with("strict", &["0", "3"], 2).await;
+    assert_eq!(rig.pull(pull(0, 0)).await.outcome, Outcome::Empty);
+    assert_eq!(found(&rig.pull(pull(3, 0)).await), ["0", "1"]);
+    assert_eq!(found(&ends_after(rig.pull(held(0, 0)), rig.pull(pull(3, 2))).await), ["0", "1"]);
+}
+
+#[tokio::test]
+async fn higher_messages_that_are_consumed_or_not_wanted_hold_nothing_up() {
+    let mut rig = rig_with("strict", &["2", "3"], 2).await;
+    rig.send("wanted", &[(TAG, "wanted")]).await;
+    rig.commit(2, 2);
+    rig.restart();
+    let tagged = |queue| Pull { filter: Filter::Given(Selector::tags("wanted").unwrap()), ..pull(queue, 0) };
+    assert_eq!(rig.pull(tagged(3)).await.outcome, Outcome::Skipped);
+    assert_eq!(found(&rig.pull(tagged(0)).await), ["wanted"]);
+}
+
+#[tokio::test]
+async fn a_broadcasting_member_takes_no_turns() {
+    let rig = rig_with("strict", &["0", "3"], 1).await;
+    let member = rig.join("a", Some(Consumer { broadcasting: true, ..rig.consumer("*") })).await;
+    assert_eq!(found(&rig.pull_as(&member, pull(0, 0)).await.unwrap()), ["0"]);
+}
+
+#[tokio::test]
+async fn by_weight_busy_queues_share_in_proportion() {
+    let rig = rig_with("weighted", &["0", "1", "3"], 200).await;
+    let mut offsets = [0; 4];
+    while offsets[3] < 160 {
+        for (queue, offset) in (0..).zip(&mut offsets) {
+            *offset = rig.pull(Pull { max_messages: 1, ..pull(queue, *offset) }).await.next;
+        }
+    }
+    assert!(offsets[0].abs_diff(40) <= 3 && offsets[1].abs_diff(80) <= 3, "{offsets:?}");
+}
+
+#[tokio::test]
+async fn by_weight_a_queue_whose_consumer_is_gone_starves_no_other() {
+    let rig = rig_with("weighted", &["0", "3"], 50).await;
+    rig.pull(Pull { max_messages: 1, ..pull(3, 0) }).await;
+    let first = rig.pull(pull(0, 0)).await;
+    assert_eq!(rig.pull(held(0, first.next)).await.next, 50);
+}
