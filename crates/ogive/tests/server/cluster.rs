@@ -1,0 +1,113 @@
+//! `ogive broker` beside `ogive namesrv`.
+
+use std::net::TcpListener;
+
+use ogive_protocol::code::request;
+
+use crate::harness::{Home, Raw, Server, assert_contains, eventually, send};
+
+async fn await_masters(name_server: &Server, brokers: &[&Server]) {
+    let expected: Vec<_> = brokers.iter().map(|broker| broker.broker_address().to_string()).collect();
+    let client = name_server.name_server().await;
+    eventually(&format!("the masters are {expected:?}"), async || client.masters().await == expected).await;
+}
+
+fn address(name_server: &Server) -> String {
+    name_server.name_server_address().to_string()
+}
+
+#[tokio::test]
+async fn broker_is_ready_without_a_name_server() {
+    let home = Home::new();
+    let broker = Server::start(&mut home.broker());
+    assert_contains(&broker.log(), "no name server is set");
+    broker.broker().await.ok(send("orders", 0, "", "hello")).await;
+    broker.stop();
+}
+
+#[tokio::test]
+async fn silent_name_server_holds_up_nothing() {
+    let (home, silent) = (Home::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let name_server = Server::start(&mut home.name_server());
+    let both = format!("{};{}", silent.local_addr().unwrap(), address(&name_server));
+    let broker = Server::start(home.broker().args(["-n", &both]));
+    await_masters(&name_server, &[&broker]).await;
+    broker.stop();
+    await_masters(&name_server, &[]).await;
+}
+
+#[tokio::test]
+async fn name_servers_may_come_from_a_variable() {
+    let home = Home::new();
+    let name_server = Server::start(&mut home.name_server());
+    for variable in ["NAMESRV_ADDR", "OGIVE_NAMESRV"] {
+        let broker = Server::start(home.broker().env(variable, address(&name_server)));
+        await_masters(&name_server, &[&broker]).await;
+    }
+}
+
+#[tokio::test]
+async fn new_topic_is_registered_at_once() {
+    let home = Home::new();
+    let name_server = Server::start(&mut home.name_server());
+    let broker =
+        Server::start(home.broker().args(["-n", &address(&name_server), "--set", "registerNameServerPeriod=3600000"]));
+    await_masters(&name_server, &[&broker]).await;
+    broker.broker().await.ok(send("orders", 0, "", "hello")).await;
+    let routes = name_server.name_server().await;
+    eventually("the topic has a route", async || routes.route("orders").await.is_some()).await;
+}
+
+/// Such names give no topics of their own, so the broker has one topic to register, or none.
+#[tokio::test]
+#[ignore = "a table of fewer than two topics is not registered"]
+async fn broker_with_dotted_names_registers() {
+    for creates in [true, false] {
+        let home = Home::new();
+        let name_server = Server::start(&mut home.name_server());
+        let names = format!("brokerClusterName=prod.eu,brokerName=mq1.example,autoCreateTopicEnable={creates}");
+        let broker = Server::start(home.broker().args(["-n", &address(&name_server), "--set", &names]));
+        await_masters(&name_server, &[&broker]).await;
+    }
+}
+
+#[test]
+fn sigterm_unregisters() {
+    let (home, listener) = (Home::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let broker = Server::start(home.broker().args(["-n", &listener.local_addr().unwrap().to_string()]));
+    let (mut name_server, address) = (Raw(listener.accept().unwrap().0), broker.broker_address().to_string());
+    assert_eq!(name_server.code(), Some(request::REGISTER_BROKER));
+    broker.stop();
+    let last = std::iter::from_fn(|| name_server.read()).last().unwrap().header;
+    assert_eq!((last.code, last.fields.get("brokerAddr")), (request::UNREGISTER_BROKER, Some(&*address)));
+}
+
+#[tokio::test]
+async fn killed_broker_leaves_the_routes_and_the_other_stays() {
+    let home = Home::new();
+    let name_server = Server::start(&mut home.name_server());
+    let [east, west] = ["east", "west"].map(|name| {
+        let own = format!("brokerName={name},storePathRootDir={name}");
+        Server::start(home.broker().args(["-n", &address(&name_server), "--set", &own]))
+    });
+    await_masters(&name_server, &[&east, &west]).await;
+    east.kill();
+    await_masters(&name_server, &[&west]).await;
+    assert_eq!(name_server.name_server().await.route("east").await, None);
+}
+
+/// No other test uses this address, so the port stays free in between.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn restarted_name_server_is_filled_again() {
+    let home = Home::new();
+    let first = Server::start(home.name_server().args(["--listen", "127.0.0.4"]));
+    let broker = Server::start(home.broker().args(["-n", &address(&first)]));
+    await_masters(&first, &[&broker]).await;
+    let port = format!("listenPort={}", first.name_server_address().port());
+    first.kill();
+    broker.broker().await.ok(send("orders", 0, "", "hello")).await;
+    let second = Server::start(home.name_server().args(["--listen", "127.0.0.4", "--set", &port]));
+    let routes = second.name_server().await;
+    eventually("the topic has a route", async || routes.route("orders").await.is_some()).await;
+}

@@ -1,0 +1,27 @@
+//! Servers that end with their test, and clients that make raw requests.
+
+mod client;
+mod process;
+
+use std::time::{Duration, Instant};
+
+pub use self::client::{Client, Raw, bodies, frame, heartbeat, messages, offset, pull, send};
+pub use self::process::{Home, Server, refusal};
+
+/// Only a test that is about to fail waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(5);
+
+/// Waits until `holds`.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let start = Instant::now();
+    while !holds().await {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}

@@ -1,0 +1,14 @@
+//! The `ogive` binary as operators and clients meet it: real processes, folders and sockets.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod addresses;
+mod cluster;
+mod connections;
+mod consuming;
+mod durability;
+mod files;
+mod flags;
+mod harness;
+mod name_server;
+mod process;
+mod sending;
