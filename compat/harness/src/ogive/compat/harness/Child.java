@@ -50,6 +50,13 @@ public final class Child implements AutoCloseable {
         return command;
     }
 
+    /** Runs a short command, which must succeed. */
+    public static void run(String... command) throws IOException, InterruptedException {
+        Process process = new ProcessBuilder(command).redirectErrorStream(true).start();
+        String printed = new String(process.getInputStream().readAllBytes(), UTF_8);
+        assertTrue(process.waitFor() == 0, () -> String.join(" ", command) + ": " + printed);
+    }
+
     public void start() throws IOException {
         process = builder.start();
         Await.eventually(START_LIMIT,
@@ -68,8 +75,13 @@ public final class Child implements AutoCloseable {
         process.destroyForcibly().onExit().join();
     }
 
-    public void awaitExit() throws InterruptedException {
-        process.waitFor();
+    /** Returns the exit status. */
+    public int awaitExit() throws InterruptedException {
+        return process.waitFor();
+    }
+
+    public boolean isAlive() {
+        return process.isAlive();
     }
 
     public long pid() {

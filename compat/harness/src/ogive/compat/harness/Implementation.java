@@ -14,24 +14,30 @@ public enum Implementation {
     public static final Implementation UNDER_TEST =
         valueOf(System.getProperty("compat.server").toUpperCase(Locale.ROOT));
 
-    static final String OGIVE_BINARY = System.getProperty("compat.ogive");
+    public static final String OGIVE_BINARY = System.getProperty("compat.ogive");
     static final String APACHE_CLASS_PATH = System.getProperty("compat.apache");
 
     public Child startNameServer(Path folder, Map<String, String> settings) throws IOException {
-        return start(folder, settings, "namesrv", "org.apache.rocketmq.namesrv.NamesrvStartup");
+        return start(folder, "namesrv", settings);
     }
 
     public Child startBroker(Path folder, Map<String, String> settings) throws IOException {
-        return start(folder, settings, "broker", "org.apache.rocketmq.broker.BrokerStartup");
+        return start(folder, "broker", settings);
     }
 
-    private Child start(Path parent, Map<String, String> settings, String role, String mainClass) throws IOException {
+    private Child start(Path parent, String role, Map<String, String> settings) throws IOException {
         Path folder = Files.createDirectory(parent.resolve(role));
+        return new Child(folder, command(folder, role, settings), this == OGIVE ? "ready" : "success");
+    }
+
+    /** Writes the settings to a file in the folder, and returns the command for a "namesrv" or a "broker". */
+    List<String> command(Path folder, String role, Map<String, String> settings) throws IOException {
         List<String> lines = settings.entrySet().stream().map(Object::toString).sorted().toList();
         String file = Files.write(folder.resolve(role + ".conf"), lines).toString();
+        String mainClass = role.equals("broker") ? "broker.BrokerStartup" : "namesrv.NamesrvStartup";
         return switch (this) {
-            case OGIVE -> new Child(folder, List.of(OGIVE_BINARY, role, "-c", file), "ready");
-            case APACHE -> new Child(folder, Child.java(folder, APACHE_CLASS_PATH, mainClass, "-c", file), "success");
+            case OGIVE -> List.of(OGIVE_BINARY, role, "-c", file);
+            case APACHE -> Child.java(folder, APACHE_CLASS_PATH, "org.apache.rocketmq." + mainClass, "-c", file);
         };
     }
 }

@@ -19,18 +19,18 @@ public final class Server implements AutoCloseable {
     public static final String BROKER_NAME = "broker-a";
 
     /** Short waits and small segments. Retries use the delay levels from the third on. */
-    private static final List<String> QUICK = List.of(
+    static final List<String> QUICK = List.of(
         "messageDelayLevel=1s 2s 1s 2s 3s 1s 1s 1s 1s 1s 1s 1s 1s 1s 1s 1s 1s 4s",
         "transactionTimeOut=1000", "transactionCheckInterval=1000", "mappedFileSizeCommitLog=16777216",
         "diskSpaceWarningLevelRatio=99");
 
     /** What makes a broker that reads Apache's defaults equal to plain {@code ogive}, and calm on a busy machine. */
-    private static final List<String> LIKE_PLAIN_OGIVE = List.of(
+    static final List<String> LIKE_PLAIN_OGIVE = List.of(
         "brokerName=" + BROKER_NAME, "enablePropertyFilter=true", "recallMessageEnable=true", "traceTopicEnable=true",
         "timerMaxDelaySec=31536000", "brokerFastFailureEnable=false", "osPageCacheBusyTimeOutMills=60000",
         "transactionOpBatchInterval=100", "maxHashSlotNum=100000", "maxIndexNum=1000000");
 
-    private static final AtomicInteger PORTS = new AtomicInteger(20_000);
+    static final AtomicInteger PORTS = new AtomicInteger(20_000);
     private static final Semaphore MQADMIN_TURNS = new Semaphore(Runtime.getRuntime().availableProcessors());
     private static Server shared;
 

@@ -64,11 +64,20 @@ public abstract class Scenario {
         Method method = test.getTestMethod().orElseThrow();
         topic = unique(method.getName());
         group = topic + "-group";
-        server = server(method);
+        deploy(method);
+    }
+
+    /** Starts the test's servers, and connects to them. */
+    protected void deploy(Method test) throws Exception {
+        server = server(test);
+        startClients();
+        eventually(() -> instance(admin).getMQAdminImpl().fetchPublishMessageQueues("TBW102"));
+    }
+
+    protected void startClients() throws MQClientException {
         admin = configure(new DefaultMQAdminExt(TIMEOUT_MILLIS));
         admin.start();
         closeLater(admin::shutdown);
-        eventually(() -> instance(admin).getMQAdminImpl().fetchPublishMessageQueues("TBW102"));
         producer = besideAdmin(new DefaultMQProducer(unique("producer")));
         producer.setSendMsgTimeout(TIMEOUT_MILLIS);
         producer.start();
@@ -78,6 +87,10 @@ public abstract class Scenario {
     protected Server server(Method test) throws IOException {
         OwnServer own = test.getAnnotation(OwnServer.class);
         return own == null ? Server.shared() : closeLater(Server.start(topic, own.host(), own.value()));
+    }
+
+    protected String nameServerAddress() {
+        return server.nameServerAddress();
     }
 
     @AfterEach
@@ -208,7 +221,7 @@ public abstract class Scenario {
 
     /** Gives a client connections of its own, and makes it notice changes quickly. */
     protected <T extends ClientConfig> T configure(T client) {
-        client.setNamesrvAddr(server.nameServerAddress());
+        client.setNamesrvAddr(nameServerAddress());
         client.setInstanceName(unique("client"));
         client.setMqClientApiTimeout(TIMEOUT_MILLIS);
         client.setPollNameServerInterval(1000);

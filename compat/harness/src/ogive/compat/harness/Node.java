@@ -1,0 +1,141 @@
+package ogive.compat.harness;
+
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+
+/** One name server or broker of a cluster, from the implementation under test, on ports of its own. */
+public final class Node implements AutoCloseable {
+    private final String role;
+    private final String name;
+    private final String host;
+    private final int port = Server.PORTS.addAndGet(10);
+    private final Path folder;
+    private final Map<String, String> settings = new HashMap<>();
+    private List<String> launcher = List.of();
+    private List<String> flags = List.of();
+    private Child process;
+
+    private Node(String role, String test, String name, String host) throws IOException {
+        this.role = role;
+        this.name = name;
+        this.host = host;
+        this.folder = Child.newFolder(test + "-" + name);
+        set("bindAddress=" + host, "listenPort=" + port);
+    }
+
+    public static Node nameServer(String test, String host) throws IOException {
+        Node node = new Node("namesrv", test, "namesrv", host);
+        return node.set("kvConfigPath=" + node.folder.resolve("kvConfig.json"), "scanNotActiveBrokerInterval=200");
+    }
+
+    /** A master of {@code broker-a}, until it is told otherwise. */
+    public static Node broker(String test, String name, String host) throws IOException {
+        Node node = new Node("broker", test, name, host);
+        Server.QUICK.forEach(node::set);
+        Server.LIKE_PLAIN_OGIVE.forEach(node::set);
+        return node.set("brokerIP1=" + host, "brokerIP2=" + host, "haListenPort=" + node.replicationPort(),
+            "storePathRootDir=" + node.store());
+    }
+
+    /** Takes settings for the next start, as {@code KEY=VALUE}, or {@code KEY=} for the server's own default. */
+    public Node set(String... pairs) {
+        for (String pair : pairs) {
+            String[] parts = pair.split("=", 2);
+            settings.put(parts[0], parts[1]);
+        }
+        settings.values().removeIf(String::isEmpty);
+        return this;
+    }
+
+    /** Starts it through a command that replaces itself with its arguments, such as {@code env} or {@code nsenter}. */
+    public Node through(List<String> command) {
+        launcher = command;
+        return this;
+    }
+
+    public Node flags(String... arguments) {
+        flags = List.of(arguments);
+        return this;
+    }
+
+    /** Does not wait for it to serve, since it may need other nodes for that. */
+    public Node start() throws IOException {
+        List<String> command = new ArrayList<>(launcher);
+        command.addAll(Implementation.UNDER_TEST.command(folder, role, settings));
+        command.addAll(flags);
+        process = new Child(folder, command, "");
+        return this;
+    }
+
+    public Child process() {
+        return process;
+    }
+
+    public void kill() {
+        process.kill();
+    }
+
+    public void freeze() throws IOException, InterruptedException {
+        signal("STOP");
+    }
+
+    public void thaw() throws IOException, InterruptedException {
+        signal("CONT");
+    }
+
+    private void signal(String signal) throws IOException, InterruptedException {
+        Child.run("sh", "-c", "kill -s " + signal + " " + process.pid());
+    }
+
+    /** Kills it and deletes its data. Its logs stay. */
+    public void wipe() throws IOException, InterruptedException {
+        if (process != null) {
+            kill();
+        }
+        Child.run("rm", "-rf", store().toString());
+    }
+
+    public Path store() {
+        return folder.resolve("store");
+    }
+
+    public String name() {
+        return name;
+    }
+
+    public String host() {
+        return host;
+    }
+
+    /** Where clients reach it. */
+    public String address() {
+        return host + ":" + port;
+    }
+
+    public int replicationPort() {
+        return port + 1;
+    }
+
+    /** Where the other brokers of its group reach it. */
+    public String replicationAddress() {
+        return host + ":" + replicationPort();
+    }
+
+    @Override
+    public String toString() {
+        return name + " at " + address();
+    }
+
+    @Override
+    public void close() {
+        try {
+            wipe();
+        } catch (IOException | InterruptedException e) {
+            throw new AssertionError("cannot delete " + store(), e);
+        }
+    }
+}
