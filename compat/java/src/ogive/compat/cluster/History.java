@@ -1,0 +1,138 @@
+package ogive.compat.cluster;
+
+import java.util.Comparator;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Queue;
+import java.util.Set;
+import java.util.TreeMap;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.stream.Stream;
+
+/** What clients asked of a broker group and what they were told, and the check of its promises against that. */
+final class History {
+    enum Violation {
+        /** A message that was acknowledged or read is missing from a node at the end. */
+        LOST,
+        NEVER_SENT,
+        /** No client repeats a send, so each message has one place. */
+        STORED_TWICE,
+        TWO_AT_ONE_OFFSET,
+        /** A message lies before one that was acknowledged before it was sent, or a reader was led astray. */
+        OUT_OF_ORDER,
+        OFFSET_MOVED_BACK
+    }
+
+    record Place(int queue, long offset) {
+    }
+
+    /** The place is null if the send was not acknowledged. It may then have been stored or not. */
+    record Send(String body, long beganNanos, long endedNanos, Place place) {
+    }
+
+    record Read(Place place, String body) {
+    }
+
+    enum OffsetStep { ACKNOWLEDGED, UNCONFIRMED, READ }
+
+    record OffsetEvent(int queue, OffsetStep step, long offset) {
+    }
+
+    final Queue<Send> sends = new ConcurrentLinkedQueue<>();
+    /** By reader. Each pulls every queue from its start, at the offset that the last reply named. */
+    final Map<String, Queue<Read>> pulls = new ConcurrentHashMap<>();
+    /** To a push consumer, which may be given a message again. */
+    final Queue<Read> deliveries = new ConcurrentLinkedQueue<>();
+    /** One client commits rising offsets and reads them back, one request at a time. */
+    final Queue<OffsetEvent> offsets = new ConcurrentLinkedQueue<>();
+    /** By node: all that it holds at the end. */
+    final Map<String, List<Read>> copies = new TreeMap<>();
+
+    private final Map<Violation, Set<String>> found = new TreeMap<>();
+
+    /** Returns the cases of each kind of violation that occurred. */
+    Map<Violation, Set<String>> check() {
+        found.clear();
+        Set<Read> claims = new HashSet<>(deliveries);
+        acknowledged().forEach(send -> claims.add(new Read(send.place(), send.body())));
+        pulls.values().forEach(claims::addAll);
+        copies.values().forEach(claims::addAll);
+
+        copies.forEach((node, copy) -> {
+            Set<Read> held = new HashSet<>(copy);
+            claims.forEach(claim -> require(held.contains(claim), Violation.LOST, node, claim));
+        });
+        checkOrder(checkPlaces(claims));
+        pulls.forEach(this::checkUnbroken);
+        copies.forEach(this::checkUnbroken);
+        checkOffsets();
+        return found;
+    }
+
+    Stream<Send> acknowledged() {
+        return sends.stream().filter(send -> send.place() != null);
+    }
+
+    /** Returns the place of each body. */
+    private Map<String, Place> checkPlaces(Set<Read> claims) {
+        Set<String> sent = new HashSet<>(sends.stream().map(Send::body).toList());
+        Map<Place, String> bodies = new HashMap<>();
+        Map<String, Place> places = new HashMap<>();
+        for (Read claim : claims) {
+            require(sent.contains(claim.body()), Violation.NEVER_SENT, claim);
+            String otherBody = bodies.put(claim.place(), claim.body());
+            require(otherBody == null, Violation.TWO_AT_ONE_OFFSET, claim, otherBody);
+            Place otherPlace = places.put(claim.body(), claim.place());
+            require(otherPlace == null, Violation.STORED_TWICE, claim, otherPlace);
+        }
+        return places;
+    }
+
+    private void checkOrder(Map<String, Place> places) {
+        Map<Integer, Send> latestBegun = new HashMap<>();
+        sends.stream().filter(send -> places.containsKey(send.body()))
+            .sorted(Comparator.comparingLong(send -> places.get(send.body()).offset())).forEachOrdered(send -> {
+                Send before = latestBegun.merge(places.get(send.body()).queue(), send,
+                    (a, b) -> a.beganNanos() > b.beganNanos() ? a : b);
+                require(send.place() == null || before.beganNanos() <= send.endedNanos(), Violation.OUT_OF_ORDER,
+                    before, send);
+            });
+    }
+
+    private void checkUnbroken(String reader, Iterable<Read> reads) {
+        Map<Integer, Long> last = new HashMap<>();
+        for (Read read : reads) {
+            long previous = last.getOrDefault(read.place().queue(), -1L);
+            require(read.place().offset() == previous + 1, Violation.OUT_OF_ORDER, reader, previous, read);
+            last.put(read.place().queue(), read.place().offset());
+        }
+    }
+
+    /**
+     * A read must give the last acknowledged commit, or one that got no answer. The protocol lets offsets go back and
+     * does not order commits, so one that was held up in a frozen node may land after its successors.
+     */
+    private void checkOffsets() {
+        Map<Integer, Long> acknowledged = new HashMap<>();
+        Set<Place> unconfirmed = new HashSet<>();
+        for (OffsetEvent event : offsets) {
+            Place place = new Place(event.queue(), event.offset());
+            long expected = acknowledged.getOrDefault(event.queue(), -1L);
+            switch (event.step()) {
+                case ACKNOWLEDGED -> acknowledged.put(event.queue(), event.offset());
+                case UNCONFIRMED -> unconfirmed.add(place);
+                case READ -> require(event.offset() == expected || unconfirmed.contains(place),
+                    Violation.OFFSET_MOVED_BACK, expected, event);
+            }
+        }
+    }
+
+    private void require(boolean holds, Violation kind, Object... evidence) {
+        if (!holds) {
+            found.computeIfAbsent(kind, absent -> new HashSet<>()).add(List.of(evidence).toString());
+        }
+    }
+}
