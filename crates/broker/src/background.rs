@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
-use ogive_store::Writer;
 use parking_lot::{Condvar, Mutex};
 
 use crate::{Broker, Flush, Result};
@@ -79,11 +78,11 @@ type Stop = Box<dyn Fn(&Broker) + Send>;
 type Round = fn(&Arc<Broker>) -> Result<Duration>;
 
 impl Broker {
-    pub(crate) fn start_threads(self: &Arc<Self>, writer: Writer) -> io::Result<()> {
+    pub(crate) fn start_threads(self: &Arc<Self>) -> io::Result<()> {
         self.repeat("scheduler", |background| &background.scheduler, Self::schedule)?;
         self.repeat("keeper", |background| &background.keeper, Self::keep)?;
         let broker = self.clone();
-        let sequencer = Builder::new().name("sequencer".into()).spawn(move || broker.run_sequencer(writer))?;
+        let sequencer = Builder::new().name("sequencer".into()).spawn(move || broker.run_sequencer())?;
         self.background.threads.lock().push((Box::new(|broker| broker.jobs.stop()), sequencer));
         self.repeat(
             "flusher",
@@ -127,6 +126,9 @@ impl Broker {
     }
 
     fn schedule(self: &Arc<Self>) -> Result<Duration> {
+        if !self.leads() {
+            return Ok(TICK);
+        }
         let (timer_ms, check_ms) = (self.fire_timers(self.now_ms()), self.check_transactions(self.now_ms()));
         Ok(self.time_until(timer_ms?.min(check_ms?)))
     }
@@ -135,6 +137,7 @@ impl Broker {
         // Deleting goes on even when sealing fails, because a full disk is the usual reason.
         let (sealed, retained) = (self.store.maintain(), self.retain(self.now_ms()));
         sealed?;
+        self.keep_offsets()?;
         retained.map(|()| KEEPER_TICK)
     }
 
@@ -142,8 +145,11 @@ impl Broker {
         let uptime = self.clock.uptime();
         self.answer_overdue(uptime);
         self.members.write().expire(uptime.saturating_sub(self.settings.member_timeout));
-        self.expire_locks(uptime);
         self.meters.sample(uptime);
+        if !self.leads() {
+            return self.watch_disk().map(|_| TICK);
+        }
+        self.expire_locks(uptime);
         let positions = self.store.positions();
         // A frame that found the disk full is tried again before the next one.
         if !self.unlogged_offsets.lock().is_empty() || positions.written < positions.applied {

@@ -9,7 +9,7 @@ use ogive_store::QueueId;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::{Broker, Cause, Flush, Refusal, Result, TopicEvent};
+use crate::{Broker, Cause, Flush, Mode, Refusal, Result, Settings, TopicEvent};
 
 /// Why a write that is in the log is not known to be safe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -96,28 +96,42 @@ pub(crate) type Uncommitted = Mutex<VecDeque<Written>>;
 impl Broker {
     pub(crate) fn await_commit(&self, written: Written) {
         self.uncommitted.lock().push_back(written);
-        match self.settings.flush {
-            Flush::Async => self.commit(self.store.written()),
-            // A job that wrote nothing may have nothing to wait for.
-            Flush::Sync if self.store.flushed() == self.store.written() => self.commit(self.store.flushed()),
-            Flush::Sync => self.background.flusher.ring(),
+        let Settings { mode, flush, .. } = self.settings;
+        // A job that wrote nothing may have nothing to wait for, so each case looks at what is ready now.
+        self.release(match (mode, flush) {
+            (Mode::Master, Flush::Async) | (Mode::Slave, _) => self.store.written(),
+            (Mode::Master, Flush::Sync) => self.store.flushed(),
+            (Mode::Group, _) => 0,
+        });
+        if (mode, flush) != (Mode::Master, Flush::Async) && self.store.flushed() < self.store.written() {
+            self.background.flusher.ring();
         }
+        self.replication.progressed();
     }
 
-    /// Syncs the log and commits what was synced. If that fails, no waiting write is acknowledged.
+    /// Syncs the log and, unless that takes a majority, commits it. If it fails, no waiting write is acknowledged.
     pub(crate) fn flush(&self) -> Result<()> {
         let flushed = self.store.flush().map_err(Refusal::from);
         match &flushed {
-            Ok(position) => self.commit(*position),
-            Err(refusal) => {
-                let waiting = std::mem::take(&mut *self.uncommitted.lock());
-                waiting.into_iter().flat_map(|written| written.replies).for_each(|reply| reply(Err(refusal.clone())));
-            }
+            Ok(_) if self.settings.mode == Mode::Group => {}
+            Ok(position) => self.release(*position),
+            Err(refusal) => self.abandon_writes(refusal),
         }
+        self.replication.progressed();
         flushed.map(drop)
     }
 
-    fn commit(&self, position: u64) {
+    /// Fails every write that waits for its commit.
+    pub(crate) fn abandon_writes(&self, refusal: &Refusal) {
+        let mut uncommitted = self.uncommitted.lock();
+        uncommitted
+            .iter_mut()
+            .flat_map(|written| written.replies.drain(..))
+            .for_each(|reply| reply(Err(refusal.clone())));
+    }
+
+    /// Commits the log up to `position`, and tells all who waited for that.
+    pub(crate) fn release(&self, position: u64) {
         self.store.commit(position);
         let committed = self.store.committed();
         // The lock is held throughout, so that observers hear of changes in their order.
@@ -139,6 +153,10 @@ impl Broker {
     pub(crate) fn answer_overdue(&self, uptime: Duration) {
         let mut uncommitted = self.uncommitted.lock();
         let overdue = uncommitted.iter_mut().take_while(|written| written.at + self.settings.flush_timeout <= uptime);
-        overdue.flat_map(|written| written.replies.drain(..)).for_each(|reply| reply(Ok(Some(Doubt::SlowDisk))));
+        overdue.flat_map(|written| written.replies.drain(..)).for_each(|reply| match self.settings.mode {
+            // Clients take that doubt for a success, and a new leader may yet drop the write.
+            Mode::Group => reply(Err(Cause::Failed.because("no majority confirmed the write within syncFlushTimeout"))),
+            Mode::Master | Mode::Slave => reply(Ok(Some(Doubt::SlowDisk))),
+        });
     }
 }

@@ -10,6 +10,7 @@ mod commit;
 mod dedup;
 mod draft;
 mod group;
+mod handover;
 mod lock;
 mod lookup;
 mod members;
@@ -17,6 +18,7 @@ mod offset;
 mod priority;
 mod pull;
 mod refusal;
+mod replica;
 mod reset;
 mod retention;
 mod retry;
@@ -35,7 +37,7 @@ mod waiters;
 
 use std::sync::{Arc, OnceLock};
 
-use ogive_store::{Disk, Store};
+use ogive_store::{Disk, Options, Store, Writer};
 use parking_lot::{Mutex, RwLock};
 
 pub use self::clock::{Clock, SystemClock};
@@ -45,9 +47,10 @@ pub use self::members::{Client, Consumer, Heartbeat, Link, Member};
 pub use self::offset::QueueProgress;
 pub use self::pull::{Filter, Outcome, Pull, Pulled};
 pub use self::refusal::{Cause, Refusal};
+pub use self::replica::NOT_LEADING;
 pub use self::reset::Target;
 pub use self::send::{Destination, Receipt, Sends, Stored};
-pub use self::settings::{Flush, Settings};
+pub use self::settings::{Flush, Mode, Settings};
 pub use self::stats::{Rates, Stats};
 pub use self::subscription::{Dialect, Subscription};
 pub use self::topic::TopicEvent;
@@ -61,13 +64,18 @@ pub struct Broker {
     settings: Settings,
     clock: Arc<dyn Clock>,
     store: Arc<Store>,
-    /// Includes what is not yet committed. Only the sequencer writes it. Lock it before any other lock here.
+    /// Held by the sequencer for each frame, and by replication for each edit. Lock it first.
+    writer: Mutex<Writer>,
+    /// Includes what is not yet committed. Only the holder of `writer` changes it. Lock it before any lock below.
     state: RwLock<state::State>,
     jobs: sequencer::Jobs,
     uncommitted: commit::Uncommitted,
     waiters: waiters::Waiters,
     members: RwLock<members::Members>,
     unlogged_offsets: Mutex<offset::Unlogged>,
+    /// What the file of offsets that wait for a master holds.
+    saved_offsets: Mutex<Vec<u8>>,
+    replication: replica::Replication,
     /// Why sends are refused, while the disk is nearly full.
     disk_full: RwLock<Option<Refusal>>,
     meters: stats::Meters,
@@ -80,31 +88,34 @@ impl Broker {
     pub fn open(
         settings: Settings,
         disk: Arc<dyn Disk>,
-        options: &ogive_store::Options,
+        options: &Options,
         clock: Arc<dyn Clock>,
     ) -> Result<Arc<Self>> {
         let mut state = state::State::default();
-        let (store, writer) = Store::open(disk, options, &mut state)?;
+        let (store, writer) =
+            Store::open(disk, &Options { replicated: settings.mode == Mode::Group, ..options.clone() }, &mut state)?;
         state.locks.renew_all(clock.uptime());
         let broker = Arc::new(Self {
+            replication: replica::Replication::new(settings.mode),
             settings,
             meters: stats::Meters::new(clock.wall_ms()),
             clock,
             store,
+            writer: Mutex::new(writer),
             state: RwLock::new(state),
             jobs: Default::default(),
             uncommitted: Default::default(),
             waiters: Default::default(),
             members: Default::default(),
             unlogged_offsets: Default::default(),
+            saved_offsets: Default::default(),
             disk_full: Default::default(),
             background: Default::default(),
             topic_observer: OnceLock::new(),
         });
+        broker.restore_offsets()?;
         broker.watch_disk()?;
-        broker
-            .start_threads(writer)
-            .map_err(|error| Cause::Failed.because(format!("cannot start a thread: {error}")))?;
+        broker.start_threads().map_err(|error| Cause::Failed.because(format!("cannot start a thread: {error}")))?;
         Ok(broker)
     }
 
@@ -113,6 +124,7 @@ impl Broker {
         drop(self.log_offsets());
         self.stop_threads();
         self.flush()?;
+        self.keep_offsets()?;
         Ok(self.store.close()?)
     }
 

@@ -26,7 +26,7 @@ struct Progress {
 pub(crate) struct Offsets(HashMap<String, Progress>);
 
 impl Offsets {
-    fn get(&self, group: &str, queue: QueueId) -> Option<u64> {
+    pub fn get(&self, group: &str, queue: QueueId) -> Option<u64> {
         self.0.get(group)?.offsets.get(&queue).copied()
     }
 
@@ -71,7 +71,7 @@ impl Offsets {
 }
 
 /// Commits that are not in the log yet, by group.
-pub(crate) type Unlogged = HashMap<String, HashMap<QueueId, u64>>;
+pub(crate) type Unlogged = BTreeMap<String, BTreeMap<QueueId, u64>>;
 
 /// One queue as one group sees it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -106,7 +106,7 @@ impl Step<'_> {
 }
 
 impl Broker {
-    /// Notes a group's offset, which may go backwards. It is durable after [`Broker::log_offsets`], or within a
+    /// Notes a group's offset, which may go backwards. It is durable after [`Broker::secure_offsets`], or within a
     /// second. While a reset waits for the consumer, the reset wins.
     pub fn commit_offset(&self, client: &Client, group: &str, topic: &str, queue: u32, offset: u64) -> Result<()> {
         self.use_group(group)?;
@@ -131,7 +131,7 @@ impl Broker {
     }
 
     /// Logs the offsets that were noted.
-    pub fn log_offsets(self: &Arc<Self>) -> Pending<()> {
+    pub(crate) fn log_offsets(self: &Arc<Self>) -> Pending<()> {
         let broker = self.clone();
         // They are taken only while the state is locked, so that a reader always finds them in one or the other.
         self.write(0, move |step| {
@@ -146,7 +146,7 @@ impl Broker {
     }
 
     pub(crate) fn reads_topic(&self, state: &State, group: &str, topic: u32) -> bool {
-        let unlogged = |offsets: &HashMap<QueueId, u64>| offsets.keys().any(|queue| queue.topic == topic);
+        let unlogged = |offsets: &BTreeMap<QueueId, u64>| offsets.keys().any(|queue| queue.topic == topic);
         state.offsets.reads_topic(group, topic) || self.unlogged_offsets.lock().get(group).is_some_and(unlogged)
     }
 

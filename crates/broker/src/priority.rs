@@ -68,21 +68,23 @@ impl Topic {
 impl Broker {
     /// Notes that a group asks for `queue` from `offset`, and says whether it may read now. If not, the error holds
     /// how long the pull may be kept waiting in all, if there is a limit.
+    ///
+    /// `noted` is the pull's own. Each of its offsets counts once, or two held pulls would wake each other without end.
     pub(crate) fn turn(
         &self,
         topic: &Topic,
         group: &Group,
         queue: QueueId,
         offset: u64,
-        broadcasting: bool,
+        noted: &mut Option<u64>,
         waited: Duration,
     ) -> Result<(), Option<Duration>> {
-        // Broadcasting members are each at their own place, so the group has no turn to take.
-        let Some(priority) = topic.priority.filter(|_| !broadcasting) else { return Ok(()) };
+        let Some(priority) = topic.priority else { return Ok(()) };
         let state = self.state.read();
         let mut readings = group.reading.lock();
         let own = readings.entry(queue).or_insert(Reading { asked: u64::MAX, sent: offset, idle: true, served: 0.0 });
-        let moved = std::mem::replace(&mut own.asked, offset) != offset;
+        let is_news = noted.replace(offset) != Some(offset) || own.asked == u64::MAX;
+        let moved = is_news && std::mem::replace(&mut own.asked, offset) != offset;
         let was_idle = std::mem::replace(&mut own.idle, offset >= self.store.bounds(queue).end);
         let own = *own;
         if moved {

@@ -78,6 +78,8 @@ pub struct Pulled {
     pub next: u64,
     /// The offsets that the queue holds.
     pub bounds: Range<u64>,
+    /// The id of the node that the next pull should go to.
+    pub next_node: i64,
 }
 
 /// What a pull may read, as things stand.
@@ -105,10 +107,10 @@ impl Broker {
         if let Some(offset) = pull.commit {
             self.note_offset(&self.state.read(), pull.group, queue, offset);
         }
-        let (mut next, mut change) = (pull.offset, None);
+        let (mut next, mut change, mut noted) = (pull.offset, None, None);
         loop {
             let bounds = self.store.bounds(queue);
-            let answer = |outcome, next| Ok(Pulled { outcome, next, bounds: bounds.clone() });
+            let answer = |outcome, next| Ok(Pulled { outcome, next, bounds: bounds.clone(), next_node: 0 });
             if let Some(target) = access.reset {
                 // A consumer that has pulled up to the target, but not consumed that far, must drop what it holds.
                 if pull.offset != target || pull.commit.is_some_and(|commit| commit != target) {
@@ -117,17 +119,32 @@ impl Broker {
                 // If this fails the reset stays, and the next pull is sent back to the target.
                 _ = self.reset_followed(pull.group, queue, target).await;
             }
-            if next < bounds.start || next > bounds.end {
-                return answer(Outcome::Moved, next.clamp(bounds.start, bounds.end));
+            if next < bounds.start {
+                return answer(Outcome::Moved, bounds.start);
             }
-            let turn = self.turn(&access.topic, &access.group, queue, next, access.broadcasting, arrived.elapsed());
+            // Only a node that has the whole log may say that an offset is too high. Another waits for more of it.
+            if next > bounds.end && self.leads() && self.confirm().await.is_ok() && next > self.store.bounds(queue).end
+            {
+                return answer(Outcome::Moved, bounds.end);
+            }
+            // Broadcasting members are each at their own place, so the group has no turn to take.
+            let turn = match access.broadcasting {
+                true => Ok(()),
+                false => self.turn(&access.topic, &access.group, queue, next, &mut noted, arrived.elapsed()),
+            };
             if next < bounds.end && turn.is_ok() {
-                let Scanned { messages, count, next: scanned } = self.scan_for(client, &pull, &access, next).await?;
+                let Scanned { messages, count, next: scanned, position } =
+                    self.scan_for(client, &pull, &access, next).await?;
                 next = scanned;
                 if count > 0 {
                     access.group.note_sent(queue, next, count);
                     self.meters.pulled.add(count as usize, messages.len());
-                    return Ok(Pulled { outcome: Outcome::Found(messages), next, bounds: self.store.bounds(queue) });
+                    let bounds = self.store.bounds(queue);
+                    let is_far_behind =
+                        next < bounds.end && self.store.committed() - position > self.settings.young_bytes;
+                    let slave = access.group.config.which_broker_when_consume_slowly;
+                    let next_node = if is_far_behind && self.settings.slave_read { slave } else { 0 };
+                    return Ok(Pulled { outcome: Outcome::Found(messages), next, bounds, next_node });
                 } else if next < bounds.end && arrived.elapsed() > MAX_SKIPPING {
                     break;
                 }
@@ -150,7 +167,7 @@ impl Broker {
         }
         let outcome = if next == pull.offset { Outcome::Empty } else { Outcome::Skipped };
         self.meters.missed.add(1, 0);
-        Ok(Pulled { outcome, next, bounds: self.store.bounds(queue) })
+        Ok(Pulled { outcome, next, bounds: self.store.bounds(queue), next_node: 0 })
     }
 
     async fn await_access(&self, client: &Client, pull: &Pull<'_>) -> Result<Access> {
@@ -199,7 +216,9 @@ impl Broker {
                 subscription.selector()?
             }
         };
-        let reset = state.offsets.reset_target(group_name, topic.queue(queue)).filter(|_| !broadcasting);
+        // Only the leader can log that a reset was followed, so it waits for the consumer to come there.
+        let reset =
+            state.offsets.reset_target(group_name, topic.queue(queue)).filter(|_| !broadcasting && self.leads());
         Ok(Access { topic, group, selector, broadcasting, reset })
     }
 

@@ -6,8 +6,19 @@ use crate::{Broker, Cause, Result, clock};
 const QUEUES_A_FRAME: usize = 10_000;
 
 impl Broker {
-    /// Logs where queues start once their old messages are gone, and frees the segments that nothing needs. Blocks.
+    /// Frees the segments that nothing needs. Each node does that by itself, after the leader's trims. Blocks.
     pub(crate) fn retain(&self, now_ms: i64) -> Result<()> {
+        let trimmed = if self.leads() { self.trim(now_ms) } else { Ok(()) };
+        let _in_step = self.replication.forbid_reload();
+        let freed = self.store.free(|positions| self.state.read().transactions.any_within(positions))?;
+        if freed > 0 {
+            tracing::info!("deleted {freed} bytes of messages that had expired, or whose topics were deleted");
+        }
+        trimmed
+    }
+
+    /// Logs where queues start once their old messages are gone.
+    fn trim(&self, now_ms: i64) -> Result<()> {
         let mut before_ms = clock::before(now_ms, self.settings.retention);
         if self.store.is_open_since(before_ms) {
             self.jobs.close_segment();
@@ -25,11 +36,8 @@ impl Broker {
                 starts.into_iter().for_each(|(queue, start)| step.batch.trim(queue, start));
                 Ok(())
             });
-            trim.wait()?;
-        }
-        let freed = self.store.free(|positions| self.state.read().transactions.any_within(positions))?;
-        if freed > 0 {
-            tracing::info!("deleted {freed} bytes of expired messages");
+            // Not awaited: the sequencer may itself be waiting for this thread to seal a segment.
+            drop(trim);
         }
         Ok(())
     }

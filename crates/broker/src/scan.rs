@@ -37,6 +37,8 @@ pub(crate) struct Scanned {
     pub count: u32,
     /// The first offset that was not looked at.
     pub next: u64,
+    /// Of the last message that was read.
+    pub position: u64,
 }
 
 struct Candidate<'a> {
@@ -92,7 +94,7 @@ impl Scan {
 impl Broker {
     /// Stops before a message that cannot be read, and fails only if that is the first.
     pub(crate) fn scan(&self, scan: &Scan, wait: Wait) -> Result<Scanned, Error> {
-        let mut scanned = Scanned { messages: Vec::new(), count: 0, next: scan.offset };
+        let mut scanned = Scanned { messages: Vec::new(), count: 0, next: scan.offset, position: 0 };
         match self.scan_into(scan, wait, &mut scanned) {
             Err(Error::WouldBlock) => Err(Error::WouldBlock),
             // The caller finds the queue's new start by itself.
@@ -139,6 +141,7 @@ impl Broker {
                     scanned.count += 1;
                 }
                 scanned.next = record.offset().map_or(scanned.next, |offset| offset + 1);
+                scanned.position = record.position();
                 out_of_time = until.is_some_and(|until| self.clock.uptime() > until);
                 if out_of_time { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;

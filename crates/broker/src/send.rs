@@ -213,6 +213,11 @@ impl Sends {
         })
     }
 
+    /// The position of the last message that was stored.
+    pub fn last_position(&self) -> Option<u64> {
+        self.stored.iter().map(|stored| stored.position).max().filter(|position| *position > 0)
+    }
+
     /// Returns how many messages were accepted.
     fn place(&mut self, step: &mut Step<'_>) -> usize {
         let (mut topic, mut accepted) = (None::<Arc<Topic>>, 0);

@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::commit::{Effects, Pending, Reply, Written};
 use crate::state::{Change, State};
 use crate::stats::Meters;
-use crate::{Broker, Cause, Result, Settings};
+use crate::{Broker, Cause, Mode, Result, Settings};
 
 /// A frame takes jobs up to this size. It then still fits the processor's cache, and readers wait for it only briefly.
 const FRAME_BYTES: usize = 512 << 10;
@@ -34,6 +34,10 @@ struct Queue {
     bytes: usize,
     /// Asks for the open segment to be closed, so that it can expire.
     close_segment: bool,
+    /// Jobs wait while replication needs the log to itself.
+    held: bool,
+    /// The sequencer has jobs in hand.
+    busy: bool,
     stopped: bool,
 }
 
@@ -49,16 +53,37 @@ impl Jobs {
         self.arrived.notify_one();
     }
 
+    /// Returns whether the sequencer is idle.
+    pub fn hold(&self, held: bool) -> bool {
+        let mut queue = self.queue.lock();
+        queue.held = held;
+        self.arrived.notify_one();
+        !queue.busy
+    }
+
     /// Lets the sequencer end once it has done what is queued.
     pub fn stop(&self) {
         self.queue.lock().stopped = true;
         self.arrived.notify_one();
     }
 
+    /// Returns jobs that did not fit their frame to the front.
+    fn put_back(&self, jobs: impl DoubleEndedIterator<Item = Job>) {
+        for job in jobs.rev() {
+            let mut queue = self.queue.lock();
+            queue.bytes += job.bytes;
+            queue.jobs.push_front(job);
+        }
+    }
+
     /// Waits for a frame's worth of jobs. Returns their size, and whether to close the segment first.
     fn take(&self, jobs: &mut Vec<Job>) -> Option<(usize, bool)> {
         let mut queue = self.queue.lock();
-        self.arrived.wait_while(&mut queue, |queue| queue.jobs.is_empty() && !queue.close_segment && !queue.stopped);
+        queue.busy = false;
+        self.arrived.wait_while(&mut queue, |queue| {
+            !queue.stopped && (queue.held || queue.jobs.is_empty() && !queue.close_segment)
+        });
+        queue.busy = true;
         let mut bytes = 0;
         while let Some(job) = queue.jobs.pop_front_if(|job| bytes == 0 || bytes + job.bytes <= FRAME_BYTES) {
             bytes += job.bytes;
@@ -79,6 +104,8 @@ pub(crate) struct Step<'a> {
     pub effects: &'a mut Effects,
     pub now_ms: i64,
     pub uptime: Duration,
+    /// See [`crate::replica::Replication`].
+    pub reloads: u64,
 }
 
 impl Step<'_> {
@@ -121,15 +148,18 @@ impl Broker {
         pending
     }
 
-    pub(crate) fn run_sequencer(&self, mut writer: Writer) {
+    pub(crate) fn run_sequencer(&self) {
         let mut jobs = Vec::new();
         while let Some((bytes, close_segment)) = self.jobs.take(&mut jobs) {
-            match self.make_room(&mut writer, bytes, close_segment) {
+            let mut writer = self.writer.lock();
+            let ready = self.replication.leads_in(writer.term()).and_then(|()| {
+                self.make_room(&mut writer, bytes, close_segment).map_err(|error| {
+                    if matches!(error, Error::Behind) { Cause::Busy } else { Cause::Unavailable }.because(error)
+                })
+            });
+            match ready {
                 Ok(()) => self.sequence(&mut writer, &mut jobs),
-                Err(error) => {
-                    let cause = if matches!(error, Error::Behind) { Cause::Busy } else { Cause::Unavailable };
-                    jobs.drain(..).for_each(|job| drop((job.decide)(Err(cause.because(&error)))));
-                }
+                Err(refusal) => jobs.drain(..).for_each(|job| drop((job.decide)(Err(refusal.clone())))),
             }
         }
     }
@@ -154,11 +184,24 @@ impl Broker {
 
     fn sequence(&self, writer: &mut Writer, jobs: &mut Vec<Job>) {
         let (now_ms, uptime) = (self.clock.wall_ms(), self.clock.uptime());
-        let mut effects = Effects::default();
+        let (mut effects, reloads) = (Effects::default(), self.replication.reloads());
         let mut state = self.state.write();
         let (settings, meters, batch) = (&self.settings, &self.meters, writer.batch(now_ms));
-        let mut step = Step { settings, meters, state: &mut state, batch, effects: &mut effects, now_ms, uptime };
-        let mut replies: Vec<Reply> = jobs.drain(..).filter_map(|job| (job.decide)(Ok(&mut step))).collect();
+        let mut step =
+            Step { settings, meters, state: &mut state, batch, effects: &mut effects, now_ms, uptime, reloads };
+        // A job may log far more than its size said, and a frame that is too large stops the store.
+        let limit = step.batch.end() + 2 * FRAME_BYTES as u64;
+        let (mut replies, mut jobs) = (Vec::<Reply>::with_capacity(jobs.len()), jobs.drain(..));
+        while step.batch.end() < limit
+            && let Some(job) = jobs.next()
+        {
+            replies.extend((job.decide)(Ok(&mut step)));
+        }
+        self.jobs.put_back(jobs);
+        if settings.mode == Mode::Group && !replies.is_empty() && step.batch.end() == self.store.written() {
+            // Even an answer that changes nothing needs a majority, or a deposed leader could give it.
+            step.batch.log(&[]);
+        }
         let end = step.batch.end();
         drop(step);
         drop(state);

@@ -13,6 +13,17 @@ pub enum Flush {
     Async,
 }
 
+/// Who decides a broker's writes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// It does, with or without slaves.
+    Master,
+    /// Its master does.
+    Slave,
+    /// The node that its group has elected does, and a majority commits them.
+    Group,
+}
+
 /// A broker's settings.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
@@ -22,6 +33,10 @@ pub struct Settings {
     pub name: String,
     /// `brokerPermission`: masks each topic's permission in routes, and its read bit gates pulls.
     pub permission: u32,
+    /// `brokerRole` and `enableDLegerCommitLog`.
+    pub mode: Mode,
+    /// `slaveReadEnable`: a consumer that is far behind is sent to a slave.
+    pub slave_read: bool,
     /// `flushDiskType`.
     pub flush: Flush,
     /// `flushIntervalCommitLog`: how often asynchronous flush syncs.
@@ -45,7 +60,8 @@ pub struct Settings {
     pub auto_create_groups: bool,
     /// `replayYoungTopics`, which Apache lacks: a new group starts at the beginning of a young topic.
     pub replay_young_topics: bool,
-    /// A queue is young while its very first message lies within this much of the log's end.
+    /// `accessMessageInMemoryMaxRatio`, in bytes. A queue is young while its very first message lies within this much
+    /// of the log's end, and a consumer is far behind while its next one does not.
     pub young_bytes: u64,
     /// `maxMessageSize`: the largest body, or batch of bodies.
     pub max_body_bytes: usize,
@@ -92,6 +108,8 @@ impl Default for Settings {
             cluster: "DefaultCluster".into(),
             name: "broker-a".into(),
             permission: perm::READ_WRITE,
+            mode: Mode::Master,
+            slave_read: false,
             flush: Flush::Async,
             flush_interval: Duration::from_millis(500),
             flush_timeout: Duration::from_secs(5),

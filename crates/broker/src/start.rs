@@ -27,7 +27,7 @@ impl Broker {
         topic: &str,
         queue: u32,
     ) -> Result<Option<u64>> {
-        let (topic, consumer) = {
+        let (topic, is_free, consumer) = {
             let state = self.state.read();
             let Some(topic) = state.topics.get(topic).cloned() else { return Ok(None) };
             let queue = topic.queue(queue);
@@ -40,18 +40,23 @@ impl Broker {
             if !is_free && self.reads_topic(&state, group, topic.id) {
                 return Ok(Some(self.store.bounds(queue).start));
             }
-            (topic, roster.and_then(|roster| roster.member(client).or(roster.senior())?.consumer.clone()))
+            (topic, is_free, roster.and_then(|roster| roster.member(client).or(roster.senior())?.consumer.clone()))
         };
         let start = consumer.as_ref().map_or("", |consumer| &consumer.start);
         let replays = self.settings.replay_young_topics && start != "CONSUME_FROM_TIMESTAMP";
         let from_end = consumer.as_ref().is_some_and(|consumer| consumer.push) && start == "CONSUME_FROM_LAST_OFFSET";
-        if !from_end && let Some(roster) = self.members.write().consumers.get_mut(group) {
+        if !from_end
+            && !is_free
+            && let Some(roster) = self.members.write().consumers.get_mut(group)
+        {
             roster.free_starts.extend(topic.queues());
         }
         let group = group.to_owned();
         self.on_disk(client, move |broker| {
             if from_end && !topic.name().starts_with(name::RETRY_PREFIX) {
                 broker.start_at_end(&group, &topic, replays)?;
+                // An empty queue is young too: told to find the end by itself, the consumer could miss its first message.
+                return Ok(broker.committed_offset(&group, topic.name(), queue).filter(|start| replays && *start == 0));
             }
             Ok((replays && broker.is_young(topic.queue(queue))?).then_some(0))
         })

@@ -117,6 +117,7 @@ impl Loaded {
 impl Broker {
     /// Fires one frame of the timers that are due, and returns when to look again. Blocks.
     pub(crate) fn fire_timers(&self, now_ms: i64) -> Result<i64> {
+        let reloads = self.replication.reloads();
         let DueTimers { timers, horizon, next_due_ms } = self.store.due_timers(now_ms, TIMERS_A_FRAME)?;
         let (mut loaded, mut last) = (Loaded::default(), None);
         for timer in timers {
@@ -135,6 +136,8 @@ impl Broker {
         // One that is due but not yet committed rings the scheduler when it is.
         let Some(last) = last else { return Ok(next_due_ms.max(now_ms + 1)) };
         let fire = self.write(loaded.drafts.size(), move |step| {
+            // Timers that were passed over may be pending again, and the mark would cover them.
+            ensure!(step.reloads == reloads, Busy, "the log was cut back while timers were being fired");
             for (timer, queue, slot) in &loaded.timers {
                 if let Some(topic) =
                     step.state.topics.by_id(queue.topic).filter(|_| step.batch.is_pending(*timer)).cloned()

@@ -275,7 +275,7 @@ impl Broker {
     }
 
     /// Creates the topics that clients and tools expect of every broker. Tools find brokers by the first two.
-    pub async fn create_system_topics(&self) -> Result<()> {
+    pub fn create_system_topics(&self) -> Pending<()> {
         self.write(0, |step| {
             let settings = step.settings;
             let replies = format!("{}_REPLY_TOPIC", settings.cluster);
@@ -285,6 +285,5 @@ impl Broker {
                 .filter(|name| name::check_topic(name).is_ok())
                 .try_for_each(|name| step.ensure_topic(name, 1).map(drop))
         })
-        .await
     }
 }

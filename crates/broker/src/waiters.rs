@@ -18,6 +18,10 @@ impl Waiters {
         self.0.lock().entry(queue).or_default().clone().notified_owned()
     }
 
+    pub fn wake_all(&self) {
+        self.0.lock().drain().for_each(|(_, waiting)| waiting.notify_waiters());
+    }
+
     pub fn wake(&self, queues: &[QueueId]) {
         let mut waiters = self.0.lock();
         if !waiters.is_empty() {

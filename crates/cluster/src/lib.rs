@@ -1,9 +1,28 @@
-//! What makes a cluster of brokers: name servers, and registration with them in Apache RocketMQ's own protocol.
+//! What makes a cluster of brokers: name servers and registration with them, in Apache RocketMQ's protocol, and
+//! replication within a broker group, in Ogive's own.
+//!
+//! Replication moves the frames of a [`Replica`]'s log, and knows nothing of what they mean.
 
 mod address;
+mod address_server;
+mod copy;
+mod forward;
+mod link;
+mod master;
 mod name_server;
+mod node;
+mod raft;
 mod registrar;
+mod slave;
+
+pub use ogive_store::Replica;
 
 pub use self::address::Advertised;
+pub use self::address_server::AddressServer;
+pub use self::link::Credentials;
+pub use self::master::{Lag, Master, MasterSettings};
 pub use self::name_server::{NameServer, NameServerSettings};
-pub use self::registrar::{Identity, Registrar, Topics};
+pub use self::node::Node;
+pub use self::raft::{Member, Members, Peer, Raft};
+pub use self::registrar::{Identity, Registrar, Standing, Topics};
+pub use self::slave::Slave;

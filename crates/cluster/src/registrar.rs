@@ -1,18 +1,21 @@
 //! Keeps a broker registered with name servers, Ogive's or Apache's. Each has a task, so a dead one delays no other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, SystemTime};
 
+use futures_util::future::join_all;
 use ogive_protocol::body::{DataVersion, Registration, TopicConfig, TopicTable, perm};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
 use ogive_protocol::{json, message};
 use ogive_remoting::Peer;
-use tokio::sync::broadcast;
-use tokio::time::{Instant, sleep, sleep_until};
-use tokio_util::sync::CancellationToken;
+use parking_lot::Mutex;
+use tokio::sync::{broadcast, watch};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use crate::Advertised;
@@ -20,6 +23,7 @@ use crate::Advertised;
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// So a name server that restarts is refilled within about this long.
 const RETRY: Duration = Duration::from_secs(1);
+const MAX_NAME_SERVERS: usize = 64;
 /// Name servers merge registrations, so a long table can go in parts that each fit a frame.
 const TOPICS_A_REQUEST: usize = 10_000;
 /// A name server that falls further behind than this many changes is sent the whole table.
@@ -30,14 +34,14 @@ const MAX_UNSENT_TOPICS: usize = 1024;
 pub struct Identity {
     /// `brokerClusterName`.
     pub cluster: String,
-    /// `brokerName`, which a master shares with its slaves.
+    /// `brokerName`, which all nodes of a broker group share.
     pub name: String,
-    /// `brokerId`: 0 for a master.
-    pub id: i64,
     /// `brokerPermission`.
     pub permission: u32,
     /// Where clients reach it.
     pub address: Advertised,
+    /// Where slaves reach it.
+    pub replication: String,
 }
 
 impl Identity {
@@ -47,77 +51,124 @@ impl Identity {
     }
 }
 
-/// Gives all of a broker's topics.
-pub type Topics = Arc<dyn Fn() -> Vec<TopicConfig> + Send + Sync>;
+/// A node's place in its broker group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Standing {
+    /// Its broker id: 0 for the one that takes writes.
+    pub id: i64,
+    /// Of two nodes that claim one id, a name server believes the one with the later term.
+    pub term: u64,
+}
 
-/// A broker's registration with some name servers.
-#[derive(Clone)]
-pub struct Registrar {
-    broker: Arc<Identity>,
+/// Gives all of a broker's topics.
+pub type Topics = Box<dyn Fn() -> Vec<TopicConfig> + Send + Sync>;
+
+struct Shared {
+    broker: Identity,
     topics: Topics,
     period: Duration,
+    /// Nothing while the node is in no group.
+    standing: watch::Sender<Option<Standing>>,
     started_ms: i64,
     /// Counts changes. Apache's name server skips a table whose version it has seen, which is what lets
     /// `wipeWritePerm` last there.
-    version: Arc<AtomicI64>,
+    version: AtomicI64,
     changes: broadcast::Sender<(i64, TopicConfig)>,
+    master: Mutex<Option<String>>,
+    /// Dropping a guard unregisters from that name server.
+    name_servers: Mutex<HashMap<String, DropGuard>>,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
 
+/// A broker's registration with some name servers.
+#[derive(Clone)]
+pub struct Registrar(Arc<Shared>);
+
 impl Registrar {
-    /// Registers with no name server yet. Each that is added gets the whole table once a `period`.
+    /// Registers nowhere until it has name servers and a standing. Each then gets the whole table once a `period`.
     pub fn new(broker: Identity, topics: Topics, period: Duration) -> Self {
-        let (changes, stopping) = (broadcast::Sender::new(MAX_UNSENT_TOPICS), CancellationToken::new());
-        let started_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
-        Self {
-            broker: Arc::new(broker),
+        Self(Arc::new(Shared {
+            broker,
             topics,
             period,
-            started_ms,
-            version: Arc::default(),
-            changes,
-            stopping,
+            standing: watch::Sender::new(None),
+            started_ms: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64,
+            version: 0.into(),
+            changes: broadcast::Sender::new(MAX_UNSENT_TOPICS),
+            master: Mutex::default(),
+            name_servers: Mutex::default(),
+            stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
-        }
+        }))
     }
 
-    /// Keeps registering with the name server at `address`. The result completes after the first try, however it ends.
-    pub fn add(&self, address: String) -> impl Future<Output = ()> + use<> {
-        let (registrar, tried) = (self.clone(), CancellationToken::new());
-        let first_try = tried.clone().cancelled_owned();
-        self.tasks.spawn(async move {
-            let mut peer = None;
-            registrar.stopping.run_until_cancelled(registrar.keep_registering(&address, &mut peer, &tried)).await;
-            if let Some(peer) = peer {
-                // If this is lost, the closed connection says the same.
-                _ = peer.call(&registrar.request(request::UNREGISTER_BROKER, &peer), RETRY).await;
-                peer.close();
-            }
-        });
-        first_try
+    /// Registers with these name servers from now on, and leaves others. The result completes once each new one has
+    /// been tried, however that ended.
+    pub fn set_name_servers(&self, addresses: &[String]) -> impl Future<Output = ()> + use<> {
+        let (mut name_servers, mut first_tries) = (self.0.name_servers.lock(), Vec::new());
+        name_servers.retain(|address, _| addresses.contains(address));
+        for address in addresses.iter().take(MAX_NAME_SERVERS) {
+            name_servers.entry(address.clone()).or_insert_with(|| {
+                let (shared, address) = (self.0.clone(), address.clone());
+                let (leaving, tried) = (shared.stopping.child_token(), CancellationToken::new());
+                first_tries.push(tried.clone().cancelled_owned());
+                let guard = leaving.clone().drop_guard();
+                self.0.tasks.spawn(async move {
+                    let mut peer = None;
+                    leaving.run_until_cancelled(shared.keep_registering(&address, &mut peer, &tried)).await;
+                    let standing = *shared.standing.borrow();
+                    if let Some((peer, standing)) = peer.as_ref().zip(standing) {
+                        // If this is lost, the closed connection says the same.
+                        _ = peer.call(&shared.request(request::UNREGISTER_BROKER, peer, standing), RETRY).await;
+                    }
+                    peer.inspect(Peer::close);
+                });
+                guard
+            });
+        }
+        async { drop(join_all(first_tries).await) }
+    }
+
+    /// Tells every name server at once, if it is a change.
+    pub fn set_standing(&self, standing: Option<Standing>) {
+        self.0.standing.send_if_modified(|known| std::mem::replace(known, standing) != standing);
     }
 
     /// Tells every name server of a new or changed topic at once.
     pub fn announce(&self, topic: TopicConfig) {
-        _ = self.changes.send((self.version.fetch_add(1, Ordering::AcqRel) + 1, topic));
+        _ = self.0.changes.send((self.0.version.fetch_add(1, Ordering::AcqRel) + 1, topic));
+    }
+
+    /// Where a name server last said that this slave's master is.
+    pub(crate) fn master(&self) -> Option<String> {
+        self.0.master.lock().clone()
+    }
+
+    /// Registers again at once, which is how a slave asks for its master.
+    pub(crate) fn refresh(&self) {
+        self.0.standing.send_modify(|_| {});
     }
 
     /// Takes the broker out of all routes.
     pub async fn stop(&self) {
-        self.stopping.cancel();
-        self.tasks.close();
-        self.tasks.wait().await;
+        self.0.stopping.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
     }
+}
 
+impl Shared {
     async fn keep_registering(&self, address: &str, connection: &mut Option<Peer>, tried: &CancellationToken) {
-        let mut last_failure = None;
-        loop {
+        let (mut failing, mut standings) = (false, self.standing.subscribe());
+        while standings.wait_for(Option::is_some).await.is_ok() {
             let failure = match ogive_remoting::connect(address, TIMEOUT, |_| ()).await {
                 Ok(peer) => {
                     let registered = || {
                         tried.cancel();
-                        last_failure.take().inspect(|_| tracing::info!("registered with the name server {address}"));
+                        if std::mem::take(&mut failing) {
+                            tracing::info!("registered with the name server {address}");
+                        }
                     };
                     let Err(failure) = self.stay_registered(connection.insert(peer), registered).await;
                     connection.take().inspect(Peer::close);
@@ -126,56 +177,70 @@ impl Registrar {
                 Err(error) => error.to_string(),
             };
             tried.cancel();
-            if last_failure.replace(failure.clone()).is_none() {
+            if !std::mem::replace(&mut failing, true) {
                 tracing::warn!("cannot register with the name server {address}, and will keep trying: {failure}");
             }
-            sleep(RETRY).await;
+            _ = timeout(RETRY, standings.changed()).await;
         }
     }
 
-    async fn stay_registered(
-        &self,
-        peer: &Peer,
-        mut registered: impl FnMut(),
-    ) -> Result<std::convert::Infallible, String> {
+    async fn stay_registered(&self, peer: &Peer, mut registered: impl FnMut()) -> Result<Infallible, String> {
+        let mut standings = self.standing.subscribe();
         loop {
             let mut changes = self.changes.subscribe();
-            self.register(peer, self.version.load(Ordering::Acquire), (self.topics)()).await?;
+            let standing = standings.borrow_and_update().ok_or("this node has left its group")?;
+            let version = self.version.load(Ordering::Acquire);
+            // Only a master's topics count.
+            let topics = if standing.id == 0 { (self.topics)() } else { Vec::new() };
+            if topics.len() < 2 {
+                // Name servers refuse a single topic from a broker that they do not know yet.
+                self.register(peer, standing, -1, &[]).await?;
+            }
+            for part in topics.chunks(TOPICS_A_REQUEST) {
+                self.register(peer, standing, version, part).await?;
+            }
             registered();
             let next_round = Instant::now() + self.period;
             loop {
                 let changed = tokio::select! {
                     () = peer.closed() => return Err("it closed the connection".into()),
                     () = sleep_until(next_round) => break,
+                    _ = standings.changed() => break,
                     changed = changes.recv() => changed,
                 };
                 let Ok((version, changed)) = changed else { break };
-                self.register(peer, version, vec![changed]).await?;
+                self.register(peer, standing, version, &[changed]).await?;
             }
         }
     }
 
-    async fn register(&self, peer: &Peer, counter: i64, topics: Vec<TopicConfig>) -> Result<(), String> {
-        for part in topics.chunks(TOPICS_A_REQUEST) {
-            let table = part.iter().map(|topic| (topic.topic_name.clone(), self.broker.permitted(topic.clone())));
-            let data_version = DataVersion { counter, state_version: 0, timestamp: self.started_ms };
-            let table = TopicTable { data_version, topic_config_table: BTreeMap::from_iter(table) };
-            let body = json::to_vec(&Registration { topic_config_serialize_wrapper: table, ..Registration::default() });
-            let request = self.request(request::REGISTER_BROKER, peer).field("compressed", false);
-            let request = request.field("bodyCrc32", message::checksum(&body)).body(body);
-            let answer = peer.call(&request, TIMEOUT).await.map_err(|error| error.to_string())?.header;
-            if answer.code != reply::SUCCESS {
-                return Err(format!("it answered {}: {}", answer.code, answer.remark.escape_debug()));
-            }
+    async fn register(
+        &self,
+        peer: &Peer,
+        standing: Standing,
+        counter: i64,
+        topics: &[TopicConfig],
+    ) -> Result<(), String> {
+        let table = topics.iter().map(|topic| (topic.topic_name.clone(), self.broker.permitted(topic.clone())));
+        let data_version = DataVersion { counter, state_version: standing.term as i64, timestamp: self.started_ms };
+        let table = TopicTable { data_version, topic_config_table: BTreeMap::from_iter(table) };
+        let body = json::to_vec(&Registration { topic_config_serialize_wrapper: table, ..Registration::default() });
+        let request = self.request(request::REGISTER_BROKER, peer, standing).field("compressed", false);
+        let request = request.field("bodyCrc32", message::checksum(&body)).body(body);
+        let answer = peer.call(&request, TIMEOUT).await.map_err(|error| error.to_string())?.header;
+        if answer.code != reply::SUCCESS {
+            return Err(format!("it answered {}: {}", answer.code, answer.remark.escape_debug()));
+        }
+        if let Some(master) = answer.fields.get("haServerAddr") {
+            *self.master.lock() = Some(master.into());
         }
         Ok(())
     }
 
-    /// With no address of its own, a broker registers the one through which it reaches the name server.
-    fn request(&self, code: i32, peer: &Peer) -> Command {
-        let Identity { cluster, name, id, address, .. } = &*self.broker;
-        let address = address.text(peer.local_address().ip());
-        let request = Command::new(code).field("clusterName", cluster).field("brokerName", name).field("brokerId", id);
-        request.field("brokerAddr", &address).field("haServerAddr", &address)
+    fn request(&self, code: i32, peer: &Peer, standing: Standing) -> Command {
+        let Identity { cluster, name, address, replication, .. } = &self.broker;
+        let request =
+            Command::new(code).field("clusterName", cluster).field("brokerName", name).field("brokerId", standing.id);
+        request.field("brokerAddr", address.text(peer.local_address().ip())).field("haServerAddr", replication)
     }
 }

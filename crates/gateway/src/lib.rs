@@ -2,10 +2,10 @@
 
 mod remoting;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ogive_broker::Broker;
-use ogive_cluster::Advertised;
+use ogive_cluster::{Advertised, Master, Raft};
 
 /// What every connection to a broker shares.
 pub struct Gateway {
@@ -13,6 +13,10 @@ pub struct Gateway {
     pub broker: Arc<Broker>,
     /// Where clients reach it.
     pub address: Advertised,
+    /// Set if slaves can follow the broker.
+    pub master: Option<Arc<Master>>,
+    /// Set, before clients connect, if the broker's group elects its leader.
+    pub raft: OnceLock<Arc<Raft>>,
     /// What `getBrokerConfig` shows: a `key=value` on each line.
     pub shown_config: String,
 }

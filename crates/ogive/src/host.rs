@@ -33,6 +33,12 @@ pub fn address() -> IpAddr {
     best.map_or(Ipv4Addr::LOCALHOST.into(), |interface| interface.ip())
 }
 
+/// Whether `HOST:PORT` is an address of this machine.
+pub fn has(address: &str) -> bool {
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+    std::net::UdpSocket::bind((host, 0)).is_ok()
+}
+
 /// Each client costs a file handle, and the usual soft limit is 1,024.
 pub fn raise_open_files() {
     let limit = getrlimit(Resource::Nofile);

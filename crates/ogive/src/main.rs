@@ -2,12 +2,17 @@
 
 mod config;
 mod host;
+mod replicate;
 mod serve;
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::config::{Assignment, Config, Role};
 
@@ -33,6 +38,12 @@ enum Command {
         /// The name servers, separated by `;` [default: $NAMESRV_ADDR]
         #[arg(short = 'n', long, value_name = "ADDRESSES", env = "OGIVE_NAMESRV")]
         namesrv: Option<String>,
+        /// Fail over automatically among these nodes, as n0-HOST:PORT;n1-HOST:PORT;… (dLegerPeers)
+        #[arg(long, value_name = "NODES", env = "OGIVE_PEERS")]
+        peers: Option<String>,
+        /// Which of them this is (dLegerSelfId) [default: the only one with an address of this machine]
+        #[arg(long, value_name = "NAME", env = "OGIVE_NODE")]
+        node: Option<String>,
         #[command(flatten)]
         flags: BrokerFlags,
     },
@@ -44,16 +55,16 @@ enum Command {
 struct Flags {
     /// A properties file with Apache RocketMQ's keys
     #[arg(short = 'c', long, value_name = "FILE", env = "OGIVE_CONFIG")]
-    config: Option<PathBuf>,
-    /// Set a key as that file would; repeat it, or separate pairs with commas
-    #[arg(long, value_name = "KEY=VALUE", env = "OGIVE_SET")]
+    config: Option<OsString>,
+    /// Set a key as that file would; repeat it, or separate pairs with commas. It adds to $OGIVE_SET
+    #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// The address to listen on; 0.0.0.0 or :: is every interface (bindAddress)
     #[arg(long, value_name = "IP", env = "OGIVE_LISTEN")]
     listen: Option<String>,
     /// The least severe messages to log
-    #[arg(long, value_name = "LEVEL", env = "OGIVE_LOG", default_value = "info")]
-    log: tracing::Level,
+    #[arg(long, value_name = "LEVEL", env = "OGIVE_LOG", default_value = "info", value_parser = level)]
+    log: Level,
 }
 
 #[derive(Args)]
@@ -74,29 +85,40 @@ struct BrokerFlags {
 /// A flag's name, the key that it stands for, and its value.
 type Shorthand = (&'static str, &'static str, Option<String>);
 
+/// Here as everywhere, an empty variable is no setting.
+fn level(text: &str) -> Result<Level, impl std::error::Error + use<>> {
+    if text.is_empty() { Ok(Level::INFO) } else { text.parse() }
+}
+
 impl Flags {
     /// The file counts least, then `--set`, then the other flags.
     fn serve(self, role: Role, shorthands: Vec<Shorthand>) -> anyhow::Result<()> {
-        let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-        logs.with_max_level(self.log).log_internal_errors(false).init();
-        let mut assignments = self.config.as_deref().map(Assignment::read_file).transpose()?.unwrap_or_default();
-        for pairs in &self.set {
+        let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        // What matters of openraft's flood is said in Ogive's own words.
+        let sources = Targets::new()
+            .with_target("ogive", self.log)
+            .with_default(Some(self.log).filter(|level| *level > Level::INFO));
+        tracing_subscriber::registry().with(logs.log_internal_errors(false)).with(sources).init();
+        let file = self.config.filter(|file| !file.is_empty());
+        let mut assignments = file.map(|file| Assignment::read_file(Path::new(&file))).transpose()?.unwrap_or_default();
+        for pairs in std::env::var("OGIVE_SET").iter().chain(&self.set) {
             assignments.extend(Assignment::parse_pairs(pairs)?);
         }
         let shorthands = shorthands.into_iter().chain([("--listen", "bindAddress", self.listen)]);
-        assignments.extend(shorthands.filter_map(|(flag, key, value)| Some(Assignment::new(flag, key, &value?))));
+        assignments.extend(shorthands.filter_map(|(flag, key, value)| {
+            Some(Assignment::new(flag, key, &value.filter(|value| !value.is_empty())?))
+        }));
         serve::run(Config::new(role, assignments)?)
     }
 }
 
 impl BrokerFlags {
-    fn serve(self, role: Role, name_servers: Option<String>) -> anyhow::Result<()> {
-        let shorthands = vec![
+    fn serve(self, role: Role, mut shorthands: Vec<Shorthand>) -> anyhow::Result<()> {
+        shorthands.extend([
             ("--data", "storePathRootDir", self.data),
             ("--advertise", "brokerIP1", self.advertise),
             ("--flush", "flushDiskType", self.flush),
-            ("-n", "namesrvAddr", name_servers),
-        ];
+        ]);
         self.common.serve(role, shorthands)
     }
 }
@@ -104,9 +126,20 @@ impl BrokerFlags {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let result = match cli.command {
-        None => cli.broker.serve(Role::Both, None),
+        None => cli.broker.serve(Role::Both, Vec::new()),
         Some(Command::Namesrv(flags)) => flags.serve(Role::NameServer, Vec::new()),
-        Some(Command::Broker { namesrv, flags }) => flags.serve(Role::Broker, namesrv),
+        Some(Command::Broker { namesrv, peers, node, flags }) => {
+            let failover = peers.as_ref().filter(|peers| !peers.is_empty()).map(|_| "true".into());
+            flags.serve(
+                Role::Broker,
+                vec![
+                    ("-n", "namesrvAddr", namesrv),
+                    ("--peers", "enableDLegerCommitLog", failover),
+                    ("--peers", "dLegerPeers", peers),
+                    ("--node", "dLegerSelfId", node),
+                ],
+            )
+        }
         Some(Command::Bench(bench)) => bench.run(),
     };
     result.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use ogive_broker::{Broker, Flush, SystemClock, TopicEvent};
-use ogive_cluster::{Advertised, Identity, NameServer, Registrar};
+use ogive_cluster::{Advertised, Identity, NameServer};
 use ogive_gateway::Gateway;
 use ogive_remoting::Server;
 use ogive_store::OsDisk;
@@ -15,11 +15,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::{Config, Role};
 use crate::host;
+use crate::replicate::Member;
 
 /// Threads for reads that wait for the disk, so that consumers far behind cannot crowd out the rest.
-const DISK_READERS: usize = 16;
-/// How long a broker waits for its first registrations before it says that it is ready.
-const REGISTRATION_WAIT: std::time::Duration = std::time::Duration::from_millis(300);
+const DISK_READERS: usize = 64;
 
 pub fn run(config: Config) -> Result<()> {
     host::raise_open_files();
@@ -31,7 +30,7 @@ pub fn run(config: Config) -> Result<()> {
 }
 
 /// A closed standard output is no reason to stop.
-fn say(line: impl std::fmt::Display) {
+pub fn say(line: impl std::fmt::Display) {
     _ = writeln!(std::io::stdout(), "{line}");
 }
 
@@ -40,7 +39,7 @@ async fn serve(config: &Config) -> Result<()> {
     let server = Server::new(config.idle_timeout);
     let broker = (config.role != Role::NameServer).then(|| open_broker(config)).transpose()?;
     let result = async {
-        let registrar = start(config, &server, broker.as_ref()).await?;
+        let member = start(config, &server, broker.as_ref()).await?;
         if !config.listen.is_loopback() {
             tracing::warn!(
                 "listening on {}, and nothing authenticates: anyone who can connect has full access",
@@ -48,18 +47,19 @@ async fn serve(config: &Config) -> Result<()> {
             );
         }
         say("ogive is ready");
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        let failure = tokio::select! {
+            _ = terminate.recv() => None,
+            _ = interrupt.recv() => None,
+            Some(failure) = async { Some(member.as_ref()?.failed().await) } => Some(failure),
+        };
         tracing::info!("stopping");
-        if let Some(registrar) = registrar {
-            registrar.stop().await;
+        match member {
+            Some(member) => member.leave(server.stop()).await,
+            None => server.stop().await,
         }
-        anyhow::Ok(())
+        failure.map_or(Ok(()), |failure| Err(anyhow::anyhow!(failure)))
     }
     .await;
-    server.stop().await;
     let closed = tokio::task::block_in_place(|| broker.as_ref().map(Broker::close).transpose());
     result.and(closed.map(drop).context("the last writes may not be on the disk"))
 }
@@ -68,7 +68,7 @@ fn open_broker(config: &Config) -> Result<Arc<Broker>> {
     Ok(Broker::open(config.broker.clone(), Arc::new(OsDisk), &config.store(), Arc::new(SystemClock::default()))?)
 }
 
-fn listen(config: &Config, port: u16, key: &str) -> Result<(TcpListener, SocketAddr)> {
+pub fn listen(config: &Config, port: u16, key: &str) -> Result<(TcpListener, SocketAddr)> {
     let address = SocketAddr::new(config.listen, port);
     let listener = ogive_remoting::bind(address).with_context(|| format!("cannot listen on {address} ({key})"))?;
     let address = listener.local_addr()?;
@@ -76,54 +76,76 @@ fn listen(config: &Config, port: u16, key: &str) -> Result<(TcpListener, SocketA
 }
 
 /// Opens the ports. The name server's comes last, so that no client is told that a topic is missing.
-async fn start(config: &Config, server: &Server, broker: Option<&Arc<Broker>>) -> Result<Option<Registrar>> {
+async fn start(config: &Config, server: &Server, broker: Option<&Arc<Broker>>) -> Result<Option<Member>> {
     let name_server = (config.role != Role::Broker).then(|| NameServer::start(config.name_server())).transpose()?;
-    let mut registrar = None;
-    if let Some(broker) = broker {
-        let identity = serve_broker(config, server, broker).await?;
-        match &name_server {
-            Some(name_server) => register_locally(config, broker, identity, name_server),
-            None => registrar = Some(register(config, broker, identity).await),
-        }
-    }
+    let member = match broker {
+        Some(broker) => start_broker(config, server, broker, name_server.as_ref()).await?,
+        None => None,
+    };
     if let Some(name_server) = name_server {
         let (listener, address) = listen(config, config.name_server_port, config.role.name_server_port_key())?;
         server.serve(listener, move |peer| name_server.session(peer));
         say(format_args!("name server  {address}"));
     }
-    Ok(registrar)
+    Ok(member)
 }
 
-async fn serve_broker(config: &Config, server: &Server, broker: &Arc<Broker>) -> Result<Identity> {
-    if let Err(refusal) = broker.create_system_topics().await {
+async fn start_broker(
+    config: &Config,
+    server: &Server,
+    broker: &Arc<Broker>,
+    name_server: Option<&Arc<NameServer>>,
+) -> Result<Option<Member>> {
+    if broker.leads()
+        && let Err(refusal) = broker.create_system_topics().await
+    {
         tracing::warn!("the broker's own topics could not be created: {refusal}");
     }
     let (listener, bound) = listen(config, config.port, "listenPort")?;
-    let address = advertised(config, bound);
-    let gateway =
-        Arc::new(Gateway { broker: broker.clone(), address: address.clone(), shown_config: config.shown.clone() });
+    let (settings, address) = (&config.broker, advertised(config, bound));
+    let elsewhere = address.host.as_ref().filter(|_| address.socket(bound.ip()) != bound || address.ip.is_none());
+    let advertised = elsewhere.map(|_| format!(", advertised as {}", address.text(bound.ip()))).unwrap_or_default();
+    let flush = match settings.flush {
+        Flush::Sync => "flushed before each acknowledgement",
+        Flush::Async => "flushed in the background",
+    };
+    say(format_args!("data         {} ({flush})", config.folder.display()));
+    say(format_args!("broker       {bound} ({}{advertised})", settings.name));
+
+    let (cluster, name) = (settings.cluster.clone(), settings.name.clone());
+    let identity = Identity {
+        cluster,
+        name,
+        permission: settings.permission,
+        address: address.clone(),
+        replication: String::new(),
+    };
+    let gateway = Gateway {
+        broker: broker.clone(),
+        address,
+        master: None,
+        raft: Default::default(),
+        shown_config: config.shown.clone(),
+    };
+    let (gateway, member) = match name_server {
+        Some(name_server) => {
+            register_locally(config, broker, identity, name_server);
+            (Arc::new(gateway), None)
+        }
+        None => {
+            Member::join(config, server, gateway, identity).await.map(|(gateway, member)| (gateway, Some(member)))?
+        }
+    };
+
     // Old Java clients, and new ones on request, send to the port two below.
-    let second = config.port.checked_sub(2).filter(|port| *port > 0).map(|port| listen(config, port, "listenPort - 2"));
+    let is_free = |port: &u16| *port > 0 && (config.role == Role::Broker || *port != config.name_server_port);
+    let second = config.port.checked_sub(2).filter(is_free).map(|port| listen(config, port, "listenPort - 2"));
     let second = second.and_then(|second| second.inspect_err(|error| tracing::warn!("{error:#}")).ok());
     for listener in [listener].into_iter().chain(second.map(|(listener, _)| listener)) {
         let gateway = gateway.clone();
-        server.serve(listener, move |peer| gateway.remoting_session(peer));
+        server.serve(listener, move |peer| gateway.remoting_session(peer, false));
     }
-
-    let settings = &config.broker;
-    let elsewhere = address.host.as_ref().filter(|_| address.socket(bound.ip()) != bound || address.ip.is_none());
-    let advertised = elsewhere.map(|_| format!(", advertised as {}", address.text(bound.ip()))).unwrap_or_default();
-    let flush =
-        if settings.flush == Flush::Sync { "flushed before each acknowledgement" } else { "flushed in the background" };
-    say(format_args!("data         {} ({flush})", config.folder.display()));
-    say(format_args!("broker       {bound} ({}{advertised})", settings.name));
-    Ok(Identity {
-        cluster: settings.cluster.clone(),
-        name: settings.name.clone(),
-        id: 0,
-        permission: settings.permission,
-        address,
-    })
+    Ok(member)
 }
 
 fn advertised(config: &Config, bound: SocketAddr) -> Advertised {
@@ -155,24 +177,4 @@ fn register_locally(config: &Config, broker: &Arc<Broker>, identity: Identity, n
             name_server.put_local(&identity, broker.topics());
         }
     });
-}
-
-async fn register(config: &Config, broker: &Arc<Broker>, identity: Identity) -> Registrar {
-    let source = broker.clone();
-    let registrar = Registrar::new(identity, Arc::new(move || source.topics()), config.register_period);
-    let announcer = registrar.clone();
-    broker.observe_topics(move |event| {
-        if let TopicEvent::Put(topic) = event {
-            announcer.announce(topic);
-        }
-    });
-    if config.name_servers.is_empty() {
-        tracing::warn!("no name server is set (-n, namesrvAddr or NAMESRV_ADDR), so clients cannot find this broker");
-    }
-    let first_tries: Vec<_> = config.name_servers.iter().map(|address| registrar.add(address.clone())).collect();
-    let deadline = tokio::time::Instant::now() + REGISTRATION_WAIT;
-    for first_try in first_tries {
-        _ = tokio::time::timeout_at(deadline, first_try).await;
-    }
-    registrar
 }

@@ -53,6 +53,14 @@ pub mod request {
     pub const TOPIC_CONFIG: i32 = 351;
     pub const GROUP_CONFIG: i32 = 352;
 
+    // Ogive's own.
+    pub const LIST_TIMERS: i32 = 9001;
+    pub const CANCEL_TIMER: i32 = 9002;
+    pub const LIST_TRANSACTIONS: i32 = 9003;
+    pub const LIST_NODES: i32 = 9010;
+    pub const ADD_NODE: i32 = 9011;
+    pub const REMOVE_NODE: i32 = 9012;
+
     // To a name server.
     pub const PUT_KV: i32 = 100;
     pub const GET_KV: i32 = 101;

@@ -42,7 +42,7 @@ pub mod pull_flag {
 /// One message, borrowing its text and body.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Message<'a> {
-    /// At most 255 bytes.
+    /// At most 127 bytes.
     pub topic: &'a str,
     /// Where and when it was stored.
     pub stamp: Stamp,

@@ -11,9 +11,8 @@ pub const RETRY_PREFIX: &str = "%RETRY%";
 /// Starts the name of a group's dead-letter topic.
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 
+/// Java reads a message's one-byte topic length as a signed number.
 const MAX_TOPIC_BYTES: usize = 127;
-/// All that a message's one-byte topic length can say.
-const MAX_GROUP_TOPIC_BYTES: usize = 255;
 
 /// The topic through which a group's failed messages return.
 pub fn retry_topic(group: &str) -> String {
@@ -27,13 +26,12 @@ pub fn dead_letter_topic(group: &str) -> String {
 
 /// Refuses a name that no topic may have.
 pub fn check_topic(name: &str) -> Result<(), Malformed> {
-    let of_group = name.starts_with(RETRY_PREFIX) || name.starts_with(DEAD_LETTER_PREFIX);
-    check("topic", name, if of_group { MAX_GROUP_TOPIC_BYTES } else { MAX_TOPIC_BYTES })
+    check("topic", name, MAX_TOPIC_BYTES)
 }
 
 /// Refuses a name that no group may have.
 pub fn check_group(name: &str) -> Result<(), Malformed> {
-    check("group", name, MAX_GROUP_TOPIC_BYTES - RETRY_PREFIX.len())
+    check("group", name, MAX_TOPIC_BYTES - RETRY_PREFIX.len())
 }
 
 fn check(kind: &str, name: &str, max_bytes: usize) -> Result<(), Malformed> {

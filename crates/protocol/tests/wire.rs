@@ -126,7 +126,7 @@ fn properties_read_as_in_a_clients_map() {
 #[test]
 fn names_cannot_be_paths() {
     assert!(name::check_topic("ns%orders|eu-1_a").is_ok());
-    assert!(name::check_topic(&name::retry_topic(&"g".repeat(248))).is_ok());
+    assert!(name::check_topic(&name::retry_topic(&"g".repeat(120))).is_ok());
     for bad in ["", "../x", "a b", "é", &"t".repeat(128)] {
         assert!(name::check_topic(bad).is_err(), "{bad}");
     }

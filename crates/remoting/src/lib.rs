@@ -7,4 +7,4 @@ mod server;
 
 pub use self::connection::{Replies, Session};
 pub use self::peer::{CallError, Peer};
-pub use self::server::{Server, bind, connect};
+pub use self::server::{Server, attach, bind, connect, dial};

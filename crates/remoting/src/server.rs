@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
-use tokio::net::{TcpListener, TcpStream, ToSocketAddrs};
+use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -32,23 +32,30 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
-/// Connects to `HOST:PORT`, where an IPv6 host may go without brackets, as it does in routes.
+/// Opens a socket to `HOST:PORT`, where an IPv6 host may go without brackets, as it does in routes.
+pub async fn dial(address: &str, timeout: Duration) -> io::Result<TcpStream> {
+    let parts = address
+        .rsplit_once(':')
+        .and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse::<u16>().ok()?)));
+    let parts = parts.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "an address is HOST:PORT"))?;
+    let stream = tokio::time::timeout(timeout, TcpStream::connect(parts)).await??;
+    stream.set_nodelay(true).map(|()| stream)
+}
+
+/// Speaks Remoting over a socket that this process opened.
+pub fn attach<S: Session>(stream: TcpStream, session: impl FnOnce(&Peer) -> S) -> io::Result<Peer> {
+    let peer = Peer::new(stream.peer_addr()?, stream.local_addr()?, CancellationToken::new());
+    tokio::spawn(connection::run(stream, peer.clone(), session(&peer), OUTGOING_IDLE_TIMEOUT));
+    Ok(peer)
+}
+
+/// Does [`dial`] and then [`attach`].
 pub async fn connect<S: Session>(
     address: &str,
     timeout: Duration,
     session: impl FnOnce(&Peer) -> S,
 ) -> io::Result<Peer> {
-    async fn within(address: impl ToSocketAddrs, timeout: Duration) -> io::Result<TcpStream> {
-        tokio::time::timeout(timeout, TcpStream::connect(address)).await?
-    }
-    let parts = address
-        .rsplit_once(':')
-        .and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse::<u16>().ok()?)));
-    let parts = parts.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "an address is HOST:PORT"))?;
-    let stream = within(parts, timeout).await?;
-    let peer = Peer::new(stream.peer_addr()?, stream.local_addr()?, CancellationToken::new());
-    tokio::spawn(connection::run(stream, peer.clone(), session(&peer), OUTGOING_IDLE_TIMEOUT));
-    Ok(peer)
+    attach(dial(address, timeout).await?, session)
 }
 
 /// The connections that came in through some listeners.
@@ -88,8 +95,14 @@ impl Server {
         if self.tasks.len() >= MAX_CONNECTIONS {
             return Err(io::Error::other(format!("{MAX_CONNECTIONS} are open")));
         }
-        let (stream, address) = listener.accept().await?;
-        let peer = Peer::new(address, stream.local_addr()?, self.stopping.child_token());
+        // A connection that was reset before it was accepted is nobody's trouble.
+        _ = self.adopt(listener.accept().await?.0, session);
+        Ok(())
+    }
+
+    /// Serves a connection that was accepted elsewhere.
+    pub fn adopt<S: Session>(&self, stream: TcpStream, session: impl FnOnce(&Peer) -> S) -> io::Result<()> {
+        let peer = Peer::new(stream.peer_addr()?, stream.local_addr()?, self.stopping.child_token());
         self.tasks.spawn(connection::run(stream, peer.clone(), session(&peer), self.idle_timeout));
         Ok(())
     }

@@ -27,10 +27,15 @@ fn paths(files: &Files) -> [PathBuf; 2] {
 }
 
 impl Checkpoint {
-    pub fn save(&self, files: &Files) -> Result<(), Error> {
+    pub fn encode(&self) -> Vec<u8> {
         let mut bytes = postcard::to_stdvec(&(MAGIC, FORMAT, self)).unwrap_or_default();
         bytes.extend_from_slice(&self.state);
         bytes.extend_from_slice(&crc32fast::hash(&bytes).to_le_bytes());
+        bytes
+    }
+
+    pub fn save(&self, files: &Files) -> Result<(), Error> {
+        let bytes = self.encode();
         paths(files).iter().try_for_each(|path| files.replace(path, |file| file.write(&bytes, 0)))
     }
 
@@ -62,7 +67,7 @@ impl Checkpoint {
     }
 
     /// Nothing if the bytes are damaged, and an error if they are sound but not understood.
-    fn decode(bytes: &[u8]) -> Option<Result<Self, String>> {
+    pub fn decode(bytes: &[u8]) -> Option<Result<Self, String>> {
         let (bytes, checksum) = bytes.split_last_chunk()?;
         if crc32fast::hash(bytes) != u32::from_le_bytes(*checksum) {
             return None;

@@ -14,7 +14,7 @@ use crate::{Disk, Error, File, Options, Space, Wait, at};
 const MAX_OPEN_FILES: usize = 256;
 
 /// A segment's file, by the position at which the segment starts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Name {
     Log(u64),
     Index(u64),
@@ -163,6 +163,11 @@ impl Files {
         write().inspect_err(|_| drop(self.disk.remove(&draft))).map_err(at(path))
     }
 
+    pub fn sync_folders(&self) -> Result<(), Error> {
+        let folders = [&self.log_folder, &self.index_folder, &self.folder];
+        folders.into_iter().try_for_each(|folder| self.disk.sync_folder(folder).map_err(at(folder)))
+    }
+
     pub fn space(&self) -> Result<Space, Error> {
         self.disk.space(&self.log_folder).map_err(at(&self.log_folder))
     }
@@ -173,7 +178,7 @@ pub(crate) fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
-fn absent_is_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn absent_is_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),

@@ -1,5 +1,6 @@
 //! Frames: records that are written together, and after a crash are all there or all gone.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -9,7 +10,7 @@ use crate::{Error, Record, Wait};
 const MAGIC: [u8; 4] = *b"OGIV";
 /// The version of the log, the indexes and the checkpoints.
 pub(crate) const FORMAT: u16 = 1;
-/// A frame of records. Other kinds are left for a consensus protocol's own entries.
+/// A frame of records, the only kind so far.
 const RECORDS: u16 = 1;
 /// Holds the largest batch that a client can send, in which each message gains a head and a topic.
 pub(crate) const MAX_FRAME_BYTES: usize = 64 << 20;
@@ -27,7 +28,7 @@ struct Header {
     checksum: u32,
     /// The checksum of the frame before.
     previous: u32,
-    reserved: u32,
+    log_id: u32,
     term: u64,
     index: u64,
     position: u64,
@@ -36,24 +37,46 @@ struct Header {
 
 pub(crate) const HEADER_BYTES: usize = size_of::<Header>();
 
-/// The end of the log: what the next frame has to follow.
+/// The end of a log: what the next frame has to follow.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Tip {
+pub struct Tip {
     /// The position after the last frame.
     pub end: u64,
-    pub checksum: u32,
+    pub(crate) checksum: u32,
+    /// Drawn at random when the log is begun, and the same in all its replicas. Zero before that.
+    pub log_id: u32,
     /// The leadership under which the last frame was written.
     pub term: u64,
     /// How many frames there have been.
     pub frames: u64,
     /// The store time, which never decreases.
-    pub time_ms: i64,
+    pub(crate) time_ms: i64,
+}
+
+/// The tip after a frame, as its header has it.
+pub fn tip_after(frame: &[u8]) -> Tip {
+    Header::read_from_prefix(frame).map(|(header, _)| header.tip()).unwrap_or_default()
+}
+
+/// The whole frames at the start of `frames`, as their headers measure them.
+pub fn split_frames(mut frames: Bytes) -> impl Iterator<Item = Bytes> {
+    std::iter::from_fn(move || {
+        let length = Header::read_from_prefix(&frames).ok()?.0.length as usize;
+        (HEADER_BYTES..=frames.len()).contains(&length).then(|| frames.split_to(length))
+    })
+}
+
+/// If `header` has the look of that of a frame at `position`: the checksum before it, and the tip after it.
+pub(crate) fn peek(header: &[u8], position: u64) -> Option<(u32, Tip)> {
+    let header = Header::read_from_bytes(header).ok()?;
+    let sized = (HEADER_BYTES..=MAX_FRAME_BYTES).contains(&(header.length as usize));
+    (header.magic == MAGIC && header.position == position && sized).then(|| (header.previous, header.tip()))
 }
 
 impl Header {
     fn tip(&self) -> Tip {
-        let end = self.position + u64::from(self.length);
-        Tip { end, checksum: self.checksum, term: self.term, frames: self.index + 1, time_ms: self.time_ms }
+        let (end, frames) = (self.position.saturating_add(self.length.into()), self.index.saturating_add(1));
+        Tip { end, checksum: self.checksum, log_id: self.log_id, term: self.term, frames, time_ms: self.time_ms }
     }
 
     fn start_checksum(self) -> crc32fast::Hasher {
@@ -72,7 +95,7 @@ pub(crate) fn seal(frame: &mut [u8], tip: Tip, time_ms: i64) -> Tip {
         length: frame.len() as u32,
         checksum: 0,
         previous: tip.checksum,
-        reserved: 0,
+        log_id: tip.log_id,
         term: tip.term,
         index: tip.frames,
         position: tip.end,
@@ -101,7 +124,7 @@ pub(crate) struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    fn parse(bytes: &'a [u8]) -> Option<Self> {
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (header, records) = Header::read_from_prefix(bytes).ok()?;
         let frame = Self { header, records };
         let (mut checksum, mut covered) = (header.start_checksum(), 0);
@@ -123,7 +146,11 @@ impl<'a> Frame<'a> {
     }
 
     pub fn follows(&self, tip: Tip) -> bool {
-        self.header.previous == tip.checksum
+        (self.header.previous, self.header.position) == (tip.checksum, tip.end)
+    }
+
+    pub fn is_understood(&self) -> bool {
+        (self.header.format, self.header.kind) == (FORMAT, RECORDS)
     }
 
     pub fn tip(&self) -> Tip {
@@ -158,16 +185,15 @@ impl<'a> Frames<'a> {
 
     /// The next frame, or none where the bytes are not one.
     pub fn next(&mut self) -> Result<Option<Frame<'_>>, Error> {
-        let Ok(header) = Header::read_from_bytes(self.peek(HEADER_BYTES)?) else { return Ok(None) };
-        let length = header.length as usize;
-        if header.magic != MAGIC || header.position != self.base + self.offset || length > MAX_FRAME_BYTES {
-            return Ok(None);
-        }
+        let position = self.base + self.offset;
+        let Some((_, after)) = peek(self.peek(HEADER_BYTES)?, position) else { return Ok(None) };
+        let length = (after.end - position) as usize;
         self.peek(length)?;
         let start = (self.offset - self.buffer_offset) as usize;
         let Some(frame) = self.buffer.get(start..start + length).and_then(Frame::parse) else { return Ok(None) };
-        if (header.format, header.kind) != (FORMAT, RECORDS) {
-            let cause = format!("a newer Ogive wrote this, in format {} where this one reads {FORMAT}", header.format);
+        if !frame.is_understood() {
+            let cause =
+                format!("a newer Ogive wrote this, in format {} where this one reads {FORMAT}", frame.header.format);
             return Err(Error::Unusable { path: self.files.path(Name::Log(self.base)), cause });
         }
         self.offset += length as u64;

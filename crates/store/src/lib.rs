@@ -11,12 +11,15 @@ mod disk;
 mod files;
 mod flush;
 mod frame;
+mod history;
 mod index;
 mod read;
 mod record;
 mod recover;
+mod replica;
 mod retain;
 mod seal;
+mod transfer;
 mod writer;
 
 use std::collections::VecDeque;
@@ -28,9 +31,13 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::{Mutex, RwLock};
 
 pub use self::disk::{Disk, File, OsDisk, Space, Wait};
+pub use self::frame::{Tip, split_frames, tip_after};
+pub use self::history::Follows;
 pub use self::index::timers::{DueTimers, Timer};
 pub use self::index::{Entry, Totals};
 pub use self::record::{Kind, Label, QueueId, Record, key_hash};
+pub use self::replica::{Edit, Replica};
+pub use self::transfer::{Manifest, Part};
 pub use self::writer::{Batch, Placed, Writer};
 
 const _: () = assert!(cfg!(target_endian = "little"), "the files hold little-endian integers, read in place");
@@ -44,13 +51,16 @@ pub struct Options {
     pub log_folder: PathBuf,
     /// The size to which a segment is allocated. A small disk gets smaller segments.
     pub segment_bytes: u64,
+    /// A majority of nodes decides what is committed. So opening commits only what the checkpoint covers, and segments
+    /// stay until [`Store::keep_from`] lets them go.
+    pub replicated: bool,
 }
 
 impl Options {
     /// Everything under `folder`, in segments of 128 MiB.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         let folder = folder.into();
-        Self { log_folder: folder.join("commitlog"), folder, segment_bytes: 128 << 20 }
+        Self { log_folder: folder.join("commitlog"), folder, segment_bytes: 128 << 20, replicated: false }
     }
 }
 
@@ -107,6 +117,13 @@ pub enum Error {
     Stopped(Box<Error>),
 }
 
+impl Error {
+    /// Whether the same write can succeed once the disk has caught up, or has space again.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Behind) || matches!(self, Self::Io { cause, .. } if files::is_full(cause))
+    }
+}
+
 /// Names the file in an I/O error.
 fn at(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| match cause.kind() {
@@ -134,6 +151,8 @@ pub struct Positions {
 pub struct Store {
     files: files::Files,
     segment_bytes: u64,
+    replicated: bool,
+    kept_from: AtomicU64,
     index: RwLock<index::Index>,
     recent: RwLock<cache::Recent>,
     written: AtomicU64,

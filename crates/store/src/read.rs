@@ -186,7 +186,7 @@ impl Store {
         Ok(Head::try_read_from_bytes(&head).ok())
     }
 
-    fn fill(&self, bytes: &mut [u8], position: u64, base: u64, wait: Wait) -> Result<(), Error> {
+    pub(crate) fn fill(&self, bytes: &mut [u8], position: u64, base: u64, wait: Wait) -> Result<(), Error> {
         if self.recent.read().read(position, bytes) {
             return Ok(());
         }

@@ -48,6 +48,8 @@ pub enum Kind {
     Fired = 7,
     /// The timer that the payload names will not fire.
     Recalled = 8,
+    /// The members of the replicated group, from the frame with index `value` on.
+    Members = 9,
 }
 
 /// How a message is found again.

@@ -11,7 +11,7 @@ use crate::cache::Recent;
 use crate::checkpoint::Checkpoint;
 use crate::files::{Files, Name, is_full};
 use crate::flush::{Note, Unsynced};
-use crate::frame::{Frames, Tip};
+use crate::frame::{Frame, Frames, Tip};
 use crate::index::Index;
 use crate::index::table::Table;
 use crate::seal::{Upkeep, rebuild};
@@ -24,7 +24,8 @@ const MAX_SEGMENT_BYTES: u64 = 2 << 30;
 const SEGMENTS_A_DISK: u64 = 32;
 
 impl Store {
-    /// Opens or creates a store, and brings `state` up to the end of its log. All of that is flushed and committed.
+    /// Opens or creates a store, and brings `state` up to the end of its log. All of that is flushed, and
+    /// committed unless the store is replicated.
     pub fn open(disk: Arc<dyn Disk>, options: &Options, state: &mut impl State) -> Result<(Arc<Self>, Writer), Error> {
         let files = Files::new(disk, options);
         files.disk.create_folder(&files.log_folder).map_err(at(&files.log_folder))?;
@@ -33,52 +34,83 @@ impl Store {
         files.disk.create_folder(&files.index_folder).map_err(at(&files.index_folder))?;
         let lock = files.lock()?;
 
-        let checkpoint = Checkpoint::load(&files)?;
+        let note = Note::open(&files)?;
+        let disk_bytes = Some(files.space()?.total_bytes()).filter(|bytes| *bytes > 0).unwrap_or(u64::MAX);
+        let store = Arc::new(Self {
+            files,
+            segment_bytes: options.segment_bytes.min(MAX_SEGMENT_BYTES).min(disk_bytes / SEGMENTS_A_DISK),
+            replicated: options.replicated,
+            kept_from: if options.replicated { 0 } else { u64::MAX }.into(),
+            index: RwLock::new(Index::new(Tip::default(), Default::default())),
+            recent: RwLock::new(Recent::new(0)),
+            written: 0.into(),
+            flushed: 0.into(),
+            committed: 0.into(),
+            unsynced: Mutex::new(Unsynced { segments: Vec::new(), folder: false }),
+            flushing: Mutex::default(),
+            checkpoints: Mutex::default(),
+            spare: Mutex::default(),
+            upkeep: Mutex::new(Upkeep { note, dead: Vec::new() }),
+            rebuilding: Mutex::default(),
+            failure: std::sync::OnceLock::new(),
+            _lock: lock,
+        });
+        let writer = store.load(&mut store.upkeep.lock(), state)?;
+        if store.is_of_group() != options.replicated && store.tip().frames > 0 {
+            let cause = match options.replicated {
+                true => "its log was written without automatic failover, which needs an empty folder to start from",
+                false => "its log is that of a group with automatic failover: set enableDLegerCommitLog as before",
+            };
+            return Err(Error::Unusable { path: store.files.folder.clone(), cause: cause.into() });
+        }
+        Ok((store, writer))
+    }
+
+    /// Forgets what is in memory, and takes in what is on the disk.
+    pub(crate) fn load(self: &Arc<Self>, upkeep: &mut Upkeep, state: &mut impl State) -> Result<Writer, Error> {
+        let files = &self.files;
+        self.take_incoming()?;
+        let checkpoint = Checkpoint::load(files)?;
         if let Some(checkpoint) = &checkpoint {
             state.restore(&checkpoint.state).map_err(|cause| Error::Unusable { path: files.folder.clone(), cause })?;
         }
         let Checkpoint { tip, marks, .. } = checkpoint.unwrap_or_default();
         let (sealed, unsealed): (Vec<u64>, Vec<u64>) = files.segments()?.iter().partition(|base| **base < tip.end);
-        let note = Note::open(&files)?;
         // A process that was killed may have left the checkpoint's name, which is relied on now, only in memory.
         files.disk.sync_folder(&files.folder).map_err(at(&files.folder))?;
-        let is_new = unsealed.is_empty() && tip.end == 0 && note.position == 0;
+        let is_new = unsealed.is_empty() && tip.end == 0 && upkeep.note.position == 0;
         if !is_new && unsealed.first() != Some(&tip.end) {
             let cause = "this segment is missing, or else both checkpoints are lost".into();
             return Err(Error::Unusable { path: files.path(Name::Log(tip.end)), cause });
         }
+        *self.spare.lock() = None;
         files.sweep(&sealed);
-        let mut index = Index::new(tip.end, marks);
-        index.sealed = Arc::new(open_tables(&files, &sealed)?);
+        let mut index = Index::new(tip, marks);
+        index.sealed = Arc::new(open_tables(files, &sealed)?);
 
-        let disk_bytes = Some(files.space()?.total_bytes()).filter(|bytes| *bytes > 0).unwrap_or(u64::MAX);
-        let store = Arc::new(Self {
-            files,
-            segment_bytes: options.segment_bytes.min(MAX_SEGMENT_BYTES).min(disk_bytes / SEGMENTS_A_DISK),
-            index: RwLock::new(index),
-            recent: RwLock::new(Recent::new(0)),
-            written: tip.end.into(),
-            flushed: tip.end.into(),
-            committed: tip.end.into(),
-            unsynced: Mutex::new(Unsynced { segments: Vec::new(), folder: true }),
-            flushing: Mutex::default(),
-            checkpoints: Mutex::default(),
-            spare: Mutex::default(),
-            upkeep: Mutex::new(Upkeep { note, checkpointed: tip.end, dead: Vec::new() }),
-            rebuilding: Mutex::default(),
-            failure: std::sync::OnceLock::new(),
-            _lock: lock,
-        });
+        let no_flush = self.flushing.lock();
+        *self.recent.write() = Recent::new(0);
+        *self.index.write() = index;
+        self.written.store(tip.end, Ordering::Release);
+        self.flushed.store(tip.end, Ordering::Release);
+        self.commit(tip.end);
+        self.checkpoints.lock().clear();
+        upkeep.dead.clear();
+        drop(no_flush);
         if is_new {
-            store.new_segment(0)?;
+            self.new_segment(0)?;
         }
-        let writer = store.replay(tip, unsealed.get(1..).unwrap_or_default(), state)?;
-        Ok((store, writer))
+        self.replay(upkeep, tip, unsealed.get(1..).unwrap_or_default(), state)
     }
 
     /// Replays the segment that starts at `tip`, and as many of the `later` ones as follow from it.
-    fn replay(self: &Arc<Self>, mut tip: Tip, mut later: &[u64], state: &mut impl State) -> Result<Writer, Error> {
-        let mut upkeep = self.upkeep.lock();
+    fn replay(
+        self: &Arc<Self>,
+        upkeep: &Upkeep,
+        mut tip: Tip,
+        mut later: &[u64],
+        state: &mut impl State,
+    ) -> Result<Writer, Error> {
         // Even without the note: only so many segments are ever unsealed, so those before them were flushed.
         let flushed = upkeep.note.position.max(later.iter().rev().nth(MAX_CLOSED_SEGMENTS).copied().unwrap_or(0));
         loop {
@@ -99,8 +131,11 @@ impl Store {
             }
             *self.unsynced.lock() = Unsynced { segments: vec![(base, file.clone())], folder: true };
             self.written.store(tip.end, Ordering::Release);
-            self.commit(self.flush()?);
-            if let Err(error) = self.seal_closed(&mut upkeep) {
+            let durable = self.flush()?;
+            if !self.replicated {
+                self.commit(durable);
+            }
+            if let Err(error) = self.seal_closed(upkeep) {
                 tracing::warn!("sealing a segment has to wait: {error}");
             }
             if !goes_on {
@@ -129,15 +164,28 @@ impl Store {
                 tracing::error!("{damage}");
             }
             *tip = frame.tip();
-            for record in frame.records() {
-                index.add(&record, tip.time_ms);
-                if record.kind() == Kind::State {
-                    let at = record.position - base;
-                    state.replay(record.payload()).map_err(|cause| self.files.damaged(Name::Log(base), at, cause))?;
-                }
-            }
-            index.end = tip.end;
+            self.apply(&mut index, &frame, base, state)?;
         }
+        Ok(())
+    }
+
+    /// Takes in a frame that another process, or another node, decided.
+    pub(crate) fn apply(
+        &self,
+        index: &mut Index,
+        frame: &Frame<'_>,
+        base: u64,
+        state: &mut impl State,
+    ) -> Result<(), Error> {
+        let tip = frame.tip();
+        for record in frame.records() {
+            index.add(&record, tip.time_ms);
+            if record.kind() == Kind::State {
+                let at = record.position - base;
+                state.replay(record.payload()).map_err(|cause| self.files.damaged(Name::Log(base), at, cause))?;
+            }
+        }
+        index.add_frame(tip);
         Ok(())
     }
 }

@@ -38,14 +38,14 @@ impl Store {
     pub fn free(&self, held: impl Fn(Range<u64>) -> bool) -> Result<u64, Error> {
         let mut upkeep = self.upkeep.lock();
         let sealed = self.index.read().sealed.clone();
-        let checkpointed = upkeep.checkpointed;
+        let checkpointed = self.checkpointed().end;
         for table in sealed.iter().take_while(|table| table.end() <= checkpointed) {
             if !self.is_drained(table)? {
                 break;
             }
-            let known = upkeep.dead.iter().any(|(base, _)| *base == table.base());
+            let known = upkeep.dead.iter().any(|(segment, _)| segment.start == table.base());
             if !known && !held(table.base()..table.end()) && self.pending_timers(table, 1)?.is_empty() {
-                upkeep.dead.push((table.base(), self.index.read().end));
+                upkeep.dead.push((table.base()..table.end(), self.index.read().end));
             }
         }
         if upkeep.dead.is_empty() {
@@ -54,7 +54,9 @@ impl Store {
         let durable = self.flush()?.min(self.committed());
         let _no_rebuild = self.rebuilding.lock();
         let mut freed = 0;
-        while let Some(&(base, _)) = upkeep.dead.first().filter(|(_, as_of)| *as_of <= durable) {
+        let kept_from = self.kept_from.load(Relaxed);
+        let may_go = |(segment, as_of): &(Range<u64>, u64)| *as_of <= durable && segment.end <= kept_from;
+        while let Some(base) = upkeep.dead.first().filter(|dead| may_go(dead)).map(|(segment, _)| segment.start) {
             let mut index = self.index.write();
             let gone = Arc::make_mut(&mut index.sealed).extract_if(.., |table| table.base() == base);
             freed += gone.map(|table| table.end() - base).sum::<u64>();

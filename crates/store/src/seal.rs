@@ -1,5 +1,6 @@
 //! Work beside the writer: the next segment, index files for closed ones, checkpoints, and rebuilding an index.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::files::{Files, Name};
@@ -7,15 +8,13 @@ use crate::flush::Note;
 use crate::frame::Frames;
 use crate::index::Index;
 use crate::index::table::{QueueRow, Reader, Table};
-use crate::{Error, File, Store, Wait, at};
+use crate::{Error, File, Store, Tip, Wait, at};
 
 /// What one thread at a time keeps up.
 pub(crate) struct Upkeep {
     pub note: Note,
-    /// Recovery needs the log from here.
-    pub checkpointed: u64,
-    /// Segments that the log, as far as the second position, has no more use for.
-    pub dead: Vec<(u64, u64)>,
+    /// Segments that the log, as far as the position beside each, has no more use for.
+    pub dead: Vec<(Range<u64>, u64)>,
 }
 
 impl Store {
@@ -25,7 +24,7 @@ impl Store {
         let mut upkeep = self.upkeep.lock();
         self.health()?;
         // None waits for another's success: on a full disk, sealing is what lets segments be freed.
-        let (spare, sealed) = (self.prepare_spare(), self.seal_closed(&mut upkeep));
+        let (spare, sealed) = (self.prepare_spare(), self.seal_closed(&upkeep));
         upkeep.note.write(self.flushed()).and(sealed).and(spare)
     }
 
@@ -37,7 +36,7 @@ impl Store {
         if self.spare.lock().take().is_some() {
             _ = self.files.disk.remove(&self.files.spare_path());
         }
-        self.seal_closed(&mut upkeep)
+        self.seal_closed(&upkeep)
     }
 
     /// Waits until the open segment is half full, so that a quiet broker takes one segment's space and not two.
@@ -71,7 +70,7 @@ impl Store {
         self.files.disk.create(&path).inspect(|file| self.reserve(&**file, 0)).map_err(at(&path))
     }
 
-    pub(crate) fn seal_closed(&self, upkeep: &mut Upkeep) -> Result<(), Error> {
+    pub(crate) fn seal_closed(&self, _alone: &Upkeep) -> Result<(), Error> {
         let oldest = || self.checkpoints.lock().front().filter(|next| next.tip.end <= self.committed()).cloned();
         while let Some(checkpoint) = oldest() {
             let end = checkpoint.tip.end;
@@ -89,7 +88,7 @@ impl Store {
                 self.index.write().seal(table);
             }
             checkpoint.save(&self.files)?;
-            upkeep.checkpointed = end;
+            self.index.write().history.checkpoint(checkpoint.tip);
             self.checkpoints.lock().pop_front();
         }
         Ok(())
@@ -137,7 +136,7 @@ pub(crate) fn rebuild(files: &Files, before: &mut [Arc<Table>], base: u64) -> Re
 }
 
 fn scan(files: &Files, base: u64, queues: Vec<QueueRow>) -> Result<Arc<Table>, Error> {
-    let mut index = Index::new(base, queues.into_iter().collect());
+    let mut index = Index::new(Tip { end: base, ..Tip::default() }, queues.into_iter().collect());
     let (mut frames, mut end) = (Frames::new(files, base)?, base);
     while let Some(frame) = frames.next()? {
         // A damaged mark is left out: the checkpoint has its effect, and an index may list more than is live.

@@ -1,5 +1,6 @@
 //! The one way into the log.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -7,21 +8,23 @@ use parking_lot::RwLockWriteGuard;
 use zerocopy::IntoBytes;
 
 use crate::checkpoint::Checkpoint;
-use crate::files::{Name, is_full};
-use crate::frame::{self, HEADER_BYTES, Tip};
+use crate::files::Name;
+use crate::frame::{self, Frame, HEADER_BYTES, Tip};
 use crate::index::Index;
 use crate::index::timers::Step;
 use crate::record::{HEAD_BYTES, Head};
-use crate::{Error, File, Kind, Label, QueueId, Record, Store, Timer};
+use crate::{Error, File, Kind, Label, QueueId, Record, State, Store, Timer};
 
 /// Each holds its index in memory, so this bounds memory when the disk is slower than the producers.
 pub(crate) const MAX_CLOSED_SEGMENTS: usize = 3;
+/// Places within a segment are 32 bits.
+const MAX_OVERGROWN_BYTES: u64 = 3 << 30;
 /// A write buffer that one huge frame grew is cut back to this.
 const KEPT_BUFFER_BYTES: usize = 2 << 20;
 
 /// Appends frames: [`Writer::prepare`], fill a [`Writer::batch`], then [`Writer::write`].
 pub struct Writer {
-    store: Arc<Store>,
+    pub(crate) store: Arc<Store>,
     file: Arc<dyn File>,
     base: u64,
     tip: Tip,
@@ -86,18 +89,76 @@ impl Writer {
             let cause = format!("a frame of {} bytes is too large to write", self.frame.len());
             return Err(self.store.stop(Error::Unusable { path: self.store.files.path(Name::Log(self.base)), cause }));
         }
-        let tip = frame::seal(&mut self.frame, self.tip, self.time_ms);
-        if let Err(cause) = self.file.write(&self.frame, self.tip.end - self.base) {
-            let full = is_full(&cause);
-            let error = self.store.files.error(Name::Log(self.base))(cause);
-            return Err(if full { error } else { self.store.stop(error) });
+        // A group's founders each write its first frame, which must be the same for all.
+        if self.tip.log_id == 0 && (self.tip.frames > 0 || !self.store.replicated) {
+            self.tip.log_id = std::hash::RandomState::new().hash_one(()) as u32 | 1;
         }
-        self.store.recent.write().push(&self.frame);
-        self.tip = tip;
-        self.store.written.store(tip.end, Ordering::Release);
+        let tip = frame::seal(&mut self.frame, self.tip, self.time_ms);
+        self.put(&self.frame)?;
+        self.store.index.write().add_frame(tip);
         self.frame.clear();
         self.frame.shrink_to(KEPT_BUFFER_BYTES);
-        Ok(tip.end)
+        Ok(self.advance(tip))
+    }
+
+    fn put(&self, frame: &[u8]) -> Result<(), Error> {
+        if let Err(cause) = self.file.write(frame, self.tip.end - self.base) {
+            let error = self.store.files.error(Name::Log(self.base))(cause);
+            return Err(if error.may_pass() { error } else { self.store.stop(error) });
+        }
+        self.store.recent.write().push(frame);
+        Ok(())
+    }
+
+    fn advance(&mut self, tip: Tip) -> u64 {
+        (self.tip, self.time_ms) = (tip, tip.time_ms);
+        self.store.written.store(tip.end, Ordering::Release);
+        tip.end
+    }
+
+    /// The term of the frames that it writes.
+    pub fn term(&self) -> u64 {
+        self.tip.term
+    }
+
+    /// Whether it has decided more than `frames` frames.
+    pub fn is_past(&self, frames: u64) -> bool {
+        self.tip.frames + u64::from(!self.frame.is_empty()) > frames
+    }
+
+    /// Writes a frame of a new term, or one that names the group's members. It takes no time and starts no segment.
+    pub fn mark(&mut self, term: u64, members: Option<&[u8]>) -> Result<(), Error> {
+        self.write()?;
+        self.tip.term = term;
+        self.frame.resize(HEADER_BYTES, 0);
+        let index = self.tip.frames;
+        if let Some(members) = members {
+            self.batch(i64::MIN).mark(Kind::Members, QueueId::default(), index, members);
+        }
+        self.write().map(drop)
+    }
+
+    /// Writes and applies the next frame of the log that this one is a copy of. `queued` hears of each message that it
+    /// adds to a queue. True if it took a new segment.
+    pub fn append(&mut self, bytes: &[u8], state: &mut impl State, queued: impl FnMut(QueueId)) -> Result<bool, Error> {
+        let store = self.store.clone();
+        let sound = |frame: &Frame<'_>| frame.is_understood() && frame.records().all(|record| record.is_intact());
+        let Some(frame) = Frame::parse(bytes).filter(|frame| sound(frame) && frame.follows(self.tip)) else {
+            let cause =
+                format!("the frame sent for position {} is damaged, of another log, or of a newer Ogive", self.tip.end);
+            return Err(Error::Unusable { path: store.files.log_folder.clone(), cause });
+        };
+        let waits_for_commit = || store.checkpoints.lock().front().is_some_and(|next| next.tip.end > store.committed());
+        let closed = match self.prepare(bytes.len(), || state.snapshot()) {
+            // That commit may need this very frame, so the segment grows instead.
+            Err(Error::Behind) if waits_for_commit() && self.tip.end - self.base < MAX_OVERGROWN_BYTES => false,
+            prepared => prepared?,
+        };
+        self.put(bytes)?;
+        store.apply(&mut store.index.write(), &frame, self.base, state).map_err(|error| store.stop(error))?;
+        frame.records().filter(|record| record.kind() == Kind::Queued).map(|record| record.queue()).for_each(queued);
+        self.advance(frame.tip());
+        Ok(closed)
     }
 }
 

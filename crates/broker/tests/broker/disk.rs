@@ -4,10 +4,11 @@ use std::io::ErrorKind;
 use std::sync::atomic::Ordering::SeqCst;
 
 use ogive_broker::{Broker, Cause, Doubt, Flush, Pull, Sends, Verdict};
+use ogive_protocol::body::TopicConfig;
 use ogive_protocol::property::UNIQUE_ID;
 
 use crate::machine::Mode;
-use crate::rig::{GROUP, Rig, TOPIC, cause, ends_after, eventually, found, message, pull, to_queue};
+use crate::rig::{GROUP, HOUR_MS, Rig, TOPIC, cause, ends_after, eventually, found, message, pull, to_queue};
 
 #[tokio::test]
 async fn a_nearly_full_disk_refuses_sends_while_the_broker_is_drained() {
@@ -112,4 +113,43 @@ async fn closing_carries_out_queued_writes_and_refuses_later_ones() {
     rig.close().unwrap();
     assert!(queued.await.is_ok());
     assert_eq!(cause(rig.try_send(0, "late", &[]).await), Cause::Unavailable);
+}
+
+/// Holds the sequencer in a write, so that what follows queues up behind it.
+async fn hold_sequencer(rig: &Rig) {
+    rig.faults.writes.set(Mode::Hangs);
+    drop(rig.start_send(&message(TOPIC, b"", ""), to_queue(0)).unwrap());
+    eventually("the write began", || rig.faults.writes.is_hanging()).await;
+}
+
+#[tokio::test]
+async fn small_requests_that_log_much_are_spread_over_frames() {
+    let rig = Rig::new().await;
+    let config = |order| TopicConfig { order, topic_filter_type: "x".repeat(14 << 20), ..TopicConfig::new("wide", 1) };
+    hold_sequencer(&rig).await;
+    let queued = [true, false, true, false, true].map(|order| rig.put_topic(config(order)));
+    rig.faults.writes.set(Mode::Works);
+    for request in queued {
+        _ = request.await;
+    }
+    assert_eq!(rig.send("still writing", &[]).await.offset, 1);
+}
+
+#[tokio::test]
+async fn expiry_does_not_keep_a_backlog_of_sends_waiting_for_a_seal() {
+    let rig = Rig::new().await;
+    rig.send("old", &[]).await;
+    rig.roll().await;
+    rig.clock.advance(HOUR_MS);
+    rig.roll().await;
+    hold_sequencer(&rig).await;
+    let frame = vec![0; 300 << 10];
+    let backlog = [(); 6].map(|()| rig.start_send(&message(TOPIC, &frame, ""), to_queue(0)).unwrap());
+    rig.clock.advance(72 * HOUR_MS);
+    // Long enough for the trim to be queued behind them.
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    rig.faults.writes.set(Mode::Works);
+    for send in backlog {
+        assert_eq!(send.await.err(), None);
+    }
 }

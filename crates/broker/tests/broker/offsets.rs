@@ -120,3 +120,21 @@ async fn a_reset_wakes_a_held_pull() {
     let woken = ends_after(rig.pull(held(0, 10)), reset(&rig, Target::Offset(0), true)).await;
     assert_eq!((woken.outcome, woken.next), (Outcome::Moved, 0));
 }
+
+#[tokio::test]
+async fn an_added_queue_starts_at_zero_whatever_was_asked_since() {
+    let rig = Rig::with(|settings| settings.replay_young_topics = false).await;
+    let member = rig.join("a", Some(Consumer { push: false, ..rig.consumer("*") })).await;
+    assert_eq!(start(&rig, &member, 0).await, None);
+    rig.commit(0, 0);
+    rig.put_topic(TopicConfig::new(TOPIC, 5)).await.unwrap();
+    rig.send_many(4, 5, &[]).await;
+    assert_eq!([start(&rig, &member, 1).await, start(&rig, &member, 4).await], [None, Some(0)]);
+}
+
+#[tokio::test]
+async fn a_start_that_the_broker_has_settled_is_not_left_to_the_consumer() {
+    let rig = Rig::new().await;
+    let member = rig.join("a", Some(rig.consumer("*"))).await;
+    assert_eq!((start(&rig, &member, 0).await, rig.committed()[0]), (Some(0), Some(0)));
+}

@@ -70,3 +70,17 @@ async fn by_weight_a_queue_whose_consumer_is_gone_starves_no_other() {
     let first = rig.pull(pull(0, 0)).await;
     assert_eq!(rig.pull(held(0, first.next)).await.next, 50);
 }
+
+#[tokio::test]
+async fn two_held_pulls_of_one_queue_do_not_keep_waking_each_other() {
+    let rig = rig_with("strict", &["0", "3"], 2).await;
+    let hold = std::time::Duration::from_millis(300);
+    let (old, new) = (rig.pull(Pull { hold, ..pull(0, 1) }), rig.pull(Pull { hold, ..pull(0, 0) }));
+    let (mut both, mut polls) = (std::pin::pin!(async { tokio::join!(old, new) }), 0);
+    std::future::poll_fn(|context| {
+        polls += 1;
+        both.as_mut().poll(context)
+    })
+    .await;
+    assert!(polls < 20, "woken {polls} times");
+}

@@ -61,7 +61,7 @@ impl NameServer {
         let address = Address::Local(broker.address.clone());
         let node = Node { address, version: DataVersion::default(), heard_at: Instant::now() };
         let mut routes = self.routes.write();
-        let registered = routes.register(&broker.cluster, &broker.name, broker.id, node);
+        let registered = routes.register(&broker.cluster, &broker.name, 0, node);
         let topics = topics.into_iter().map(|topic| broker.permitted(topic));
         if let Err(error) = registered.and_then(|_| routes.put_topics(&broker.name, topics)) {
             tracing::error!("{error}");

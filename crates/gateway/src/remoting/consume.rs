@@ -22,7 +22,7 @@ pub(super) async fn pull(context: &Context, request: &Command) -> Answer {
     let flags: i32 = fields.required("sysFlag")?;
     let Ok(offset) = fields.required::<i64>("queueOffset")?.try_into() else {
         let bounds = broker.bounds(topic, queue);
-        return Ok(describe(Pulled { outcome: Outcome::Moved, next: bounds.start, bounds }));
+        return Ok(describe(Pulled { outcome: Outcome::Moved, next: bounds.start, bounds, next_node: 0 }));
     };
     let filter = if flags & pull_flag::SUBSCRIPTION == 0 {
         Filter::Subscribed(fields.optional("subVersion")?.unwrap_or(0))
@@ -47,7 +47,7 @@ pub(super) async fn pull(context: &Context, request: &Command) -> Answer {
     Ok(describe(broker.pull(&context.client, pull, context.peer.closed()).await?))
 }
 
-fn describe(Pulled { outcome, next, bounds }: Pulled) -> Command {
+fn describe(Pulled { outcome, next, bounds, next_node }: Pulled) -> Command {
     let answer = match outcome {
         Outcome::Found(messages) => Command::success().body(messages),
         Outcome::Empty => Command::new(reply::PULL_NOT_FOUND),
@@ -58,7 +58,7 @@ fn describe(Pulled { outcome, next, bounds }: Pulled) -> Command {
         .field("nextBeginOffset", next)
         .field("minOffset", bounds.start)
         .field("maxOffset", bounds.end)
-        .field("suggestWhichBrokerId", 0)
+        .field("suggestWhichBrokerId", next_node)
 }
 
 pub(super) async fn group_offset(context: &Context, request: &Command) -> Answer {
@@ -68,6 +68,7 @@ pub(super) async fn group_offset(context: &Context, request: &Command) -> Answer
         Some(false) => context.broker.committed_offset(group, topic, queue),
         _ => context.broker.start_offset(&context.client, group, topic, queue).await?,
     };
+    context.broker.confirm().await?;
     Ok(match offset {
         Some(offset) => Command::success().field("offset", offset),
         None => {
@@ -81,7 +82,7 @@ pub(super) async fn commit_offset(context: &Context, request: &Command) -> Answe
     let (group, topic, queue) = (fields.text("consumerGroup")?, fields.text("topic")?, fields.required("queueId")?);
     context.broker.commit_offset(&context.client, group, topic, queue, fields.required("commitOffset")?)?;
     if request.header.reply_to().is_some() {
-        context.broker.log_offsets().await?;
+        context.broker.secure_offsets(&context.client).await?;
     }
     Ok(Command::success())
 }

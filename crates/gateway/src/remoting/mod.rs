@@ -2,6 +2,7 @@
 
 mod admin;
 mod consume;
+mod group;
 mod link;
 mod lookup;
 mod membership;
@@ -29,6 +30,8 @@ struct Context {
     peer: Peer,
     client: Arc<Client>,
     store_host: SocketAddr,
+    /// The other end is a follower that passes its clients' requests on.
+    is_forwarded: bool,
 }
 
 impl Context {
@@ -43,14 +46,15 @@ struct Connection {
 }
 
 impl Gateway {
-    /// Serves one Remoting connection.
-    pub fn remoting_session(self: &Arc<Self>, peer: &Peer) -> impl Session + use<> {
+    /// Serves one Remoting connection: a client's, or one over which a follower passes its clients' requests on.
+    pub fn remoting_session(self: &Arc<Self>, peer: &Peer, is_forwarded: bool) -> impl Session + use<> {
         let context = Context {
             gateway: self.clone(),
             broker: self.broker.clone(),
             peer: peer.clone(),
             client: Client::new(link::Link { peer: peer.clone(), broker_name: self.broker.settings().name.clone() }),
             store_host: self.address.socket(peer.local_address().ip()),
+            is_forwarded,
         };
         Connection { context: Arc::new(context), sends: send::Gathered::default() }
     }
@@ -68,6 +72,7 @@ impl Session for Connection {
             }};
         }
         match header.code {
+            _ if group::is_for_leader(&self.context, header) => run!(group::forward),
             request::SEND | request::SEND_V2 | request::SEND_BATCH => {
                 if let Err(refusal) = self.sends.push(&self.context, header, body) {
                     replies.now(to, &refuse(refusal));
@@ -116,6 +121,9 @@ impl Session for Connection {
             request::ALL_GROUPS => run!(admin::groups),
             request::BROKER_CONFIG => run!(status::config),
             request::BROKER_STATUS => run!(status::status),
+            request::LIST_NODES => run!(group::nodes),
+            request::ADD_NODE => run!(group::add_node),
+            request::REMOVE_NODE => run!(group::remove_node),
             _ => replies.unsupported(header),
         }
     }

@@ -4,14 +4,15 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_broker::{Cause, Destination, Doubt, Receipt, Refusal, Result, Sends};
+use ogive_broker::{Cause, Destination, Doubt, Pending, Receipt, Refusal, Result, Sends};
+use ogive_cluster::Lag;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Command, Header, ReplyTo, Value};
 use ogive_protocol::message::{Message, Stamp, push_offset_id};
 use ogive_protocol::{name, property};
 use ogive_remoting::Replies;
 
-use super::{Answer, Context, code_of, link, outcome};
+use super::{Answer, Context, code_of, group, link, outcome};
 
 /// How long a requester has to take its reply.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,6 +32,7 @@ struct Named<'a> {
     reconsume_times: &'a str,
     max_retries: &'a str,
     batch: bool,
+    forwarded_for: &'a str,
 }
 
 impl<'a> Named<'a> {
@@ -50,6 +52,7 @@ impl<'a> Named<'a> {
                 "j" | "reconsumeTimes" => named.reconsume_times = value,
                 "l" | "maxReconsumeTimes" => named.max_retries = value,
                 "m" | "batch" => named.batch = value == "true",
+                group::FORWARDED_FOR => named.forwarded_for = value,
                 _ => {}
             }
         }
@@ -68,7 +71,11 @@ impl<'a> Named<'a> {
             flag: number("flag", self.flag)?.unwrap_or(0),
             system_flag: number("sysFlag", self.system_flag)?.unwrap_or(0),
             born_ms: number("bornTimestamp", self.born_ms)?.unwrap_or(0),
-            born_host: context.peer.address(),
+            born_host: context
+                .is_forwarded
+                .then(|| self.forwarded_for.parse().ok())
+                .flatten()
+                .unwrap_or(context.peer.address()),
             store_host: context.store_host,
             reconsume_times: number("reconsumeTimes", self.reconsume_times)?.unwrap_or(0),
             half_position: 0,
@@ -120,15 +127,15 @@ impl Gathered {
         self.last = (reply_to.len(), std::mem::take(&mut self.bytes));
         let pending = context.broker.send(sends);
         replies.later_encoded(self.last.1, async move {
-            let stored = async { pending?.or_doubt().await }.await;
+            let stored = settle(&context, pending).await;
             let (mut frames, mut ids) = (Vec::with_capacity(reply_to.len() * 288), String::with_capacity(64));
             let mut receipts =
-                stored.iter().flat_map(|(sends, doubt)| sends.receipts().map(|receipt| Ok((receipt?, *doubt))));
+                stored.iter().flat_map(|(sends, code)| sends.receipts().map(|receipt| Ok((receipt?, *code))));
             for to in reply_to {
                 let receipt: Option<Result<_, &Refusal>> = receipts.next().or(stored.as_ref().err().map(Err));
                 match to.zip(receipt) {
-                    Some((to, Ok((receipt, doubt)))) => {
-                        let encoder = to.encode(&mut frames, status(doubt), "");
+                    Some((to, Ok((receipt, code)))) => {
+                        let encoder = to.encode(&mut frames, code, "");
                         describe(&context, &receipt, &mut ids, encoder).finish(&[]);
                     }
                     Some((to, Err(refusal))) => to.encode(&mut frames, code_of(refusal), &refusal.text).finish(&[]),
@@ -140,11 +147,19 @@ impl Gathered {
     }
 }
 
-fn status(doubt: Option<Doubt>) -> i32 {
-    match doubt {
-        None => reply::SUCCESS,
-        Some(Doubt::SlowDisk) => reply::FLUSH_DISK_TIMEOUT,
-    }
+/// Waits for the disk and for slaves, and gives the code that says how safe the messages are.
+async fn settle(context: &Context, pending: Result<Pending<Sends>>) -> Result<(Sends, i32)> {
+    let (sends, doubt) = pending?.or_doubt().await?;
+    let code = match (doubt, context.gateway.master.as_ref().zip(sends.last_position())) {
+        (Some(Doubt::SlowDisk), _) => reply::FLUSH_DISK_TIMEOUT,
+        (None, None) => reply::SUCCESS,
+        (None, Some((master, position))) => match master.confirm(position).await {
+            Ok(()) => reply::SUCCESS,
+            Err(Lag::NoSlave) => reply::SLAVE_NOT_AVAILABLE,
+            Err(Lag::SlowSlave) => reply::FLUSH_SLAVE_TIMEOUT,
+        },
+    };
+    Ok((sends, code))
 }
 
 /// A reply that takes fields, whether it is being encoded or built.
@@ -192,8 +207,11 @@ pub(super) async fn reply_to_requester(context: &Context, request: &Command) -> 
     sends.push(broker, &message, destination)?;
 
     let id = message.property(property::REPLY_TO).unwrap_or_default();
-    let requester =
-        broker.producer(id).ok_or_else(|| Cause::Failed.because(format!("the requester {id:?} is not connected")))?;
+    let requester = broker.producer(id);
+    if requester.is_none() && group::follows(context) {
+        return group::forward(context, request).await;
+    }
+    let requester = requester.ok_or_else(|| Cause::Failed.because(format!("the requester {id:?} is not connected")))?;
     let push = Command::new(request::PUSH_REPLY)
         .field("producerGroup", named.producer_group)
         .field("topic", message.topic)
@@ -213,7 +231,12 @@ pub(super) async fn reply_to_requester(context: &Context, request: &Command) -> 
         return Err(Cause::Failed.because(format!("the requester {id} did not take the reply: {}", taken.remark)));
     }
 
-    let (sends, doubt) = broker.send(sends)?.or_doubt().await?;
+    if group::follows(context) {
+        let mut send = request.clone();
+        send.header.code = request::SEND_V2;
+        return group::forward(context, &send).await;
+    }
+    let (sends, code) = settle(context, broker.send(sends)).await?;
     let receipt = sends.receipts().next().ok_or_else(|| Cause::Failed.because("the reply was not stored"))?;
-    Ok(describe(context, &receipt.map_err(Refusal::clone)?, &mut String::new(), Command::new(status(doubt))))
+    Ok(describe(context, &receipt.map_err(Refusal::clone)?, &mut String::new(), Command::new(code)))
 }

@@ -8,7 +8,7 @@ use super::Assignment;
 use super::value::Kind;
 
 /// Keys that tune what Ogive does not have: thread pools, mapped files, and "system busy". `*` stands for any text.
-const TUNING: [&str; 36] = [
+const TUNING: &[&str] = &[
     "*ThreadPoolNums",
     "*ThreadPoolQueueCapacity",
     "*ThreadPoolQueueSize",
@@ -24,7 +24,6 @@ const TUNING: [&str; 36] = [
     "transientStorePool*",
     "warmMapedFileEnable",
     "transferMsgByHeap",
-    "accessMessageInMemoryMaxRatio",
     "*LeastPages",
     "*ThoroughInterval",
     "flushIntervalConsumeQueue",
@@ -72,6 +71,8 @@ fn hint(value: &str) -> &'static str {
 pub struct Keys {
     unread: Vec<Assignment>,
     known: Vec<&'static str>,
+    /// Where each key that was read was written.
+    places: Vec<(&'static str, String)>,
     /// Every key that was read, with the value that counts.
     shown: String,
     errors: Vec<String>,
@@ -79,7 +80,7 @@ pub struct Keys {
 
 impl Keys {
     pub fn new(assignments: Vec<Assignment>) -> Self {
-        Self { unread: assignments, known: Vec::new(), shown: String::new(), errors: Vec::new() }
+        Self { unread: assignments, known: Vec::new(), places: Vec::new(), shown: String::new(), errors: Vec::new() }
     }
 
     /// The last assignment counts, whatever its letter case. An empty value is none.
@@ -90,6 +91,7 @@ impl Keys {
             tracing::warn!("{}: {key} has no value, so its default counts", last.place);
             return None;
         }
+        self.places.push((key, last.place.clone()));
         Some(last)
     }
 
@@ -123,6 +125,12 @@ impl Keys {
             self.errors.push(format!("{place}: {key}={value} is not supported: this Ogive has no {lacking}{hint}"));
         }
         self.show(key, harmless.first().unwrap_or(&""));
+    }
+
+    /// Refuses a key whose value, given or by default, does not go with others.
+    pub fn contradiction(&mut self, key: &str, why: &str) {
+        let place = self.places.iter().find(|(read, _)| *read == key).or(self.places.last());
+        self.errors.push(format!("{}: {key} is wrong: {why}", place.map_or("the configuration", |(_, place)| place)));
     }
 
     /// A key that is known, and has no effect here.

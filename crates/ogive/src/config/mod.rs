@@ -2,6 +2,7 @@
 
 mod assignment;
 mod keys;
+mod replication;
 mod value;
 
 use std::net::{IpAddr, Ipv4Addr};
@@ -13,6 +14,7 @@ use ogive_cluster::NameServerSettings;
 
 pub use self::assignment::Assignment;
 use self::keys::Keys;
+pub use self::replication::Replication;
 use self::value::{flag, hours, millis, name, number, path, seconds};
 use crate::host;
 
@@ -50,6 +52,7 @@ pub struct Config {
     log_folder: PathBuf,
     segment_bytes: u64,
     pub broker: Settings,
+    pub replication: Replication,
 
     pub name_server_port: u16,
     kv_path: PathBuf,
@@ -68,6 +71,7 @@ impl Config {
             config.read_broker(&mut keys);
             config.read_store(&mut keys);
             read_delivery(&mut config.broker, &mut keys);
+            config.replication.read(role, config.port, &mut config.broker, &mut keys);
             refuse_unsupported(&mut keys);
         }
         if role != Role::Broker {
@@ -77,9 +81,7 @@ impl Config {
     }
 
     fn defaults(role: Role) -> Self {
-        let mut broker = Settings { name: host::name(), ..Settings::default() };
-        // Apache's reckoning of what is still in the page cache.
-        broker.young_bytes = host::memory_bytes().map_or(broker.young_bytes, |bytes| bytes / 10 * 4);
+        let broker = Settings { name: host::name(), ..Settings::default() };
         let apache = Self {
             role,
             listen: Ipv4Addr::UNSPECIFIED.into(),
@@ -93,6 +95,7 @@ impl Config {
             log_folder: PathBuf::new(),
             segment_bytes: 1 << 30,
             broker,
+            replication: Replication::default(),
             name_server_port: 9876,
             kv_path: host::home().join("namesrv/kvConfig.json"),
             order_topics: false,
@@ -131,6 +134,7 @@ impl Config {
         keys.refuse("tls.server.certPath", &[], "TLS");
         keys.refuse("tls.config.file", &[], "TLS");
         keys.refuse("tls.enable", &["false"], "TLS");
+        keys.refuse("useTLS", &["false"], "TLS");
     }
 
     fn read_name_server(&mut self, keys: &mut Keys) {
@@ -175,6 +179,10 @@ impl Config {
         keys.read("diskSpaceCleanForciblyRatio", &mut settings.evict_above_percent, number(1..=99));
         keys.read("cleanFileForciblyEnable", &mut settings.evict, flag());
         keys.read("messageIndexEnable", &mut settings.index_keys, flag());
+        // Apache's reckoning of what is still in the page cache.
+        let mut percent = 40;
+        keys.read("accessMessageInMemoryMaxRatio", &mut percent, number(0..=100));
+        settings.young_bytes = host::memory_bytes().map_or(settings.young_bytes, |bytes| bytes / 100 * percent);
     }
 
     pub fn store(&self) -> ogive_store::Options {
@@ -182,6 +190,7 @@ impl Config {
             folder: self.folder.clone(),
             log_folder: self.log_folder.clone(),
             segment_bytes: self.segment_bytes,
+            replicated: false,
         }
     }
 
@@ -223,9 +232,4 @@ fn refuse_unsupported(keys: &mut Keys) {
     keys.refuse("enableControllerMode", &["false"], "controller mode");
     keys.refuse("enableSlaveActingMaster", &["false"], "slaves that act as masters");
     keys.refuse("messageStorePlugIn", &[], "store plug-ins");
-    keys.refuse("brokerId", &["0"], "replication");
-    keys.refuse("brokerRole", &["ASYNC_MASTER"], "replication");
-    keys.refuse("enableDLegerCommitLog", &["false"], "replication");
-    keys.refuse("inSyncReplicas", &["1"], "replication");
-    keys.refuse("minInSyncReplicas", &["1"], "replication");
 }

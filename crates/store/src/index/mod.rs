@@ -14,9 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use self::table::{Contents, EntryRow, KeyRow, QueueRow, Rows, Table, TimerRow};
 use self::timers::{Settled, Timers};
-use crate::{Kind, QueueId, Record};
+use crate::history::{History, Reigns};
+use crate::{Kind, QueueId, Record, Tip};
 
-/// A segment is closed early at this many messages and keys, which holds its index in memory to about 30 MiB and
+/// A segment is closed early at this many frames, messages and keys, which holds its index in memory to about 30 MiB and
 /// its replay to a fraction of a second.
 const MAX_ROWS: usize = 1_500_000;
 
@@ -69,6 +70,7 @@ impl Queue {
 #[derive(Default)]
 pub(crate) struct Unsealed {
     pub base: u64,
+    frames: usize,
     messages: usize,
     pub keys: Vec<KeyRow>,
     /// The store times of its first and last message.
@@ -83,11 +85,12 @@ pub(crate) struct Unsealed {
 pub(crate) struct Marks {
     queues: Vec<(QueueId, Range<u64>)>,
     settled: Settled,
+    reigns: Reigns,
 }
 
 impl FromIterator<QueueRow> for Marks {
     fn from_iter<I: IntoIterator<Item = QueueRow>>(rows: I) -> Self {
-        Self { queues: rows.into_iter().map(|row| (row.queue, 0..row.end)).collect(), settled: Settled::default() }
+        Self { queues: rows.into_iter().map(|row| (row.queue, 0..row.end)).collect(), ..Self::default() }
     }
 }
 
@@ -96,6 +99,7 @@ pub(crate) struct Index {
     pub end: u64,
     pub queues: HashMap<QueueId, Queue>,
     pub timers: Timers,
+    pub history: History,
     /// Oldest first. Shared, so that a reader can search them without holding the lock.
     pub sealed: Arc<Vec<Arc<Table>>>,
     pub closed: VecDeque<Unsealed>,
@@ -103,13 +107,15 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    /// The index at the start of the segment at `base`.
-    pub fn new(base: u64, marks: Marks) -> Self {
+    /// The index at the start of the segment that follows `tip`.
+    pub fn new(tip: Tip, marks: Marks) -> Self {
+        let base = tip.end;
         let queue = |offsets: Range<u64>| Queue { start: offsets.start, next: offsets.end, ..Queue::default() };
         Self {
             end: base,
             queues: marks.queues.into_iter().map(|(id, offsets)| (id, queue(offsets))).collect(),
             timers: Timers::new(marks.settled),
+            history: History::new(tip, marks.reigns),
             sealed: Arc::default(),
             closed: VecDeque::new(),
             open: Unsealed { base, ..Unsealed::default() },
@@ -133,6 +139,7 @@ impl Index {
             }
             Kind::Drop => self.queues.retain(|id, _| id.topic != head.queue.topic),
             Kind::Timer | Kind::Fired | Kind::Recalled => self.timers.add(record),
+            Kind::Members => self.history.reigns.members.push((head.value, record.payload().into())),
             Kind::Held | Kind::State => {}
         }
         if record.is_message() {
@@ -144,13 +151,20 @@ impl Index {
         }
     }
 
+    /// Takes in the end of a frame that is written.
+    pub fn add_frame(&mut self, tip: Tip) {
+        self.end = tip.end;
+        self.open.frames += 1;
+        self.history.add(tip);
+    }
+
     /// A queue's offsets, leaving out the messages at or after `position`.
     pub fn bounds(&self, queue: QueueId, position: u64) -> Range<u64> {
         self.queues.get(&queue).map_or(0..0, |queue| queue.start..queue.offset_at(position).max(queue.start))
     }
 
     pub fn is_full(&self) -> bool {
-        self.open.messages + self.open.keys.len() >= MAX_ROWS
+        self.open.frames + self.open.messages + self.open.keys.len() >= MAX_ROWS
     }
 
     /// Oldest first, the open one last.
@@ -192,7 +206,7 @@ impl Index {
         self.open.rows = self.open_rows();
         self.closed.push_back(std::mem::replace(&mut self.open, Unsealed { base: self.end, ..Unsealed::default() }));
         let queues = self.queues.iter().map(|(id, queue)| (*id, queue.start..queue.next)).collect();
-        Marks { queues, settled: self.timers.settled.clone() }
+        Marks { queues, settled: self.timers.settled.clone(), reigns: self.history.reigns.clone() }
     }
 
     fn open_rows(&self) -> Rows {

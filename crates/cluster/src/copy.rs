@@ -1,0 +1,40 @@
+//! A node that needs frames which another no longer has copies that one's checkpoint and sealed files instead.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ogive_store::Manifest;
+use tokio::time::{Instant, sleep_until};
+
+use crate::Node;
+use crate::link::{Link, Request};
+use crate::node::PATIENCE;
+
+impl Node {
+    /// Copies what is still missing of the files in `manifest`, beside the log. It can be dropped and run again.
+    pub(crate) async fn copy(&self, link: &mut Link, manifest: &Manifest) -> io::Result<()> {
+        for &part in &manifest.parts {
+            let mut offset = self.blocking(move |replica| replica.store().received(part)).await?;
+            while offset < part.size {
+                let began = Instant::now();
+                let bytes: Bytes = link.call(&Request::Read { part, offset }, PATIENCE).await?;
+                let size = bytes.len() as u64;
+                self.blocking(move |replica| replica.store().receive(part, offset, &bytes)).await?;
+                offset += size;
+                sleep_until(began + Duration::from_secs_f64(size as f64 / self.copy_bytes_a_second as f64)).await;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn manifest(&self, link: &mut Link) -> io::Result<Manifest> {
+        let manifest: Manifest = link.call(&Request::Manifest, PATIENCE).await?;
+        let bytes: u64 = manifest.parts.iter().map(|part| part.size).sum();
+        tracing::info!(
+            "copying {bytes} bytes from {}, which no longer has the frames that this node lacks",
+            link.address
+        );
+        Ok(manifest)
+    }
+}

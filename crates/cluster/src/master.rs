@@ -1,0 +1,153 @@
+//! A master's side of master and slaves: it hands out flushed frames, so that a slave is never ahead of it, and knows
+//! how far each slave has come.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use ogive_store::{Follows, Tip};
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::Node;
+use crate::link::{self, Request};
+use crate::node::{Role, wrong_mode};
+
+/// How long a slave's request is held while there is nothing new.
+const HOLD: Duration = Duration::from_secs(1);
+/// With a slave waiting, a master that flushes in the background does so this soon after a write.
+const FLUSH_DELAY: Duration = Duration::from_millis(5);
+/// A slave further behind is not waited for, as in Apache.
+const MAX_GAP_BYTES: u64 = 256 << 20;
+
+/// What a send waits for.
+#[derive(Debug, Clone, Copy)]
+pub struct MasterSettings {
+    /// How many slaves must have it.
+    pub slaves: usize,
+    /// `slaveTimeout`.
+    pub timeout: Duration,
+}
+
+/// Why a stored message is not known to be on enough slaves.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lag {
+    /// Too few are connected and nearly up to date.
+    NoSlave,
+    /// They did not confirm it in time.
+    SlowSlave,
+}
+
+/// The answer to [`Request::Follow`].
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Followed {
+    /// Whole frames, or none if nothing came.
+    Frames(Bytes),
+    /// The next frame has been deleted.
+    TooOld,
+    /// The slave's log is not a beginning of the master's.
+    Foreign,
+}
+
+#[derive(Clone, Copy)]
+struct Slave {
+    connection: u64,
+    flushed: u64,
+}
+
+/// A broker that slaves can follow.
+pub struct Master {
+    node: Arc<Node>,
+    settings: MasterSettings,
+    /// By broker id, so that one that reconnects counts once.
+    slaves: watch::Sender<BTreeMap<i64, Slave>>,
+}
+
+impl Master {
+    /// Serves slaves on `listener`.
+    pub fn start(node: Arc<Node>, listener: TcpListener, settings: MasterSettings) -> Arc<Self> {
+        let master = Arc::new(Self { node: node.clone(), settings, slaves: watch::Sender::default() });
+        let (this, count) = (master.clone(), AtomicU64::new(0));
+        let connection = move || Connection { master: this.clone(), number: count.fetch_add(1, Ordering::Relaxed) };
+        node.listen(listener, connection, Arc::new(drop));
+        master
+    }
+
+    /// Each connected slave's id, and how far it has the log.
+    pub fn slaves(&self) -> Vec<(i64, u64)> {
+        self.slaves.borrow().iter().map(|(id, slave)| (*id, slave.flushed)).collect()
+    }
+
+    /// Waits until enough slaves have the record at `position` on their disks.
+    pub async fn confirm(&self, position: u64) -> Result<(), Lag> {
+        let MasterSettings { slaves: needed, timeout: patience } = self.settings;
+        if needed == 0 {
+            return Ok(());
+        }
+        let enough = |slaves: &BTreeMap<i64, Slave>, position| {
+            slaves.values().filter(|slave| slave.flushed >= position).count() >= needed
+        };
+        let mut slaves = self.slaves.subscribe();
+        let settled = slaves
+            .wait_for(|slaves| enough(slaves, position + 1) || !enough(slaves, position.saturating_sub(MAX_GAP_BYTES)));
+        match timeout(patience, settled).await {
+            Ok(Ok(slaves)) if enough(&slaves, position + 1) => Ok(()),
+            Ok(_) => Err(Lag::NoSlave),
+            Err(_) => Err(Lag::SlowSlave),
+        }
+    }
+}
+
+struct Connection {
+    master: Arc<Master>,
+    number: u64,
+}
+
+impl Connection {
+    async fn follow(&self, id: i64, tip: Tip) -> io::Result<Followed> {
+        let (node, store) = (&self.master.node, self.master.node.store());
+        match node.blocking(move |replica| replica.store().follows(tip)).await? {
+            Follows::Yes => {}
+            Follows::TooOld => return Ok(Followed::TooOld),
+            Follows::No => return Ok(Followed::Foreign),
+        }
+        self.master.slaves.send_modify(|slaves| {
+            if slaves.insert(id, Slave { connection: self.number, flushed: tip.end }).is_none() {
+                tracing::info!("slave {id} has connected, at position {}", tip.end);
+            }
+        });
+        let mut progress = node.progress.clone();
+        let has_more = progress.wait_for(|()| {
+            if store.flushed() <= tip.end && store.written() > tip.end {
+                node.replica.flush_within(FLUSH_DELAY);
+            }
+            store.flushed() > tip.end
+        });
+        if timeout(HOLD, has_more).await.is_err() {
+            return Ok(Followed::Frames(Bytes::new()));
+        }
+        let flushed = store.flushed();
+        node.blocking(move |replica| replica.store().frames(tip.end..flushed)).await.map(Followed::Frames)
+    }
+}
+
+impl Role for Connection {
+    async fn answer(&mut self, request: Request) -> Vec<u8> {
+        let Request::Follow { id, tip } = request else { return wrong_mode() };
+        link::answer(self.follow(id, tip).await)
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.master.slaves.send_modify(|slaves| {
+            let gone = slaves.extract_if(.., |_, slave| slave.connection == self.number);
+            gone.for_each(|(id, _)| tracing::warn!("slave {id} has disconnected"));
+        });
+    }
+}

@@ -1,0 +1,197 @@
+//! What a node has in every mode of replication: its replica, its port for other nodes, and a way to stop.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use ogive_store::{Edit, Error, Replica, Store};
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::link::{self, Credentials, Link, Purpose, Request};
+
+/// A node keeps about five to each other one.
+const MAX_CONNECTIONS: usize = 256;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long a node has to answer a request that may touch its disk.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const RETRY: Duration = Duration::from_millis(200);
+/// The same trouble is logged once in this long, and no more than this many kinds of it.
+const COMPLAINT_PERIOD: Duration = Duration::from_secs(60);
+const MAX_COMPLAINTS: usize = 64;
+
+/// Answers the requests that belong to one mode.
+pub(crate) trait Role: Send + 'static {
+    /// Returns the encoded answer.
+    fn answer(&mut self, request: Request) -> impl Future<Output = Vec<u8>> + Send;
+}
+
+/// One node of a broker group.
+pub struct Node {
+    pub(crate) replica: Arc<dyn Replica>,
+    pub(crate) credentials: Arc<Credentials>,
+    /// Changes whenever more of the log is written or flushed.
+    pub(crate) progress: watch::Receiver<()>,
+    /// How fast it copies files from another node.
+    pub(crate) copy_bytes_a_second: u64,
+    stopping: CancellationToken,
+    failure: OnceLock<String>,
+    complaints: Mutex<HashMap<String, Instant>>,
+}
+
+impl Node {
+    /// It does nothing until it is given to a [`crate::Master`], a [`crate::Slave`] or a [`crate::Raft`].
+    pub fn new(replica: Arc<dyn Replica>, credentials: Credentials, copy_bytes_a_second: u64) -> Arc<Self> {
+        let (moved, progress) = watch::channel(());
+        replica.observe_progress(Box::new(move || moved.send_replace(())));
+        Arc::new(Self {
+            replica,
+            credentials: Arc::new(credentials),
+            progress,
+            copy_bytes_a_second,
+            stopping: CancellationToken::new(),
+            failure: OnceLock::new(),
+            complaints: Mutex::default(),
+        })
+    }
+
+    /// Completes when the node cannot go on, with the reason. Its data is as it was.
+    pub async fn failed(&self) -> String {
+        self.stopping.cancelled().await;
+        self.failure.get().cloned().unwrap_or_default()
+    }
+
+    /// Ends its tasks.
+    pub fn stop(&self) {
+        self.stopping.cancel();
+    }
+
+    pub(crate) fn fail(&self, cause: impl ToString) {
+        _ = self.failure.set(cause.to_string());
+        self.stop();
+    }
+
+    /// Logs trouble that may come back many times a second.
+    pub(crate) fn complain(&self, trouble: String) {
+        let mut complaints = self.complaints.lock();
+        complaints.retain(|_, at| at.elapsed() < COMPLAINT_PERIOD);
+        if complaints.len() < MAX_COMPLAINTS && !complaints.contains_key(&trouble) {
+            tracing::warn!("{trouble}");
+            complaints.insert(trouble, Instant::now());
+        }
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        self.replica.store()
+    }
+
+    pub(crate) fn link(&self, address: &str) -> Link {
+        Link::new(address.into(), self.credentials.clone())
+    }
+
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Runs `work` where it may wait for the disk.
+    pub(crate) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Replica) -> Result<T, Error> + Send + 'static,
+    ) -> io::Result<T> {
+        let replica = self.replica.clone();
+        tokio::task::spawn_blocking(move || work(&*replica)).await?.map_err(io::Error::other)
+    }
+
+    /// Changes the log. While the disk is full or behind it waits, since no later change can be made before this one.
+    pub(crate) async fn edit(&self, edit: Edit) -> io::Result<()> {
+        loop {
+            let (replica, edit) = (self.replica.clone(), edit.clone());
+            match tokio::task::spawn_blocking(move || replica.edit(edit)).await? {
+                Err(error) if error.may_pass() && !self.stopping.is_cancelled() => {
+                    self.complain(format!("replication is waiting: {error}"));
+                }
+                result => return result.map_err(io::Error::other),
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    /// Waits until the log is on the disk up to `position`.
+    pub(crate) async fn flushed(&self, position: u64) -> io::Result<()> {
+        let (mut progress, store) = (self.progress.clone(), self.store());
+        let is_over = |(): &()| store.flushed() >= position.min(store.written()) || store.health().is_err();
+        progress.wait_for(is_over).await.map_err(io::Error::other)?;
+        store.health().map_err(io::Error::other)
+    }
+
+    /// Hands the node that can log them the offsets that consumers have given this one.
+    pub(crate) async fn report(&self, link: &mut Link) -> io::Result<()> {
+        if let Some(report) = self.replica.report() {
+            link.call::<()>(&Request::Report(report.clone()), PATIENCE).await?;
+            self.replica.reported(&report);
+        }
+        Ok(())
+    }
+
+    /// Gives each node that connects a `role`, or else its connection to `forwarded`.
+    pub(crate) fn listen<R: Role>(
+        self: &Arc<Self>,
+        listener: TcpListener,
+        role: impl Fn() -> R + Send + 'static,
+        forwarded: Arc<dyn Fn(TcpStream) + Send + Sync>,
+    ) {
+        let (node, room) = (self.clone(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        self.spawn(async move {
+            while let Ok(place) = room.clone().acquire_owned().await {
+                let Ok((mut stream, from)) = listener.accept().await else {
+                    sleep(RETRY).await;
+                    continue;
+                };
+                let (this, role, forwarded) = (node.clone(), role(), forwarded.clone());
+                node.spawn(async move {
+                    match link::admit(&mut stream, &this.credentials).await {
+                        Ok(Purpose::Forward) => forwarded(stream),
+                        // A connection that breaks is made again by its caller.
+                        Ok(Purpose::Replicate) => drop(this.serve(stream, role).await),
+                        Err(error) if error.kind() != io::ErrorKind::Other => {}
+                        Err(error) => this.complain(format!("refused a node at {}: {error}", from.ip())),
+                    }
+                    drop(place);
+                });
+            }
+        });
+    }
+
+    async fn serve(&self, mut stream: TcpStream, mut role: impl Role) -> io::Result<()> {
+        loop {
+            let answer = match timeout(IDLE_TIMEOUT, link::read_request(&mut stream)).await?? {
+                Request::Manifest => link::answer(self.blocking(|replica| replica.store().manifest()).await),
+                Request::Read { part, offset } => {
+                    link::answer(self.blocking(move |replica| replica.store().read_part(part, offset)).await)
+                }
+                Request::Report(report) => {
+                    let replica = self.replica.clone();
+                    let taken = tokio::task::spawn_blocking(move || replica.take_report(&report)).await?;
+                    link::answer(taken.map_err(io::Error::other))
+                }
+                // A caller says nothing while it waits, so anything from it means that it has gone.
+                request => tokio::select! {
+                    biased;
+                    answer = role.answer(request) => answer,
+                    _ = stream.read_u8() => return Ok(()),
+                },
+            };
+            timeout(PATIENCE, stream.write_all(&answer)).await??;
+        }
+    }
+}
+
+/// The answer to a request that belongs to another mode.
+pub(crate) fn wrong_mode() -> Vec<u8> {
+    link::answer::<()>(Err(io::Error::other("the two nodes are set to different modes of replication")))
+}

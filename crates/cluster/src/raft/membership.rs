@@ -1,0 +1,144 @@
+//! Who is in the group: founding it, and adding and removing nodes while it serves.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use openraft::ChangeMembers;
+use openraft::async_runtime::WatchReceiver;
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+
+use super::network::{Call, Network};
+use super::types::{Seat, node_id};
+use super::{Peer, Raft};
+use crate::node::RETRY;
+
+const MAX_MEMBERS: usize = 9;
+/// Writes wait while the members change, for this long at most.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long one request to add a node waits for it to catch up.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// One node of a group, as operators see it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    /// Its name, such as `n0`.
+    pub name: String,
+    /// Where the other nodes reach it.
+    pub address: String,
+    /// It counts towards a majority. A new node does so once it has caught up.
+    pub voter: bool,
+}
+
+/// A group's nodes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Members {
+    /// The leader's name, if there is one.
+    pub leader: Option<String>,
+    /// By name.
+    pub members: Vec<Member>,
+}
+
+impl Raft {
+    /// For a node with an empty log. It founds the group if most of `peers` are empty too and none is known not to be.
+    /// Otherwise it may be a member that has lost its disk, and waits for the leader.
+    pub(super) async fn found(&self, network: &Network, peers: &[Peer]) -> io::Result<()> {
+        while self.log.store().tip().frames == 0 {
+            let ids = join_all(
+                peers.iter().map(async |peer| network.to(&peer.address).call::<u32>(Call::LogId, RETRY * 5).await.ok()),
+            );
+            let ids: Vec<u32> = ids.await.into_iter().flatten().collect();
+            if ids.iter().any(|id| *id != 0) {
+                tracing::info!("the group exists, so this node waits for its leader. A new node must be added to it");
+                break;
+            } else if ids.len() > peers.len() / 2 {
+                let in_order: BTreeMap<_, _> = peers.iter().map(|peer| (&peer.name, &peer.address)).collect();
+                let seats = in_order.into_iter().zip(1..).map(|((name, address), number)| {
+                    (node_id(name), Seat { name: name.clone(), address: address.clone(), number })
+                });
+                self.start_voting().await?;
+                // It fails if another founder has been quicker, which is as good.
+                _ = self.core.initialize(seats.collect::<BTreeMap<_, _>>()).await;
+                break;
+            }
+            sleep(RETRY).await;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn start_voting(&self) -> io::Result<()> {
+        self.log.change_ballot(|ballot| ballot.catching_up = false).await?;
+        self.core.runtime_config().elect(true);
+        Ok(())
+    }
+
+    /// The group as this node knows it.
+    pub fn members(&self) -> Members {
+        let metrics = self.core.server_metrics().borrow_watched().clone();
+        let group = &metrics.membership_config;
+        let voters: BTreeSet<u64> = group.voter_ids().collect();
+        let member = |(id, seat): (&u64, &Seat)| Member {
+            name: seat.name.clone(),
+            address: seat.address.clone(),
+            voter: voters.contains(id),
+        };
+        let mut members: Vec<Member> = group.nodes().map(member).collect();
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+        Members { leader: metrics.current_leader.and_then(|id| Some(group.get_node(&id)?.name.clone())), members }
+    }
+
+    /// On the leader: has a running node copy the log, and then vote. If it takes too long, ask again.
+    pub async fn add(&self, Peer { name, address }: Peer) -> Result<(), String> {
+        let (id, group) = (node_id(&name), self.core.server_metrics().borrow_watched().membership_config.clone());
+        if let Some((_, other)) = group.nodes().find(|(_, seat)| (seat.name == name) != (seat.address == address)) {
+            return Err(format!("the group has {} at {}: remove that node first", other.name, other.address));
+        }
+        if group.get_node(&id).is_none() {
+            if group.nodes().count() >= MAX_MEMBERS {
+                return Err(format!("a group has at most {MAX_MEMBERS} nodes"));
+            }
+            let number = group.nodes().map(|(_, seat)| seat.number).max().unwrap_or(0) + 1;
+            self.change(ChangeMembers::AddNodes([(id, Seat { name: name.clone(), address, number })].into())).await?;
+        }
+        let (entries, wait) = (*self.log.entries.borrow(), self.core.wait(Some(CATCH_UP_TIMEOUT)));
+        let caught_up = wait.metrics(
+            |metrics| {
+                metrics
+                    .replication
+                    .as_ref()
+                    .and_then(|all| *all.get(&id)?)
+                    .is_some_and(|last| last.index + 1 >= entries)
+            },
+            "a new node catches up",
+        );
+        caught_up.await.map_err(|_| {
+            format!("{name} has joined, but is not running or still copying: add it again to let it vote")
+        })?;
+        self.change(ChangeMembers::AddVoterIds([id].into())).await
+    }
+
+    /// On the leader: takes a node out of the group, running or not.
+    pub async fn remove(&self, name: &str) -> Result<(), String> {
+        let member = self.members().members.into_iter().find(|member| member.name == name);
+        let ids = BTreeSet::from([node_id(name)]);
+        match member.ok_or_else(|| format!("the group has no node {name}"))?.voter {
+            true => self.change(ChangeMembers::RemoveVoters(ids)).await,
+            false => self.change(ChangeMembers::RemoveNodes(ids)).await,
+        }
+    }
+
+    /// openraft gives its own entries the next indexes, so the sequencer must not be using those.
+    async fn change(&self, change: ChangeMembers<u64, Seat>) -> Result<(), String> {
+        let changed = timeout(CHANGE_TIMEOUT, async {
+            let _held = self.hold_writes().await;
+            self.core.change_membership(change, false).await
+        });
+        changed
+            .await
+            .map_err(|_| "a majority did not confirm the change in time")?
+            .map(drop)
+            .map_err(|error| error.to_string())
+    }
+}

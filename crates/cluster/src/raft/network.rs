@@ -1,0 +1,208 @@
+//! openraft's requests between nodes: sending them, and answering them.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
+};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
+use openraft::{RaftNetworkFactory, RaftNetworkV2};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Raft;
+use super::log::Log;
+use super::machine::Files;
+use super::types::{Seat, Types, decode_membership, log_id, term_of};
+use crate::link::{self, Link};
+use crate::node::{PATIENCE, Role, wrong_mode};
+
+/// A follower that has not answered by then is connected to anew. It must allow for a slow sync of a large batch.
+const APPEND_PATIENCE: Duration = Duration::from_secs(3);
+/// A follower copies files for this long before it tells the leader that it is still at it.
+const COPY_ROUND: Duration = Duration::from_secs(5);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Request {
+    /// The id of the sender's log, or zero.
+    log_id: u32,
+    call: Call,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Call {
+    /// Answered with the id of the log, which is zero until the group has had a leader.
+    LogId,
+    Append(AppendEntriesRequest<Types>),
+    Vote(VoteRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    Transfer(TransferLeaderRequest<Types>),
+    /// Fetch the files of the node at `from`. Answered with nothing while that is not done.
+    Copy {
+        vote: VoteOf<Types>,
+        from: String,
+    },
+}
+
+pub(super) struct Network {
+    pub log: Arc<Log>,
+    pub own_address: String,
+}
+
+impl Network {
+    pub fn to(&self, address: &str) -> Remote {
+        Remote { log: self.log.clone(), link: self.log.node.link(address), own_address: self.own_address.clone() }
+    }
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Remote;
+
+    async fn new_client(&mut self, _: u64, seat: &Seat) -> Remote {
+        self.to(&seat.address)
+    }
+}
+
+pub(super) struct Remote {
+    log: Arc<Log>,
+    link: Link,
+    own_address: String,
+}
+
+impl Remote {
+    pub async fn call<T: DeserializeOwned>(&mut self, call: Call, patience: Duration) -> Result<T, Unreachable<Types>> {
+        let request = link::Request::Raft(Request { log_id: self.log.store().tip().log_id, call });
+        self.link.call(&request, patience).await.map_err(|error| {
+            self.log.node.complain(format!("no answer from the node at {}: {error}", self.link.address));
+            Unreachable::new(&error)
+        })
+    }
+}
+
+type Answer<T> = Result<T, RPCError<Types>>;
+
+impl RaftNetworkV2<Types> for Remote {
+    type SnapshotData = Files;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Answer<AppendEntriesResponse<Types>> {
+        Ok(self.call(Call::Append(request), APPEND_PATIENCE).await?)
+    }
+
+    async fn vote(&mut self, request: VoteRequest<Types>, option: RPCOption) -> Answer<VoteResponse<Types>> {
+        Ok(self.call(Call::Vote(request), option.hard_ttl()).await?)
+    }
+
+    async fn pre_vote(&mut self, request: VoteRequest<Types>, option: RPCOption) -> Answer<VoteResponse<Types>> {
+        Ok(self.call(Call::PreVote(request), option.hard_ttl()).await?)
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Answer<TransferLeaderResponse<Types>> {
+        Ok(self.call(Call::Transfer(request), APPEND_PATIENCE).await?)
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: VoteOf<Types>,
+        _: SnapshotOf<Types, Files>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let copy = async {
+            loop {
+                let call = Call::Copy { vote, from: self.own_address.clone() };
+                if let Some(done) = self.call(call, COPY_ROUND + PATIENCE).await? {
+                    return Ok(done);
+                }
+            }
+        };
+        tokio::select! {
+            done = copy => done,
+            closed = cancel => Err(closed.into()),
+        }
+    }
+}
+
+impl Role for Arc<Raft> {
+    async fn answer(&mut self, request: link::Request) -> Vec<u8> {
+        let link::Request::Raft(Request { log_id, call }) = request else { return wrong_mode() };
+        let ballot = self.log.ballot();
+        let refuse = |cause| link::answer::<()>(Err(io::Error::other(cause)));
+        let is_foreign = ballot.log_id != 0 && log_id != 0 && log_id != ballot.log_id;
+        match call {
+            Call::LogId => link::answer(Ok(self.log.store().tip().log_id)),
+            Call::Append(_) | Call::Copy { .. } if is_foreign => {
+                self.log.node.fail(
+                    "this node holds another log than its group's leader, so it stops and keeps its data. To have it \
+                     join this group, empty its folder",
+                );
+                refuse("it holds another log")
+            }
+            _ if is_foreign => refuse("it holds another log"),
+            Call::Vote(_) | Call::PreVote(_) if ballot.catching_up => refuse("it does not vote until it has caught up"),
+            Call::Append(request) => link::answer(self.append(request).await),
+            Call::Vote(request) => link::answer(self.core.vote(request).await.map_err(io::Error::other)),
+            Call::PreVote(request) => link::answer(self.core.pre_vote(request).await.map_err(io::Error::other)),
+            Call::Transfer(request) => {
+                link::answer(self.core.handle_transfer_leader(request).await.map_err(io::Error::other))
+            }
+            Call::Copy { vote, from } => link::answer(self.copy(vote, &from).await),
+        }
+    }
+}
+
+impl Raft {
+    async fn append(
+        self: &Arc<Self>,
+        request: AppendEntriesRequest<Types>,
+    ) -> io::Result<AppendEntriesResponse<Types>> {
+        let last = request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id);
+        // Only a commit in the leader's own term is sure to cover all that was ever committed.
+        let has_all = request
+            .leader_commit
+            .is_some_and(|commit| term_of(&commit) == request.vote.leader_id.term && last >= Some(commit));
+        let answer = self.core.append_entries(request).await.map_err(io::Error::other)?;
+        if has_all && matches!(answer, AppendEntriesResponse::Success) && self.log.ballot().catching_up {
+            // On its own, because the leader drops a request that takes as long as a sync.
+            let this = self.clone();
+            self.log
+                .node
+                .spawn(async move { this.start_voting().await.unwrap_or_else(|error| this.log.node.fail(error)) });
+        }
+        Ok(answer)
+    }
+
+    async fn copy(&self, vote: VoteOf<Types>, from: &str) -> io::Result<Option<SnapshotResponse<Types>>> {
+        let (node, mut link) = (&self.log.node, self.log.node.link(from));
+        let mut copying = self.copying.lock().await;
+        // The list is kept from round to round, or a busy leader's would grow faster than it is copied.
+        let manifest = match copying.take().filter(|(source, _)| source == from) {
+            Some((_, manifest)) => manifest,
+            None => node.manifest(&mut link).await?,
+        };
+        let Ok(copied) = tokio::time::timeout(COPY_ROUND, node.copy(&mut link, &manifest)).await else {
+            *copying = Some((from.into(), manifest));
+            return Ok(None);
+        };
+        copied?;
+        let (tip, (index, term, members)) = (manifest.tip, manifest.members.clone().unwrap_or_default());
+        let meta = SnapshotMetaOf::<Types> {
+            last_log_id: tip.frames.checked_sub(1).map(|index| log_id(tip.term, index)),
+            last_membership: StoredMembershipOf::<Types>::new(Some(log_id(term, index)), decode_membership(&members)?),
+        };
+        let snapshot = SnapshotOf::<Types, Files> { meta, snapshot: Some(manifest) };
+        self.core.install_full_snapshot(vote, snapshot).await.map(Some).map_err(io::Error::other)
+    }
+}

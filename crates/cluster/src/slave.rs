@@ -1,0 +1,76 @@
+//! A slave's side of master and slaves: it asks for the frames after its own, and each request confirms those before.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ogive_store::Edit;
+use tokio::time::{Instant, sleep};
+
+use crate::link::{Link, Request};
+use crate::master::Followed;
+use crate::node::{PATIENCE, RETRY};
+use crate::{Node, Registrar};
+
+const REPORT_PERIOD: Duration = Duration::from_secs(1);
+
+/// A broker that follows a master.
+pub struct Slave {
+    /// `brokerId`.
+    pub id: i64,
+    /// `haMasterAddress`. Without it the name servers say where the master is.
+    pub master: Option<String>,
+    /// Its registration.
+    pub registrar: Registrar,
+}
+
+impl Slave {
+    /// Follows the master, and keeps trying while there is none.
+    pub fn start(self, node: &Arc<Node>) {
+        let this = node.clone();
+        node.spawn(async move {
+            loop {
+                if let Some(address) = self.master.clone().or_else(|| self.registrar.master()) {
+                    let Err(error) = self.follow(&this, &mut this.link(&address)).await;
+                    this.complain(format!("cannot follow the master at {address}, and will keep trying: {error}"));
+                }
+                if self.master.is_none() {
+                    self.registrar.refresh();
+                }
+                sleep(RETRY).await;
+            }
+        });
+    }
+
+    async fn follow(&self, node: &Node, link: &mut Link) -> io::Result<Infallible> {
+        let mut next_report = Instant::now();
+        loop {
+            if Instant::now() >= next_report {
+                next_report = Instant::now() + REPORT_PERIOD;
+                // A master that cannot log offsets, or has not checked whose log this is, can still be followed.
+                if let Err(error) = node.report(link).await {
+                    tracing::debug!("the master did not take this slave's offsets: {error}");
+                }
+            }
+            let tip = node.store().tip();
+            node.flushed(tip.end).await?;
+            match link.call(&Request::Follow { id: self.id, tip }, PATIENCE).await? {
+                Followed::Frames(frames) if frames.is_empty() => {}
+                Followed::Frames(frames) => {
+                    node.edit(Edit::Append(ogive_store::split_frames(frames).collect())).await?
+                }
+                Followed::TooOld => {
+                    let manifest = node.manifest(link).await?;
+                    node.copy(link, &manifest).await?;
+                    node.edit(Edit::Install(manifest)).await?;
+                }
+                Followed::Foreign => node.fail(format!(
+                    "this slave holds another log than the master at {}, or more of it, so it stops and keeps its \
+                     data. If the master lost its data, make this broker the master; otherwise empty this one's folder",
+                    link.address
+                )),
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! A log that is a copy of another: taking frames as they are, and giving up those that were never committed.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::files::Name;
+use crate::{Error, Manifest, State, Store, Wait, Writer};
+
+/// A change to the log that replication asks for.
+#[derive(Debug, Clone)]
+pub enum Edit {
+    /// Takes frames that another node wrote, in place of any others from their index on.
+    Append(Vec<Bytes>),
+    /// Writes one of consensus's own frames, in place of any others from its index on. A frame of this term that is
+    /// already there will do for a blank one.
+    Mark {
+        /// Its index.
+        index: u64,
+        /// Its term.
+        term: u64,
+        /// The group's members, or nothing for a blank frame.
+        members: Option<Vec<u8>>,
+    },
+    /// Keeps only the first frames.
+    Rewind {
+        /// How many.
+        frames: u64,
+    },
+    /// Replaces the log with files that were received.
+    Install(Manifest),
+}
+
+/// A store's owner, as replication sees it.
+pub trait Replica: Send + Sync {
+    /// Its store.
+    fn store(&self) -> &Store;
+    /// Changes the log and the state that follows from it. Blocks. It can be repeated after [`Error::may_pass`].
+    fn edit(&self, edit: Edit) -> Result<(), Error>;
+    /// Lets it decide writes while the log's last frame is of this term, or stops it.
+    fn lead(&self, term: Option<u64>);
+    /// Keeps writes waiting, or lets them go on. Returns whether none is under way.
+    fn hold(&self, held: bool) -> bool;
+    /// A majority has the log up to `position`.
+    fn commit(&self, position: u64);
+    /// Asks for what is written to be flushed.
+    fn flush_within(&self, wait: Duration);
+    /// Has `moved` called whenever more of the log is written or flushed.
+    fn observe_progress(&self, moved: Box<dyn Fn() + Send + Sync>);
+    /// What it has accepted and cannot log, for the node that can.
+    fn report(&self) -> Option<Vec<u8>>;
+    /// That node has logged this report.
+    fn reported(&self, report: &[u8]);
+    /// Logs another node's report. Blocks.
+    fn take_report(&self, report: &[u8]) -> Result<(), String>;
+}
+
+impl Writer {
+    /// Removes all frames but the first `frames`. `state` must be new, and is brought up to the log's new end.
+    pub fn rewind(&mut self, frames: u64, state: &mut impl State) -> Result<(), Error> {
+        let (store, files) = (self.store.clone(), &self.store.files);
+        let committed = || Error::Unusable {
+            path: files.log_folder.clone(),
+            cause: format!("frame {frames} is committed, and another node has replaced it"),
+        };
+        let position =
+            store.position_of(frames).filter(|position| *position >= store.committed()).ok_or_else(committed)?;
+        self.reload(position, state, |store| {
+            let (kept, later): (Vec<u64>, Vec<u64>) =
+                store.files.segments()?.iter().partition(|base| **base <= position);
+            later.iter().rev().try_for_each(|base| store.files.remove(Name::Log(*base)))?;
+            store.files.sync_folders()?;
+            let base = kept.last().copied().unwrap_or_default();
+            store
+                .files
+                .get(Name::Log(base), Wait::Yes)?
+                .truncate(position - base)
+                .map_err(store.files.error(Name::Log(base)))
+        })
+    }
+
+    /// Replaces the log with the files that were received. `state` must be new, and becomes their checkpoint's.
+    pub fn install(&mut self, manifest: &Manifest, state: &mut impl State) -> Result<(), Error> {
+        self.reload(0, state, |store| store.mark_incoming(manifest))
+    }
+
+    /// Changes the files, which then hold the present log only as far as `sound`, and opens them anew. A failure
+    /// stops the store, since memory and disk may then disagree.
+    fn reload(
+        &mut self,
+        sound: u64,
+        state: &mut impl State,
+        change: impl FnOnce(&Store) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let store = self.store.clone();
+        store.health()?;
+        let mut upkeep = store.upkeep.lock();
+        let _no_rebuild = store.rebuilding.lock();
+        let reload = || {
+            let noted = upkeep.note.position.min(sound);
+            upkeep.note.write(noted)?;
+            upkeep.note.sync()?;
+            change(&store)?;
+            store.load(&mut upkeep, state)
+        };
+        *self = reload().map_err(|error| store.stop(error))?;
+        Ok(())
+    }
+}
+
+impl Store {
+    /// Lets [`Store::free`] delete segments that end at or before `position`. Only a replicated store needs this.
+    pub fn keep_from(&self, position: u64) {
+        self.kept_from.fetch_max(position, Ordering::AcqRel);
+    }
+
+    /// The end of the last segment that [`Store::free`] is waiting to delete.
+    pub fn dead_until(&self) -> Option<u64> {
+        self.upkeep.lock().dead.iter().map(|(segment, _)| segment.end).max()
+    }
+
+    /// Keeps a small file beside the log, durably, in place of any other of that name.
+    pub fn save_aside(&self, name: &str, mut bytes: Vec<u8>) -> Result<(), Error> {
+        bytes.extend_from_slice(&crc32fast::hash(&bytes).to_le_bytes());
+        self.files.replace(&self.files.folder.join(name), |file| file.write(&bytes, 0))
+    }
+
+    /// What [`Store::save_aside`] was given, if anything.
+    pub fn load_aside(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
+        let path = self.files.folder.join(name);
+        let Some(bytes) = self.files.load(&path)? else { return Ok(None) };
+        match bytes.split_last_chunk() {
+            Some((bytes, checksum)) if crc32fast::hash(bytes).to_le_bytes() == *checksum => Ok(Some(bytes.into())),
+            _ => Err(Error::Damaged { path, at: 0, cause: "its checksum is wrong".into() }),
+        }
+    }
+}
