@@ -35,6 +35,12 @@ pub const CHECKS: &str = "TRANSACTION_CHECK_TIMES";
 pub const CHECK_IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 /// The client id that waits for a reply.
 pub const REPLY_TO: &str = "REPLY_TO_CLIENT";
+/// Pairs a reply with its request.
+pub const CORRELATION_ID: &str = "CORRELATION_ID";
+/// How many milliseconds a requester waits for its reply.
+pub const TTL: &str = "TTL";
+/// `reply` on the answer to a request.
+pub const KIND: &str = "MSG_TYPE";
 /// The cluster that stored the message. A responder derives the reply topic from it.
 pub const CLUSTER: &str = "CLUSTER";
 /// Consumers trace only messages that have it.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Queue, bodies};
+use crate::json::QueueMap;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -99,6 +100,19 @@ bodies! {
         pub consume_type: String,
         pub message_model: MessageModel,
         pub consume_from_where: String,
+    }
+
+    /// What a consumer tells an operator about itself.
+    pub struct ConsumerStatus {
+        pub properties: BTreeMap<String, String>,
+        pub subscription_set: Vec<SubscriptionData>,
+        pub mq_table: QueueMap<QueueBuffer>,
+    }
+
+    pub struct QueueBuffer {
+        pub commit_offset: i64,
+        pub cached_msg_count: i64,
+        pub locked: bool,
     }
 
     pub struct GroupNames {

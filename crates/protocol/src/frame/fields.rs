@@ -63,6 +63,11 @@ pub struct Fields {
 }
 
 impl Fields {
+    /// Has room for `count` values that take `bytes` with their names.
+    pub fn with_capacity(count: usize, bytes: usize) -> Self {
+        Self { text: String::with_capacity(bytes), spans: Vec::with_capacity(count) }
+    }
+
     /// Adds a value.
     pub fn push(&mut self, name: &str, value: impl Value) {
         let start = self.text.len();
