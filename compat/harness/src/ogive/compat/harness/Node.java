@@ -36,9 +36,11 @@ public final class Node implements AutoCloseable {
     public static Node broker(String test, String name, String host) throws IOException {
         Node node = new Node("broker", test, name, host);
         Server.QUICK.forEach(node::set);
-        Server.LIKE_PLAIN_OGIVE.forEach(node::set);
-        return node.set("brokerIP1=" + host, "brokerIP2=" + host, "haListenPort=" + node.replicationPort(),
-            "storePathRootDir=" + node.store());
+        if (Implementation.UNDER_TEST == Implementation.APACHE) {
+            Server.LIKE_PLAIN_OGIVE.forEach(node::set);
+        }
+        return node.set("brokerName=" + Server.BROKER_NAME, "brokerIP1=" + host, "brokerIP2=" + host,
+            "haListenPort=" + node.replicationPort(), "storePathRootDir=" + node.store());
     }
 
     /** Takes settings for the next start, as {@code KEY=VALUE}, or {@code KEY=} for the server's own default. */

@@ -110,17 +110,6 @@ abstract class ClusterScenario extends Scenario {
         });
     }
 
-    /** Waits until the nodes' logs, together, hold the text. */
-    static void awaitLogged(String text, Node... nodes) {
-        eventually(() -> {
-            StringBuilder logs = new StringBuilder();
-            for (Node node : nodes) {
-                logs.append(node.process().stderr());
-            }
-            assertContains(logs.toString(), text);
-        });
-    }
-
     // Topics and messages
 
     @Override

@@ -32,9 +32,12 @@ final class Repeater implements AutoCloseable {
 
     /** Waits until a step that begins after this call has succeeded. */
     void awaitSuccess() {
-        long now = System.nanoTime();
+        awaitSuccessAfter(System.nanoTime());
+    }
+
+    void awaitSuccessAfter(long nanos) {
         Await.eventually(() -> {
-            if (lastSuccessBegan < now) {
+            if (lastSuccessBegan < nanos) {
                 throw new AssertionError("no step succeeds: " + lastFailure, lastFailure);
             }
         });
