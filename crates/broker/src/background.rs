@@ -69,6 +69,8 @@ pub(crate) struct Background {
     pub scheduler: Alarm,
     /// Does what must not wait behind a slow disk.
     ticker: Alarm,
+    /// Answers writes whose commit takes too long.
+    watchdog: Alarm,
     /// In the order in which they stop: each may still need those after it.
     threads: Mutex<Vec<(Stop, JoinHandle<()>)>>,
 }
@@ -89,8 +91,13 @@ impl Broker {
             |background| &background.flusher,
             |broker| {
                 broker.flush()?;
-                Ok(if broker.settings.flush == Flush::Async { broker.settings.flush_interval } else { TICK })
+                Ok(if broker.settings().flush == Flush::Async { broker.settings().flush_interval } else { TICK })
             },
+        )?;
+        self.repeat(
+            "watchdog",
+            |background| &background.watchdog,
+            |broker| Ok(broker.answer_overdue(broker.clock.uptime()).min(TICK)),
         )?;
         self.repeat("ticker", |background| &background.ticker, Self::tick)
     }
@@ -143,9 +150,7 @@ impl Broker {
 
     fn tick(self: &Arc<Self>) -> Result<Duration> {
         let uptime = self.clock.uptime();
-        self.answer_overdue(uptime);
-        self.members.write().expire(uptime.saturating_sub(self.settings.member_timeout));
-        self.meters.sample(uptime);
+        self.members.write().expire(uptime.saturating_sub(self.settings().member_timeout));
         if !self.leads() {
             return self.watch_disk().map(|_| TICK);
         }

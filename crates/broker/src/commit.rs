@@ -96,7 +96,7 @@ pub(crate) type Uncommitted = Mutex<VecDeque<Written>>;
 impl Broker {
     pub(crate) fn await_commit(&self, written: Written) {
         self.uncommitted.lock().push_back(written);
-        let Settings { mode, flush, .. } = self.settings;
+        let Settings { mode, flush, .. } = **self.settings();
         // A job that wrote nothing may have nothing to wait for, so each case looks at what is ready now.
         self.release(match (mode, flush) {
             (Mode::Master, Flush::Async) | (Mode::Slave, _) => self.store.written(),
@@ -113,7 +113,7 @@ impl Broker {
     pub(crate) fn flush(&self) -> Result<()> {
         let flushed = self.store.flush().map_err(Refusal::from);
         match &flushed {
-            Ok(_) if self.settings.mode == Mode::Group => {}
+            Ok(_) if self.settings().mode == Mode::Group => {}
             Ok(position) => self.release(*position),
             Err(refusal) => self.abandon_writes(refusal),
         }
@@ -136,8 +136,10 @@ impl Broker {
         let committed = self.store.committed();
         // The lock is held throughout, so that observers hear of changes in their order.
         let mut uncommitted = self.uncommitted.lock();
-        while let Some(Written { effects, replies, .. }) = uncommitted.pop_front_if(|written| written.end <= committed)
+        while let Some(Written { at, effects, replies, .. }) =
+            uncommitted.pop_front_if(|written| written.end <= committed)
         {
+            self.meters.note_write(self.clock.uptime().saturating_sub(at));
             self.waiters.wake(&effects.queues);
             if let Some(due_ms) = effects.due_ms {
                 self.background.scheduler.ring_within(self.time_until(due_ms));
@@ -149,14 +151,18 @@ impl Broker {
         }
     }
 
-    /// Answers the writes that have waited too long. They stay in the log, and may yet be committed.
-    pub(crate) fn answer_overdue(&self, uptime: Duration) {
+    /// Answers the writes that have waited too long. They stay in the log, and may yet be committed. Returns how
+    /// long it is until the next one can be overdue.
+    pub(crate) fn answer_overdue(&self, uptime: Duration) -> Duration {
+        let Settings { mode, flush_timeout, .. } = **self.settings();
         let mut uncommitted = self.uncommitted.lock();
-        let overdue = uncommitted.iter_mut().take_while(|written| written.at + self.settings.flush_timeout <= uptime);
-        overdue.flat_map(|written| written.replies.drain(..)).for_each(|reply| match self.settings.mode {
+        let overdue = uncommitted.iter_mut().take_while(|written| written.at + flush_timeout <= uptime);
+        overdue.flat_map(|written| written.replies.drain(..)).for_each(|reply| match mode {
             // Clients take that doubt for a success, and a new leader may yet drop the write.
             Mode::Group => reply(Err(Cause::Failed.because("no majority confirmed the write within syncFlushTimeout"))),
             Mode::Master | Mode::Slave => reply(Ok(Some(Doubt::SlowDisk))),
         });
+        let next = uncommitted.iter().find_map(|written| (written.at + flush_timeout).checked_sub(uptime));
+        next.unwrap_or(flush_timeout)
     }
 }

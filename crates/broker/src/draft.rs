@@ -101,6 +101,10 @@ pub(crate) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn property(&self, name: &str) -> Option<&'a str> {
         Message::decode(&mut { self.bytes }).ok()?.property(name)
     }

@@ -17,7 +17,7 @@ use crate::refusal::ensure;
 use crate::sequencer::Step;
 use crate::state::Change;
 use crate::topic::{MAX_QUEUES, updated_attributes};
-use crate::{Broker, Cause, Pending, Refusal, Result};
+use crate::{Broker, Cause, Consumption, Pending, Refusal, Result};
 
 const MAX_GROUPS: usize = 100_000;
 /// Followed by a topic's name. The value is a WebAssembly module in base64.
@@ -33,6 +33,8 @@ pub(crate) struct Group {
     pub function_failed: AtomicBool,
     /// How far its consumers have pulled. It is not logged, and outlives a change of settings.
     pub reading: Arc<Mutex<HashMap<QueueId, Reading>>>,
+    /// By topic, and kept in the same way.
+    pub consumption: Arc<Mutex<HashMap<u32, Consumption>>>,
 }
 
 impl Group {
@@ -43,7 +45,13 @@ impl Group {
             let failed = |cause: &_| tracing::error!("group {} has no filter on {topic}: {cause}", config.group_name);
             Some((topic.into(), load_function(module).inspect_err(failed).ok()?))
         });
-        Self { functions: functions.collect(), config, function_failed: false.into(), reading: Arc::default() }
+        Self {
+            functions: functions.collect(),
+            config,
+            function_failed: false.into(),
+            reading: Arc::default(),
+            consumption: Arc::default(),
+        }
     }
 }
 
@@ -76,8 +84,9 @@ impl Groups {
     }
 
     pub fn put(&mut self, config: GroupConfig) {
-        let reading = self.get(&config.group_name).map(|old| old.reading.clone()).unwrap_or_default();
-        self.0.insert(config.group_name.clone(), Arc::new(Group { reading, ..Group::new(config) }));
+        let kept = self.get(&config.group_name).map(|old| (old.reading.clone(), old.consumption.clone()));
+        let (reading, consumption) = kept.unwrap_or_default();
+        self.0.insert(config.group_name.clone(), Arc::new(Group { reading, consumption, ..Group::new(config) }));
     }
 
     pub fn remove(&mut self, name: &str) {
@@ -85,7 +94,10 @@ impl Groups {
     }
 
     pub fn drop_topic(&mut self, id: u32) {
-        self.0.values().for_each(|group| group.reading.lock().retain(|queue, _| queue.topic != id));
+        for group in self.0.values() {
+            group.reading.lock().retain(|queue, _| queue.topic != id);
+            group.consumption.lock().remove(&id);
+        }
     }
 
     pub fn changes(&self) -> impl Iterator<Item = Change> {
@@ -172,7 +184,7 @@ impl Broker {
             return Ok(group.clone());
         }
         name::check_group(name)?;
-        if !self.settings.auto_create_groups && !is_of_tools(name) {
+        if !self.settings().auto_create_groups && !is_of_tools(name) {
             return Err(missing(name));
         }
         let owned = name.to_owned();

@@ -31,7 +31,7 @@ fn keep_only_ahead(offsets: &mut Unlogged, state: &State) {
 impl Broker {
     /// Completes once the offsets that were committed so far survive a crash.
     pub async fn secure_offsets(self: &Arc<Self>, client: &Client) -> Result<()> {
-        match self.settings.mode {
+        match self.settings().mode {
             Mode::Slave => self.on_disk(client, Self::save_offsets).await,
             Mode::Master | Mode::Group => self.log_offsets().await,
         }
@@ -41,12 +41,12 @@ impl Broker {
     pub(crate) fn keep_offsets(&self) -> Result<()> {
         let all_logged =
             || self.unlogged_offsets.lock().is_empty() && self.store.flushed() == self.store.positions().applied;
-        if self.settings.mode == Mode::Slave || all_logged() { self.save_offsets() } else { Ok(()) }
+        if self.settings().mode == Mode::Slave || all_logged() { self.save_offsets() } else { Ok(()) }
     }
 
     fn save_offsets(&self) -> Result<()> {
         let mut saved = self.saved_offsets.lock();
-        let report = self.offsets_to_hand_over().filter(|_| self.settings.mode == Mode::Slave).unwrap_or_default();
+        let report = self.offsets_to_hand_over().filter(|_| self.settings().mode == Mode::Slave).unwrap_or_default();
         if *saved != report {
             self.store.save_aside(FILE, report.clone())?;
             *saved = report;

@@ -30,13 +30,16 @@ mod start;
 mod state;
 mod stats;
 mod subscription;
+mod tally;
 mod timer;
 mod topic;
 mod transaction;
 mod waiters;
+mod waiting;
 
 use std::sync::{Arc, OnceLock};
 
+use arc_swap::ArcSwap;
 use ogive_store::{Disk, Options, Store, Writer};
 use parking_lot::{Mutex, RwLock};
 
@@ -51,8 +54,9 @@ pub use self::replica::NOT_LEADING;
 pub use self::reset::Target;
 pub use self::send::{Destination, Receipt, Sends, Stored};
 pub use self::settings::{Flush, Mode, Settings};
-pub use self::stats::{Rates, Stats};
+pub use self::stats::{Activity, Consumption, Stats};
 pub use self::subscription::{Dialect, Subscription};
+pub use self::tally::{Amount, Tally};
 pub use self::topic::TopicEvent;
 pub use self::transaction::Verdict;
 
@@ -61,7 +65,7 @@ pub type Result<T, E = Refusal> = std::result::Result<T, E>;
 
 /// A running broker. [`Broker::close`] stops it.
 pub struct Broker {
-    settings: Settings,
+    settings: ArcSwap<Settings>,
     clock: Arc<dyn Clock>,
     store: Arc<Store>,
     /// Held by the sequencer for each frame, and by replication for each edit. Lock it first.
@@ -97,7 +101,7 @@ impl Broker {
         state.locks.renew_all(clock.uptime());
         let broker = Arc::new(Self {
             replication: replica::Replication::new(settings.mode),
-            settings,
+            settings: ArcSwap::from_pointee(settings),
             meters: stats::Meters::new(clock.wall_ms()),
             clock,
             store,
@@ -128,9 +132,22 @@ impl Broker {
         Ok(self.store.close()?)
     }
 
-    /// What it was opened with.
-    pub fn settings(&self) -> &Settings {
-        &self.settings
+    /// Its settings as they are now.
+    #[inline]
+    pub fn settings(&self) -> arc_swap::Guard<Arc<Settings>> {
+        self.settings.load()
+    }
+
+    /// Changes its settings, all but its names and its mode, from the next request on.
+    pub fn reconfigure(&self, settings: Settings) {
+        let old = self.settings.load_full();
+        self.settings.store(Arc::new(Settings {
+            cluster: old.cluster.clone(),
+            name: old.name.clone(),
+            mode: old.mode,
+            ..settings
+        }));
+        self.announce_topics();
     }
 
     /// The position up to which the log is committed.

@@ -335,6 +335,16 @@ impl Broker {
         self.members.read().producers.get(group).map(|roster| roster.members.clone()).unwrap_or_default()
     }
 
+    /// Every producer group's members, each with how long it has been silent.
+    pub fn all_producers(&self) -> Vec<(String, Member, Duration)> {
+        let (members, uptime) = (self.members.read(), self.clock.uptime());
+        let all = members
+            .producers
+            .iter()
+            .flat_map(|(group, roster)| roster.members.iter().map(move |member| (group, member)));
+        all.map(|(group, member)| (group.clone(), member.clone(), uptime.saturating_sub(member.heard_at))).collect()
+    }
+
     /// The newest connection of the producer with this id.
     pub fn producer(&self, client_id: &str) -> Option<Arc<Client>> {
         let members = self.members.read();

@@ -133,17 +133,24 @@ impl Broker {
                 false => self.turn(&access.topic, &access.group, queue, next, &mut noted, arrived.elapsed()),
             };
             if next < bounds.end && turn.is_ok() {
+                let began = self.clock.uptime();
                 let Scanned { messages, count, next: scanned, position } =
                     self.scan_for(client, &pull, &access, next).await?;
                 next = scanned;
                 if count > 0 {
                     access.group.note_sent(queue, next, count);
-                    self.meters.pulled.add(count as usize, messages.len());
+                    let (uptime, count) = (self.clock.uptime(), count as usize);
+                    access.group.consumption.lock().entry(queue.topic).or_default().pulled.add(
+                        uptime,
+                        count,
+                        messages.len(),
+                    );
+                    self.meters.note_pull(uptime, uptime - began, count, messages.len());
                     let bounds = self.store.bounds(queue);
                     let is_far_behind =
-                        next < bounds.end && self.store.committed() - position > self.settings.young_bytes;
+                        next < bounds.end && self.store.committed() - position > self.settings().young_bytes;
                     let slave = access.group.config.which_broker_when_consume_slowly;
-                    let next_node = if is_far_behind && self.settings.slave_read { slave } else { 0 };
+                    let next_node = if is_far_behind && self.settings().slave_read { slave } else { 0 };
                     return Ok(Pulled { outcome: Outcome::Found(messages), next, bounds, next_node });
                 } else if next < bounds.end && arrived.elapsed() > MAX_SKIPPING {
                     break;
@@ -166,7 +173,7 @@ impl Broker {
             ensure!(access.topic.id == queue.topic, NoTopic, "topic {} was deleted", pull.topic);
         }
         let outcome = if next == pull.offset { Outcome::Empty } else { Outcome::Skipped };
-        self.meters.missed.add(1, 0);
+        self.meters.activity.lock().missed.add(self.clock.uptime(), 0, 0);
         Ok(Pulled { outcome, next, bounds: self.store.bounds(queue), next_node: 0 })
     }
 
@@ -183,7 +190,7 @@ impl Broker {
 
     fn access(&self, client: &Client, pull: &Pull<'_>) -> Result<Access> {
         let Pull { group: group_name, topic: topic_name, queue, .. } = *pull;
-        ensure!(self.settings.permission & perm::READ != 0, Forbidden, "brokerPermission forbids reading");
+        ensure!(self.settings().permission & perm::READ != 0, Forbidden, "brokerPermission forbids reading");
         let group = self.use_group(group_name)?;
         ensure!(group.config.consume_enable, Forbidden, "consuming is switched off for group {group_name}");
         let state = self.state.read();
@@ -233,8 +240,8 @@ impl Broker {
         let scan = Scan {
             queue: access.topic.queue(pull.queue),
             offset,
-            max_messages: pull.max_messages.min(self.settings.max_pull_messages).max(1),
-            max_bytes: pull.max_bytes.min(self.settings.max_pull_bytes),
+            max_messages: pull.max_messages.min(self.settings().max_pull_messages).max(1),
+            max_bytes: pull.max_bytes.min(self.settings().max_pull_bytes),
             selector: access.selector.clone(),
             function: access.group.functions.get(pull.topic).map(|function| (access.group.clone(), function.clone())),
         };

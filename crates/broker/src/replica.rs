@@ -63,7 +63,7 @@ impl Broker {
 
     /// Completes once all that was read so far is committed, and this node is known to have led since.
     pub async fn confirm(self: &Arc<Self>) -> Result<()> {
-        if self.settings.mode == Mode::Group { self.log_offsets().await } else { Ok(()) }
+        if self.settings().mode == Mode::Group { self.log_offsets().await } else { Ok(()) }
     }
 
     fn reload(&self, load: impl FnOnce(&mut State) -> Result<(), Error>) -> Result<(), Error> {

@@ -1,6 +1,8 @@
 //! Deleting old messages, and refusing sends before the disk is full.
 
-use crate::{Broker, Cause, Result, clock};
+use std::sync::Arc;
+
+use crate::{Broker, Cause, Client, Result, clock};
 
 /// Keeps one frame of new starts small.
 const QUEUES_A_FRAME: usize = 10_000;
@@ -17,15 +19,20 @@ impl Broker {
         trimmed
     }
 
+    /// Does at once what is otherwise done several times a second.
+    pub async fn delete_expired(self: &Arc<Self>, client: &Client) -> Result<()> {
+        self.on_disk(client, |broker| broker.retain(broker.now_ms())).await
+    }
+
     /// Logs where queues start once their old messages are gone.
     fn trim(&self, now_ms: i64) -> Result<()> {
-        let mut before_ms = clock::before(now_ms, self.settings.retention);
+        let mut before_ms = clock::before(now_ms, self.settings().retention);
         if self.store.is_open_since(before_ms) {
             self.jobs.close_segment();
         }
         let used_percent = self.watch_disk()?;
-        if self.settings.evict
-            && used_percent > self.settings.evict_above_percent.into()
+        if self.settings().evict
+            && used_percent > self.settings().evict_above_percent.into()
             && let Some(last_ms) = self.store.next_expiry_ms().filter(|last_ms| *last_ms >= before_ms)
         {
             tracing::warn!("the disk is {used_percent:.0}% full: cleanFileForciblyEnable deletes messages early");
@@ -46,7 +53,7 @@ impl Broker {
     /// retries and verdicts, so that a full broker can still be drained.
     pub(crate) fn watch_disk(&self) -> Result<f64> {
         let used_percent = self.store.space()?.used_share() * 100.0;
-        let limit = self.settings.refuse_above_percent;
+        let limit = self.settings().refuse_above_percent;
         let refusal = (used_percent > limit.into()).then(|| {
             Cause::Unavailable.because(format!(
                 "the disk of {} is {used_percent:.0}% full, above diskSpaceWarningLevelRatio ({limit}%): \

@@ -63,8 +63,8 @@ impl Broker {
         let retries = failed.reconsume_times.max(0);
         let gives_up = level < 0 || retries >= max_retries(config, limit) || config.retry_queue_nums == 0;
         let delay = match level {
-            0 => back_off(config, retries.unsigned_abs(), &self.settings),
-            level => self.settings.level_delay(level.unsigned_abs().into()),
+            0 => back_off(config, retries.unsigned_abs(), &self.settings()),
+            level => self.settings().level_delay(level.unsigned_abs().into()),
         };
         let (topic, queues) = match gives_up {
             true => (name::dead_letter_topic(&config.group_name), 1),
@@ -77,11 +77,13 @@ impl Broker {
         let again =
             Message { topic: &topic, properties: &properties, reconsume_times: retries.saturating_add(1), ..failed };
         let mut drafts = Drafts::default();
-        let slot = drafts.push(&again, &self.settings)?;
+        let slot = drafts.push(&again, &self.settings())?;
+        let (consumption, source) = (group.consumption.clone(), copy.queue.topic);
         self.write(drafts.size(), move |step| {
             let topic = step.ensure_topic(&topic, queues)?;
             let due_ms = (!gives_up).then(|| clock::after(step.now_ms, delay));
             step.deliver(&topic, topic.queue_to_send_to(None, position)?, due_ms, drafts.get(&slot));
+            consumption.lock().entry(source).or_default().retried.add(step.uptime, 1, drafts.size());
             Ok(())
         })
         .await

@@ -97,7 +97,7 @@ impl Sends {
 
     /// Adds one message. After a refusal nothing was added.
     pub fn push(&mut self, broker: &Broker, message: &Message<'_>, mut destination: Destination) -> Result<()> {
-        let settings = &broker.settings;
+        let settings = &**broker.settings();
         check(message, settings)?;
         let (mut handles, mut delay, mut transactional) = (Handles::default(), Delay::default(), false);
         let properties = &mut self.scratch;
@@ -154,7 +154,8 @@ impl Sends {
 
     /// Adds the messages whose entries are `batch`'s body. After a refusal nothing was added.
     pub fn push_batch(&mut self, broker: &Broker, batch: &Message<'_>, destination: Destination) -> Result<()> {
-        check(batch, &broker.settings)?;
+        let settings = &**broker.settings();
+        check(batch, settings)?;
         let plain = Delay::of(batch.properties).is_none() && batch.property(property::TRANSACTIONAL) != Some("true");
         ensure!(plain, BadMessage, "a batch cannot be delayed or transactional");
         ensure!(!batch.topic.starts_with(name::RETRY_PREFIX), BadMessage, "a batch cannot go to a retry topic");
@@ -171,7 +172,7 @@ impl Sends {
                     "the batch takes over {MAX_SENDS_BYTES} bytes"
                 );
                 let message = Message { flag, body, properties, system_flag, ..*batch };
-                self.slots.push(self.drafts.push(&message, &broker.settings)?);
+                self.slots.push(self.drafts.push(&message, settings)?);
             }
             Ok(())
         };
@@ -218,9 +219,8 @@ impl Sends {
         self.stored.iter().map(|stored| stored.position).max().filter(|position| *position > 0)
     }
 
-    /// Returns how many messages were accepted.
-    fn place(&mut self, step: &mut Step<'_>) -> usize {
-        let (mut topic, mut accepted) = (None::<Arc<Topic>>, 0);
+    fn place(&mut self, step: &mut Step<'_>) {
+        let (mut topic, meters) = (None::<Arc<Topic>>, step.meters);
         for request in &mut self.requests {
             let name = self.text.get(request.topic.clone()).unwrap_or_default();
             let mut place = || {
@@ -235,14 +235,17 @@ impl Sends {
                 {
                     *stored = step.accept(topic, queue, &request.kind, self.drafts.get(slot))?;
                 }
-                Ok(slots.len())
+                let bytes = slots.iter().map(|slot| self.drafts.get(slot).size()).sum();
+                topic.sent.lock().add(step.uptime, slots.len(), bytes);
+                let mut activity = meters.activity.lock();
+                activity.sent.add(step.uptime, slots.len(), bytes);
+                if matches!(request.kind, Kind::Later { .. }) {
+                    activity.scheduled.add(step.uptime, 1, bytes);
+                }
+                Ok(())
             };
-            match place() {
-                Ok(messages) => accepted += messages,
-                Err(refusal) => request.refusal = Some(Box::new(refusal)),
-            }
+            request.refusal = place().err().map(Box::new);
         }
-        accepted
     }
 }
 
@@ -272,10 +275,8 @@ impl Broker {
             return Err(refusal.clone());
         }
         sends.stored.resize(sends.slots.len(), Stored::default());
-        let bytes = sends.drafts.size();
-        Ok(self.write(bytes, move |step| {
-            let accepted = sends.place(step);
-            step.meters.sent.add(accepted, bytes);
+        Ok(self.write(sends.drafts.size(), move |step| {
+            sends.place(step);
             Ok(sends)
         }))
     }

@@ -53,6 +53,10 @@ impl Jobs {
         self.arrived.notify_one();
     }
 
+    pub fn len(&self) -> usize {
+        self.queue.lock().jobs.len()
+    }
+
     /// Returns whether the sequencer is idle.
     pub fn hold(&self, held: bool) -> bool {
         let mut queue = self.queue.lock();
@@ -186,7 +190,7 @@ impl Broker {
         let (now_ms, uptime) = (self.clock.wall_ms(), self.clock.uptime());
         let (mut effects, reloads) = (Effects::default(), self.replication.reloads());
         let mut state = self.state.write();
-        let (settings, meters, batch) = (&self.settings, &self.meters, writer.batch(now_ms));
+        let (settings, meters, batch) = (&**self.settings(), &self.meters, writer.batch(now_ms));
         let mut step =
             Step { settings, meters, state: &mut state, batch, effects: &mut effects, now_ms, uptime, reloads };
         // A job may log far more than its size said, and a frame that is too large stops the store.

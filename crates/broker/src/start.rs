@@ -43,7 +43,7 @@ impl Broker {
             (topic, is_free, roster.and_then(|roster| roster.member(client).or(roster.senior())?.consumer.clone()))
         };
         let start = consumer.as_ref().map_or("", |consumer| &consumer.start);
-        let replays = self.settings.replay_young_topics && start != "CONSUME_FROM_TIMESTAMP";
+        let replays = self.settings().replay_young_topics && start != "CONSUME_FROM_TIMESTAMP";
         let from_end = consumer.as_ref().is_some_and(|consumer| consumer.push) && start == "CONSUME_FROM_LAST_OFFSET";
         if !from_end
             && !is_free
@@ -76,6 +76,6 @@ impl Broker {
 
     fn is_young(&self, queue: QueueId) -> Result<bool> {
         let first = self.store.entries(queue, 0, 1, Wait::Yes)?.pop();
-        Ok(first.is_some_and(|first| self.store.committed() - first.position <= self.settings.young_bytes))
+        Ok(first.is_some_and(|first| self.store.committed() - first.position <= self.settings().young_bytes))
     }
 }

@@ -1,48 +1,57 @@
 //! What a broker has done since it started, and what it holds.
 
-use std::collections::VecDeque;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ogive_store::{Positions, Space, Totals};
 use parking_lot::Mutex;
 
-use crate::{Broker, Result};
+use crate::{Broker, Result, Tally};
 
-/// Rates are given over these spans.
-const SPANS: [Duration; 3] = [Duration::from_secs(10), Duration::from_secs(60), Duration::from_secs(600)];
-/// One a second, for the longest span.
-const MAX_SAMPLES: usize = 601;
+/// What a broker has done since it started.
+#[derive(Debug, Clone, Default)]
+pub struct Activity {
+    /// Messages that producers sent.
+    pub sent: Tally,
+    /// Messages that consumers pulled.
+    pub pulled: Tally,
+    /// Pulls that found nothing.
+    pub missed: Tally,
+    /// Timers that were set by a send.
+    pub scheduled: Tally,
+    /// Timers that fired.
+    pub fired: Tally,
+    /// The longest that a write has waited for its commit.
+    pub slowest_write: Duration,
+    /// The longest that a pull has spent reading.
+    pub slowest_read: Duration,
+}
 
-/// A count, and how fast it has grown.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Rates {
-    /// Since the start.
-    pub count: u64,
-    /// The bytes of what was counted.
-    pub bytes: u64,
-    /// A second, over the last ten seconds, minute and ten minutes.
-    pub per_second: [f64; 3],
+/// What a group has done with one topic since the broker started.
+#[derive(Debug, Clone, Default)]
+pub struct Consumption {
+    /// Messages that it pulled.
+    pub pulled: Tally,
+    /// Messages that it sent back.
+    pub retried: Tally,
 }
 
 /// A broker's figures.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Stats {
     /// When it started, by the wall clock.
     pub started_ms: i64,
-    /// Messages that producers sent.
-    pub sent: Rates,
-    /// Messages that consumers pulled.
-    pub pulled: Rates,
-    /// Pulls that found nothing.
-    pub missed: Rates,
+    /// What it has done since.
+    pub activity: Activity,
     /// How many topics it has.
     pub topics: usize,
     /// How many groups it has.
     pub groups: usize,
     /// How many transactions wait for a verdict.
     pub undecided: usize,
+    /// How many writes wait for the sequencer.
+    pub queued_writes: usize,
+    /// How long the oldest write that is not committed has waited.
+    pub oldest_write: Duration,
     /// How far its log has come.
     pub positions: Positions,
     /// What its log holds.
@@ -52,36 +61,9 @@ pub struct Stats {
 }
 
 #[derive(Default)]
-pub(crate) struct Meter {
-    count: AtomicU64,
-    bytes: AtomicU64,
-    /// The count at each uptime, newest first.
-    samples: Mutex<VecDeque<(Duration, u64)>>,
-}
-
-impl Meter {
-    pub fn add(&self, count: usize, bytes: usize) {
-        self.count.fetch_add(count as u64, Relaxed);
-        self.bytes.fetch_add(bytes as u64, Relaxed);
-    }
-
-    fn rates(&self, uptime: Duration) -> Rates {
-        let samples = self.samples.lock();
-        let count = self.count.load(Relaxed);
-        let rate = |span| {
-            let oldest = samples.iter().take_while(|(at, _)| uptime.saturating_sub(*at) <= span).last();
-            oldest.map_or(0.0, |(at, then)| (count - then) as f64 / uptime.saturating_sub(*at).as_secs_f64().max(1.0))
-        };
-        Rates { count, bytes: self.bytes.load(Relaxed), per_second: SPANS.map(rate) }
-    }
-}
-
-#[derive(Default)]
 pub(crate) struct Meters {
     started_ms: i64,
-    pub sent: Meter,
-    pub pulled: Meter,
-    pub missed: Meter,
+    pub activity: Mutex<Activity>,
     last_damage: Mutex<String>,
 }
 
@@ -90,12 +72,15 @@ impl Meters {
         Self { started_ms, ..Self::default() }
     }
 
-    pub fn sample(&self, uptime: Duration) {
-        for meter in [&self.sent, &self.pulled, &self.missed] {
-            let mut samples = meter.samples.lock();
-            samples.truncate(MAX_SAMPLES - 1);
-            samples.push_front((uptime, meter.count.load(Relaxed)));
-        }
+    pub fn note_write(&self, waited: Duration) {
+        let mut activity = self.activity.lock();
+        activity.slowest_write = activity.slowest_write.max(waited);
+    }
+
+    pub fn note_pull(&self, uptime: Duration, took: Duration, count: usize, bytes: usize) {
+        let mut activity = self.activity.lock();
+        activity.pulled.add(uptime, count, bytes);
+        activity.slowest_read = activity.slowest_read.max(took);
     }
 
     /// Logs a failed read once, however often a consumer runs into it.
@@ -111,18 +96,42 @@ impl Broker {
     /// Its figures.
     pub fn stats(&self) -> Result<Stats> {
         let (uptime, space) = (self.clock.uptime(), self.store.space()?);
+        let mut activity = self.meters.activity.lock().clone();
+        let Activity { sent, pulled, missed, scheduled, fired, .. } = &mut activity;
+        [sent, pulled, missed, scheduled, fired].into_iter().for_each(|tally| *tally = tally.read_at(uptime));
+        let oldest_write =
+            self.uncommitted.lock().front().map_or(Duration::ZERO, |oldest| uptime.saturating_sub(oldest.at));
         let state = self.state.read();
         Ok(Stats {
             started_ms: self.meters.started_ms,
-            sent: self.meters.sent.rates(uptime),
-            pulled: self.meters.pulled.rates(uptime),
-            missed: self.meters.missed.rates(uptime),
+            activity,
             topics: state.topics.len(),
             groups: state.groups.len(),
             undecided: state.transactions.len(),
+            queued_writes: self.jobs.len(),
+            oldest_write,
             positions: self.store.positions(),
             totals: self.store.totals(),
             space,
         })
+    }
+
+    /// What producers have sent to a topic.
+    pub fn sent_to(&self, topic: &str) -> Tally {
+        self.state
+            .read()
+            .topics
+            .get(topic)
+            .map(|topic| topic.sent.lock().read_at(self.clock.uptime()))
+            .unwrap_or_default()
+    }
+
+    /// What a group has done with a topic.
+    pub fn consumption(&self, group: &str, topic: &str) -> Consumption {
+        let (state, uptime) = (self.state.read(), self.clock.uptime());
+        let found = state.groups.get(group).zip(state.topics.get(topic));
+        let found = found.and_then(|(group, topic)| group.consumption.lock().get(&topic.id).cloned());
+        let Consumption { pulled, retried } = found.unwrap_or_default();
+        Consumption { pulled: pulled.read_at(uptime), retried: retried.read_at(uptime) }
     }
 }

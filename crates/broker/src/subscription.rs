@@ -47,7 +47,7 @@ impl Broker {
     /// Parses a filter.
     pub fn selector(&self, dialect: Dialect, expression: &str) -> Result<Selector> {
         ensure!(
-            dialect == Dialect::Tags || self.settings.sql_filters,
+            dialect == Dialect::Tags || self.settings().sql_filters,
             Disabled,
             "SQL92 needs enablePropertyFilter=true"
         );

@@ -121,7 +121,7 @@ impl Broker {
         let DueTimers { timers, horizon, next_due_ms } = self.store.due_timers(now_ms, TIMERS_A_FRAME)?;
         let (mut loaded, mut last) = (Loaded::default(), None);
         for timer in timers {
-            match self.store.read_one(timer.entry(), Wait::Yes, |record| loaded.push(&record, &self.settings)) {
+            match self.store.read_one(timer.entry(), Wait::Yes, |record| loaded.push(&record, &self.settings())) {
                 Ok(Ok(())) => {}
                 // Trying again would not mend it, and it must not hold up the others.
                 Ok(Err(error)) => tracing::error!("the timer at position {} is lost: {error}", timer.position),
@@ -146,20 +146,34 @@ impl Broker {
                 }
             }
             step.batch.fired(last, horizon);
+            step.meters.activity.lock().fired.add(step.uptime, loaded.timers.len(), loaded.drafts.size());
             Ok(())
         });
         fire.wait().map(|()| now_ms)
     }
 
-    /// Cancels the timer of a topic's message, if it has not fired. Recalling it again is no error.
+    /// When the next timer is due.
+    pub async fn next_timer_ms(self: &Arc<Self>, client: &Client) -> Result<Option<i64>> {
+        self.on_disk(client, |broker| {
+            Ok(broker.store.due_timers(i64::MAX - 1, 1)?.timers.first().map(|timer| timer.due_ms))
+        })
+        .await
+    }
+
+    /// A producer's [`Broker::cancel_timer`], which a setting must allow.
     pub async fn recall(self: &Arc<Self>, client: &Client, topic: &str, unique_id: &str) -> Result<()> {
-        ensure!(self.settings.recall, Forbidden, "recalling needs recallMessageEnable=true");
+        ensure!(self.settings().recall, Forbidden, "recalling needs recallMessageEnable=true");
+        self.cancel_timer(client, topic, unique_id).await
+    }
+
+    /// Cancels the timer of a topic's message, if it has not fired. Cancelling it again is no error.
+    pub async fn cancel_timer(self: &Arc<Self>, client: &Client, topic: &str, unique_id: &str) -> Result<()> {
         let topic = self.state.read().topics.existing(topic)?.clone();
         let (id, key) = (topic.id, Key::UniqueId(unique_id.into()));
         let find = move |broker: &Self| {
             let mut loaded = Loaded::default();
             broker.each_with_key(id, &key, &(i64::MIN..=i64::MAX), Kind::Timer, |record| {
-                let room = loaded.push(&record, &broker.settings).is_ok() && loaded.timers.len() < MAX_RECALLED;
+                let room = loaded.push(&record, &broker.settings()).is_ok() && loaded.timers.len() < MAX_RECALLED;
                 if room && loaded.drafts.size() < 8 * BYTES_A_FRAME {
                     ControlFlow::Continue(())
                 } else {

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use ogive_protocol::body::{TopicConfig, perm};
 use ogive_protocol::{json, name};
 use ogive_store::QueueId;
+use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::dedup::{self, Dedup};
@@ -14,7 +15,7 @@ use crate::priority::{self, Priority};
 use crate::refusal::ensure;
 use crate::sequencer::Step;
 use crate::state::Change;
-use crate::{Broker, Cause, Pending, Result};
+use crate::{Broker, Cause, Pending, Result, Settings, Tally};
 
 /// With one retry topic for each of the most groups, as many again are left for users.
 const MAX_TOPICS: usize = 200_000;
@@ -34,7 +35,7 @@ const MESSAGE_TYPES: [&str; 7] = ["UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRA
 /// A committed change to the topics, as name servers must learn it.
 #[derive(Debug, Clone, PartialEq)]
 pub enum TopicEvent {
-    /// Created or changed.
+    /// Created or changed, and now to be routed like this.
     Put(TopicConfig),
     /// Deleted.
     Deleted(String),
@@ -47,6 +48,8 @@ pub(crate) struct Topic {
     pub config: TopicConfig,
     pub priority: Option<Priority>,
     pub dedup: Option<Dedup>,
+    /// Not logged. It outlives a change of settings.
+    pub sent: Arc<Mutex<Tally>>,
 }
 
 impl Topic {
@@ -119,7 +122,8 @@ impl Topics {
 
     pub fn put(&mut self, id: u32, config: TopicConfig) -> Arc<Topic> {
         let (priority, dedup) = (Priority::of(&config.attributes), Dedup::of(&config.attributes));
-        let topic = Arc::new(Topic { id, config, priority, dedup });
+        let sent = self.by_id(id).map(|old| old.sent.clone()).unwrap_or_default();
+        let topic = Arc::new(Topic { id, config, priority, dedup, sent });
         self.last_id = self.last_id.max(id);
         self.by_name.insert(topic.name().into(), topic.clone());
         self.by_id.insert(id, topic.clone());
@@ -181,6 +185,21 @@ fn check_not_internal(name: &str) -> Result<()> {
     Ok(())
 }
 
+impl Settings {
+    fn routed(&self, topic: TopicConfig) -> TopicConfig {
+        TopicConfig { perm: topic.perm & (self.permission | perm::TEMPLATE), ..topic }
+    }
+
+    /// The topics that clients and tools expect of every broker. Tools find brokers by the first two.
+    fn expected_topics(&self) -> impl Iterator<Item = String> + use<> {
+        let names = [self.cluster.clone(), self.name.clone(), format!("{}_REPLY_TOPIC", self.cluster)];
+        names
+            .into_iter()
+            .chain(self.trace.then(|| self.trace_topic.clone()))
+            .filter(|name| name::check_topic(name).is_ok())
+    }
+}
+
 impl Step<'_> {
     fn put_topic(&mut self, config: TopicConfig) -> Result<Arc<Topic>> {
         let topics = &self.state.topics;
@@ -197,7 +216,7 @@ impl Step<'_> {
         };
         self.change(Change::Topic { id, config: json::to_vec(&config) });
         let topic = self.state.topics.existing(&config.topic_name).cloned();
-        self.effects.topics.push(TopicEvent::Put(config));
+        self.effects.topics.push(TopicEvent::Put(self.settings.routed(config)));
         topic
     }
 
@@ -263,6 +282,28 @@ impl Broker {
         stored.iter().map(|topic| topic.config.clone()).chain(self.template_topic()).collect()
     }
 
+    /// Every topic as routes must show it.
+    pub fn routed_topics(&self) -> Vec<TopicConfig> {
+        let settings = self.settings();
+        self.topics().into_iter().map(|topic| settings.routed(topic)).collect()
+    }
+
+    /// The names that belong to the broker and not to its users.
+    pub fn system_topics(&self) -> Vec<String> {
+        self.settings().expected_topics().chain(INTERNAL.map(String::from)).collect()
+    }
+
+    /// Routes depend on the broker's settings too.
+    pub(crate) fn announce_topics(&self) {
+        drop(self.create_system_topics());
+        if let Some(observer) = self.topic_observer.get() {
+            self.routed_topics().into_iter().map(TopicEvent::Put).for_each(observer);
+            if self.template_topic().is_none() {
+                observer(TopicEvent::Deleted(name::TEMPLATE_TOPIC.into()));
+            }
+        }
+    }
+
     /// Has `observer` told of each change to the topics before its request is answered. It must not block.
     pub fn observe_topics(&self, observer: impl Fn(TopicEvent) + Send + Sync + 'static) {
         _ = self.topic_observer.set(Box::new(observer));
@@ -270,20 +311,14 @@ impl Broker {
 
     /// Exists only in routes, and only while topics are created on first use.
     fn template_topic(&self) -> Option<TopicConfig> {
-        let template = TopicConfig::new(name::TEMPLATE_TOPIC, self.settings.default_queues);
-        self.settings.auto_create_topics.then_some(TopicConfig { perm: perm::READ_WRITE | perm::TEMPLATE, ..template })
+        let template = TopicConfig::new(name::TEMPLATE_TOPIC, self.settings().default_queues);
+        self.settings()
+            .auto_create_topics
+            .then_some(TopicConfig { perm: perm::READ_WRITE | perm::TEMPLATE, ..template })
     }
 
-    /// Creates the topics that clients and tools expect of every broker. Tools find brokers by the first two.
+    /// Creates the topics that clients and tools expect of every broker.
     pub fn create_system_topics(&self) -> Pending<()> {
-        self.write(0, |step| {
-            let settings = step.settings;
-            let replies = format!("{}_REPLY_TOPIC", settings.cluster);
-            let names = [&settings.cluster, &settings.name, &replies].into_iter();
-            let names = names.chain(settings.trace.then_some(&settings.trace_topic));
-            names
-                .filter(|name| name::check_topic(name).is_ok())
-                .try_for_each(|name| step.ensure_topic(name, 1).map(drop))
-        })
+        self.write(0, |step| step.settings.expected_topics().try_for_each(|name| step.ensure_topic(&name, 1).map(drop)))
     }
 }

@@ -40,10 +40,16 @@ pub enum Verdict {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Half {
-    topic: u32,
-    group: Arc<str>,
-    checks: u32,
+    pub topic: u32,
+    pub group: Arc<str>,
+    pub checks: u32,
     next_check_ms: i64,
+}
+
+impl Half {
+    pub fn is_given_up(&self) -> bool {
+        self.next_check_ms == NEVER
+    }
 }
 
 #[derive(Default)]
@@ -56,6 +62,10 @@ pub(crate) struct Transactions {
 impl Transactions {
     pub fn len(&self) -> usize {
         self.undecided.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &Half)> {
+        self.undecided.iter().map(|(position, half)| (*position, half))
     }
 
     pub fn any_within(&self, positions: Range<u64>) -> bool {
@@ -78,7 +88,7 @@ impl Transactions {
     }
 
     pub fn changes(&self) -> impl Iterator<Item = Change> {
-        self.undecided.iter().map(|(&position, half)| Change::Undecided { position, half: half.clone() })
+        self.iter().map(|(position, half)| Change::Undecided { position, half: half.clone() })
     }
 }
 
@@ -119,15 +129,15 @@ impl Step<'_> {
 impl Broker {
     /// Who decides a half message, and how long before they are first asked.
     pub(crate) fn half_terms(&self, message: &Message<'_>) -> Result<(Arc<str>, Duration)> {
-        ensure!(!self.settings.refuse_transactions, Forbidden, "rejectTransactionMessage is set");
+        ensure!(!self.settings().refuse_transactions, Forbidden, "rejectTransactionMessage is set");
         let group = message.property(property::PRODUCER_GROUP).filter(|group| group.len() <= MAX_PRODUCER_GROUP_BYTES);
         let group =
             group.ok_or_else(|| Cause::BadMessage.because("a half message names its producer group in PGROUP"))?;
         let immunity = message.property(property::CHECK_IMMUNITY_SECONDS).and_then(|seconds| seconds.parse().ok());
-        Ok((group.into(), immunity.map_or(self.settings.transaction_timeout, Duration::from_secs)))
+        Ok((group.into(), immunity.map_or(self.settings().transaction_timeout, Duration::from_secs)))
     }
 
-    fn read_half(&self, position: u64, wait: Wait) -> Result<Copy, Error> {
+    pub(crate) fn read_half(&self, position: u64, wait: Wait) -> Result<Copy, Error> {
         self.store.read_one(self.store.entry_at(position, wait)?, wait, Copy::of)
     }
 
@@ -156,8 +166,8 @@ impl Broker {
         let system_flag = half.system_flag & !system_flag::TRANSACTION | system_flag::COMMITTED;
         let mut drafts = Drafts::default();
         let committed = Message { system_flag, half_position: position, ..half };
-        let slot = (verdict == Verdict::Commit).then(|| drafts.push(&committed, &self.settings)).transpose()?;
-        let due_ms = Delay::of(half.properties).due_ms(&self.settings, || self.now_ms()).unwrap_or_default();
+        let slot = (verdict == Verdict::Commit).then(|| drafts.push(&committed, &self.settings())).transpose()?;
+        let due_ms = Delay::of(half.properties).due_ms(&self.settings(), || self.now_ms()).unwrap_or_default();
         self.write(drafts.size(), move |step| {
             let undecided = step.state.transactions.undecided.contains_key(&position);
             let topic = step
@@ -191,7 +201,7 @@ impl Broker {
         if due.is_empty() {
             return Ok(next_ms.max(now_ms + 1));
         }
-        let next_check_ms = clock::after(now_ms, self.settings.transaction_check_interval);
+        let next_check_ms = clock::after(now_ms, self.settings().transaction_check_interval);
         let mut checked = Vec::new();
         for (position, half) in due {
             let asked = self.check(position, &half).unwrap_or_else(|error| {
@@ -213,7 +223,7 @@ impl Broker {
     /// producer is not counted.
     fn check(&self, position: u64, half: &Half) -> Result<Option<bool>> {
         let producers = self.producers(&half.group);
-        let exhausted = half.checks >= self.settings.transaction_check_max;
+        let exhausted = half.checks >= self.settings().transaction_check_max;
         if producers.is_empty() && !exhausted {
             return Ok(Some(false));
         }
@@ -238,7 +248,7 @@ impl Broker {
         let mut drafts = Drafts::default();
         let system_flag = message.system_flag & !system_flag::TRANSACTION;
         let listed = Message { topic: name::UNDECIDED_TOPIC, system_flag, half_position: position, ..*message };
-        let slot = drafts.push(&listed, &self.settings)?;
+        let slot = drafts.push(&listed, &self.settings())?;
         let (id, half) = (message.offset_id(), Half { next_check_ms: NEVER, ..half.clone() });
         let list = self.write(drafts.size(), move |step| {
             let (topic, checks) = (step.ensure_topic(name::UNDECIDED_TOPIC, 1)?, half.checks);

@@ -5,6 +5,7 @@
 
 mod address;
 mod address_server;
+mod configuration;
 mod copy;
 mod forward;
 mod link;
@@ -19,6 +20,7 @@ pub use ogive_store::Replica;
 
 pub use self::address::Advertised;
 pub use self::address_server::AddressServer;
+pub use self::configuration::Configuration;
 pub use self::link::Credentials;
 pub use self::master::{Lag, Master, MasterSettings};
 pub use self::name_server::{NameServer, NameServerSettings};

@@ -136,7 +136,10 @@ pub(crate) async fn admit(stream: &mut TcpStream, credentials: &Credentials) -> 
                 "one node speaks version {version} of replication, and one {VERSION}"
             )));
         } else if group != credentials.group {
-            return Err(io::Error::other(format!("one node is of {group:?}, and one of {:?}", credentials.group)));
+            return Err(io::Error::other(format!(
+                "the nodes' brokerClusterName/brokerName differs: {group:?} and {:?}",
+                credentials.group
+            )));
         }
         let own = nonce()?;
         stream.write_all(&answer(Ok(own))).await?;

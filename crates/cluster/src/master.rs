@@ -78,9 +78,10 @@ impl Master {
         master
     }
 
-    /// Each connected slave's id, and how far it has the log.
-    pub fn slaves(&self) -> Vec<(i64, u64)> {
-        self.slaves.borrow().iter().map(|(id, slave)| (*id, slave.flushed)).collect()
+    /// Each connected slave's id, how far it has the log, and whether that is near enough to be waited for.
+    pub fn slaves(&self) -> Vec<(i64, u64, bool)> {
+        let near = self.node.store().flushed().saturating_sub(MAX_GAP_BYTES);
+        self.slaves.borrow().iter().map(|(id, slave)| (*id, slave.flushed, slave.flushed >= near)).collect()
     }
 
     /// Waits until enough slaves have the record at `position` on their disks.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
-use ogive_protocol::body::{DataVersion, Registration, TopicConfig, TopicTable, perm};
+use ogive_protocol::body::{DataVersion, Registration, TopicConfig, TopicTable};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
 use ogive_protocol::{json, message};
@@ -36,19 +36,10 @@ pub struct Identity {
     pub cluster: String,
     /// `brokerName`, which all nodes of a broker group share.
     pub name: String,
-    /// `brokerPermission`.
-    pub permission: u32,
     /// Where clients reach it.
     pub address: Advertised,
     /// Where slaves reach it.
     pub replication: String,
-}
-
-impl Identity {
-    /// A topic as routes must show it.
-    pub(crate) fn permitted(&self, topic: TopicConfig) -> TopicConfig {
-        TopicConfig { perm: topic.perm & (self.permission | perm::TEMPLATE), ..topic }
-    }
 }
 
 /// A node's place in its broker group.
@@ -60,7 +51,7 @@ pub struct Standing {
     pub term: u64,
 }
 
-/// Gives all of a broker's topics.
+/// Gives all of a broker's topics, as routes must show them.
 pub type Topics = Box<dyn Fn() -> Vec<TopicConfig> + Send + Sync>;
 
 struct Shared {
@@ -141,7 +132,7 @@ impl Registrar {
     }
 
     /// Where a name server last said that this slave's master is.
-    pub(crate) fn master(&self) -> Option<String> {
+    pub fn master(&self) -> Option<String> {
         self.0.master.lock().clone()
     }
 
@@ -221,7 +212,7 @@ impl Shared {
         counter: i64,
         topics: &[TopicConfig],
     ) -> Result<(), String> {
-        let table = topics.iter().map(|topic| (topic.topic_name.clone(), self.broker.permitted(topic.clone())));
+        let table = topics.iter().map(|topic| (topic.topic_name.clone(), topic.clone()));
         let data_version = DataVersion { counter, state_version: standing.term as i64, timestamp: self.started_ms };
         let table = TopicTable { data_version, topic_config_table: BTreeMap::from_iter(table) };
         let body = json::to_vec(&Registration { topic_config_serialize_wrapper: table, ..Registration::default() });

@@ -5,7 +5,7 @@ mod remoting;
 use std::sync::{Arc, OnceLock};
 
 use ogive_broker::Broker;
-use ogive_cluster::{Advertised, Master, Raft};
+use ogive_cluster::{Advertised, Configuration, Master, Raft};
 
 /// What every connection to a broker shares.
 pub struct Gateway {
@@ -17,6 +17,8 @@ pub struct Gateway {
     pub master: Option<Arc<Master>>,
     /// Set, before clients connect, if the broker's group elects its leader.
     pub raft: OnceLock<Arc<Raft>>,
-    /// What `getBrokerConfig` shows: a `key=value` on each line.
-    pub shown_config: String,
+    /// For a slave, where its master is.
+    pub own_master: Box<dyn Fn() -> Option<String> + Send + Sync>,
+    /// Its configuration.
+    pub configuration: Arc<dyn Configuration>,
 }

@@ -6,7 +6,7 @@ mod replicate;
 mod serve;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
@@ -99,8 +99,8 @@ impl Flags {
             .with_target("ogive", self.log)
             .with_default(Some(self.log).filter(|level| *level > Level::INFO));
         tracing_subscriber::registry().with(logs.log_internal_errors(false)).with(sources).init();
-        let file = self.config.filter(|file| !file.is_empty());
-        let mut assignments = file.map(|file| Assignment::read_file(Path::new(&file))).transpose()?.unwrap_or_default();
+        let file = self.config.filter(|file| !file.is_empty()).map(PathBuf::from);
+        let mut assignments = file.as_deref().map(Assignment::read_file).transpose()?.unwrap_or_default();
         for pairs in std::env::var("OGIVE_SET").iter().chain(&self.set) {
             assignments.extend(Assignment::parse_pairs(pairs)?);
         }
@@ -108,7 +108,7 @@ impl Flags {
         assignments.extend(shorthands.filter_map(|(flag, key, value)| {
             Some(Assignment::new(flag, key, &value.filter(|value| !value.is_empty())?))
         }));
-        serve::run(Config::new(role, assignments)?)
+        serve::run(Config::new(role, file, assignments)?)
     }
 }
 

@@ -42,13 +42,15 @@ impl Member {
             gateway.master = Some(Master::start(node.clone(), listener, replication.master));
             say(format_args!("for slaves   {bound}"));
         }
-        let (gateway, source) = (Arc::new(gateway), broker.clone());
+        let source = broker.clone();
         // Apache's name server insists on the field, whatever the role.
         identity.replication = Some(identity.replication)
             .filter(|known| !known.is_empty())
             .unwrap_or_else(|| identity.address.text(config.listen));
-        let registrar = Registrar::new(identity, Box::new(move || source.topics()), config.register_period);
-        let announcer = registrar.clone();
+        let registrar = Registrar::new(identity, Box::new(move || source.routed_topics()), config.register_period);
+        let (given, told) = (replication.master_address.clone(), registrar.clone());
+        gateway.own_master = Box::new(move || given.clone().or_else(|| told.master()));
+        let (gateway, announcer) = (Arc::new(gateway), registrar.clone());
         broker.observe_topics(move |event| {
             if let TopicEvent::Put(topic) = event {
                 announcer.announce(topic);

@@ -13,7 +13,7 @@ use ogive_store::OsDisk;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::{Config, Role};
+use crate::config::{Config, Live, Role};
 use crate::host;
 use crate::replicate::Member;
 
@@ -24,7 +24,7 @@ pub fn run(config: Config) -> Result<()> {
     host::raise_open_files();
     let runtime =
         tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(DISK_READERS).build()?;
-    let result = runtime.block_on(serve(&config));
+    let result = runtime.block_on(serve(&Arc::new(config)));
     runtime.shutdown_background();
     result
 }
@@ -34,7 +34,7 @@ pub fn say(line: impl std::fmt::Display) {
     _ = writeln!(std::io::stdout(), "{line}");
 }
 
-async fn serve(config: &Config) -> Result<()> {
+async fn serve(config: &Arc<Config>) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let server = Server::new(config.idle_timeout);
     let broker = (config.role != Role::NameServer).then(|| open_broker(config)).transpose()?;
@@ -76,10 +76,14 @@ pub fn listen(config: &Config, port: u16, key: &str) -> Result<(TcpListener, Soc
 }
 
 /// Opens the ports. The name server's comes last, so that no client is told that a topic is missing.
-async fn start(config: &Config, server: &Server, broker: Option<&Arc<Broker>>) -> Result<Option<Member>> {
-    let name_server = (config.role != Role::Broker).then(|| NameServer::start(config.name_server())).transpose()?;
+async fn start(config: &Arc<Config>, server: &Server, broker: Option<&Arc<Broker>>) -> Result<Option<Member>> {
+    let live = Live::new(config.clone());
+    let name_server =
+        (config.role != Role::Broker).then(|| NameServer::start(config.name_server(), live.clone())).transpose()?;
+    name_server.as_ref().map(|name_server| live.name_server.set(name_server.clone()));
+    broker.map(|broker| live.broker.set(broker.clone()));
     let member = match broker {
-        Some(broker) => start_broker(config, server, broker, name_server.as_ref()).await?,
+        Some(broker) => start_broker(config, server, broker, live).await?,
         None => None,
     };
     if let Some(name_server) = name_server {
@@ -94,7 +98,7 @@ async fn start_broker(
     config: &Config,
     server: &Server,
     broker: &Arc<Broker>,
-    name_server: Option<&Arc<NameServer>>,
+    live: Arc<Live>,
 ) -> Result<Option<Member>> {
     if broker.leads()
         && let Err(refusal) = broker.create_system_topics().await
@@ -113,21 +117,16 @@ async fn start_broker(
     say(format_args!("broker       {bound} ({}{advertised})", settings.name));
 
     let (cluster, name) = (settings.cluster.clone(), settings.name.clone());
-    let identity = Identity {
-        cluster,
-        name,
-        permission: settings.permission,
-        address: address.clone(),
-        replication: String::new(),
-    };
+    let identity = Identity { cluster, name, address: address.clone(), replication: String::new() };
     let gateway = Gateway {
         broker: broker.clone(),
         address,
         master: None,
         raft: Default::default(),
-        shown_config: config.shown.clone(),
+        own_master: Box::new(|| None),
+        configuration: live.clone(),
     };
-    let (gateway, member) = match name_server {
+    let (gateway, member) = match live.name_server.get() {
         Some(name_server) => {
             register_locally(config, broker, identity, name_server);
             (Arc::new(gateway), None)
@@ -169,12 +168,12 @@ fn register_locally(config: &Config, broker: &Arc<Broker>, identity: Identity, n
         TopicEvent::Put(topic) => routes.put_local(&own, [topic]),
         TopicEvent::Deleted(topic) => routes.remove_local(&own, &topic),
     });
-    name_server.put_local(&identity, broker.topics());
+    name_server.put_local(&identity, broker.routed_topics());
     let (broker, name_server, period) = (broker.clone(), name_server.clone(), config.register_period);
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(period).await;
-            name_server.put_local(&identity, broker.topics());
+            name_server.put_local(&identity, broker.routed_topics());
         }
     });
 }

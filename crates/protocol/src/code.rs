@@ -38,6 +38,7 @@ pub mod request {
     pub const PUT_TOPIC: i32 = 17;
     pub const PUT_TOPICS: i32 = 18;
     pub const ALL_TOPICS: i32 = 21;
+    pub const CHANGE_BROKER_CONFIG: i32 = 25;
     pub const BROKER_CONFIG: i32 = 26;
     pub const BROKER_STATUS: i32 = 28;
     pub const PUT_GROUP: i32 = 200;
@@ -50,8 +51,16 @@ pub mod request {
     pub const DELETE_TOPIC: i32 = 215;
     pub const PUT_GROUPS: i32 = 225;
     pub const TOPIC_GROUPS: i32 = 300;
+    pub const BROKER_SYSTEM_TOPICS: i32 = 305;
+    pub const CLEAN_EXPIRED_QUEUES: i32 = 306;
+    pub const FIGURE: i32 = 315;
+    pub const CLEAN_UNUSED_TOPICS: i32 = 316;
+    pub const ALL_PROGRESS: i32 = 317;
+    pub const ALL_PRODUCERS: i32 = 328;
+    pub const DELETE_EXPIRED: i32 = 329;
     pub const TOPIC_CONFIG: i32 = 351;
     pub const GROUP_CONFIG: i32 = 352;
+    pub const REPLICATION_STATUS: i32 = 907;
 
     // Ogive's own.
     pub const LIST_TIMERS: i32 = 9001;
@@ -74,6 +83,8 @@ pub mod request {
     pub const DELETE_ROUTE: i32 = 216;
     pub const LIST_KV: i32 = 219;
     pub const CLUSTER_TOPIC_NAMES: i32 = 224;
+    pub const SYSTEM_TOPICS: i32 = 304;
+    pub const CHANGE_NAME_SERVER_CONFIG: i32 = 318;
     pub const NAME_SERVER_CONFIG: i32 = 319;
     pub const DATA_VERSION: i32 = 322;
     pub const ADD_WRITE_PERM: i32 = 327;

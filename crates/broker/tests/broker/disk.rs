@@ -22,7 +22,7 @@ async fn a_nearly_full_disk_refuses_sends_while_the_broker_is_drained() {
     assert!(refusal.cause == Cause::Unavailable && refusal.text.contains("91% full"), "{refusal}");
 
     assert_eq!(found(&rig.pull(Pull { commit: Some(1), ..pull(0, 0) }).await), ["before"]);
-    rig.log_offsets().await.unwrap();
+    rig.secure_offsets(&rig.client).await.unwrap();
     rig.retry(&rig.client, GROUP, stored.position, 0, None).await.unwrap();
     rig.verdict(half, Verdict::Commit).await.unwrap();
 

@@ -18,7 +18,7 @@ async fn rig_in_progress() -> Rig {
     let rig = Rig::new().await;
     rig.send_many(0, 10, &[]).await;
     rig.commit(0, 6);
-    rig.log_offsets().await.unwrap();
+    rig.secure_offsets(&rig.client).await.unwrap();
     rig
 }
 
@@ -40,10 +40,10 @@ async fn the_last_commit_counts_and_an_unchanged_one_is_not_logged() {
     let rig = rig_in_progress().await;
     let before = rig.stats().unwrap().positions.written;
     rig.commit(0, 6);
-    rig.log_offsets().await.unwrap();
+    rig.secure_offsets(&rig.client).await.unwrap();
     assert_eq!(rig.stats().unwrap().positions.written, before);
     [9, 2, 6].into_iter().for_each(|offset| rig.commit(0, offset));
-    rig.log_offsets().await.unwrap();
+    rig.secure_offsets(&rig.client).await.unwrap();
     assert_eq!(rig.committed()[0], Some(6));
 }
 

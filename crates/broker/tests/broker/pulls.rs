@@ -15,7 +15,7 @@ async fn a_pull_keeps_to_its_limits_but_returns_at_least_one_message() {
     assert_eq!(found(&rig.pull(Pull { max_messages: 2, ..pull(0, 7) }).await), ["7", "8"]);
     assert_eq!(found(&rig.pull(Pull { max_bytes: 1, ..pull(0, 7) }).await), ["7"]);
     assert_eq!(rig.pull(Pull { max_messages: 99, ..pull(0, 0) }).await.next, 32);
-    assert_eq!(rig.pull(pull(0, 41)).await, Pulled { outcome: Outcome::Moved, next: 40, bounds: 0..40 });
+    assert_eq!(rig.pull(pull(0, 41)).await, Pulled { outcome: Outcome::Moved, next: 40, bounds: 0..40, next_node: 0 });
     assert_eq!(cause(rig.pull_as(&rig.client, pull(4, 0)).await), Cause::Invalid);
 }
 

@@ -20,7 +20,7 @@ async fn messages_expire_by_age_even_on_a_quiet_broker() {
     rig.send("young", &[]).await;
     rig.clock.advance(72 * HOUR_MS);
     eventually("the first segment was deleted", || rig.stats().unwrap().positions.first > 0).await;
-    assert_eq!(rig.pull(pull(0, 0)).await, Pulled { outcome: Outcome::Moved, next: 1, bounds: 1..2 });
+    assert_eq!(rig.pull(pull(0, 0)).await, Pulled { outcome: Outcome::Moved, next: 1, bounds: 1..2, next_node: 0 });
     assert_eq!(rig.bodies().await, ["young"]);
 
     rig.clock.advance(1);

@@ -212,14 +212,14 @@ impl Rig {
     }
 
     pub fn restart(&mut self) {
-        let settings = self.settings().clone();
+        let settings = Settings::clone(&self.settings());
         self.broker.take().unwrap().close().unwrap();
         self.open(settings);
     }
 
     /// Restarts without letting the broker write anything more.
     pub fn kill_and_restart(&mut self) {
-        let settings = self.settings().clone();
+        let settings = Settings::clone(&self.settings());
         self.faults.set_all(Mode::Fails(ErrorKind::Other));
         _ = self.broker.take().unwrap().close();
         self.faults.set_all(Mode::Works);

@@ -8,13 +8,14 @@ mod routes;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use ogive_protocol::body::{DataVersion, TopicConfig};
 use parking_lot::RwLock;
 
 use self::routes::{Address, Node, Routes};
-use crate::Identity;
+use crate::{Configuration, Identity};
 
 /// A name server's settings. Each comment names Apache's key.
 #[derive(Debug, Clone)]
@@ -25,22 +26,22 @@ pub struct NameServerSettings {
     pub order_topics: bool,
     /// `scanNotActiveBrokerInterval`.
     pub scan_interval: Duration,
-    /// What `getNamesrvConfig` shows.
-    pub shown: String,
 }
 
 /// A name server, without its listener.
 pub struct NameServer {
-    settings: NameServerSettings,
+    configuration: Arc<dyn Configuration>,
+    order_topics: AtomicBool,
     routes: RwLock<Routes>,
     kv: kv::Table,
 }
 
 impl NameServer {
     /// Reads its table of values, and starts looking for silent brokers.
-    pub fn start(settings: NameServerSettings) -> io::Result<Arc<Self>> {
+    pub fn start(settings: NameServerSettings, configuration: Arc<dyn Configuration>) -> io::Result<Arc<Self>> {
         let (kv, interval) = (kv::Table::open(settings.kv_path.clone())?, settings.scan_interval);
-        let server = Arc::new(Self { settings, routes: RwLock::default(), kv });
+        let server =
+            Arc::new(Self { configuration, order_topics: settings.order_topics.into(), routes: RwLock::default(), kv });
         let alive = Arc::downgrade(&server);
         tokio::spawn(async move {
             while let Some(()) = alive.upgrade().map(|server| server.expire(Instant::now())) {
@@ -48,6 +49,11 @@ impl NameServer {
             }
         });
         Ok(server)
+    }
+
+    /// Changes `orderMessageEnable`.
+    pub fn set_order_topics(&self, on: bool) {
+        self.order_topics.store(on, Ordering::Relaxed);
     }
 
     fn expire(&self, now: Instant) {
@@ -62,7 +68,6 @@ impl NameServer {
         let node = Node { address, version: DataVersion::default(), heard_at: Instant::now() };
         let mut routes = self.routes.write();
         let registered = routes.register(&broker.cluster, &broker.name, 0, node);
-        let topics = topics.into_iter().map(|topic| broker.permitted(topic));
         if let Err(error) = registered.and_then(|_| routes.put_topics(&broker.name, topics)) {
             tracing::error!("{error}");
         }

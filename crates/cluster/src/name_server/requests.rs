@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use ogive_protocol::body::{BrokerMembers, DataVersion, Table, TopicNames};
+use ogive_protocol::body::{BrokerMembers, DataVersion, SystemTopics, Table, TopicNames};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Command, Fields, Header};
 use ogive_protocol::{Malformed, json, message};
@@ -50,7 +50,12 @@ impl Session for Connection {
             request::BROKER_HEARTBEAT => self.hear(fields).map(|_| Command::success()),
             request::DATA_VERSION => self.data_version(fields, body),
             request::BROKER_MEMBERS => self.broker_members(fields),
-            request::NAME_SERVER_CONFIG => Ok(Command::success().body(self.server.settings.shown.clone())),
+            request::NAME_SERVER_CONFIG => Ok(Command::success().body(self.server.configuration.shown())),
+            request::CHANGE_NAME_SERVER_CONFIG => {
+                let (configuration, lines) = (self.server.configuration.clone(), body.to_vec());
+                return replies.later(header.reply_to(), body.len(), blocking(move || configuration.change(&lines)));
+            }
+            request::SYSTEM_TOPICS => Ok(self.system_topics()),
             request::GET_KV => self.get_value(fields),
             request::LIST_KV => self.list_values(fields),
             request::PUT_KV | request::DELETE_KV => match self.set_value(fields, header.code == request::PUT_KV) {
@@ -76,6 +81,13 @@ fn failure(cause: impl ToString) -> Command {
     Command::new(reply::ERROR).remark(cause.to_string())
 }
 
+/// Does work that may wait for the disk, and says how it went.
+async fn blocking<E: ToString + Send + 'static>(work: impl FnOnce() -> Result<(), E> + Send + 'static) -> Command {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_or_else(failure, |done| done.map_or_else(failure, |()| Command::success()))
+}
+
 type Answer = Result<Command, Malformed>;
 
 impl Connection {
@@ -84,12 +96,22 @@ impl Connection {
         let Some(mut route) = self.server.routes.read().route(topic, self.local) else {
             return Ok(Command::new(reply::NO_TOPIC).remark(format!("no broker has the topic {topic}")));
         };
-        route.order_topic_conf = self.server.kv.get(ORDER_TOPICS, topic).filter(|_| self.server.settings.order_topics);
+        route.order_topic_conf =
+            self.server.kv.get(ORDER_TOPICS, topic).filter(|_| self.server.order_topics.load(Ordering::Relaxed));
         Ok(Command::success().json(&route))
     }
 
     fn topic_names(&self, cluster: Option<&str>) -> Command {
         Command::success().json(&TopicNames { topic_list: self.server.routes.read().topic_names(cluster) })
+    }
+
+    /// Each cluster and broker group has a topic of its name. A broker knows the rest.
+    fn system_topics(&self) -> Command {
+        let info = self.server.routes.read().cluster_info(self.local);
+        let broker_addr =
+            info.broker_addr_table.values().find_map(|broker| broker.broker_addrs.values().next().cloned());
+        let topic_list = info.cluster_addr_table.into_keys().chain(info.broker_addr_table.into_keys()).collect();
+        Command::success().json(&SystemTopics { topic_list, broker_addr })
     }
 
     fn delete_route(&self, fields: &Fields) -> Answer {
@@ -187,9 +209,6 @@ impl Connection {
         let (namespace, key) = (fields.text("namespace")?.to_owned(), fields.text("key")?.to_owned());
         let value = put.then(|| fields.get("value").unwrap_or_default().to_owned());
         let server = self.server.clone();
-        Ok(async move {
-            let saved = tokio::task::spawn_blocking(move || server.kv.set(namespace, key, value)).await;
-            saved.unwrap_or_else(|error| Err(error.into())).map_or_else(failure, |()| Command::success())
-        })
+        Ok(blocking(move || server.kv.set(namespace, key, value)))
     }
 }

@@ -117,6 +117,20 @@ pub(super) async fn consumer_connections(context: &Context, request: &Command) -
     }))
 }
 
+pub(super) async fn all_producers(context: &Context, _: &Command) -> Answer {
+    let mut producers = body::Producers::default();
+    for (group, member, silence) in context.broker.all_producers() {
+        producers.data.entry(group).or_default().push(body::ProducerInfo {
+            remote_ip: member.client.link.address().to_string(),
+            client_id: member.client_id,
+            language: member.language.into(),
+            version: member.version,
+            last_update_timestamp: context.broker.now_ms() - silence.as_millis() as i64,
+        });
+    }
+    Ok(Command::success().json(&producers))
+}
+
 pub(super) async fn producer_connections(context: &Context, request: &Command) -> Answer {
     let group = request.header.fields.text("producerGroup")?;
     match connections(&context.broker.producers(group)) {

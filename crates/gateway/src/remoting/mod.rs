@@ -6,6 +6,7 @@ mod group;
 mod link;
 mod lookup;
 mod membership;
+mod operate;
 mod outcome;
 mod progress;
 mod send;
@@ -95,6 +96,7 @@ impl Session for Connection {
             request::CHECK_FILTER => run!(membership::check_filter),
             request::CONSUMER_CONNECTIONS => run!(membership::consumer_connections),
             request::PRODUCER_CONNECTIONS => run!(membership::producer_connections),
+            request::ALL_PRODUCERS => run!(membership::all_producers),
             request::CONSUMER_STATUS => run!(link::relay),
             request::CONSUME_NOW => run!(link::consume_now),
 
@@ -107,6 +109,7 @@ impl Session for Connection {
             request::TOPIC_STATUS => run!(progress::topic_status),
             request::TOPIC_GROUPS => run!(progress::topic_groups),
             request::GROUP_PROGRESS => run!(progress::group_progress),
+            request::ALL_PROGRESS => run!(progress::all_progress),
             request::RESET_OFFSETS => run!(progress::reset_offsets),
 
             request::PUT_TOPIC => run!(admin::put_topic),
@@ -119,7 +122,19 @@ impl Session for Connection {
             request::DELETE_GROUP => run!(admin::delete_group),
             request::GROUP_CONFIG => run!(admin::group),
             request::ALL_GROUPS => run!(admin::groups),
-            request::BROKER_CONFIG => run!(status::config),
+
+            request::BROKER_CONFIG => run!(operate::config),
+            request::CHANGE_BROKER_CONFIG => run!(operate::change_config),
+            request::BROKER_SYSTEM_TOPICS => run!(operate::system_topics),
+            request::CLEAN_EXPIRED_QUEUES | request::CLEAN_UNUSED_TOPICS | request::DELETE_EXPIRED => {
+                run!(operate::clean)
+            }
+            request::LIST_TIMERS => run!(operate::timers),
+            request::CANCEL_TIMER => run!(operate::cancel_timer),
+            request::LIST_TRANSACTIONS => run!(operate::transactions),
+
+            request::FIGURE => run!(status::figure),
+            request::REPLICATION_STATUS => run!(status::replication),
             request::BROKER_STATUS => run!(status::status),
             request::LIST_NODES => run!(group::nodes),
             request::ADD_NODE => run!(group::add_node),

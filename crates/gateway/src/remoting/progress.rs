@@ -1,11 +1,14 @@
 //! How far queues reach and how far groups have come, and moving a group.
 
+use std::collections::BTreeSet;
+
 use ogive_broker::{Result, Target};
-use ogive_protocol::body::{GroupNames, GroupProgress, Offsets, QueueProgress, QueueStatus, TopicStatus};
+use ogive_protocol::body::{AllProgress, GroupNames, GroupProgress, Offsets, QueueProgress, QueueStatus, TopicStatus};
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
 
 use super::consume::unsigned;
+use super::status::MINUTE;
 use super::{Answer, Context, link};
 
 /// The store time of the message before `offset`, or zero.
@@ -17,7 +20,8 @@ async fn time_before(context: &Context, topic: &str, queue: u32, offset: u64) ->
 pub(super) async fn topic_status(context: &Context, request: &Command) -> Answer {
     let topic = request.header.fields.text("topic")?;
     let config = context.broker.topic(topic)?;
-    let mut status = TopicStatus::default();
+    let mut status =
+        TopicStatus { topic_put_tps: context.broker.sent_to(topic).rate(MINUTE), ..TopicStatus::default() };
     for queue in 0..config.read_queue_nums.max(config.write_queue_nums) {
         let bounds = context.broker.bounds(topic, queue);
         let last_update_timestamp = time_before(context, topic, queue, bounds.end).await?;
@@ -33,10 +37,12 @@ pub(super) async fn topic_groups(context: &Context, request: &Command) -> Answer
     Ok(Command::success().json(&GroupNames { group_list: groups.into_iter().collect() }))
 }
 
-pub(super) async fn group_progress(context: &Context, request: &Command) -> Answer {
-    let fields = &request.header.fields;
+async fn progress_of(context: &Context, group: &str, topic: Option<&str>) -> Result<GroupProgress> {
     let mut progress = GroupProgress::default();
-    for queue in context.broker.progress(fields.text("consumerGroup")?, fields.get("topic")) {
+    for queue in context.broker.progress(group, topic) {
+        if queue.queue == 0 {
+            progress.consume_tps += context.broker.consumption(group, &queue.topic).pulled.rate(MINUTE);
+        }
         let committed = queue.committed.unwrap_or(0);
         let offsets = QueueProgress {
             broker_offset: queue.bounds.end as i64,
@@ -46,7 +52,31 @@ pub(super) async fn group_progress(context: &Context, request: &Command) -> Answ
         };
         progress.offset_table.0.insert(context.queue(&queue.topic, queue.queue), offsets);
     }
-    Ok(Command::success().json(&progress))
+    Ok(progress)
+}
+
+pub(super) async fn group_progress(context: &Context, request: &Command) -> Answer {
+    let fields = &request.header.fields;
+    Ok(Command::success().json(&progress_of(context, fields.text("consumerGroup")?, fields.get("topic")).await?))
+}
+
+pub(super) async fn all_progress(context: &Context, request: &Command) -> Answer {
+    let (broker, only_ordered) = (&context.broker, request.header.fields.optional("isOrder")?.unwrap_or(false));
+    let mut all =
+        AllProgress { broker_addr: context.gateway.address.text(context.store_host.ip()), ..AllProgress::default() };
+    for group in broker.groups().into_iter().map(|group| group.group_name) {
+        let topics: BTreeSet<String> = broker.progress(&group, None).into_iter().map(|queue| queue.topic).collect();
+        let mut by_topic = Vec::new();
+        for topic in topics.iter().filter(|topic| !only_ordered || broker.topic(topic).is_ok_and(|topic| topic.order)) {
+            by_topic.push(progress_of(context, &group, Some(topic)).await?);
+        }
+        for queue in by_topic.iter().flat_map(|topic| topic.offset_table.0.values()) {
+            all.total_diff += queue.broker_offset - queue.consumer_offset;
+            all.total_inflight_diff += queue.pull_offset - queue.consumer_offset;
+        }
+        all.consume_stats_list.push([(group, by_topic)].into());
+    }
+    Ok(Command::success().json(&all))
 }
 
 pub(super) async fn reset_offsets(context: &Context, request: &Command) -> Answer {

@@ -12,7 +12,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Java knows the first two. Apache passes over lines with the others as unknown keys, so files have them too.
 const COMMENT_MARKS: [&str; 5] = ["#", "!", ";", "//", "＃"];
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Assignment {
     /// Where it was written: a file and a line, or a flag.
     pub place: String,
@@ -31,11 +31,17 @@ impl Assignment {
         let (mut bytes, name) = (Vec::new(), path.display());
         let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
         ensure!(read.with_context(|| format!("cannot read {name}"))? as u64 <= MAX_FILE_BYTES, "{name} is over 1 MiB");
-        if let Some((utf_16, _)) = Encoding::for_bom(&bytes).filter(|(encoding, _)| *encoding != UTF_8) {
-            bytes = utf_16.decode(&bytes).0.as_bytes().into();
-        }
+        Self::parse_file(&bytes, &name.to_string())
+    }
+
+    /// The contents of such a file.
+    pub fn parse_file(bytes: &[u8], name: &str) -> Result<Vec<Self>> {
+        let utf_16 = Encoding::for_bom(bytes)
+            .filter(|(encoding, _)| *encoding != UTF_8)
+            .map(|(utf_16, _)| utf_16.decode(bytes).0);
+        let bytes = utf_16.as_deref().map_or(bytes, str::as_bytes);
         ensure!(!bytes.contains(&0), "{name} is not a text file in UTF-8, GBK, or UTF-16 with a byte-order mark");
-        let bytes = without_comments(&bytes);
+        let bytes = without_comments(bytes);
         let text = decode(&bytes);
         let mut assignments = Vec::new();
         for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {

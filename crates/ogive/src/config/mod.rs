@@ -2,6 +2,7 @@
 
 mod assignment;
 mod keys;
+mod live;
 mod replication;
 mod value;
 
@@ -14,6 +15,7 @@ use ogive_cluster::NameServerSettings;
 
 pub use self::assignment::Assignment;
 use self::keys::Keys;
+pub use self::live::Live;
 pub use self::replication::Replication;
 use self::value::{flag, hours, millis, name, number, path, seconds};
 use crate::host;
@@ -39,6 +41,7 @@ impl Role {
 
 pub struct Config {
     pub role: Role,
+    file: Option<PathBuf>,
     pub listen: IpAddr,
     pub idle_timeout: Duration,
     /// Every key with the value that counts, a `key=value` on each line.
@@ -61,7 +64,7 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn new(role: Role, mut assignments: Vec<Assignment>) -> anyhow::Result<Self> {
+    pub fn new(role: Role, file: Option<PathBuf>, mut assignments: Vec<Assignment>) -> anyhow::Result<Self> {
         if let (Role::Broker, Ok(addresses)) = (role, std::env::var("NAMESRV_ADDR")) {
             assignments.insert(0, Assignment::new("NAMESRV_ADDR", "namesrvAddr", &addresses));
         }
@@ -77,13 +80,24 @@ impl Config {
         if role != Role::Broker {
             config.read_name_server(&mut keys);
         }
-        Ok(Self { shown: keys.finish()?, ..config })
+        Ok(Self { shown: keys.finish()?, file, ..config })
+    }
+
+    /// This with `changes` on top.
+    fn changed(&self, changes: &[Assignment]) -> anyhow::Result<Self> {
+        let present = Assignment::parse_file(self.shown.as_bytes(), "the configuration")?.into_iter();
+        Self::new(
+            self.role,
+            self.file.clone(),
+            present.filter(|set| !set.value.is_empty()).chain(changes.iter().cloned()).collect(),
+        )
     }
 
     fn defaults(role: Role) -> Self {
         let broker = Settings { name: host::name(), ..Settings::default() };
         let apache = Self {
             role,
+            file: None,
             listen: Ipv4Addr::UNSPECIFIED.into(),
             idle_timeout: Duration::from_secs(120),
             shown: String::new(),
@@ -196,7 +210,7 @@ impl Config {
 
     pub fn name_server(&self) -> NameServerSettings {
         let Self { order_topics, scan_interval, .. } = *self;
-        NameServerSettings { kv_path: self.kv_path.clone(), order_topics, scan_interval, shown: self.shown.clone() }
+        NameServerSettings { kv_path: self.kv_path.clone(), order_topics, scan_interval }
     }
 }
 

@@ -60,7 +60,6 @@ async fn new_topic_is_registered_at_once() {
 
 /// Such names give no topics of their own, so the broker has one topic to register, or none.
 #[tokio::test]
-#[ignore = "a table of fewer than two topics is not registered"]
 async fn broker_with_dotted_names_registers() {
     for creates in [true, false] {
         let home = Home::new();

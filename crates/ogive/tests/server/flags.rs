@@ -69,7 +69,6 @@ async fn flag_beats_variable_beats_set_beats_file() {
 }
 
 #[tokio::test]
-#[ignore = "an empty variable cancels the file"]
 async fn empty_variable_is_no_setting() {
     let home = Home::new();
     fs::write(home.path("broker.conf"), "flushDiskType=SYNC_FLUSH\nstorePathRootDir=kept").unwrap();
@@ -79,7 +78,6 @@ async fn empty_variable_is_no_setting() {
 }
 
 #[tokio::test]
-#[ignore = "--set replaces OGIVE_SET"]
 async fn set_adds_to_its_variable() {
     let home = Home::new();
     let server =

@@ -4,6 +4,7 @@
 mod config;
 mod membership;
 mod progress;
+mod report;
 mod route;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use self::config::*;
 pub use self::membership::*;
 pub use self::progress::*;
+pub use self::report::*;
 pub use self::route::*;
 
 /// Declares structs that read and write camel-case JSON.

@@ -41,6 +41,8 @@ pub struct Totals {
     pub bytes: u64,
     /// The store time of the oldest message in them.
     pub earliest_ms: Option<i64>,
+    /// The pending timers. Recalled ones in sealed segments count until their turn comes.
+    pub timers: usize,
 }
 
 #[derive(Default)]
@@ -197,6 +199,7 @@ impl Index {
         Totals {
             segments: self.sealed.len() + self.closed.len() + 1,
             bytes: sealed_bytes + self.end - self.first_unsealed().base,
+            timers: self.timers.pending.len() + self.sealed.iter().map(|table| table.timers_left()).sum::<usize>(),
             earliest_ms: times_ms.flatten().next().map(|(first, _)| first),
         }
     }

@@ -142,6 +142,10 @@ impl Table {
         self.summary.end
     }
 
+    pub fn timers_left(&self) -> usize {
+        self.summary.timers.saturating_sub(self.next_timer.load(std::sync::atomic::Ordering::Relaxed)) as usize
+    }
+
     /// The store times of the first and the last message.
     pub fn times_ms(&self) -> Option<(i64, i64)> {
         Some(self.summary.times_ms.into()).filter(|(first, last)| first <= last)

@@ -1,0 +1,105 @@
+//! What operators' tools are told.
+
+use std::collections::BTreeMap;
+
+use super::{GroupProgress, bodies};
+
+bodies! {
+    /// One figure over three spans.
+    pub struct Figure {
+        pub stats_minute: Span,
+        pub stats_hour: Span,
+        pub stats_day: Span,
+    }
+
+    pub struct Span {
+        pub sum: u64,
+        /// The sum for each second.
+        pub tps: f64,
+        /// The sum for each request.
+        pub avgpt: f64,
+    }
+
+    /// Each entry maps one group to its progress in each topic.
+    pub struct AllProgress {
+        pub consume_stats_list: Vec<BTreeMap<String, Vec<GroupProgress>>>,
+        pub broker_addr: String,
+        pub total_diff: i64,
+        pub total_inflight_diff: i64,
+    }
+
+    /// By producer group.
+    pub struct Producers {
+        pub data: BTreeMap<String, Vec<ProducerInfo>>,
+    }
+
+    pub struct ProducerInfo {
+        pub client_id: String,
+        #[serde(rename = "remoteIP")]
+        pub remote_ip: String,
+        pub language: String,
+        pub version: i32,
+        pub last_update_timestamp: i64,
+    }
+
+    /// The system's topics, and a broker that knows more of them.
+    pub struct SystemTopics {
+        pub topic_list: Vec<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub broker_addr: Option<String>,
+    }
+
+    pub struct ReplicationStatus {
+        pub master: bool,
+        pub master_commit_log_max_offset: u64,
+        pub in_sync_slave_nums: usize,
+        pub ha_connection_info: Vec<SlaveStatus>,
+        pub ha_client_runtime_info: OwnCopy,
+    }
+
+    pub struct SlaveStatus {
+        pub addr: String,
+        pub slave_ack_offset: u64,
+        pub diff: u64,
+        pub in_sync: bool,
+    }
+
+    /// A slave's view of itself.
+    pub struct OwnCopy {
+        pub master_addr: String,
+        pub max_offset: u64,
+    }
+
+    /// Ogive's own.
+    pub struct PendingTimers {
+        pub timers: Vec<PendingTimer>,
+    }
+
+    pub struct PendingTimer {
+        pub topic: String,
+        pub queue_id: u32,
+        pub unique_id: String,
+        pub offset_id: String,
+        pub due_ms: i64,
+        pub tag: String,
+        pub keys: String,
+    }
+
+    /// Ogive's own.
+    pub struct UndecidedTransactions {
+        pub transactions: Vec<Undecided>,
+    }
+
+    pub struct Undecided {
+        pub topic: String,
+        pub queue_id: u32,
+        pub producer_group: String,
+        pub unique_id: String,
+        pub offset_id: String,
+        pub position: u64,
+        pub stored_ms: i64,
+        pub checks: u32,
+        /// It has run out of checks.
+        pub given_up: bool,
+    }
+}
