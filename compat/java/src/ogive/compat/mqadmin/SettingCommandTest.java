@@ -9,8 +9,8 @@ import java.nio.file.Path;
 import java.util.List;
 import ogive.compat.harness.Child;
 import ogive.compat.harness.OgiveOnly;
-import ogive.compat.harness.OwnServer;
 import ogive.compat.harness.Server;
+import ogive.compat.support.OwnServer;
 import org.apache.rocketmq.client.exception.MQBrokerException;
 import org.junit.jupiter.api.Test;
 
