@@ -24,7 +24,11 @@ def rows: [
   {title: "50,000 timers due within one second: p99 lateness in ms",
    workload: "timers", name: "timers", value: "p99_ms", less: true, limit: 100},
   {title: "5 million pending timers: peak memory in MB",
-   workload: "pending", name: "pending", value: "peak_mb", less: true, limit: 200}
+   workload: "pending", name: "pending", value: "peak_mb", less: true, limit: 200},
+  {title: "the Java and the Rust client, 1 KiB sends with 256 in flight: per client CPU-second",
+   workload: "client", name: "send", value: "per_cpu_second", times: 5},
+  {title: "the same, consuming them with a handler",
+   workload: "client", name: "consume", value: "per_cpu_second", times: 5}
 ];
 
 # Adds the derived values. A run's peak memory takes in the reading that follows its sending.
@@ -72,6 +76,7 @@ derive
   "",
   "Each figure is the median of its runs, with the lowest and the highest. CPU time, memory and start time are the",
   "broker process's: Apache's name server is not counted, Ogive's is. A problem on Ogive's side misses the target.",
+  "The clients' rows count the client's process instead, and both clients talk to Ogive.",
   "",
   (group_by(.side)[] | [group_by(.workload)[] | .[0].workload as $workload | problems[] | "\(.) in \($workload)"] as $all
    | "- \(.[0].side), \(map(.date) | [min, max] | unique | join(" to ")): \(

@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -47,6 +47,8 @@ enum Command {
         #[command(flatten)]
         flags: BrokerFlags,
     },
+    #[command(flatten)]
+    Client(ogive_cli::Command),
     /// Measure a running broker, Ogive's or Apache's
     Bench(ogive_bench::Bench),
 }
@@ -140,6 +142,7 @@ fn main() -> ExitCode {
                 ],
             )
         }
+        Some(Command::Client(command)) => return command.run(Cli::command()),
         Some(Command::Bench(bench)) => bench.run(),
     };
     result.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {

@@ -3,6 +3,7 @@
 
 mod addresses;
 mod cluster;
+mod command_line;
 mod connections;
 mod consuming;
 mod durability;

@@ -2,11 +2,13 @@
 
 mod client;
 mod process;
+mod shell;
 
 use std::time::{Duration, Instant};
 
 pub use self::client::{Client, Raw, bodies, frame, heartbeat, messages, offset, pull, send};
 pub use self::process::{Home, Server, refusal};
+pub use self::shell::Shell;
 
 /// Only a test that is about to fail waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);

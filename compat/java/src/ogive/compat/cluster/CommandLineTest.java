@@ -1,0 +1,50 @@
+package ogive.compat.cluster;
+
+import static ogive.compat.harness.Await.eventually;
+import static ogive.compat.harness.Server.BROKER_NAME;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+
+import java.net.ConnectException;
+import java.net.Socket;
+import java.util.List;
+import java.util.Set;
+import ogive.compat.harness.Child;
+import ogive.compat.harness.Implementation;
+import ogive.compat.harness.Node;
+import ogive.compat.harness.OgiveOnly;
+import org.junit.jupiter.api.Test;
+
+@OgiveOnly("has neither command")
+class CommandLineTest extends ClusterScenario {
+    @Test
+    void oneFlagListsThePeers() throws Exception {
+        List<Node> nodes = List.of(broker("n0"), broker("n1"), broker("n2"));
+        nodes.forEach(node -> node.flags("--peers", peerList(nodes), "--node", node.name()));
+        Node first = startAll(nodes);
+        createTopic(1);
+        send("agreed");
+
+        first.kill();
+        assertEquals(List.of("agreed"), bodies(at(awaitLeader(without(nodes, first))).stored(queue(0))));
+    }
+
+    @Test
+    void clusterDevStartsAndStopsThreeNodes() throws Exception {
+        Child dev = closeLater(
+            new Child(Child.newFolder(topic), List.of(Implementation.OGIVE_BINARY, "cluster", "dev"), "ready"));
+        Set<String> addresses = Set.of("127.0.0.1:10911", "127.0.0.1:10921", "127.0.0.1:10931");
+        eventually(() -> assertEquals(addresses,
+            Set.copyOf(at("127.0.0.1:9876").route("TBW102").getBrokerDatas().get(0).getBrokerAddrs().values())));
+
+        at(at("127.0.0.1:9876").brokers(BROKER_NAME).get(Direct.MASTER)).send(message("hello"), queue(0));
+        for (String address : addresses) {
+            eventually(() -> assertEquals(List.of("hello"), bodies(at(address).stored(queue(0)))));
+        }
+
+        dev.stop();
+        for (int port : List.of(9876, 10911, 10921, 10931)) {
+            assertThrows(ConnectException.class, () -> new Socket(LOOPBACK, port).close());
+        }
+    }
+}

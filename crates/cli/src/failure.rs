@@ -1,0 +1,114 @@
+//! How a command fails: the cause, the next step, and an exit code that scripts can trust.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use ogive_client::{Error, SendError};
+
+use crate::output::printable;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    Failed = 1,
+    /// The code that clap uses too.
+    Usage = 2,
+    NotFound = 3,
+    Unreachable = 4,
+    /// It may or may not have been done.
+    Unknown = 5,
+    Unsupported = 6,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Failure {
+    exit: Exit,
+    cause: String,
+    next: Option<String>,
+}
+
+impl Failure {
+    pub fn failed(cause: impl Into<String>) -> Self {
+        Self { exit: Exit::Failed, cause: cause.into(), next: None }
+    }
+
+    pub fn usage(cause: impl Into<String>) -> Self {
+        Self { exit: Exit::Usage, ..Self::failed(cause) }
+    }
+
+    pub fn not_found(cause: impl Into<String>) -> Self {
+        Self { exit: Exit::NotFound, ..Self::failed(cause) }
+    }
+
+    pub fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self { cause: format!("{subject}: {}", self.cause), ..self }
+    }
+
+    pub fn next(self, step: impl Into<String>) -> Self {
+        Self { next: Some(step.into()), ..self }
+    }
+
+    pub fn may_be_done(&self) -> bool {
+        self.exit == Exit::Unknown
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let (exit, next) = match &error {
+            Error::Invalid(_) => (Exit::Usage, None),
+            Error::NoTopic(_) => {
+                (Exit::NotFound, Some("`ogive topic list` shows the topics, and `ogive topic create` makes one"))
+            }
+            Error::NoGroup(_) => (Exit::NotFound, Some("`ogive group list` shows the groups")),
+            Error::NotFound(_) => (Exit::NotFound, None),
+            Error::Unreachable { .. } => (
+                Exit::Unreachable,
+                Some("`ogive cluster show` shows each broker's address, which must be reachable from here"),
+            ),
+            Error::Unanswered { .. } => (Exit::Unknown, Some("see whether it was done, or wait longer with --timeout")),
+            Error::Unsupported { .. } => {
+                (Exit::Unsupported, Some("this needs an Ogive broker; --broker keeps a command to one"))
+            }
+            Error::Refused { code: 23, .. } => {
+                (Exit::Usage, Some("a condition looks like \"region = 'eu' AND total > 100\""))
+            }
+            _ => (Exit::Failed, None),
+        };
+        Self { exit, cause: error.to_string(), next: next.map(String::from) }
+    }
+}
+
+impl From<SendError> for Failure {
+    fn from(error: SendError) -> Self {
+        let (cause, may_be_stored) = (error.to_string(), error.may_be_stored());
+        let failure = Self { cause, ..error.cause().clone().into() };
+        match error.into_message().id().filter(|_| may_be_stored) {
+            Some(id) => {
+                Self { exit: Exit::Unknown, ..failure }.next(format!("`ogive message show {id}` tells whether it was"))
+            }
+            None => failure,
+        }
+    }
+}
+
+/// Nobody reads standard output any more.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+pub struct ClosedPipe;
+
+/// Says something to the person, beside the output.
+pub fn note(text: impl std::fmt::Display) {
+    _ = writeln!(io::stderr(), "{}", printable(text.to_string().as_bytes()));
+}
+
+pub fn report(error: anyhow::Error) -> ExitCode {
+    if error.is::<ClosedPipe>() {
+        return ExitCode::SUCCESS;
+    }
+    let other = |error: anyhow::Error| Failure::failed(format!("{error:#}"));
+    let failure = error.downcast().unwrap_or_else(|error| error.downcast::<Error>().map_or_else(other, Failure::from));
+    note(format_args!("ogive: {failure}"));
+    failure.next.iter().for_each(|next| note(format_args!("next: {next}")));
+    ExitCode::from(failure.exit as u8)
+}

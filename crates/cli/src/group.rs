@@ -1,0 +1,225 @@
+//! `ogive group`.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{ArgGroup, Args, Subcommand, value_parser};
+use ogive_client::Position;
+use ogive_client::admin::{Admin, Move, Progress};
+
+use crate::failure::{Failure, note};
+use crate::output::{Cell, Consent, Output, Row, counted, each, row};
+use crate::when;
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// List the groups, and how far behind they are
+    List {
+        /// Also the brokers' own
+        #[arg(short = 'a', long)]
+        all: bool,
+    },
+    /// Show a group's settings, members and lag in each queue
+    Show {
+        /// Its name
+        group: String,
+    },
+    /// Change some of a group's settings
+    #[command(group(ArgGroup::new("change").required(true).multiple(true).args(["max_retries", "pause", "resume", "broadcasting", "create"])))]
+    Update {
+        /// Its name
+        group: String,
+        /// Retries before a message becomes a dead letter
+        #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(0..))]
+        max_retries: Option<i32>,
+        /// Stop delivering to it
+        #[arg(long, conflicts_with = "resume")]
+        pause: bool,
+        /// Deliver to it again
+        #[arg(long)]
+        resume: bool,
+        /// Whether its members may broadcast
+        #[arg(long)]
+        broadcasting: Option<bool>,
+        /// Create the group if it does not exist
+        #[arg(long)]
+        create: bool,
+    },
+    /// Move a group back, so that it reads messages again
+    Reset {
+        #[command(flatten)]
+        scope: Scope,
+        /// Where to: start, a time, or how long ago, like 1h
+        #[arg(long, value_name = "WHEN", value_parser = when::position)]
+        to: Position,
+        /// Also move forward where the group is not that far yet, which skips messages
+        #[arg(long)]
+        force: bool,
+    },
+    /// Move a group past every message that waits for it
+    Skip(Scope),
+    /// Delete a group with its offsets, retries and dead letters
+    Delete {
+        /// Its name
+        group: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(Args)]
+pub struct Scope {
+    /// The group
+    group: String,
+    /// The topic
+    topic: String,
+    /// Only the queue of this number on each broker
+    #[arg(long, value_name = "N")]
+    queue: Option<i32>,
+    /// Show what would move, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Action {
+    pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
+        match self {
+            Self::List { all } => list(admin, output, all).await,
+            Self::Show { group } => show(admin, output, &group).await,
+            Self::Update { group, max_retries, pause, resume, broadcasting, create } => {
+                if !create {
+                    admin.group(&group).await?;
+                }
+                let updated = admin.update_group(&group, |config| {
+                    config.retry_max_times = max_retries.unwrap_or(config.retry_max_times);
+                    config.consume_enable = resume || (config.consume_enable && !pause);
+                    config.consume_broadcast_enable = broadcasting.unwrap_or(config.consume_broadcast_enable);
+                });
+                updated.await?;
+                output.done(format!("updated group {group}"), row![group: &group])
+            }
+            Self::Reset { scope, to, force } => scope.move_to(admin, output, to, force).await,
+            Self::Skip(scope) => scope.move_to(admin, output, Position::End, true).await,
+            Self::Delete { group, consent } => {
+                admin.group(&group).await?;
+                if let online @ 1.. = admin.members(&group).await?.len() {
+                    let cause = format!("group {group} has {} online", counted(online, "member"));
+                    return Err(Failure::failed(cause)
+                        .next("stop its consumers first, or they will create it again")
+                        .into());
+                }
+                consent.ask(format!("delete group {group} with its offsets, retries and dead letters"))?;
+                admin.delete_group(&group).await?;
+                output.done(format!("deleted group {group}"), row![group: &group])
+            }
+        }
+    }
+}
+
+fn is_internal(group: &str) -> bool {
+    ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP", "FILTERSRV_CONSUMER"].contains(&group)
+        || ["CID_RMQ_SYS_", "CID_ONS", "CID_SYS_"].iter().any(|prefix| group.starts_with(prefix))
+}
+
+/// A group's progress, without a retry topic in which nothing waits.
+async fn progress(admin: &Admin, group: &str) -> ogive_client::Result<Vec<Progress>> {
+    let mut queues = admin.progress(group, None).await?;
+    queues.retain(|at| at.lag() > 0 || !at.queue.topic.starts_with("%RETRY%"));
+    Ok(queues)
+}
+
+/// How long the oldest unread message has waited. A topic that may not be read does not tell.
+async fn behind(admin: &Admin, at: &Progress) -> ogive_client::Result<Option<Duration>> {
+    match admin.waiting_since(at).await {
+        Err(ogive_client::Error::Refused { .. }) => Ok(None),
+        since => Ok(since?.map(when::since)),
+    }
+}
+
+fn lag(queues: &[Progress]) -> u64 {
+    queues.iter().map(Progress::lag).fold(0, u64::saturating_add)
+}
+
+async fn list(admin: &Admin, output: Output, all: bool) -> Result<()> {
+    let mut groups = admin.groups().await?;
+    groups.retain(|name, _| all || !is_internal(name));
+    let rows = each("reading groups", groups.keys(), async |name| {
+        let (queues, mut longest) = (progress(admin, name).await?, None);
+        for at in &queues {
+            longest = longest.max(behind(admin, at).await?);
+        }
+        let mut topics: Vec<_> = queues.iter().map(|at| &at.queue.topic).collect();
+        topics.dedup();
+        Ok(
+            row![group: name, members: admin.members(name).await?.len(), lag: lag(&queues), behind: longest, topics: Cell::list(topics)],
+        )
+    });
+    output.list(rows.await?, "There are no groups. A consumer makes its own when it starts.")
+}
+
+async fn show(admin: &Admin, output: Output, group: &str) -> Result<()> {
+    let (configs, members, queues) =
+        (admin.group(group).await?, admin.members(group).await?, progress(admin, group).await?);
+    let waits = each("reading queues", &queues, |at| behind(admin, at)).await?;
+    let head = row![group: group, lag: lag(&queues), behind: waits.iter().copied().max().flatten()];
+    let brokers = configs.iter().map(|(broker, config)| {
+        row![broker: broker, paused: !config.consume_enable, max_retries: config.retry_max_times, broadcasting: config.consume_broadcast_enable]
+    });
+    let members = members
+        .iter()
+        .map(|member| row![member: &member.client_id, address: &member.client_addr, language: &member.language]);
+    let queues = queues.iter().zip(waits).map(|(at, wait)| {
+        let queue = &at.queue;
+        row![topic: &queue.topic, broker: &queue.broker_name, queue: queue.queue_id, committed: at.committed, end: at.end, lag: at.lag(), behind: wait]
+    });
+    output
+        .show(head, vec![("brokers", brokers.collect()), ("members", members.collect()), ("queues", queues.collect())])
+}
+
+impl Scope {
+    async fn move_to(self, admin: &Admin, output: Output, position: Position, force: bool) -> Result<()> {
+        let Self { group, topic, queue, dry_run, consent } = self;
+        admin.group(&group).await?;
+        let mut plan = admin.plan_reset(&group, &topic, position).await?;
+        plan.retain(|step| queue.is_none_or(|queue| queue == step.queue.queue_id));
+        if plan.is_empty() {
+            return Err(Failure::not_found(format!("topic {topic} has no such queue"))
+                .next(format!("`ogive topic show {topic}` shows them"))
+                .into());
+        }
+        let held = plan.extract_if(.., |step| !force && step.to > step.from).count();
+        if held > 0 {
+            note(format_args!(
+                "ogive: the group is not that far in {}, which only --force moves",
+                counted(held, "queue")
+            ));
+        }
+        let rows: Vec<Row> = plan.iter().map(describe).collect();
+        if dry_run {
+            note("This is a dry run: nothing is changed.");
+        } else if !plan.is_empty() {
+            let total =
+                |count: fn(&Move) -> u64| counted(plan.iter().map(count).fold(0, u64::saturating_add), "message");
+            if !consent.yes {
+                Output::preview(&rows);
+            }
+            consent.ask(format!("have group {group} read {} again and skip {}", total(again), total(skipped)))?;
+            each("moving queues", &plan, |step| admin.reset(&group, step)).await?;
+        }
+        output.list(rows, "No queue moves.")
+    }
+}
+
+fn again(step: &Move) -> u64 {
+    step.from.saturating_sub(step.to)
+}
+
+fn skipped(step: &Move) -> u64 {
+    step.to.saturating_sub(step.from)
+}
+
+fn describe(step: &Move) -> Row {
+    row![broker: &step.queue.broker_name, queue: step.queue.queue_id, from: step.from, to: step.to, again: again(step), skipped: skipped(step)]
+}

@@ -1,0 +1,112 @@
+//! `ogive message`.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ogive_client::Received;
+use ogive_client::admin::Admin;
+
+use crate::failure::{Failure, note};
+use crate::output::{Cell, Output, Row, each, row};
+use crate::{topic, when};
+
+/// How much of a body a table shows.
+const PREVIEW_BYTES: usize = 60;
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Show a message
+    Show {
+        /// Its id, or its offset id
+        id: String,
+        /// Its topic [default: search them all]
+        #[arg(long)]
+        topic: Option<String>,
+    },
+    /// List the messages that have a key, at most 64 from each broker
+    Find {
+        /// The topic
+        topic: String,
+        /// The key
+        key: String,
+        /// Only those stored since then: a time, or how long ago
+        #[arg(long, value_name = "WHEN", value_parser = when::past)]
+        from: Option<SystemTime>,
+        /// Only those stored until then
+        #[arg(long, value_name = "WHEN", value_parser = when::past)]
+        to: Option<SystemTime>,
+    },
+}
+
+impl Action {
+    pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
+        match self {
+            Self::Show { id, topic } => {
+                let found = look_up(admin, &id, topic).await?;
+                let absent = || {
+                    Failure::not_found(format!("no message has the id {id}")).next("one that is not due or not committed yet is under `ogive timer list` or `ogive transaction list`")
+                };
+                if found.len() > 1 {
+                    note(format_args!("ogive: {} messages have this id; this is the oldest", found.len()));
+                }
+                output.show(describe(found.first().ok_or_else(absent)?), Vec::new())
+            }
+            Self::Find { topic, key, from, to } => {
+                admin.topic(&topic).await?;
+                // The broker's clock may be ahead.
+                let span = from.unwrap_or(UNIX_EPOCH)..=to.unwrap_or(SystemTime::now() + Duration::from_hours(24));
+                let found = admin.messages_with_key(&topic, &key, span).await?;
+                if found.is_empty() {
+                    return Err(Failure::not_found(format!("topic {topic} has no message with the key {key}")).into());
+                }
+                output.list(found.iter().map(if output.json { describe } else { summarize }).collect(), "")
+            }
+        }
+    }
+}
+
+async fn look_up(admin: &Admin, id: &str, topic: Option<String>) -> Result<Vec<Received>> {
+    if let Some(message) = admin.message_at(id).await? {
+        return Ok(vec![message]);
+    }
+    let topics: Vec<_> = match topic {
+        Some(topic) => admin.topic(&topic).await.map(|_| vec![topic])?,
+        None => admin.topics().await?.into_keys().filter(|name| !topic::is_internal(name)).collect(),
+    };
+    let mut found = each("searching topics", &topics, |topic| admin.messages_with_id(topic, id)).await?.concat();
+    found.sort_by_key(Received::stored_at);
+    Ok(found)
+}
+
+/// Everything about a message. In JSON a body that is not UTF-8 is `body_base64`.
+pub fn describe(message: &Received) -> Row {
+    let (queue, body) = (message.queue(), message.body());
+    let mut row = row![
+        id: &*message.id(),
+        offset_id: &message.offset_id(),
+        topic: message.topic(),
+        broker: &queue.broker_name,
+        queue: queue.queue_id,
+        offset: message.offset(),
+        stored: message.stored_at(),
+        sent: message.born_at(),
+        sender: &message.born_host().to_string(),
+        retries: message.retries(),
+        tag: message.tag(),
+        keys: Cell::list(message.keys()),
+        properties: Cell::pairs(message.properties().filter(|(name, _)| !["UNIQ_KEY", "TAGS", "KEYS"].contains(name))),
+    ];
+    row.extend(
+        str::from_utf8(body).map_or_else(|_| row![body_base64: &STANDARD.encode(body)], |text| row![body: text]),
+    );
+    row
+}
+
+fn summarize(message: &Received) -> Row {
+    let body = String::from_utf8_lossy(message.body());
+    let (start, rest) = body.split_at(body.floor_char_boundary(PREVIEW_BYTES));
+    let preview = format!("{start}{}", if rest.is_empty() { "" } else { "…" });
+    row![id: &*message.id(), stored: message.stored_at(), tag: message.tag(), body: &preview]
+}

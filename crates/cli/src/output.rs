@@ -1,0 +1,246 @@
+//! What commands print: tables for people or JSON for programs, and never a raw control character.
+
+use std::fmt::Write as _;
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use comfy_table::{CellAlignment, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::Value;
+
+use crate::failure::{ClosedPipe, Failure};
+use crate::when;
+
+/// Whether a terminal would act on it, or reorder the text around it.
+fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line, with escapes for control characters and for bytes that are not UTF-8.
+pub fn printable(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if is_unsafe(character) { text.extend(character.escape_default()) } else { text.push(character) }
+        }
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}
+
+/// One line of JSON. JSON itself asks only for the first 32 control characters to be escaped.
+pub fn json_line(value: &Value) -> String {
+    let mut line = String::new();
+    for character in value.to_string().chars() {
+        _ = if is_unsafe(character) {
+            write!(line, "\\u{:04x}", u32::from(character))
+        } else {
+            line.write_char(character)
+        };
+    }
+    line + "\n"
+}
+
+pub fn write(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
+        result => result.context("cannot write the output"),
+    }
+}
+
+/// A value, as people and as programs want it.
+pub struct Cell {
+    text: String,
+    json: Value,
+}
+
+impl Cell {
+    pub fn new(text: impl AsRef<[u8]>, json: impl Into<Value>) -> Self {
+        Self { text: printable(text.as_ref()), json: json.into() }
+    }
+
+    pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> Self {
+        let items: Vec<_> = items.into_iter().map(|item| item.as_ref().to_owned()).collect();
+        Self::new(items.join(", "), items)
+    }
+
+    pub fn pairs<K: AsRef<str>, V: AsRef<str>>(pairs: impl IntoIterator<Item = (K, V)>) -> Self {
+        let mut pairs: Vec<_> =
+            pairs.into_iter().map(|(name, value)| (name.as_ref().to_owned(), value.as_ref().to_owned())).collect();
+        pairs.sort();
+        let lines: Vec<_> = pairs.iter().map(|(name, value)| printable(format!("{name}={value}").as_bytes())).collect();
+        Self { text: lines.join("\n"), json: pairs.into_iter().collect() }
+    }
+}
+
+macro_rules! cells {
+    ($($kind:ty: |$value:ident| $text:expr, $json:expr;)*) => {$(
+        impl From<$kind> for Cell {
+            fn from($value: $kind) -> Self {
+                Self::new($text, $json)
+            }
+        }
+    )*};
+}
+cells! {
+    &str: |text| text, text;
+    &String: |text| text, text.as_str();
+    bool: |flag| if flag { "yes" } else { "no" }, flag;
+    i32: |number| number.to_string(), number;
+    i64: |number| number.to_string(), number;
+    u32: |number| number.to_string(), number;
+    u64: |number| number.to_string(), number;
+    usize: |number| number.to_string(), number;
+    SystemTime: |time| when::local(time), when::utc(time);
+    Duration: |duration| when::roughly(duration), duration.as_secs_f64();
+}
+
+impl<T: Into<Cell>> From<Option<T>> for Cell {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::new("", Value::Null), Into::into)
+    }
+}
+
+/// Named values. A name is a JSON key, and in capitals a heading.
+pub type Row = Vec<(&'static str, Cell)>;
+
+macro_rules! row {
+    ($($name:ident: $value:expr),* $(,)?) => { vec![$((stringify!($name), $crate::output::Cell::from($value))),*] };
+}
+pub(crate) use row;
+
+pub fn object(row: Row) -> Value {
+    row.into_iter().map(|(name, cell)| (name, cell.json)).collect()
+}
+
+fn shown(cell: &Cell) -> &str {
+    if cell.text.is_empty() { "-" } else { &cell.text }
+}
+
+fn render(mut table: comfy_table::Table) -> String {
+    table.load_style(presets::NOTHING).column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt() + "\n"
+}
+
+fn columns(rows: &[Row]) -> String {
+    let mut table = comfy_table::Table::new();
+    table.set_header(rows.iter().take(1).flatten().map(|(name, _)| name.replace('_', " ").to_uppercase()));
+    table.add_rows(rows.iter().map(|row| row.iter().map(|(_, cell)| shown(cell))));
+    for (index, column) in table.column_iter_mut().enumerate() {
+        if rows.iter().any(|row| row.get(index).is_some_and(|(_, cell)| cell.json.is_number())) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    render(table)
+}
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// A table, or a JSON array. People are told `if_empty` rather than shown nothing.
+    pub fn list(self, rows: Vec<Row>, if_empty: &str) -> Result<()> {
+        if self.json {
+            write(json_line(&rows.into_iter().map(object).collect()).as_bytes())
+        } else if rows.is_empty() {
+            crate::failure::note(if_empty);
+            Ok(())
+        } else {
+            write(columns(&rows).as_bytes())
+        }
+    }
+
+    /// One thing's values, and tables of its parts, or one JSON object with all of them.
+    pub fn show(self, values: Row, tables: Vec<(&'static str, Vec<Row>)>) -> Result<()> {
+        if self.json {
+            let tables = tables
+                .into_iter()
+                .map(|(name, rows)| (name, Cell::new("", Value::from_iter(rows.into_iter().map(object)))));
+            return write(json_line(&object(values.into_iter().chain(tables).collect())).as_bytes());
+        }
+        let mut head = comfy_table::Table::new();
+        head.add_rows(values.iter().map(|(name, cell)| [name.replace('_', " "), shown(cell).into()]));
+        let tables = tables.iter().filter(|(_, rows)| !rows.is_empty()).map(|(_, rows)| columns(rows));
+        write([render(head)].into_iter().chain(tables).collect::<Vec<_>>().join("\n").as_bytes())
+    }
+
+    /// Says what was changed.
+    pub fn done(self, sentence: String, values: Row) -> Result<()> {
+        write(if self.json { json_line(&object(values)) } else { printable(sentence.as_bytes()) + "\n" }.as_bytes())
+    }
+
+    /// Shows on standard error what a question is about.
+    pub fn preview(rows: &[Row]) {
+        _ = io::stderr().write_all(columns(rows).as_bytes());
+    }
+}
+
+/// Consent to something that cannot be undone.
+#[derive(clap::Args)]
+pub struct Consent {
+    /// Do not ask first
+    #[arg(short = 'y', long)]
+    pub yes: bool,
+}
+
+impl Consent {
+    /// `action` completes "This will".
+    pub fn ask(&self, action: String) -> Result<()> {
+        if self.yes {
+            return Ok(());
+        } else if !io::stdin().is_terminal() {
+            return Err(Failure::usage(format!("this would {action}, and there is no terminal to ask on"))
+                .next("add --yes")
+                .into());
+        }
+        write!(io::stderr(), "This will {}. Go on? [y/N] ", printable(action.as_bytes()))?;
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        let agreed = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+        if agreed { Ok(()) } else { Err(Failure::failed("nothing was changed").into()) }
+    }
+}
+
+/// A bar on standard error, or a count if the total is not known. It shows only on a terminal, and goes when dropped.
+pub fn progress(doing: &'static str, total: Option<usize>) -> ProgressBar {
+    let (bar, template) = match total {
+        Some(total) => (ProgressBar::new(total as u64), "{msg} {wide_bar} {human_pos}/{human_len}"),
+        None => (ProgressBar::no_length(), "{msg} {human_pos} ({per_sec:0})"),
+    };
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    bar.with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
+}
+
+/// Does `work` for each item, a few at once and under a bar, and keeps their order.
+pub async fn each<I, T, F>(doing: &'static str, items: I, work: impl FnMut(I::Item) -> F) -> Result<Vec<T>>
+where
+    I: IntoIterator<IntoIter: ExactSizeIterator>,
+    F: Future<Output = ogive_client::Result<T>>,
+{
+    use futures_util::{StreamExt, TryStreamExt, stream};
+    const AT_ONCE: usize = 16;
+    let items = items.into_iter();
+    let bar = progress(doing, Some(items.len()));
+    Ok(stream::iter(items.map(work)).buffered(AT_ONCE).inspect(|_| bar.inc(1)).try_collect().await?)
+}
+
+/// `1 queue`, `2 queues`.
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_a_terminal_acts_on_is_left() {
+        assert_eq!(printable(b"a\x1b[2J\n\xff\xc2\x9b \xe2\x80\xae\xc3\xa9"), r"a\u{1b}[2J\n\xff\u{9b} \u{202e}é");
+        assert_eq!(json_line(&"\x1b\x7f\u{9b}é".into()), "\"\\u001b\\u007f\\u009bé\"\n");
+    }
+}

@@ -1,0 +1,122 @@
+//! `ogive timer` and `ogive transaction`: the messages that are stored but not delivered yet.
+
+use anyhow::Result;
+use clap::{Args, Subcommand, value_parser};
+use ogive_client::Verdict;
+use ogive_client::admin::Admin;
+
+use crate::failure::{Failure, note};
+use crate::output::{Cell, Consent, Output, Row, row};
+
+/// The most that a listing asks a broker for.
+const MAX_LISTED: u32 = 10_000;
+
+#[derive(Subcommand)]
+pub enum TimerAction {
+    /// List the delayed messages, the earliest first
+    List(Listing),
+    /// Discard a delayed message before it is due
+    Cancel(Chosen),
+}
+
+#[derive(Subcommand)]
+pub enum TransactionAction {
+    /// List the transactions that have no verdict, the oldest first
+    List(Listing),
+    /// Have a transaction's message delivered
+    Commit(Chosen),
+    /// Have a transaction's message discarded
+    Rollback(Chosen),
+}
+
+#[derive(Args)]
+pub struct Listing {
+    /// Only those of this topic
+    topic: Option<String>,
+    /// At most this many
+    #[arg(long, default_value_t = 100, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_LISTED)))]
+    limit: u32,
+}
+
+impl Listing {
+    async fn topic(&self, admin: &Admin) -> Result<Option<&str>> {
+        if let Some(topic) = &self.topic {
+            admin.topic(topic).await?;
+        }
+        Ok(self.topic.as_deref())
+    }
+
+    fn print(&self, output: Output, rows: Vec<Row>, if_empty: &str) -> Result<()> {
+        if rows.len() == self.limit as usize {
+            note(format_args!("ogive: there may be more than these {}; --limit shows them", self.limit));
+        }
+        output.list(rows, if_empty)
+    }
+}
+
+#[derive(Args)]
+pub struct Chosen {
+    /// The message's topic
+    topic: String,
+    /// The message's id
+    id: String,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl TimerAction {
+    pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
+        match self {
+            Self::List(listing) => {
+                let timers = admin.timers(listing.topic(admin).await?, listing.limit).await?;
+                let rows = timers.iter().map(|timer| {
+                    let (tag, keys) = (timer.tag.as_ref().filter(|tag| !tag.is_empty()), timer.keys.iter().flat_map(|keys| keys.split_whitespace()));
+                    row![topic: &timer.topic, id: &timer.id, due: timer.due_at, tag: tag, keys: Cell::list(keys), broker: &timer.broker]
+                });
+                listing.print(output, rows.collect(), "No message is delayed.")
+            }
+            Self::Cancel(Chosen { topic, id, consent }) => {
+                consent.ask(format!("discard the delayed message {id}"))?;
+                admin.cancel_timer(&topic, &id).await?;
+                output.done(format!("cancelled {id}"), row![topic: &topic, id: &id])
+            }
+        }
+    }
+}
+
+impl TransactionAction {
+    pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
+        let (Chosen { topic, id, consent }, verdict, verb, done) = match self {
+            Self::Commit(chosen) => (chosen, Verdict::Commit, "deliver", "committed"),
+            Self::Rollback(chosen) => (chosen, Verdict::Rollback, "discard", "rolled back"),
+            Self::List(listing) => {
+                let open = admin.transactions(listing.topic(admin).await?, listing.limit).await?;
+                let rows = open.iter().map(|one| {
+                    row![
+                        topic: &one.topic,
+                        id: &one.id,
+                        producer_group: &one.producer_group,
+                        stored: one.stored_at,
+                        checks: one.checks,
+                        given_up: one.given_up,
+                        broker: &one.broker,
+                    ]
+                });
+                return listing.print(output, rows.collect(), "Every transaction is decided.");
+            }
+        };
+        let open = admin.transactions(Some(&topic), MAX_LISTED).await?;
+        let Some(transaction) = open.iter().find(|one| one.id == id) else {
+            let among = if open.len() == MAX_LISTED as usize {
+                format!(" among its oldest {MAX_LISTED}")
+            } else {
+                String::new()
+            };
+            let cause = format!("topic {topic} has no undecided transaction {id}{among}");
+            return Err(Failure::not_found(cause).next("`ogive transaction list` shows them").into());
+        };
+        consent.ask(format!("{verb} message {id}, whatever its producer has done"))?;
+        admin.decide(transaction, verdict).await?;
+        output.done(format!("{done} {id}"), row![topic: &topic, id: &id])
+    }
+}

@@ -1,0 +1,203 @@
+//! `ogive topic`.
+
+use anyhow::Result;
+use clap::{ArgGroup, Args, Subcommand, ValueEnum, value_parser};
+use ogive_client::admin::{Admin, Extent, TopicConfig, perm};
+
+use crate::failure::Failure;
+use crate::output::{Cell, Consent, Output, counted, each, row};
+use crate::pair;
+
+const DEFAULT_QUEUES: u32 = 8;
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Create a topic on every broker that lacks it
+    Create {
+        /// Its name
+        topic: String,
+        #[command(flatten)]
+        settings: Settings,
+        /// Succeed if it exists already
+        #[arg(long)]
+        if_absent: bool,
+    },
+    /// List the topics
+    List {
+        /// Also the brokers' own, and those for retries
+        #[arg(short = 'a', long)]
+        all: bool,
+    },
+    /// Show a topic's settings, queues and groups
+    Show {
+        /// Its name
+        topic: String,
+    },
+    /// Change some of a topic's settings
+    #[command(group(ArgGroup::new("change").required(true).multiple(true).args(["queues", "write_queues", "access", "attribute"])))]
+    Update {
+        /// Its name
+        topic: String,
+        #[command(flatten)]
+        settings: Settings,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Delete a topic and its messages
+    Delete {
+        /// Its name
+        topic: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+#[derive(Args)]
+pub struct Settings {
+    /// Queues on each broker; a new topic has 8
+    #[arg(short = 'q', long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    queues: Option<u32>,
+    /// How many of them take new messages; fewer lets the others drain
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    write_queues: Option<u32>,
+    /// What clients may do; a new topic is read-write
+    #[arg(long)]
+    access: Option<Access>,
+    /// An attribute, like message.type=FIFO; an empty value removes it; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    attribute: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Access {
+    ReadWrite = perm::READ_WRITE as isize,
+    ReadOnly = perm::READ as isize,
+    WriteOnly = perm::WRITE as isize,
+}
+
+fn access(config: &TopicConfig) -> &'static str {
+    match config.perm & perm::READ_WRITE {
+        perm::READ_WRITE => "read-write",
+        perm::READ => "read-only",
+        perm::WRITE => "write-only",
+        _ => "none",
+    }
+}
+
+impl Settings {
+    fn apply(&self, config: &mut TopicConfig) {
+        config.read_queue_nums = self.queues.unwrap_or(config.read_queue_nums);
+        config.write_queue_nums = self.write_queues.or(self.queues).unwrap_or(config.write_queue_nums);
+        config.perm = self.access.map_or(config.perm, |access| config.perm & !perm::READ_WRITE | access as u32);
+        config.attributes.extend(self.attribute.iter().cloned());
+        config.attributes.retain(|_, value| !value.is_empty());
+    }
+
+    /// The changed settings, unless they would take messages into queues that nobody reads.
+    fn applied(&self, mut config: TopicConfig) -> Result<TopicConfig, Failure> {
+        self.apply(&mut config);
+        if self.write_queues.is_some_and(|queues| queues > config.read_queue_nums) {
+            return Err(Failure::usage(format!("the topic has only {}", counted(config.read_queue_nums, "queue")))
+                .next("raise --queues too"));
+        }
+        Ok(config)
+    }
+}
+
+/// Whether brokers make a topic of this name for themselves. They also name one after each broker and each cluster.
+pub fn is_internal(topic: &str) -> bool {
+    const NAMES: [&str; 6] = [
+        "TBW102",
+        "BenchmarkTest",
+        "SELF_TEST_TOPIC",
+        "OFFSET_MOVED_EVENT",
+        "SCHEDULE_TOPIC_XXXX",
+        "TRANS_CHECK_MAX_TIME_TOPIC",
+    ];
+    NAMES.contains(&topic)
+        || topic.ends_with("_REPLY_TOPIC")
+        || ["%RETRY%", "RMQ_SYS_", "rmq_sys_"].iter().any(|prefix| topic.starts_with(prefix))
+}
+
+fn messages(extents: &[Extent]) -> u64 {
+    extents.iter().map(|extent| extent.end.saturating_sub(extent.first)).fold(0, u64::saturating_add)
+}
+
+impl Action {
+    pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
+        let done = |verb, topic: &String, brokers: Vec<String>| {
+            output.done(
+                format!("{verb} topic {topic} on {}", brokers.join(", ")),
+                row![topic: topic, brokers: Cell::list(&brokers)],
+            )
+        };
+        match self {
+            Self::Create { topic, settings, if_absent } => {
+                match admin.create_topic(&settings.applied(TopicConfig::new(&topic, DEFAULT_QUEUES))?).await? {
+                    brokers if !brokers.is_empty() => done("created", &topic, brokers),
+                    none if if_absent => {
+                        output.done(format!("topic {topic} exists"), row![topic: &topic, brokers: Cell::list(none)])
+                    }
+                    _ => Err(Failure::failed(format!("topic {topic} exists"))
+                        .next("change it with `ogive topic update`, or add --if-absent")
+                        .into()),
+                }
+            }
+            Self::List { all } => list(admin, output, all).await,
+            Self::Show { topic } => show(admin, output, &topic).await,
+            Self::Update { topic, settings, consent } => {
+                let mut fewer = false;
+                for old in admin.topic(&topic).await?.into_values() {
+                    fewer |= old.read_queue_nums > settings.applied(old.clone())?.read_queue_nums;
+                }
+                if fewer {
+                    consent.ask(format!("hide the messages in the queues that topic {topic} loses"))?;
+                }
+                done("updated", &topic, admin.update_topic(&topic, |config| settings.apply(config)).await?)
+            }
+            Self::Delete { topic, consent } => {
+                let (brokers, extents) = (admin.topic(&topic).await?, admin.extents(&topic).await?);
+                consent.ask(format!("delete topic {topic} and its {}", counted(messages(&extents), "message")))?;
+                admin.delete_topic(&topic).await?;
+                done("deleted", &topic, brokers.into_keys().collect())
+            }
+        }
+    }
+}
+
+async fn list(admin: &Admin, output: Output, all: bool) -> Result<()> {
+    let (mut topics, brokers) = (admin.topics().await?, admin.brokers().await?);
+    topics.retain(|name, _| {
+        all || !(is_internal(name) || brokers.iter().any(|broker| broker.name == *name || broker.cluster == *name))
+    });
+    let rows = each("reading topics", &topics, async |(name, configs)| {
+        let extents = admin.extents(name).await?;
+        Ok(row![
+            topic: name,
+            queues: extents.len(),
+            messages: messages(&extents),
+            last_message: extents.iter().filter_map(|extent| extent.last_stored_at).max(),
+            brokers: Cell::list(configs.keys()),
+        ])
+    });
+    output.list(rows.await?, "There are no topics. `ogive send TOPIC BODY` makes one.")
+}
+
+async fn show(admin: &Admin, output: Output, topic: &str) -> Result<()> {
+    let (configs, extents, groups) =
+        (admin.topic(topic).await?, admin.extents(topic).await?, admin.groups_of(topic).await?);
+    let brokers = configs.iter().map(|(broker, config)| {
+        row![
+            broker: broker,
+            queues: config.read_queue_nums,
+            write_queues: config.write_queue_nums,
+            access: access(config),
+            attributes: Cell::pairs(&config.attributes),
+        ]
+    });
+    let queues = extents.iter().map(|Extent { queue, first, end, last_stored_at, .. }| {
+        row![broker: &queue.broker_name, queue: queue.queue_id, first: *first, end: *end, last_message: *last_stored_at]
+    });
+    let head = row![topic: topic, messages: messages(&extents), groups: Cell::list(groups)];
+    output.show(head, vec![("brokers", brokers.collect()), ("queues", queues.collect())])
+}

@@ -1,0 +1,203 @@
+//! Consumer groups: their settings, members, progress and function filters, and moving them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use ogive_protocol::body::{ConsumerConnections, GroupProgress, GroupTable};
+use ogive_protocol::code::{reply, request as code};
+use ogive_protocol::name;
+
+use super::{Admin, Connection, GroupConfig, attribute_changes, unsigned};
+use crate::consumer::{Fetch, TOOLS_GROUP};
+use crate::error::absent_on;
+use crate::links::request;
+use crate::routes::about;
+use crate::{Error, Filter, Position, Queue, Result, time};
+
+/// Followed by a topic's name, it is the attribute that holds a group's function filter.
+const FUNCTION_PREFIX: &str = "filter.wasm.";
+
+/// How far a group has read a queue.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The queue.
+    pub queue: Queue,
+    /// The offset from which the group would go on. It is 0 if the group has none.
+    pub committed: u64,
+    /// The offset that the queue's next message will have.
+    pub end: u64,
+}
+
+impl Progress {
+    /// How many messages lie between the two.
+    pub fn lag(&self) -> u64 {
+        self.end.saturating_sub(self.committed)
+    }
+}
+
+/// One queue's part in a reset.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Move {
+    /// The queue.
+    pub queue: Queue,
+    /// The group's offset when the move was planned.
+    pub from: u64,
+    /// Its new offset.
+    pub to: u64,
+    position: Position,
+}
+
+impl Admin {
+    /// Every group, the brokers' own too, with its settings on each broker.
+    pub async fn groups(&self) -> Result<BTreeMap<String, BTreeMap<String, GroupConfig>>> {
+        let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (broker, table) in self.gather::<GroupTable>(&request(code::ALL_GROUPS), &[]).await? {
+            for (name, config) in table.subscription_group_table {
+                groups.entry(name).or_default().insert(broker.clone(), config);
+            }
+        }
+        Ok(groups)
+    }
+
+    /// A group's settings on each broker that has it.
+    pub async fn group(&self, group: &str) -> Result<BTreeMap<String, GroupConfig>> {
+        // Apache creates a group that it is asked about by name.
+        self.groups().await?.remove(group).ok_or_else(|| Error::NoGroup(group.into()))
+    }
+
+    /// Changes a group's settings on every broker, starting from the defaults on one that lacks it.
+    pub async fn update_group(&self, group: &str, change: impl Fn(&mut GroupConfig)) -> Result<()> {
+        name::check_group(group).map_err(Error::invalid)?;
+        let mut configs = self.groups().await?.remove(group).unwrap_or_default();
+        for broker in self.masters().await? {
+            let old = configs.remove(&broker.name).unwrap_or_else(|| GroupConfig::new(group));
+            let mut new = old.clone();
+            change(&mut new);
+            new.attributes = attribute_changes(&old.attributes, &new.attributes);
+            self.call(&broker, &request(code::PUT_GROUP).json(&new)).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes a group with its offsets, its retries and its dead letters. Members that are online create it again.
+    pub async fn delete_group(&self, group: &str) -> Result<()> {
+        name::check_group(group).map_err(Error::invalid)?;
+        self.ask_all(&request(code::DELETE_GROUP).field("groupName", group).field("cleanOffset", true), &[]).await?;
+        self.delete_topic(&name::retry_topic(group)).await?;
+        self.delete_topic(&name::dead_letter_topic(group)).await
+    }
+
+    /// The members that are online.
+    pub async fn members(&self, group: &str) -> Result<Vec<Connection>> {
+        let question = request(code::CONSUMER_CONNECTIONS).field("consumerGroup", group);
+        let brokers = self.gather::<ConsumerConnections>(&question, &[reply::CONSUMER_OFFLINE]).await?;
+        let members = brokers.into_values().flat_map(|group| group.connection_set);
+        Ok(members.map(|member| (member.client_id.clone(), member)).collect::<BTreeMap<_, _>>().into_values().collect())
+    }
+
+    /// How far a group has read each queue of one topic, or of every topic in which it has an offset.
+    pub async fn progress(&self, group: &str, topic: Option<&str>) -> Result<Vec<Progress>> {
+        let question = request(code::GROUP_PROGRESS).field("consumerGroup", group);
+        let question = topic.iter().fold(question, |question, topic| question.field("topic", topic));
+        let brokers = self.gather::<GroupProgress>(&question, &[reply::NO_TOPIC, reply::NO_GROUP]).await?;
+        let queues = brokers.into_values().flat_map(|progress| progress.offset_table.0);
+        let mut progress: Vec<_> = queues
+            .map(|(queue, at)| Progress {
+                queue,
+                committed: unsigned(at.consumer_offset),
+                end: unsigned(at.broker_offset),
+            })
+            .collect();
+        progress.sort_by(|a, b| a.queue.topic.cmp(&b.queue.topic));
+        Ok(progress)
+    }
+
+    /// When the oldest message that a group has yet to read in a queue was stored.
+    pub async fn waiting_since(&self, progress: &Progress) -> Result<Option<SystemTime>> {
+        let (queue, mut offset) = (&Arc::new(progress.queue.clone()), progress.committed);
+        // The second try is for an offset whose message is no longer kept.
+        for _ in 0..2 {
+            if offset >= progress.end {
+                break;
+            }
+            let route = self.routes().get(&queue.topic).await?;
+            let fetch =
+                Fetch { group: TOOLS_GROUP, queue, filter: &Filter::all(), offset, count: 1, hold: Duration::ZERO };
+            let fetched = fetch.from(&self.routes().links, route.master(&queue.broker_name)?).await?;
+            match fetched.messages.first() {
+                Some(message) => return Ok(Some(message.stored_at())),
+                None => offset = fetched.next,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Works out where a group would be in each queue of a topic if it were moved to `position`. It changes nothing.
+    pub async fn plan_reset(&self, group: &str, topic: &str, position: Position) -> Result<Vec<Move>> {
+        let (extents, progress, mut moves) =
+            (self.extents(topic).await?, self.progress(group, Some(topic)).await?, Vec::new());
+        let committed: BTreeMap<_, _> = progress.into_iter().map(|at| (at.queue, at.committed)).collect();
+        for extent in extents {
+            let Some(committed) = committed.get(&extent.queue) else { continue };
+            let kept = |offset: u64| offset.max(extent.first).min(extent.end);
+            let to = kept(position.resolve(self.routes(), &extent.queue).await?);
+            moves.push(Move { from: kept(*committed), to, queue: extent.queue, position });
+        }
+        Ok(moves)
+    }
+
+    /// Carries out one move of a plan, whether the group is online or not. A move forward skips messages.
+    pub async fn reset(&self, group: &str, step: &Move) -> Result<()> {
+        let route = self.routes().get(&step.queue.topic).await?;
+        let (links, master) = (&self.routes().links, route.master(&step.queue.broker_name)?);
+        // RocketMQ 4 goes by the time alone, and has the members move themselves.
+        let time_ms = match step.position {
+            Position::First => 0,
+            Position::Time(time) => time::to_ms(time),
+            Position::End | Position::Offset(_) => -1,
+        };
+        let reset = about(&step.queue, request(code::RESET_OFFSETS)).field("group", group).field("offset", step.to);
+        let reset = reset.field("timestamp", time_ms).field("isForce", step.to > step.from);
+        if absent_on(&[reply::CONSUMER_OFFLINE], links.call(master, &reset).await)?.is_none() {
+            let commit = about(&step.queue, request(code::COMMIT_OFFSET)).field("consumerGroup", group);
+            links.call(master, &commit.field("commitOffset", step.to)).await?;
+        }
+        Ok(())
+    }
+
+    /// Has the brokers pass a group only those messages of a topic that a WebAssembly module keeps, or with `None` all
+    /// again. Only Ogive has function filters.
+    pub async fn set_function_filter(&self, group: &str, topic: &str, module: Option<&[u8]>) -> Result<()> {
+        name::check_topic(topic).map_err(Error::invalid)?;
+        for broker in self.masters().await? {
+            if !self.broker_status(&broker).await?.contains_key("ogiveVersion") {
+                return Err(Error::Unsupported { server: broker.address });
+            }
+        }
+        let attribute = format!("{FUNCTION_PREFIX}{topic}");
+        self.update_group(group, |config| {
+            config.attributes.remove(&attribute);
+            config.attributes.extend(module.map(|module| (attribute.clone(), STANDARD_NO_PAD.encode(module))));
+        })
+        .await
+    }
+
+    /// The modules of all function filters, by group and topic.
+    pub async fn function_filters(&self) -> Result<BTreeMap<(String, String), Vec<u8>>> {
+        let mut filters = BTreeMap::new();
+        for config in self.groups().await?.into_values().flat_map(BTreeMap::into_values) {
+            for (name, module) in &config.attributes {
+                let Some(topic) = name.strip_prefix(FUNCTION_PREFIX) else { continue };
+                let module = STANDARD_NO_PAD.decode(module.trim_end_matches('='));
+                let module = module.map_err(|cause| Error::Malformed(format!("{name}: {cause}")))?;
+                filters.insert((config.group_name.clone(), topic.into()), module);
+            }
+        }
+        Ok(filters)
+    }
+}

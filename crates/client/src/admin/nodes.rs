@@ -1,0 +1,70 @@
+//! The nodes of broker groups with automatic failover. Only Ogive has them: Apache gives [`Error::Unsupported`].
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ogive_protocol::code::request::{ADD_NODE, LIST_NODES, REMOVE_NODE};
+use ogive_protocol::frame::Command;
+use ogive_protocol::json;
+use serde::Deserialize;
+
+use super::Admin;
+use crate::links::request;
+use crate::routes::call_first;
+use crate::{Error, Result};
+
+/// A leader gives a new node 20 s to catch up, and a majority 5 s for each of two changes.
+const CHANGE_TIME: Duration = Duration::from_secs(30);
+
+/// A broker group, as one of its nodes sees it.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[non_exhaustive]
+pub struct Nodes {
+    /// The leader's name, if there is one.
+    pub leader: Option<String>,
+    /// By name, running or not.
+    pub members: Vec<Node>,
+}
+
+/// One node of a broker group.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[non_exhaustive]
+pub struct Node {
+    /// Its name, such as `n0`.
+    pub name: String,
+    /// Where the other nodes reach it.
+    pub address: String,
+    /// Whether it counts towards a majority. A new node does once it has caught up.
+    pub voter: bool,
+}
+
+impl Admin {
+    /// The groups with automatic failover, by name. A group without a leader answers too. Fails if there is none.
+    pub async fn nodes(&self) -> Result<BTreeMap<String, Nodes>> {
+        let (brokers, mut groups, mut refusal) = (self.brokers().await?, BTreeMap::new(), None);
+        for group in brokers.chunk_by(|one, next| one.name == next.name) {
+            let addresses = group.iter().map(|broker| broker.address.as_str()).collect();
+            match (call_first(&self.routes().links, addresses, &request(LIST_NODES)).await, group.first()) {
+                (Ok(reply), Some(broker)) => _ = groups.insert(broker.name.clone(), json::from_slice(&reply.body)?),
+                (Err(error @ (Error::Refused { .. } | Error::Unsupported { .. })), _) => refusal = Some(error),
+                (result, _) => _ = result?,
+            }
+        }
+        refusal.filter(|_| groups.is_empty()).map_or(Ok(groups), Err)
+    }
+
+    /// Has a running node, which its peers reach at `address`, copy the log of the group `broker` and then vote.
+    pub async fn add_node(&self, broker: &str, name: &str, address: &str) -> Result<()> {
+        self.change_nodes(broker, &request(ADD_NODE).field("name", name).field("address", address)).await
+    }
+
+    /// Takes a node out of the group `broker`, running or not.
+    pub async fn remove_node(&self, broker: &str, name: &str) -> Result<()> {
+        self.change_nodes(broker, &request(REMOVE_NODE).field("name", name)).await
+    }
+
+    async fn change_nodes(&self, broker: &str, change: &Command) -> Result<()> {
+        let (leader, links) = (self.master(broker).await?, &self.routes().links);
+        links.call_within(&leader.address, change, CHANGE_TIME + links.timeout).await.map(drop)
+    }
+}

@@ -1,0 +1,116 @@
+//! Messages that wait for a time or for a verdict. Only Ogive can list them: Apache gives [`Error::Unsupported`].
+
+use std::time::SystemTime;
+
+use ogive_protocol::code::reply;
+use ogive_protocol::code::request::{CANCEL_TIMER, LIST_TIMERS, LIST_TRANSACTIONS};
+use ogive_protocol::frame::Command;
+use serde::{Deserialize, Deserializer};
+
+use super::Admin;
+use crate::links::request;
+use crate::transaction::Half;
+use crate::{Error, Result, Verdict, time};
+
+/// A delayed message that is not due yet.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Timer {
+    /// The name of its broker.
+    #[serde(skip)]
+    pub broker: String,
+    /// Its topic.
+    pub topic: String,
+    /// Its id.
+    #[serde(rename = "uniqueId")]
+    pub id: String,
+    /// When it will be delivered.
+    #[serde(rename = "dueMs", deserialize_with = "epoch_ms")]
+    pub due_at: SystemTime,
+    /// Its tag.
+    pub tag: Option<String>,
+    /// Its keys, separated by spaces.
+    pub keys: Option<String>,
+}
+
+/// A transaction that has no verdict yet.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Undecided {
+    /// The name of its broker.
+    #[serde(skip)]
+    pub broker: String,
+    /// Its message's topic.
+    pub topic: String,
+    /// Its message's id.
+    #[serde(rename = "uniqueId")]
+    pub id: String,
+    /// The group that is asked about it.
+    pub producer_group: String,
+    /// When it began.
+    #[serde(rename = "storedMs", deserialize_with = "epoch_ms")]
+    pub stored_at: SystemTime,
+    /// How often the group has been asked.
+    pub checks: u32,
+    /// Whether the broker has stopped asking.
+    pub given_up: bool,
+    position: i64,
+}
+
+fn epoch_ms<'de, D: Deserializer<'de>>(from: D) -> Result<SystemTime, D::Error> {
+    i64::deserialize(from).map(time::from_ms)
+}
+
+#[derive(Deserialize)]
+struct List<T> {
+    #[serde(alias = "timers", alias = "transactions")]
+    items: Vec<T>,
+}
+
+fn list(code: i32, topic: Option<&str>, limit: u32) -> Command {
+    request(code).field("topic", topic.unwrap_or_default()).field("maxNum", limit)
+}
+
+impl Admin {
+    /// The earliest `limit` timers, of one topic or of all.
+    pub async fn timers(&self, topic: Option<&str>, limit: u32) -> Result<Vec<Timer>> {
+        let mut timers = Vec::new();
+        for (broker, list) in self.gather::<List<Timer>>(&list(LIST_TIMERS, topic, limit), &[reply::NO_TOPIC]).await? {
+            timers.extend(list.items.into_iter().map(|timer| Timer { broker: broker.clone(), ..timer }));
+        }
+        timers.sort_by_key(|timer| timer.due_at);
+        timers.truncate(limit as usize);
+        Ok(timers)
+    }
+
+    /// Discards a delayed message before it is due.
+    pub async fn cancel_timer(&self, topic: &str, id: &str) -> Result<()> {
+        let cancel = request(CANCEL_TIMER).field("topic", topic).field("msgId", id);
+        if self.ask_all(&cancel, &[reply::ILLEGAL_OPERATION, reply::NO_TOPIC]).await?.is_empty() {
+            return Err(Error::NotFound(format!("topic {topic} has no timer {id}, or it has fired")));
+        }
+        Ok(())
+    }
+
+    /// Up to `limit` undecided transactions, of one topic or of all, oldest first.
+    pub async fn transactions(&self, topic: Option<&str>, limit: u32) -> Result<Vec<Undecided>> {
+        let mut undecided = Vec::new();
+        for (broker, list) in
+            self.gather::<List<Undecided>>(&list(LIST_TRANSACTIONS, topic, limit), &[reply::NO_TOPIC]).await?
+        {
+            undecided.extend(list.items.into_iter().map(|one| Undecided { broker: broker.clone(), ..one }));
+        }
+        undecided.sort_by_key(|one| one.stored_at);
+        undecided.truncate(limit as usize);
+        Ok(undecided)
+    }
+
+    /// Gives a verdict in its producer's place. The first verdict wins.
+    pub async fn decide(&self, transaction: &Undecided, verdict: Verdict) -> Result<()> {
+        let Undecided { broker, topic, id, producer_group, position, .. } = transaction;
+        let half = Half { topic, group: producer_group, id, position: *position, offset: 0 };
+        self.call(&self.master(broker).await?, &half.end(verdict)).await.map(drop)
+    }
+}

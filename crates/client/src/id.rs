@@ -1,0 +1,76 @@
+//! The ids of messages and clients, and Java's hash of a text.
+
+use std::net::IpAddr;
+use std::ops::Range;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use ogive_protocol::message::push_hex;
+use parking_lot::Mutex;
+
+/// Makes 32-digit message ids. Java's tools read the milliseconds since the start of the local month out of digits 21
+/// to 28, and search for the message from that time on.
+pub(crate) struct MessageIds {
+    sender: [u8; 10],
+    /// The current month, and a counter.
+    state: Mutex<(Range<i64>, u16)>,
+}
+
+impl MessageIds {
+    pub fn new() -> Self {
+        Self { sender: std::array::from_fn(|_| fastrand::u8(..)), state: Mutex::new((0..0, 0)) }
+    }
+
+    pub fn next(&self, now_ms: i64) -> String {
+        let (month, count) = &mut *self.state.lock();
+        if !month.contains(&now_ms) {
+            *month = month_around(now_ms).unwrap_or(now_ms..now_ms + 1);
+        }
+        *count = count.wrapping_add(1);
+        let mut id = String::with_capacity(32);
+        push_hex(&mut id, &self.sender);
+        push_hex(&mut id, &((now_ms - month.start) as u32).to_be_bytes());
+        push_hex(&mut id, &count.to_be_bytes());
+        id
+    }
+}
+
+fn month_around(ms: i64) -> Result<Range<i64>, jiff::Error> {
+    let now = Timestamp::from_millisecond(ms)?.to_zoned_datetime(TimeZone::system());
+    let (first, next) = (now.first_of_month()?.start_of_day()?, now.last_of_month()?.tomorrow()?.start_of_day()?);
+    Ok(first.timestamp().as_millisecond()..next.timestamp().as_millisecond())
+}
+
+/// Differs for every client and consumer, even among containers with one address and one process id.
+pub(crate) fn client_id(host: IpAddr) -> String {
+    format!("{host}@{}#{:08x}", std::process::id(), fastrand::u32(..))
+}
+
+/// The position in its broker's log at which an offset id says that its message lies.
+pub(crate) fn position(offset_id: &str) -> Option<i64> {
+    let well_formed = matches!(offset_id.len(), 32 | 56) && offset_id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    i64::from_str_radix(offset_id.get(offset_id.len().checked_sub(16)?..).filter(|_| well_formed)?, 16).ok()
+}
+
+/// Java's `String.hashCode`, by which its clients place keys and Apache's broker compares tags.
+pub(crate) fn java_hash(text: &str) -> i32 {
+    text.encode_utf16().fold(0, |hash: i32, unit| hash.wrapping_mul(31).wrapping_add(unit.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hashes_as_java_does() {
+        assert_eq!(["", "hello", "polygenelubricants", "😀"].map(java_hash), [0, 99_162_322, i32::MIN, 1_772_899]);
+    }
+
+    #[test]
+    fn ids_of_one_millisecond_differ() {
+        let ids = MessageIds::new();
+        let (first, second) = (ids.next(1_798_175_990_344), ids.next(1_798_175_990_344));
+        assert_eq!((first.len(), &first[..28]), (32, &second[..28]));
+        assert_ne!(first, second);
+    }
+}

@@ -1,0 +1,190 @@
+//! The commands that talk to a running server. Most tests are a session at a shell, compared with its transcript.
+
+use std::io::{BufRead, BufReader};
+
+use ogive_client::{Client, Message};
+
+use crate::harness::{Home, Shell};
+
+#[test]
+fn send_and_tail() {
+    let mut shell = Shell::new();
+    std::fs::write(shell.home.path("binary"), b"\x1b[2J\xff\n").unwrap();
+    shell.run(
+        "topic create orders --queues 1
+         send orders '2 apples' --tag paid --key order-17 --property region=eu
+         send orders --file binary --json",
+    );
+    shell.pipe(b"one\n\ntwo\r\nthree", "send orders --tag lines");
+    shell.run(
+        "tail orders --from start --count 5
+         tail orders --from 1h --tag lines --count 2 --raw
+         tail orders --from start --count 2 --json
+         tail orders --from start --sql 'region IS NOT NULL' --count 1
+         tail orders --sql 'region ='
+         group list",
+    );
+    shell.check("send_and_tail");
+}
+
+#[test]
+fn topics() {
+    let mut shell = Shell::new();
+    shell.run(
+        "topic list
+         topic create orders --queues 2
+         topic create orders
+         topic create orders --if-absent
+         send orders x --order-by a
+         topic list
+         topic update orders --queues 3 --access read-only --attribute message.type=FIFO
+         topic show orders
+         send orders x
+         topic update orders --queues 1
+         topic update orders --write-queues 4
+         topic list --json
+         topic delete orders
+         topic delete orders --yes
+         topic show orders
+         topic create orders --broker nobody
+         cluster show",
+    );
+    shell.check("topics");
+}
+
+#[test]
+fn groups() {
+    let mut shell = Shell::new();
+    shell.quietly("topic create orders --queues 1", b"");
+    shell.quietly("send orders", b"0\n1\n2\n3\n4\n");
+    shell.run(
+        "tail orders --group billing --from start --count 2 --raw
+         group show billing --json
+         group reset billing orders --to start --dry-run
+         group reset billing orders --to start
+         group reset billing orders --to now --yes
+         tail orders --group billing --count 1 --raw
+         group reset billing orders --to 1h --yes
+         tail orders --group billing --count 1 --raw
+         group skip billing orders --yes
+         group update billing --max-retries 3 --pause
+         group show billing
+         group list
+         group update biling --resume
+         group delete billing --yes
+         group list --json",
+    );
+    shell.check("groups");
+}
+
+#[test]
+fn messages() {
+    let mut shell = Shell::new();
+    shell.quietly("topic create orders --queues 1", b"");
+    let sent = shell.json("send orders '2 apples' --tag paid --key order-17 --property region=eu");
+    let (id, offset_id) = (sent["id"].as_str().unwrap(), sent["offset_id"].as_str().unwrap());
+    assert_eq!(shell.json(&format!("message show {offset_id}"))["id"], id);
+    shell.run(&format!(
+        "message show {id}
+         message find orders order-17
+         message find orders order-17 --to yesterday
+         message show nothing"
+    ));
+    shell.check("messages");
+}
+
+#[test]
+fn timers() {
+    let mut shell = Shell::new();
+    let id =
+        shell.json("send orders later --delay 1h --tag reminder --key order-17")["id"].as_str().unwrap().to_owned();
+    shell.run(&format!(
+        "send orders 'much later' --at 'tomorrow 23:59'
+         timer list
+         timer cancel orders {id} --yes
+         timer cancel orders {id} --yes
+         timer list orders --json"
+    ));
+    shell.check("timers");
+}
+
+#[test]
+fn transactions() {
+    let mut shell = Shell::new();
+    shell.quietly("topic create orders --queues 1", b"");
+    let client = ogive_client::blocking::Client::with(
+        Client::builder(shell.server.name_server_address().to_string()).transaction_checker("shop", async |_| None),
+    )
+    .unwrap();
+    let prepare =
+        |body| client.wait(client.inner().prepare(Message::new("orders", body))).unwrap().receipt().id.clone();
+    let (unwanted, wanted) = (prepare("unwanted"), prepare("wanted"));
+    drop(client);
+    shell.run(&format!(
+        "transaction list
+         transaction rollback orders {unwanted} --yes
+         transaction commit orders {unwanted} --yes
+         transaction commit orders {wanted} --yes
+         tail orders --from start --count 1 --raw
+         transaction list"
+    ));
+    shell.check("transactions");
+}
+
+#[test]
+fn filters() {
+    let mut shell = Shell::new();
+    let module = wat::parse_str(include_str!("../../../../examples/function-filter/filter.wat")).unwrap();
+    std::fs::write(shell.home.path("urgent.wasm"), module).unwrap();
+    shell.quietly("send orders --order-by a", b"dull\nurgent\n");
+    shell.run(
+        "filter set pager orders urgent.wasm
+         filter list
+         tail orders --group pager --from start --count 1 --raw
+         filter remove pager orders --yes
+         filter remove pager orders --yes
+         filter set pager orders missing.wasm",
+    );
+    shell.check("filters");
+}
+
+#[test]
+fn mistakes() {
+    let mut shell = Shell::new();
+    shell.run(
+        "send orders x --delay 10
+         send orders x --at 03/04/2027
+         send orders x --at 2020-01-01
+         send orders x --delay '30 days'
+         send 'two words' x
+         tail orders --from soon
+         topic list -n 127.0.0.1:1",
+    );
+    shell.pipe(b"x\n", "send 'two words'");
+    shell.check("mistakes");
+}
+
+#[test]
+fn a_tail_waits_for_its_topic_and_ends_quietly_when_its_reader_does() {
+    let shell = Shell::new();
+    let mut tail = shell.start("tail orders --raw");
+    let (mut output, mut notes) =
+        (BufReader::new(tail.stdout.take().unwrap()), BufReader::new(tail.stderr.take().unwrap()).lines());
+    assert_eq!(notes.next().unwrap().unwrap(), "ogive: topic orders does not exist yet; waiting for it");
+    shell.quietly("send orders --file -", b"\xff\x1b");
+    let mut line = Vec::new();
+    output.read_until(b'\n', &mut line).unwrap();
+    assert_eq!(line, b"\xff\x1b\n");
+    drop(output);
+    shell.quietly("send orders unheard", b"");
+    assert!(tail.wait().unwrap().success() && notes.next().is_none());
+}
+
+#[test]
+fn completions_know_every_command() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script =
+            String::from_utf8(Home::new().bare().args(["completions", shell]).output().unwrap().stdout).unwrap();
+        assert!(["namesrv", "rollback", "dry-run"].iter().all(|word| script.contains(word)), "{shell}");
+    }
+}
