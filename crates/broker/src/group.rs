@@ -22,6 +22,8 @@ use crate::{Broker, Cause, Consumption, Pending, Refusal, Result};
 const MAX_GROUPS: usize = 100_000;
 /// Followed by a topic's name. The value is a WebAssembly module in base64.
 const FUNCTION_PREFIX: &str = "filter.wasm.";
+/// Names the topic whose lite topics the group's members choose among.
+const LITE_PARENT: &str = "lite.bind.topic";
 /// All of a group's settings, as JSON. It has room for a dozen of the largest modules.
 const MAX_CONFIG_BYTES: usize = 4 << 20;
 
@@ -38,6 +40,10 @@ pub(crate) struct Group {
 }
 
 impl Group {
+    pub fn lite_parent(&self) -> Option<&String> {
+        self.config.attributes.get(LITE_PARENT)
+    }
+
     pub fn new(config: GroupConfig) -> Self {
         let modules =
             config.attributes.iter().filter_map(|(name, module)| Some((name.strip_prefix(FUNCTION_PREFIX)?, module)));
@@ -62,7 +68,14 @@ fn load_function(module: &str) -> Result<Function, String> {
 }
 
 fn check_attribute(name: &str, value: &str) -> Result<(), String> {
-    let topic = name.strip_prefix(FUNCTION_PREFIX).ok_or(format!("a group has only {FUNCTION_PREFIX}TOPIC"))?;
+    match (name, value) {
+        (LITE_PARENT, topic) => return name::check_topic(topic).map_err(|error| error.to_string()),
+        ("lite.sub.model", "Shared") => return Ok(()),
+        _ => {}
+    }
+    let topic = name
+        .strip_prefix(FUNCTION_PREFIX)
+        .ok_or(format!("a group has only {FUNCTION_PREFIX}TOPIC, {LITE_PARENT} and lite.sub.model=Shared"))?;
     name::check_topic(topic).map_err(|error| error.to_string())?;
     load_function(value).map(drop)
 }

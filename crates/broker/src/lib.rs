@@ -4,6 +4,7 @@
 //! Every change is a record in the log. One thread, the sequencer, decides each write against the newest state and
 //! appends it, and the caller hears of it once it is committed. Each module adds its own methods to [`Broker`].
 
+mod admit;
 mod background;
 mod clock;
 mod commit;
@@ -11,12 +12,15 @@ mod dedup;
 mod draft;
 mod group;
 mod handover;
+mod lease;
 mod lock;
 mod lookup;
 mod members;
 mod offset;
+mod pop;
 mod priority;
 mod pull;
+mod receipt;
 mod refusal;
 mod replica;
 mod reset;
@@ -48,7 +52,9 @@ pub use self::commit::{Doubt, Pending};
 pub use self::lookup::{Boundary, Key};
 pub use self::members::{Client, Consumer, Heartbeat, Link, Member};
 pub use self::offset::QueueProgress;
+pub use self::pop::{Pop, Popped};
 pub use self::pull::{Filter, Outcome, Pull, Pulled};
+pub use self::receipt::Ticket;
 pub use self::refusal::{Cause, Refusal};
 pub use self::replica::NOT_LEADING;
 pub use self::reset::Target;

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use ogive_filter::Selector;
 use ogive_protocol::message::Message;
 use ogive_protocol::name;
 use ogive_store::QueueId;
@@ -60,6 +61,8 @@ pub struct Consumer {
     pub push: bool,
     /// It reads every queue and keeps its own offsets.
     pub broadcasting: bool,
+    /// It only pops, so no queues are divided for it.
+    pub pops: bool,
     /// Where it starts in a queue with no offset, in RocketMQ's words.
     pub start: String,
     /// By topic.
@@ -73,7 +76,7 @@ impl Consumer {
 
     /// Whether its queues are a share of the group's. One that names no topic picks its queues by hand.
     fn shares_queues(&self) -> bool {
-        !self.broadcasting && self.topics().next().is_some()
+        !self.broadcasting && !self.pops && self.topics().next().is_some()
     }
 
     fn wants_same(&self, other: &Self) -> bool {
@@ -214,16 +217,17 @@ impl Members {
         Ok(())
     }
 
-    fn leave(&mut self, role: &Role, client: u64) {
+    /// Returns the consumer group and the client's id, if a consumer has left.
+    fn leave(&mut self, role: &Role, client: u64) -> Option<(String, String)> {
         self.roles.get_mut(&client).map(|roles| roles.remove(role));
         let (rosters, group) = self.rosters(role);
-        let Some(roster) = rosters.get_mut(group) else { return };
-        if roster.members.extract_if(.., |member| member.client.number == client).count() > 0 {
-            roster.settle(group);
-        }
+        let roster = rosters.get_mut(group)?;
+        let left = roster.members.extract_if(.., |member| member.client.number == client).next()?;
+        roster.settle(group);
         if roster.members.is_empty() {
             rosters.remove(group);
         }
+        left.consumer.map(|_| (group.clone(), left.client_id))
     }
 
     /// Removes the members that have not been heard since `uptime`.
@@ -239,6 +243,30 @@ impl Members {
         {
             self.leave(&role, client);
         }
+    }
+
+    pub fn has(&self, group: &str, client_id: &str) -> bool {
+        self.consumers
+            .get(group)
+            .is_some_and(|roster| roster.members.iter().any(|member| member.client_id == client_id))
+    }
+
+    /// Members that pop may read different topics, but a topic has one filter: the longest-standing reader's.
+    pub fn check_filter(&self, group: &str, topic: &str, client: &Client, selector: &Selector) -> Result<()> {
+        let members = self.consumers.get(group).into_iter().flat_map(|roster| &roster.members);
+        let mut readers =
+            members.filter_map(|member| Some((member, member.consumer.as_ref()?.subscriptions.get(topic)?)));
+        let Some((senior, wanted)) = readers.next().filter(|(senior, _)| senior.client.number != client.number) else {
+            return Ok(());
+        };
+        ensure!(
+            wanted.selector().ok().is_none_or(|wanted| wanted == *selector),
+            Forbidden,
+            "subscription conflict in group {group}: {}, which came first, subscribes to {topic} ({}). Others get no messages until they agree or it has left",
+            senior.client_id,
+            wanted.expression
+        );
+        Ok(())
     }
 
     /// Why a connection may neither pull nor commit for a group. A consumer that pulls by hand chooses its queues
@@ -304,13 +332,20 @@ impl Broker {
             producer_group.map(|group| Role::Producer(group.into())),
             consumer_group.map(|group| Role::Consumer(group.into())),
         ];
-        roles.iter().flatten().for_each(|role| self.members.write().leave(role, client.number));
+        self.part(client, roles.into_iter().flatten());
     }
 
     /// Takes a client out of all its groups.
     pub fn disconnect(&self, client: &Client) {
-        let mut members = self.members.write();
-        members.roles.remove(&client.number).iter().flatten().for_each(|role| members.leave(role, client.number));
+        let roles = self.members.write().roles.remove(&client.number);
+        self.part(client, roles.into_iter().flatten());
+    }
+
+    fn part(&self, client: &Client, roles: impl Iterator<Item = Role>) {
+        for role in roles {
+            let left = self.members.write().leave(&role, client.number);
+            left.into_iter().for_each(|(group, client_id)| self.release_leases(group, client_id));
+        }
     }
 
     /// The ids among which a group's queues are divided. A refused member that holds no queues is told why instead;

@@ -34,7 +34,7 @@ impl Offsets {
         self.0.get(group).filter(|progress| progress.resetting.contains(&queue))?.offsets.get(&queue).copied()
     }
 
-    fn reads_topic(&self, group: &str, topic: u32) -> bool {
+    pub fn reads_topic(&self, group: &str, topic: u32) -> bool {
         let queues = QueueId { topic, queue: 0 }..=QueueId { topic, queue: u32::MAX };
         self.0.get(group).is_some_and(|progress| progress.offsets.range(queues).next().is_some())
     }
@@ -172,7 +172,12 @@ impl Broker {
             queue: queue.queue,
             bounds: self.store.bounds(queue),
             committed: self.offset_of(&state, group, queue),
-            pulled: state.groups.get(group).and_then(|group| Some(group.reading.lock().get(&queue)?.sent)),
+            pulled: state
+                .shares
+                .get(group, topic.id)
+                .and_then(|share| share.lines.get(&queue.queue))
+                .map(|line| line.delivered_until())
+                .or_else(|| Some(state.groups.get(group)?.reading.lock().get(&queue)?.sent)),
         });
         progress.collect()
     }

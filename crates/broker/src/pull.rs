@@ -16,7 +16,7 @@ use crate::topic::Topic;
 use crate::{Broker, Cause, Client, Result};
 
 /// Clients give a pull up after 30 s.
-const MAX_HOLD: Duration = Duration::from_secs(60);
+pub(crate) const MAX_HOLD: Duration = Duration::from_secs(60);
 /// After skipping messages for this long a pull reports its progress, so that the consumer can commit it.
 const MAX_SKIPPING: Duration = Duration::from_secs(1);
 /// Clients pull before their heartbeat has arrived, and pause for seconds when refused. Waiting this often, for
@@ -139,13 +139,7 @@ impl Broker {
                 next = scanned;
                 if count > 0 {
                     access.group.note_sent(queue, next, count);
-                    let (uptime, count) = (self.clock.uptime(), count as usize);
-                    access.group.consumption.lock().entry(queue.topic).or_default().pulled.add(
-                        uptime,
-                        count,
-                        messages.len(),
-                    );
-                    self.meters.note_pull(uptime, uptime - began, count, messages.len());
+                    self.count_delivery(&access.group, queue.topic, began, count as usize, messages.len());
                     let bounds = self.store.bounds(queue);
                     let is_far_behind =
                         next < bounds.end && self.store.committed() - position > self.settings().young_bytes;
@@ -188,14 +182,19 @@ impl Broker {
         self.access(client, pull)
     }
 
-    fn access(&self, client: &Client, pull: &Pull<'_>) -> Result<Access> {
-        let Pull { group: group_name, topic: topic_name, queue, .. } = *pull;
+    /// A group and a topic, if the one may read the other.
+    pub(crate) fn readable(&self, group_name: &str, topic_name: &str) -> Result<(Arc<Group>, Arc<Topic>)> {
         ensure!(self.settings().permission & perm::READ != 0, Forbidden, "brokerPermission forbids reading");
         let group = self.use_group(group_name)?;
         ensure!(group.config.consume_enable, Forbidden, "consuming is switched off for group {group_name}");
-        let state = self.state.read();
-        let topic = state.topics.existing(topic_name)?.clone();
+        let topic = self.state.read().topics.existing(topic_name)?.clone();
         ensure!(topic.config.perm & perm::READ != 0, Forbidden, "topic {topic_name} is not readable");
+        Ok((group, topic))
+    }
+
+    fn access(&self, client: &Client, pull: &Pull<'_>) -> Result<Access> {
+        let Pull { group: group_name, topic: topic_name, queue, .. } = *pull;
+        let ((group, topic), state) = (self.readable(group_name, topic_name)?, self.state.read());
         let readable = topic.config.read_queue_nums;
         ensure!(queue < readable, Invalid, "topic {topic_name} has {readable} readable queues, and no queue {queue}");
 

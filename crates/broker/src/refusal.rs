@@ -21,6 +21,8 @@ pub enum Cause {
     NoSubscription,
     /// The heartbeat with the newest subscription has not come yet.
     StaleSubscription,
+    /// The receipt is of a lease that has ended, or of none.
+    Stale,
     /// It has already happened, or can no longer happen.
     TooLate,
     /// Not carried out. It may work in a moment.

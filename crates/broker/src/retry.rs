@@ -7,7 +7,7 @@ use ogive_protocol::body::{GroupConfig, RetryKind};
 use ogive_protocol::message::Message;
 use ogive_protocol::{name, property};
 
-use crate::draft::Drafts;
+use crate::draft::{Drafts, Slot};
 use crate::lookup::Copy;
 use crate::{Broker, Cause, Client, Destination, Result, Settings, clock};
 
@@ -70,14 +70,7 @@ impl Broker {
             true => (name::dead_letter_topic(&config.group_name), 1),
             false => (name::retry_topic(&config.group_name), config.retry_queue_nums),
         };
-        let offset_id = failed.offset_id();
-        let origin = [(property::RETRY_TOPIC, failed.topic), (property::ORIGIN_ID, offset_id.as_str())];
-        let properties =
-            property::with(failed.properties, &origin.map(|(name, new)| (name, failed.property(name).unwrap_or(new))));
-        let again =
-            Message { topic: &topic, properties: &properties, reconsume_times: retries.saturating_add(1), ..failed };
-        let mut drafts = Drafts::default();
-        let slot = drafts.push(&again, &self.settings())?;
+        let (drafts, slot) = self.draft_again(&failed, &topic, 1)?;
         let (consumption, source) = (group.consumption.clone(), copy.queue.topic);
         self.write(drafts.size(), move |step| {
             let topic = step.ensure_topic(&topic, queues)?;
@@ -87,6 +80,17 @@ impl Broker {
             Ok(())
         })
         .await
+    }
+
+    /// A copy of a message for a retry or dead-letter topic, with more `failures` and a note of where it came from.
+    pub(crate) fn draft_again(&self, failed: &Message<'_>, topic: &str, failures: i32) -> Result<(Drafts, Slot)> {
+        let offset_id = failed.offset_id();
+        let origin = [(property::RETRY_TOPIC, failed.topic), (property::ORIGIN_ID, offset_id.as_str())];
+        let properties =
+            &property::with(failed.properties, &origin.map(|(name, new)| (name, failed.property(name).unwrap_or(new))));
+        let (mut drafts, reconsume_times) = (Drafts::default(), failed.reconsume_times.max(0).saturating_add(failures));
+        let slot = drafts.push(&Message { topic, properties, reconsume_times, ..*failed }, &self.settings())?;
+        Ok((drafts, slot))
     }
 
     /// For a consumer's own send to its retry topic: the dead-letter topic, if the message must go there instead.

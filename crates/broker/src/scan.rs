@@ -62,7 +62,7 @@ impl Subject for Candidate<'_> {
 }
 
 impl Scan {
-    fn takes_all(&self) -> bool {
+    pub fn takes_all(&self) -> bool {
         matches!(self.selector, Selector::All) && self.function.is_none()
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ogive_protocol::name;
-use ogive_store::{QueueId, Wait};
+use ogive_store::{Error, QueueId, Wait};
 
 use crate::topic::Topic;
 use crate::{Broker, Client, Result};
@@ -58,14 +58,15 @@ impl Broker {
                 // An empty queue is young too: told to find the end by itself, the consumer could miss its first message.
                 return Ok(broker.committed_offset(&group, topic.name(), queue).filter(|start| replays && *start == 0));
             }
-            Ok((replays && broker.is_young(topic.queue(queue))?).then_some(0))
+            Ok((replays && broker.is_young(topic.queue(queue), Wait::Yes)?).then_some(0))
         })
         .await
     }
 
     fn start_at_end(&self, group: &str, topic: &Topic, replays: bool) -> Result<()> {
-        let start =
-            |queue| Ok((queue, if replays && self.is_young(queue)? { 0 } else { self.store.bounds(queue).end }));
+        let start = |queue| {
+            Ok((queue, if replays && self.is_young(queue, Wait::Yes)? { 0 } else { self.store.bounds(queue).end }))
+        };
         let starts = topic.queues().map(start).collect::<Result<Vec<_>>>()?;
         let state = self.state.read();
         for (queue, offset) in starts.into_iter().filter(|(queue, _)| self.offset_of(&state, group, *queue).is_none()) {
@@ -74,8 +75,8 @@ impl Broker {
         Ok(())
     }
 
-    fn is_young(&self, queue: QueueId) -> Result<bool> {
-        let first = self.store.entries(queue, 0, 1, Wait::Yes)?.pop();
+    pub(crate) fn is_young(&self, queue: QueueId, wait: Wait) -> Result<bool, Error> {
+        let first = self.store.entries(queue, 0, 1, wait)?.pop();
         Ok(first.is_some_and(|first| self.store.committed() - first.position <= self.settings().young_bytes))
     }
 }

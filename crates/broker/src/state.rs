@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::dedup::{Seen, Windows};
 use crate::group::Groups;
+use crate::lease::{Event, Shares};
 use crate::lock::Locks;
 use crate::offset::Offsets;
 use crate::topic::Topics;
@@ -66,6 +67,16 @@ pub(crate) enum Change {
         topic: u32,
         key: u128,
     },
+    Popped {
+        group: String,
+        topic: u32,
+        event: Event,
+    },
+    Popping {
+        group: String,
+        topic: u32,
+        on: bool,
+    },
 }
 
 #[derive(Default)]
@@ -73,6 +84,7 @@ pub(crate) struct State {
     pub topics: Topics,
     pub groups: Groups,
     pub offsets: Offsets,
+    pub shares: Shares,
     pub locks: Locks,
     pub transactions: Transactions,
     pub windows: Windows,
@@ -91,6 +103,7 @@ impl State {
                 self.topics.remove(id);
                 self.groups.drop_topic(id);
                 self.offsets.drop_topic(id);
+                self.shares.drop_topic(id);
                 self.locks.drop_topic(id);
                 self.transactions.drop_topic(id);
                 self.windows.drop_topic(id);
@@ -98,12 +111,16 @@ impl State {
             Change::Group { config } => self.groups.put(parse(&config)?),
             Change::GroupDeleted { group, with_offsets } => {
                 self.groups.remove(&group);
+                self.shares.drop_group(&group);
                 if with_offsets {
                     self.offsets.drop_group(&group);
                 }
             }
             Change::Offsets { group, offsets } => self.offsets.set(group, offsets, false),
-            Change::Reset { group, offsets } => self.offsets.set(group, offsets, true),
+            Change::Reset { group, offsets } => {
+                offsets.iter().for_each(|(queue, _)| self.shares.clear(&group, *queue));
+                self.offsets.set(group, offsets, true);
+            }
             Change::ResetFollowed { group, queue } => self.offsets.end_reset(&group, queue),
             Change::Lock { group, queue, holder } => self.locks.set(group, queue, holder),
             Change::Undecided { position, half } => self.transactions.put(position, half),
@@ -112,6 +129,13 @@ impl State {
                 let rule = self.topics.by_id(topic).and_then(|topic| topic.dedup.as_ref());
                 rule.inspect(|rule| self.windows.add(topic, rule, seen));
             }
+            Change::Popped { group, topic, event } => {
+                let mut offsets = self.shares.apply(&group, topic, event);
+                offsets.retain(|(queue, offset)| self.offsets.get(&group, *queue) < Some(*offset));
+                self.offsets.set(group, offsets, false);
+            }
+            Change::Popping { group, topic, on: true } => _ = self.shares.popping.insert((group, topic)),
+            Change::Popping { group, topic, on: false } => _ = self.shares.popping.remove(&(group, topic)),
             Change::Unseen { topic, key } => self.windows.remove(topic, key),
         }
         Ok(())
@@ -148,7 +172,7 @@ impl ogive_store::State for State {
 
     fn snapshot(&self) -> Vec<u8> {
         let settings = self.topics.changes().chain(self.groups.changes());
-        let progress = self.offsets.changes().chain(self.locks.changes());
+        let progress = self.offsets.changes().chain(self.shares.changes()).chain(self.locks.changes());
         let messages = self.transactions.changes().chain(self.windows.changes());
         settings.chain(progress).chain(messages).fold(Vec::new(), |out, change| change.encode(out))
     }

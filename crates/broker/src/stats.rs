@@ -5,6 +5,7 @@ use std::time::Duration;
 use ogive_store::{Positions, Space, Totals};
 use parking_lot::Mutex;
 
+use crate::group::Group;
 use crate::{Broker, Result, Tally};
 
 /// What a broker has done since it started.
@@ -77,12 +78,6 @@ impl Meters {
         activity.slowest_write = activity.slowest_write.max(waited);
     }
 
-    pub fn note_pull(&self, uptime: Duration, took: Duration, count: usize, bytes: usize) {
-        let mut activity = self.activity.lock();
-        activity.pulled.add(uptime, count, bytes);
-        activity.slowest_read = activity.slowest_read.max(took);
-    }
-
     /// Logs a failed read once, however often a consumer runs into it.
     pub fn report_damage(&self, error: &ogive_store::Error) {
         let text = error.to_string();
@@ -114,6 +109,15 @@ impl Broker {
             totals: self.store.totals(),
             space,
         })
+    }
+
+    /// Counts messages that were read for a group since the uptime `began`.
+    pub(crate) fn count_delivery(&self, group: &Group, topic: u32, began: Duration, count: usize, bytes: usize) {
+        let uptime = self.clock.uptime();
+        group.consumption.lock().entry(topic).or_default().pulled.add(uptime, count, bytes);
+        let mut activity = self.meters.activity.lock();
+        activity.pulled.add(uptime, count, bytes);
+        activity.slowest_read = activity.slowest_read.max(uptime.saturating_sub(began));
     }
 
     /// What producers have sent to a topic.

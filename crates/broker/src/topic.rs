@@ -30,7 +30,7 @@ const INTERNAL: [&str; 7] = [
     "SELF_TEST_TOPIC",
     "OFFSET_MOVED_EVENT",
 ];
-const MESSAGE_TYPES: [&str; 7] = ["UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRANSACTION", "PRIORITY", "MIXED"];
+const MESSAGE_TYPES: [&str; 8] = ["UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRANSACTION", "PRIORITY", "LITE", "MIXED"];
 
 /// A committed change to the topics, as name servers must learn it.
 #[derive(Debug, Clone, PartialEq)]
@@ -186,7 +186,8 @@ fn check_not_internal(name: &str) -> Result<()> {
 }
 
 impl Settings {
-    fn routed(&self, topic: TopicConfig) -> TopicConfig {
+    /// A topic as routes must show it.
+    pub fn routed(&self, topic: TopicConfig) -> TopicConfig {
         TopicConfig { perm: topic.perm & (self.permission | perm::TEMPLATE), ..topic }
     }
 

@@ -8,6 +8,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
 
+/// What to wait on for a change in any queue of a topic.
+pub(crate) fn any_queue(topic: u32) -> QueueId {
+    QueueId { topic, queue: u32::MAX }
+}
+
 /// At most one entry a queue, and none for a queue that nobody has waited on since it last changed.
 #[derive(Default)]
 pub(crate) struct Waiters(Mutex<HashMap<QueueId, Arc<Notify>>>);
@@ -25,7 +30,8 @@ impl Waiters {
     pub fn wake(&self, queues: &[QueueId]) {
         let mut waiters = self.0.lock();
         if !waiters.is_empty() {
-            queues.iter().filter_map(|queue| waiters.remove(queue)).for_each(|waiting| waiting.notify_waiters());
+            let all = queues.iter().flat_map(|queue| [*queue, any_queue(queue.topic)]);
+            all.filter_map(|queue| waiters.remove(&queue)).for_each(|waiting| waiting.notify_waiters());
         }
     }
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::join_all;
+use futures_util::StreamExt;
+use futures_util::future::{join_all, ready};
+use futures_util::stream::FuturesUnordered;
 use ogive_protocol::body::{DataVersion, Registration, TopicConfig, TopicTable};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
@@ -68,6 +70,8 @@ struct Shared {
     master: Mutex<Option<String>>,
     /// Dropping a guard unregisters from that name server.
     name_servers: Mutex<HashMap<String, DropGuard>>,
+    /// The open connections, by address.
+    peers: Mutex<BTreeMap<String, Peer>>,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
@@ -89,6 +93,7 @@ impl Registrar {
             changes: broadcast::Sender::new(MAX_UNSENT_TOPICS),
             master: Mutex::default(),
             name_servers: Mutex::default(),
+            peers: Mutex::default(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
         }))
@@ -114,6 +119,7 @@ impl Registrar {
                         _ = peer.call(&shared.request(request::UNREGISTER_BROKER, peer, standing), RETRY).await;
                     }
                     peer.inspect(Peer::close);
+                    shared.peers.lock().retain(|_, peer| !peer.is_closed());
                 });
                 guard
             });
@@ -136,6 +142,13 @@ impl Registrar {
         self.0.master.lock().clone()
     }
 
+    /// The first successful answer of a name server that this broker is connected to.
+    pub async fn ask(&self, request: &Command) -> Option<Command> {
+        let calls =
+            self.0.peers.lock().values().map(|peer| peer.call(request, TIMEOUT)).collect::<FuturesUnordered<_>>();
+        calls.filter_map(|answer| ready(answer.ok().filter(|answer| answer.header.code == reply::SUCCESS))).next().await
+    }
+
     /// Registers again at once, which is how a slave asks for its master.
     pub(crate) fn refresh(&self) {
         self.0.standing.send_modify(|_| {});
@@ -155,6 +168,7 @@ impl Shared {
         while standings.wait_for(Option::is_some).await.is_ok() {
             let failure = match ogive_remoting::connect(address, TIMEOUT, |_| ()).await {
                 Ok(peer) => {
+                    self.peers.lock().insert(address.into(), peer.clone());
                     let registered = || {
                         tried.cancel();
                         if std::mem::take(&mut failing) {

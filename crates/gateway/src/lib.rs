@@ -1,11 +1,12 @@
 //! Translates clients' requests into calls on a [`Broker`], and its results into replies. It holds no rule.
 
 mod remoting;
+mod route;
 
 use std::sync::{Arc, OnceLock};
 
 use ogive_broker::Broker;
-use ogive_cluster::{Advertised, Configuration, Master, Raft};
+use ogive_cluster::{Advertised, Configuration, Master, Raft, Registrar};
 
 /// What every connection to a broker shares.
 pub struct Gateway {
@@ -17,6 +18,8 @@ pub struct Gateway {
     pub master: Option<Arc<Master>>,
     /// Set, before clients connect, if the broker's group elects its leader.
     pub raft: OnceLock<Arc<Raft>>,
+    /// Set if the broker registers with name servers of their own.
+    pub registrar: OnceLock<Registrar>,
     /// For a slave, where its master is.
     pub own_master: Box<dyn Fn() -> Option<String> + Send + Sync>,
     /// Its configuration.

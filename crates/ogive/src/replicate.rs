@@ -48,6 +48,7 @@ impl Member {
             .filter(|known| !known.is_empty())
             .unwrap_or_else(|| identity.address.text(config.listen));
         let registrar = Registrar::new(identity, Box::new(move || source.routed_topics()), config.register_period);
+        _ = gateway.registrar.set(registrar.clone());
         let (given, told) = (replication.master_address.clone(), registrar.clone());
         gateway.own_master = Box::new(move || given.clone().or_else(|| told.master()));
         let (gateway, announcer) = (Arc::new(gateway), registrar.clone());

@@ -123,6 +123,7 @@ async fn start_broker(
         address,
         master: None,
         raft: Default::default(),
+        registrar: Default::default(),
         own_master: Box::new(|| None),
         configuration: live.clone(),
     };

@@ -23,6 +23,14 @@ pub mod request {
     pub const UNLOCK: i32 = 42;
     pub const CHECK_FILTER: i32 = 46;
 
+    // POP.
+    pub const ASSIGNMENT: i32 = 400;
+    pub const SET_MODE: i32 = 401;
+    pub const POP: i32 = 200_050;
+    pub const ACKNOWLEDGE: i32 = 200_051;
+    pub const CHANGE_INVISIBLE_TIME: i32 = 200_053;
+    pub const ACKNOWLEDGE_MANY: i32 = 200_151;
+
     // Offsets and look-ups.
     pub const FIND_BY_KEY: i32 = 12;
     pub const GROUP_OFFSET: i32 = 14;
@@ -69,6 +77,7 @@ pub mod request {
     pub const LIST_NODES: i32 = 9010;
     pub const ADD_NODE: i32 = 9011;
     pub const REMOVE_NODE: i32 = 9012;
+    pub const BURY: i32 = 9020;
 
     // To a name server.
     pub const PUT_KV: i32 = 100;
@@ -124,5 +133,7 @@ pub mod reply {
     pub const NO_GROUP: i32 = 26;
     pub const INVALID_PARAMETER: i32 = 29;
     pub const CONSUMER_OFFLINE: i32 = 206;
+    pub const NO_MESSAGE: i32 = 208;
+    pub const POP_TIMEOUT: i32 = 210;
     pub const ILLEGAL_OPERATION: i32 = 604;
 }

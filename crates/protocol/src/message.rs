@@ -208,6 +208,16 @@ impl<'a> BatchEntry<'a> {
     }
 }
 
+/// Counts more failures in an encoded message.
+pub fn add_reconsume_times(message: &mut [u8], more: i32) {
+    let v6_hosts = message
+        .get(39)
+        .map_or(0, |flag| (i32::from(*flag) & (system_flag::BORN_HOST_V6 | system_flag::STORE_HOST_V6)).count_ones());
+    if let Some(times) = message.get_mut(72 + 12 * v6_hosts as usize..).and_then(<[u8]>::first_chunk_mut) {
+        *times = i32::from_be_bytes(*times).saturating_add(more).to_be_bytes();
+    }
+}
+
 /// RocketMQ's checksum of a body: CRC-32 without its top bit.
 pub fn checksum(body: &[u8]) -> u32 {
     crc32fast::hash(body) & 0x7FFF_FFFF

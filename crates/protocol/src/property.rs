@@ -49,6 +49,10 @@ pub const REGION: &str = "MSG_REGION";
 pub const TRACE_ON: &str = "TRACE_ON";
 /// A receipt handle, which must not travel on with a message that is sent again.
 pub const POP_HANDLE: &str = "POP_CK";
+/// The message group, within which messages keep their order.
+pub const MESSAGE_GROUP: &str = "__SHARDINGKEY";
+/// The lite topic within the message's topic.
+pub const LITE_TOPIC: &str = "__LITE_TOPIC";
 /// The priority, from 0 upward.
 pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
 

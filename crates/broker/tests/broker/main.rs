@@ -11,6 +11,7 @@ mod lookup;
 mod machine;
 mod members;
 mod offsets;
+mod pops;
 mod priority;
 mod pulls;
 mod retention;

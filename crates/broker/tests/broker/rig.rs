@@ -318,7 +318,13 @@ impl Rig {
     /// A clustering push consumer of [`TOPIC`].
     pub fn consumer(&self, tags: &str) -> Consumer {
         let subscriptions = [(TOPIC.into(), self.subscription(Dialect::Tags, tags, 1))].into();
-        Consumer { push: true, broadcasting: false, start: "CONSUME_FROM_LAST_OFFSET".into(), subscriptions }
+        Consumer {
+            push: true,
+            broadcasting: false,
+            pops: false,
+            start: "CONSUME_FROM_LAST_OFFSET".into(),
+            subscriptions,
+        }
     }
 
     /// A heartbeat in [`PRODUCERS`] and, for a consumer, in [`GROUP`].

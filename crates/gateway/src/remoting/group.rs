@@ -41,6 +41,12 @@ pub(super) fn is_for_leader(context: &Context, header: &Header) -> bool {
                 | DELETE_GROUP
                 | ADD_NODE
                 | REMOVE_NODE
+                | POP
+                | ACKNOWLEDGE
+                | ACKNOWLEDGE_MANY
+                | CHANGE_INVISIBLE_TIME
+                | BURY
+                | SET_MODE
         )
 }
 

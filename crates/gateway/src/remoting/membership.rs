@@ -3,12 +3,15 @@
 use ogive_broker::{Cause, Consumer, Dialect, Heartbeat, Member, Result, Subscription};
 use ogive_protocol::body::{self, Connection, ConsumerData, MessageModel, SubscriptionData};
 use ogive_protocol::code::reply;
-use ogive_protocol::frame::Command;
+use ogive_protocol::frame::{Command, Language};
 use ogive_protocol::json;
 
 use super::{Answer, Context};
 
 const PUSH: &str = "CONSUME_PASSIVELY";
+pub(crate) const POP: &str = "CONSUME_POP";
+/// The field in which a proxy names its client's language.
+pub(crate) const LANGUAGE: &str = "clientLanguage";
 const PULL: &str = "CONSUME_ACTIVELY";
 
 pub(super) fn dialect(expression_type: &str) -> Result<Dialect> {
@@ -29,6 +32,7 @@ fn consumer(context: &Context, data: ConsumerData) -> Result<(String, Consumer)>
     let consumer = Consumer {
         push: data.consume_type == PUSH,
         broadcasting: data.message_model == MessageModel::Broadcasting,
+        pops: data.consume_type == POP,
         start: data.consume_from_where,
         subscriptions: subscriptions.collect::<Result<_>>()?,
     };
@@ -40,7 +44,7 @@ pub(super) async fn heartbeat(context: &Context, request: &Command) -> Answer {
     let consumers = body.consumer_data_set.into_iter().filter(|_| !body.without_sub);
     let heartbeat = Heartbeat {
         client_id: body.client_id,
-        language: request.header.language.name(),
+        language: request.header.fields.get(LANGUAGE).map_or(request.header.language, Language::named).name(),
         version: request.header.version,
         producers: body.producer_data_set.into_iter().map(|producer| producer.group_name).collect(),
         consumers: consumers.map(|data| consumer(context, data)).collect::<Result<_>>()?,
@@ -111,7 +115,14 @@ pub(super) async fn consumer_connections(context: &Context, request: &Command) -
     Ok(Command::success().json(&body::ConsumerConnections {
         connection_set: connections(&members),
         subscription_table: senior.subscriptions.iter().map(describe).collect(),
-        consume_type: if senior.push { PUSH } else { PULL }.into(),
+        consume_type: if senior.pops {
+            POP
+        } else if senior.push {
+            PUSH
+        } else {
+            PULL
+        }
+        .into(),
         message_model: if senior.broadcasting { MessageModel::Broadcasting } else { MessageModel::Clustering },
         consume_from_where: senior.start.clone(),
     }))

@@ -5,9 +5,10 @@ mod consume;
 mod group;
 mod link;
 mod lookup;
-mod membership;
+pub(crate) mod membership;
 mod operate;
 mod outcome;
+mod pop;
 mod progress;
 mod send;
 mod status;
@@ -90,6 +91,14 @@ impl Session for Connection {
             request::LOCK => run!(consume::lock),
             request::UNLOCK => run!(consume::unlock),
 
+            request::POP => run!(pop::pop),
+            request::ACKNOWLEDGE => run!(pop::acknowledge),
+            request::ACKNOWLEDGE_MANY => run!(pop::acknowledge_many),
+            request::CHANGE_INVISIBLE_TIME => run!(pop::change_invisible_time),
+            request::BURY => run!(pop::bury),
+            request::SET_MODE => run!(pop::set_mode),
+            request::ASSIGNMENT => run!(pop::assignment),
+
             request::HEARTBEAT => run!(membership::heartbeat),
             request::LEAVE => run!(membership::leave),
             request::MEMBERS => run!(membership::member_ids),
@@ -164,6 +173,7 @@ fn code_of(refusal: &Refusal) -> i32 {
         Cause::NoGroup => reply::NO_GROUP,
         Cause::NoSubscription => reply::NO_SUBSCRIPTION,
         Cause::StaleSubscription => reply::STALE_SUBSCRIPTION,
+        Cause::Stale => reply::NO_MESSAGE,
         Cause::TooLate => reply::ILLEGAL_OPERATION,
         Cause::Busy => reply::BUSY,
         Cause::Unavailable => reply::UNAVAILABLE,

@@ -3,6 +3,7 @@
 
 mod config;
 mod membership;
+mod pop;
 mod progress;
 mod report;
 mod route;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::config::*;
 pub use self::membership::*;
+pub use self::pop::*;
 pub use self::progress::*;
 pub use self::report::*;
 pub use self::route::*;

@@ -41,7 +41,8 @@ impl Language {
     const OTHER: Self = Self(7);
     const RUST: Self = Self(12);
 
-    fn named(name: &str) -> Self {
+    /// The language of this name on the wire, or else `OTHER`.
+    pub fn named(name: &str) -> Self {
         LANGUAGES.iter().position(|known| *known == name).map_or(Self::OTHER, |code| Self(code as u8))
     }
 

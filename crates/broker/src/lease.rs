@@ -1,0 +1,265 @@
+//! The state of POP: which messages of a topic a group has taken up and not yet acknowledged.
+//!
+//! A message is *admitted* when a scan finds that the group wants it, *leased* each time that it is delivered, and
+//! *settled* by its acknowledgement or as a dead letter. It is retried where it lies, so nothing is copied. Messages of
+//! one *lane* are delivered in order: only the first is ever ready.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use ogive_store::QueueId;
+use serde::{Deserialize, Serialize};
+
+use crate::state::Change;
+
+/// A group takes up no more messages of a topic while this many are not settled. Each takes about 100 bytes.
+const MAX_UNSETTLED: usize = 200_000;
+
+/// A message's queue and offset.
+pub(crate) type Place = (u32, u64);
+
+/// One delivery of a message.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    /// The wall clock when it was given, and later than that of the one before: a receipt names it.
+    pub stamp_ms: i64,
+    pub until_ms: i64,
+    /// The client for as long as whose life it is renewed.
+    pub holder: Option<Arc<str>>,
+}
+
+/// A message that was admitted.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Item {
+    pub size: u32,
+    pub lane: Option<u64>,
+    pub deliveries: u32,
+    pub lease: Option<Lease>,
+}
+
+#[derive(Default)]
+pub(crate) struct Line {
+    /// The first offset that no scan has looked at.
+    pub cursor: u64,
+    items: BTreeMap<u64, Item>,
+    /// Ready, and never delivered.
+    pub fresh: BTreeSet<u64>,
+    /// Ready once their lease has ended, by its end.
+    pub leased: BTreeSet<(i64, u64)>,
+}
+
+impl Line {
+    /// The group's offset: all before it is settled.
+    fn settled_until(&self) -> u64 {
+        self.items.first_key_value().map_or(self.cursor, |(offset, _)| *offset)
+    }
+
+    /// All before it has been delivered, or waits behind a message that has.
+    pub fn delivered_until(&self) -> u64 {
+        self.fresh.first().copied().unwrap_or(self.cursor)
+    }
+
+    fn set_ready(&mut self, offset: u64, ready: bool) {
+        match (self.items.get(&offset).map(|item| item.lease.as_ref()), ready) {
+            (None, _) => false,
+            (Some(None), true) => self.fresh.insert(offset),
+            (Some(None), false) => self.fresh.remove(&offset),
+            (Some(Some(lease)), true) => self.leased.insert((lease.until_ms, offset)),
+            (Some(Some(lease)), false) => self.leased.remove(&(lease.until_ms, offset)),
+        };
+    }
+}
+
+/// One group's part in one topic.
+#[derive(Default)]
+pub(crate) struct Share {
+    pub lines: BTreeMap<u32, Line>,
+    lanes: HashMap<u64, BTreeSet<Place>>,
+    pub len: usize,
+}
+
+impl Share {
+    pub fn is_full(&self) -> bool {
+        self.len >= MAX_UNSETTLED
+    }
+
+    pub fn item(&self, (queue, offset): Place) -> Option<&Item> {
+        self.lines.get(&queue)?.items.get(&offset)
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = (Place, &Item)> {
+        self.lines
+            .iter()
+            .flat_map(|(&queue, line)| line.items.iter().map(move |(&offset, item)| ((queue, offset), item)))
+    }
+
+    /// A lane's messages, in order.
+    pub fn lane(&self, lane: u64) -> impl Iterator<Item = Place> {
+        self.lanes.get(&lane).into_iter().flatten().copied()
+    }
+
+    fn set_ready(&mut self, place: Option<Place>, ready: bool) {
+        if let Some((line, (_, offset))) = place.and_then(|(queue, _)| self.lines.get_mut(&queue)).zip(place) {
+            line.set_ready(offset, ready);
+        }
+    }
+
+    /// Adds, replaces or removes an item, and keeps track of what is ready.
+    fn put(&mut self, place: Place, item: Option<Item>) {
+        let lane = item.as_ref().or(self.item(place)).and_then(|item| item.lane);
+        let first = |share: &Self| lane.map_or(Some(place), |lane| share.lane(lane).next());
+        self.set_ready(first(self), false);
+        if let Some(lane) = lane {
+            let places = self.lanes.entry(lane).or_default();
+            _ = if item.is_some() { places.insert(place) } else { places.remove(&place) };
+            if places.is_empty() {
+                self.lanes.remove(&lane);
+            }
+        }
+        let items = &mut self.lines.entry(place.0).or_default().items;
+        self.len -= items.len();
+        _ = match item {
+            Some(item) => items.insert(place.1, item),
+            None => items.remove(&place.1),
+        };
+        self.len += items.len();
+        self.set_ready(first(self), true);
+    }
+
+    fn clear(&mut self, queue: u32) {
+        let offsets: Vec<u64> = self.lines.get(&queue).iter().flat_map(|line| line.items.keys()).copied().collect();
+        offsets.into_iter().for_each(|offset| self.put((queue, offset), None));
+        self.lines.remove(&queue);
+    }
+}
+
+/// What happens to a share, as the log says it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Event {
+    /// A scan of a queue has come as far as `cursor`, and found these.
+    Admitted {
+        queue: u32,
+        cursor: u64,
+        items: Vec<(u64, Item)>,
+    },
+    /// Runs of messages, each a first place and a count, get a lease. Their deliveries change by `counted`.
+    Leased {
+        runs: Vec<(Place, u32)>,
+        lease: Lease,
+        counted: i32,
+    },
+    Settled {
+        runs: Vec<(Place, u32)>,
+    },
+}
+
+/// Joins places that follow each other.
+pub(crate) fn runs(places: impl IntoIterator<Item = Place>) -> Vec<(Place, u32)> {
+    let mut runs: Vec<(Place, u32)> = Vec::new();
+    for place in places {
+        match runs.last_mut() {
+            Some(((queue, first), count)) if (*queue, *first + u64::from(*count)) == place => *count += 1,
+            _ => runs.push((place, 1)),
+        }
+    }
+    runs
+}
+
+fn places(runs: Vec<(Place, u32)>) -> impl Iterator<Item = Place> {
+    runs.into_iter()
+        .flat_map(|((queue, first), count)| (first..first + u64::from(count)).map(move |offset| (queue, offset)))
+}
+
+/// By group, then by topic.
+#[derive(Default)]
+pub(crate) struct Shares {
+    shares: HashMap<String, HashMap<u32, Share>>,
+    /// The topics, by group, in which a push consumer that asks is told to pop.
+    pub popping: BTreeSet<(String, u32)>,
+}
+
+impl Shares {
+    pub fn get(&self, group: &str, topic: u32) -> Option<&Share> {
+        self.shares.get(group)?.get(&topic)
+    }
+
+    pub fn of(&self, group: &str) -> impl Iterator<Item = (u32, &Share)> {
+        self.shares.get(group).into_iter().flatten().map(|(topic, share)| (*topic, share))
+    }
+
+    /// Returns the group's offsets in the queues that it touched.
+    pub fn apply(&mut self, group: &str, topic: u32, event: Event) -> Vec<(QueueId, u64)> {
+        let share = self.shares.entry(group.into()).or_default().entry(topic).or_default();
+        let mut touched = BTreeSet::new();
+        match event {
+            Event::Admitted { queue, cursor, items } => {
+                share.lines.entry(queue).or_default().cursor = cursor;
+                items.into_iter().for_each(|(offset, item)| share.put((queue, offset), Some(item)));
+                touched.insert(queue);
+            }
+            Event::Leased { runs, lease, counted } => {
+                for place in places(runs) {
+                    if let Some(item) = share.item(place) {
+                        let deliveries = item.deliveries.saturating_add_signed(counted);
+                        share.put(place, Some(Item { deliveries, lease: Some(lease.clone()), ..*item }));
+                    }
+                }
+            }
+            Event::Settled { runs } => {
+                for place in places(runs) {
+                    share.put(place, None);
+                    touched.insert(place.0);
+                }
+            }
+        }
+        touched
+            .into_iter()
+            .filter_map(|queue| Some((QueueId { topic, queue }, share.lines.get(&queue)?.settled_until())))
+            .collect()
+    }
+
+    /// Forgets what a group has taken up in a queue, because its offset there was set.
+    pub fn clear(&mut self, group: &str, queue: QueueId) {
+        self.shares
+            .get_mut(group)
+            .and_then(|shares| shares.get_mut(&queue.topic))
+            .into_iter()
+            .for_each(|share| share.clear(queue.queue));
+    }
+
+    pub fn drop_group(&mut self, group: &str) {
+        self.shares.remove(group);
+        self.popping.retain(|(name, _)| name != group);
+    }
+
+    pub fn drop_topic(&mut self, id: u32) {
+        self.shares.retain(|_, shares| {
+            shares.remove(&id);
+            !shares.is_empty()
+        });
+        self.popping.retain(|(_, topic)| *topic != id);
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = Change> {
+        let shares = self
+            .shares
+            .iter()
+            .flat_map(|(group, shares)| shares.iter().map(move |(topic, share)| (group, *topic, share)));
+        let lines = shares.flat_map(|(group, topic, share)| {
+            share.lines.iter().map(move |(&queue, line)| {
+                let items = line.items.iter().map(|(offset, item)| (*offset, item.clone())).collect();
+                Change::Popped {
+                    group: group.clone(),
+                    topic,
+                    event: Event::Admitted { queue, cursor: line.cursor, items },
+                }
+            })
+        });
+        lines.chain(self.popping.iter().map(|(group, topic)| Change::Popping {
+            group: group.clone(),
+            topic: *topic,
+            on: true,
+        }))
+    }
+}

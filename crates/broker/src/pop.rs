@@ -1,0 +1,312 @@
+//! POP: any number of consumers take messages from all of a topic's queues, each under a lease of its own.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ogive_filter::Selector;
+use ogive_protocol::message::add_reconsume_times;
+use ogive_store::{Error, QueueId, Wait};
+use tokio::time::{Instant, timeout_at};
+
+use crate::admit::{self, Search};
+use crate::lease::{self, Event, Item, Lease, Place, Share};
+use crate::priority::Priority;
+use crate::pull::MAX_HOLD;
+use crate::refusal::ensure;
+use crate::sequencer::Step;
+use crate::topic::Topic;
+use crate::waiters::any_queue;
+use crate::{Broker, Client, Result, clock};
+
+const MAX_MESSAGES: u32 = 32;
+/// One pop gives no more, unless its first message is larger.
+const MAX_BYTES: u32 = 4 << 20;
+pub(crate) const MAX_INVISIBLE: Duration = Duration::from_hours(12);
+/// A lease that is renewed for its client runs this long each time, and is given up after the second.
+const RENEWAL: Duration = Duration::from_secs(60);
+const MAX_RENEWING: Duration = Duration::from_hours(3);
+/// How long a consumer has to copy a message that is out of attempts to the dead letters, before another tries.
+const BURIAL: Duration = Duration::from_secs(10);
+/// One pop looks at no more than this many messages that it cannot deliver.
+const MAX_PASSED_OVER: usize = 256;
+
+/// A request for messages under leases.
+#[derive(Debug, Clone)]
+pub struct Pop {
+    /// The consumer group.
+    pub group: String,
+    /// The topic.
+    pub topic: String,
+    /// One queue, or all.
+    pub queue: Option<u32>,
+    /// Which messages.
+    pub selector: Selector,
+    /// At most 32.
+    pub max_messages: u32,
+    /// How long until they return, unless they are acknowledged.
+    pub invisible: Duration,
+    /// The id of the client for whose life the leases are renewed instead.
+    pub renew_for: Option<String>,
+    /// How long to wait for a message.
+    pub hold: Duration,
+    /// Keep the order within each message group, whatever the consumer group's setting.
+    pub ordered: bool,
+    /// A group that is new to the topic reads all of it.
+    pub from_start: bool,
+    /// If the group is bound to a topic's lite topics, those that this consumer wants.
+    pub lite_topics: Vec<String>,
+}
+
+/// The answer to a pop.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Popped {
+    /// One after another in the wire layout, each counting its earlier deliveries as failures.
+    pub messages: Vec<u8>,
+    /// Their queues and offsets.
+    pub places: Vec<(u32, u64)>,
+    /// With a place, it makes a [`crate::Ticket`].
+    pub stamp_ms: i64,
+}
+
+#[derive(Default)]
+struct Taken {
+    stamp_ms: i64,
+    /// With how often each was delivered before.
+    delivered: Vec<(Place, u32)>,
+    out_of_attempts: Vec<Place>,
+}
+
+/// What a pop may take from.
+struct Wish {
+    pop: Pop,
+    topic: Arc<Topic>,
+    /// The queues, in the order in which they are served.
+    order: Vec<u32>,
+    lanes: Option<BTreeSet<u64>>,
+}
+
+impl Wish {
+    /// The first message of each lane, or of no lane, that can be delivered at `now_ms`.
+    fn ready<'a>(&'a self, share: &'a Share, now_ms: i64) -> Box<dyn Iterator<Item = Place> + 'a> {
+        if let Some(lanes) = &self.lanes {
+            let first = lanes.iter().filter_map(|lane| share.lane(*lane).next());
+            let visible: BTreeSet<_> = first
+                .filter(|place| share.item(*place).is_some_and(|item| item.is_visible(now_ms)))
+                .map(|(queue, offset)| (offset, queue))
+                .collect();
+            return Box::new(visible.into_iter().map(|(offset, queue)| (queue, offset)));
+        }
+        let lines = || self.order.iter().filter_map(|queue| Some((*queue, share.lines.get(queue)?)));
+        let fresh = lines().flat_map(|(queue, line)| line.fresh.iter().map(move |offset| (queue, *offset)));
+        let returned = lines().flat_map(move |(queue, line)| {
+            line.leased.range(..=(now_ms, u64::MAX)).map(move |(_, offset)| (queue, *offset))
+        });
+        // Elsewhere retries go first, or a backlog would keep them waiting for ever.
+        if self.topic.priority.is_some() { Box::new(fresh.chain(returned)) } else { Box::new(returned.chain(fresh)) }
+    }
+
+    /// When the next lease ends.
+    fn next_return_ms(&self, share: &Share, now_ms: i64) -> Option<i64> {
+        let ends = share.lines.values().filter_map(|line| line.leased.range((now_ms + 1, 0)..).next());
+        ends.map(|(until_ms, _)| *until_ms).min()
+    }
+}
+
+impl Item {
+    fn is_visible(&self, now_ms: i64) -> bool {
+        self.lease.as_ref().is_none_or(|lease| lease.until_ms <= now_ms)
+    }
+}
+
+/// `spread` is any number that varies.
+fn serving_order(topic: &Topic, only: Option<u32>, spread: u64) -> Vec<u32> {
+    let (count, spread) = (topic.config.read_queue_nums, xxhash_rust::xxh3::xxh3_64(&spread.to_le_bytes()));
+    let first = match topic.priority {
+        Some(Priority::Strict) => count.saturating_sub(1),
+        // Queue q comes first in proportion to q + 1.
+        Some(Priority::Weighted) => {
+            ((8 * (spread % (u64::from(count) * u64::from(count + 1) / 2).max(1)) + 1).isqrt() as u32 - 1) / 2
+        }
+        None => (spread % u64::from(count.max(1))) as u32,
+    };
+    (0..count)
+        .map(|step| (first + count - step) % count)
+        .filter(|queue| only.is_none_or(|only| only == *queue))
+        .collect()
+}
+
+impl Step<'_> {
+    fn take(&mut self, wish: &Wish, max_retries: i32, is_alive: impl Fn(&str) -> bool) -> Taken {
+        let (Wish { pop, topic, .. }, now_ms) = (wish, self.now_ms);
+        let Some(share) = self.state.shares.get(&pop.group, topic.id) else { return Taken::default() };
+        let mut taken = Taken { stamp_ms: now_ms, ..Taken::default() };
+        let (mut gone, mut renewed, mut bytes) = (Vec::new(), Vec::new(), 0);
+        'ready: for first in wish.ready(share, now_ms).take(pop.max_messages as usize + MAX_PASSED_OVER) {
+            let behind =
+                share.item(first).and_then(|item| item.lane).into_iter().flat_map(|lane| share.lane(lane).skip(1));
+            for (place, item) in [first].into_iter().chain(behind).filter_map(|place| Some((place, share.item(place)?)))
+            {
+                let renews = |lease: &&Lease| {
+                    lease.holder.as_deref().is_some_and(&is_alive)
+                        && now_ms < clock::after(lease.stamp_ms, MAX_RENEWING)
+                };
+                if !item.is_visible(now_ms) {
+                    break;
+                } else if let Some(lease) = item.lease.as_ref().filter(renews) {
+                    renewed.push((place, Lease { until_ms: clock::after(now_ms, RENEWAL), ..lease.clone() }));
+                    break;
+                }
+                bytes += item.size;
+                if taken.delivered.len() == pop.max_messages as usize || (bytes > MAX_BYTES && bytes > item.size) {
+                    break 'ready;
+                }
+                taken.stamp_ms = taken.stamp_ms.max(item.lease.as_ref().map_or(0, |lease| lease.stamp_ms + 1));
+                if place.1 < self.batch.bounds(topic.queue(place.0)).start {
+                    gone.push(place);
+                    break;
+                } else if i64::from(item.deliveries) > max_retries.max(0).into() {
+                    taken.out_of_attempts.push(place);
+                    break;
+                }
+                taken.delivered.push((place, item.deliveries));
+            }
+            // A listener gets a batch one message after another, so there one stuck lane would hold up the others.
+            if pop.renew_for.is_some()
+                && !taken.delivered.is_empty()
+                && share.item(first).is_some_and(|item| item.lane.is_some())
+            {
+                break;
+            }
+        }
+        let holder: Option<Arc<str>> = pop.renew_for.as_deref().map(Into::into);
+        let lease = |time, holder| Lease { stamp_ms: taken.stamp_ms, until_ms: clock::after(now_ms, time), holder };
+        let delivered = lease(if holder.is_some() { RENEWAL } else { pop.invisible }, holder);
+        let leases = [
+            (lease::runs(taken.delivered.iter().map(|(place, _)| *place)), delivered, 1),
+            (lease::runs(taken.out_of_attempts.iter().copied()), lease(BURIAL, None), 0),
+        ];
+        let renewals = renewed.into_iter().map(|(place, lease)| (vec![(place, 1)], lease, 0));
+        for (runs, lease, counted) in leases.into_iter().chain(renewals).filter(|(runs, ..)| !runs.is_empty()) {
+            self.pop_event(&pop.group, topic.id, Event::Leased { runs, lease, counted });
+        }
+        if !gone.is_empty() {
+            self.pop_event(&pop.group, topic.id, Event::Settled { runs: lease::runs(gone) });
+        }
+        taken
+    }
+}
+
+impl Broker {
+    /// Returns messages as soon as one is ready, or nothing once the hold is over or `cancel` completes.
+    pub async fn pop(self: &Arc<Self>, client: &Client, pop: Pop, cancel: impl Future<Output = ()>) -> Result<Popped> {
+        let count = pop.max_messages;
+        ensure!((1..=MAX_MESSAGES).contains(&count), Invalid, "a pop takes 1 to {MAX_MESSAGES} messages, not {count}");
+        ensure!(
+            !pop.invisible.is_zero() && pop.invisible <= MAX_INVISIBLE,
+            Invalid,
+            "the invisible time is 1 ms to 12 hours"
+        );
+        let (deadline, mut cancel) = (Instant::now() + pop.hold.min(MAX_HOLD), std::pin::pin!(cancel));
+        let mut tried = false;
+        loop {
+            let (group, topic) = self.readable(&pop.group, &pop.topic)?;
+            pop.queue.map(|queue| topic.existing_queue(queue)).transpose()?;
+            self.members.read().check_filter(&pop.group, &pop.topic, client, &pop.selector)?;
+            let lanes = pop.lite_topics.iter().map(|name| admit::lane(name));
+            let lanes = group.lite_parent().map(|_| lanes.collect::<BTreeSet<_>>());
+            let change = self.waiters.next_change(any_queue(topic.id));
+            let order = serving_order(&topic, pop.queue, self.store.written());
+            let wish = Arc::new(Wish { pop: pop.clone(), topic: topic.clone(), order, lanes });
+            let (queues, from_start, is_ready, next_return_ms) = {
+                let (state, now_ms) = (self.state.read(), self.now_ms());
+                let share = state.shares.get(&pop.group, topic.id);
+                (
+                    self.queues_to_scan(&state, &pop.group, &topic, &wish.order),
+                    pop.from_start || wish.lanes.is_some() || state.offsets.reads_topic(&pop.group, topic.id),
+                    share.is_some_and(|share| wish.ready(share, now_ms).next().is_some()),
+                    share.and_then(|share| wish.next_return_ms(share, now_ms)),
+                )
+            };
+            if std::mem::replace(&mut tried, true) && Instant::now() >= deadline {
+                break;
+            }
+            if is_ready || !queues.is_empty() {
+                let ordered = pop.ordered || group.config.consume_message_orderly || group.lite_parent().is_some();
+                let search = Search { topic, group, selector: pop.selector.clone(), ordered, queues, from_start };
+                let popped = self.pop_once(client, search, wish).await?;
+                if !popped.places.is_empty() {
+                    return Ok(popped);
+                }
+                continue;
+            }
+            let until =
+                next_return_ms.map_or(deadline, |return_ms| deadline.min(Instant::now() + self.time_until(return_ms)));
+            tokio::select! {
+                biased;
+                () = &mut cancel => break,
+                _ = timeout_at(until, change) => {}
+            }
+        }
+        self.meters.activity.lock().missed.add(self.clock.uptime(), 0, 0);
+        Ok(Popped::default())
+    }
+
+    async fn pop_once(self: &Arc<Self>, client: &Client, search: Search, wish: Arc<Wish>) -> Result<Popped> {
+        let (group, topic) = (search.group.clone(), search.topic.clone());
+        let admissions = self.read(client, move |broker, wait| broker.search(&search, wait)).await?;
+        let (broker, max_retries) = (self.clone(), group.config.retry_max_times);
+        let take = self.write(admissions.len() << 10, move |step| {
+            let Wish { pop, topic, .. } = &*wish;
+            ensure!(step.state.topics.by_id(topic.id).is_some(), NoTopic, "topic {} was deleted", topic.name());
+            step.ensure_group(&pop.group)?;
+            admissions.into_iter().for_each(|admission| step.admit(&pop.group, topic, admission));
+            Ok(step.take(&wish, max_retries, |id| broker.members.read().has(&pop.group, id)))
+        });
+        let Taken { stamp_ms, delivered, out_of_attempts } = take.await?;
+        for (queue, offset) in out_of_attempts {
+            let ticket = crate::Ticket { queue, offset, stamp_ms };
+            if let Err(refusal) = self.bury(client, &group.config.group_name, topic.name(), ticket).await {
+                tracing::error!(
+                    "offset {offset} of queue {queue} of {} is no dead letter yet: {refusal}",
+                    topic.name()
+                );
+            }
+        }
+        let (began, id) = (self.clock.uptime(), topic.id);
+        let popped = self.read(client, move |broker, wait| broker.read_leased(id, &delivered, stamp_ms, wait)).await?;
+        if !popped.places.is_empty() {
+            self.count_delivery(&group, id, began, popped.places.len(), popped.messages.len());
+        }
+        Ok(popped)
+    }
+
+    /// A message that cannot be read is left out, with those after it, which may be in its lane. They return later.
+    fn read_leased(&self, topic: u32, leased: &[(Place, u32)], stamp_ms: i64, wait: Wait) -> Result<Popped, Error> {
+        let mut popped = Popped { stamp_ms, ..Popped::default() };
+        let read =
+            lease::runs(leased.iter().map(|(place, _)| *place)).into_iter().try_for_each(|((queue, first), count)| {
+                let (mut offset, end) = (first, first + u64::from(count));
+                while offset < end {
+                    let entries = self.store.entries(QueueId { topic, queue }, offset, (end - offset) as u32, wait)?;
+                    offset += Some(entries.len() as u64).filter(|count| *count > 0).ok_or(Error::Expired)?;
+                    self.store.read(&entries, wait, |record| {
+                        let (start, (place, before)) =
+                            (popped.messages.len(), leased.get(popped.places.len()).copied().unwrap_or_default());
+                        popped.messages.extend_from_slice(record.payload());
+                        add_reconsume_times(popped.messages.get_mut(start..).unwrap_or_default(), before as i32);
+                        popped.places.push(place);
+                        ControlFlow::Continue(())
+                    })?;
+                }
+                Ok(())
+            });
+        match read {
+            Err(Error::WouldBlock) => return Err(Error::WouldBlock),
+            Ok(()) | Err(Error::Expired) => {}
+            Err(error) => self.meters.report_damage(&error),
+        }
+        Ok(popped)
+    }
+}

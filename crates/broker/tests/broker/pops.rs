@@ -1,0 +1,200 @@
+//! POP: leases, receipts, lanes and lite topics.
+
+use std::time::Duration;
+
+use ogive_broker::{Cause, Client, Consumer, Dialect, Pop, Result, Target, Ticket};
+use ogive_filter::Selector;
+use ogive_protocol::body::GroupConfig;
+use ogive_protocol::{name, property};
+
+use crate::rig::{GROUP, NOTHING, PATIENCE, Received, Rig, TOPIC, cause, ends_after};
+
+const INVISIBLE_MS: u64 = 10_000;
+
+type Leased = Vec<(Received, Ticket)>;
+
+fn wish() -> Pop {
+    Pop {
+        group: GROUP.into(),
+        topic: TOPIC.into(),
+        queue: None,
+        selector: Selector::All,
+        max_messages: 32,
+        invisible: Duration::from_millis(INVISIBLE_MS),
+        renew_for: None,
+        hold: Duration::ZERO,
+        ordered: false,
+        from_start: true,
+        lite_topics: Vec::new(),
+    }
+}
+
+async fn pop_as(rig: &Rig, client: &Client, pop: Pop) -> Result<Leased> {
+    let popped = rig.pop(client, pop, std::future::pending()).await?;
+    let tickets = popped.places.iter().map(|&(queue, offset)| Ticket { queue, offset, stamp_ms: popped.stamp_ms });
+    Ok(Received::all(&popped.messages).into_iter().zip(tickets).collect())
+}
+
+async fn pop(rig: &Rig, pop: Pop) -> Leased {
+    pop_as(rig, &rig.client, pop).await.unwrap()
+}
+
+fn bodies(leased: &Leased) -> Vec<&str> {
+    leased.iter().map(|(message, _)| message.body.as_str()).collect()
+}
+
+async fn acknowledge(rig: &Rig, ticket: Ticket) -> Result<()> {
+    rig.acknowledge(GROUP.into(), TOPIC.into(), vec![ticket]).await?.remove(0)
+}
+
+async fn set_group(rig: &Rig, change: impl FnOnce(&mut GroupConfig)) {
+    let mut config = GroupConfig::new(GROUP);
+    change(&mut config);
+    rig.put_group(config).unwrap().await.unwrap();
+}
+
+#[tokio::test]
+async fn consumers_share_a_queue_and_the_offset_waits_for_the_oldest() {
+    let rig = Rig::new().await;
+    rig.send_many(0, 4, &[]).await;
+    let (first, second) = (pop(&rig, Pop { max_messages: 1, ..wish() }).await, pop(&rig, wish()).await);
+    assert_eq!((bodies(&first), bodies(&second)), (vec!["0"], vec!["1", "2", "3"]));
+    for (_, ticket) in second {
+        acknowledge(&rig, ticket).await.unwrap();
+    }
+    let progress = &rig.progress(GROUP, Some(TOPIC))[0];
+    assert_eq!((progress.committed, progress.pulled), (Some(0), Some(4)));
+    acknowledge(&rig, first[0].1).await.unwrap();
+    acknowledge(&rig, first[0].1).await.unwrap();
+    assert_eq!(rig.committed()[0], Some(4));
+}
+
+#[tokio::test]
+async fn only_what_was_not_acknowledged_returns_after_a_kill() {
+    for checkpointed in [false, true] {
+        let mut rig = Rig::new().await;
+        rig.send_many(0, 3, &[]).await;
+        let leased = pop(&rig, wish()).await;
+        acknowledge(&rig, leased[1].1).await.unwrap();
+        if checkpointed {
+            rig.restart()
+        } else {
+            rig.kill_and_restart()
+        }
+        assert_eq!(bodies(&pop(&rig, wish()).await), NOTHING);
+        acknowledge(&rig, leased[2].1).await.unwrap();
+        rig.clock.advance(INVISIBLE_MS);
+        let again = pop(&rig, wish()).await;
+        assert_eq!((bodies(&again), again[0].0.reconsume_times), (vec!["0"], 1));
+    }
+}
+
+#[tokio::test]
+async fn stale_and_forged_tickets_are_refused() {
+    let rig = Rig::new().await;
+    rig.send("a", &[]).await;
+    let ticket = pop(&rig, wish()).await[0].1;
+    for forged in [Ticket { stamp_ms: 1, ..ticket }, Ticket { offset: 1, ..ticket }, Ticket { queue: 9, ..ticket }] {
+        assert_eq!(cause(acknowledge(&rig, forged).await), Cause::Stale);
+    }
+    let stamp_ms = rig.extend(GROUP.into(), TOPIC.into(), ticket, Duration::from_secs(60), true).await.unwrap();
+    assert_eq!(cause(acknowledge(&rig, ticket).await), Cause::Stale);
+    rig.clock.advance(59_000);
+    assert_eq!(bodies(&pop(&rig, wish()).await), NOTHING);
+    rig.clock.advance(1000);
+    assert_eq!(cause(acknowledge(&rig, Ticket { stamp_ms, ..ticket }).await), Cause::Stale);
+}
+
+#[tokio::test]
+async fn a_message_out_of_attempts_is_a_dead_letter_but_a_suspended_attempt_is_not_counted() {
+    let rig = Rig::new().await;
+    set_group(&rig, |group| group.retry_max_times = 1).await;
+    rig.send("a", &[]).await;
+    for (attempt, counted) in [(0, false), (0, true), (1, true)] {
+        let (message, ticket) = pop(&rig, wish()).await.remove(0);
+        assert_eq!(message.reconsume_times, attempt);
+        rig.extend(GROUP.into(), TOPIC.into(), ticket, Duration::ZERO, counted).await.unwrap();
+    }
+    assert_eq!(bodies(&pop(&rig, wish()).await), NOTHING);
+    assert_eq!(rig.read(&name::dead_letter_topic(GROUP)).await[0].body, "a");
+    assert_eq!(rig.committed()[0], Some(1));
+}
+
+#[tokio::test]
+async fn a_stuck_lane_holds_up_no_other_in_its_queue() {
+    let rig = Rig::new().await;
+    set_group(&rig, |group| group.consume_message_orderly = true).await;
+    for body in ["a1", "a2", "b1", "b2"] {
+        rig.send(body, &[(property::MESSAGE_GROUP, &body[..1])]).await;
+    }
+    let one = || Pop { max_messages: 1, ..wish() };
+    let (a1, b1) = (pop(&rig, one()).await, pop(&rig, one()).await);
+    assert_eq!([bodies(&a1), bodies(&b1)], [["a1"], ["b1"]]);
+    let b2 = ends_after(pop(&rig, Pop { hold: PATIENCE, ..wish() }), acknowledge(&rig, b1[0].1)).await;
+    assert_eq!(bodies(&b2), ["b2"]);
+    acknowledge(&rig, b2[0].1).await.unwrap();
+    rig.clock.advance(INVISIBLE_MS);
+    assert_eq!(bodies(&pop(&rig, wish()).await), ["a1", "a2"]);
+}
+
+#[tokio::test]
+async fn a_selective_filter_is_answered_from_behind_a_backlog() {
+    let rig = Rig::new().await;
+    rig.send_many(0, 5000, &[(property::TAG, "other")]).await;
+    let selective = Pop { selector: rig.selector(Dialect::Tags, "paid").unwrap(), hold: PATIENCE, ..wish() };
+    let leased = ends_after(pop(&rig, selective), rig.send("wanted", &[(property::TAG, "paid")])).await;
+    assert_eq!(bodies(&leased), ["wanted"]);
+}
+
+#[tokio::test]
+async fn a_lease_is_renewed_for_as_long_as_its_client_lives() {
+    let rig = Rig::new().await;
+    rig.send_many(0, 2, &[]).await;
+    let member = rig.join("c1", Some(Consumer { pops: true, ..rig.consumer("*") })).await;
+    let leased = pop_as(&rig, &member, Pop { renew_for: Some("c1".into()), ..wish() }).await.unwrap();
+    rig.clock.advance(90_000);
+    assert_eq!(bodies(&pop(&rig, wish()).await), NOTHING);
+    rig.disconnect(&member);
+    acknowledge(&rig, leased[0].1).await.unwrap();
+    rig.clock.advance(1000);
+    assert_eq!(bodies(&pop(&rig, wish()).await), ["1"]);
+}
+
+#[tokio::test]
+async fn a_member_with_another_filter_is_refused() {
+    let rig = Rig::new().await;
+    let _senior = rig.join("c1", Some(Consumer { pops: true, ..rig.consumer("paid") })).await;
+    assert_eq!(cause(pop_as(&rig, &rig.client, wish()).await), Cause::Forbidden);
+}
+
+#[tokio::test]
+async fn a_lite_consumer_gets_only_the_lite_topics_that_it_names() {
+    let rig = Rig::new().await;
+    set_group(&rig, |group| group.attributes = [("+lite.bind.topic".into(), TOPIC.into())].into()).await;
+    for body in ["a1", "b1", "a2"] {
+        rig.send(body, &[(property::LITE_TOPIC, &body[..1])]).await;
+    }
+    assert_eq!(bodies(&pop(&rig, wish()).await), NOTHING);
+    assert_eq!(bodies(&pop(&rig, Pop { lite_topics: vec!["a".into()], ..wish() }).await), ["a1", "a2"]);
+    assert_eq!(bodies(&pop(&rig, Pop { lite_topics: vec!["b".into()], ..wish() }).await), ["b1"]);
+}
+
+#[tokio::test]
+async fn the_highest_priority_comes_first() {
+    let rig = Rig::new().await;
+    rig.set_topic(TOPIC, &[("+message.type", "PRIORITY")]).await.unwrap();
+    for priority in ["0", "9", "2"] {
+        rig.send(priority, &[(property::PRIORITY, priority)]).await;
+    }
+    assert_eq!(bodies(&pop(&rig, wish()).await), ["9", "2", "0"]);
+}
+
+#[tokio::test]
+async fn a_reset_ends_the_leases_and_starts_again() {
+    let rig = Rig::new().await;
+    rig.send_many(0, 3, &[]).await;
+    let leased = pop(&rig, wish()).await;
+    rig.reset_offsets(&rig.client, GROUP, TOPIC, Some(0), Target::Offset(1), true).await.unwrap();
+    assert_eq!(cause(acknowledge(&rig, leased[2].1).await), Cause::Stale);
+    assert_eq!(bodies(&pop(&rig, wish()).await), ["1", "2"]);
+}

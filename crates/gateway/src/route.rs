@@ -1,0 +1,37 @@
+//! Which broker groups have a topic, for clients that leave it to a broker to find out.
+
+use ogive_broker::{Cause, Result};
+use ogive_protocol::body::{QueueData, Route};
+use ogive_protocol::code::request;
+use ogive_protocol::frame::Command;
+use ogive_protocol::json;
+
+use crate::Gateway;
+
+impl Gateway {
+    /// What a name server says, sorted by broker. This broker knows its own queues sooner, and without one.
+    pub(crate) async fn route(&self, topic: &str) -> Result<Route> {
+        let question = Command::new(request::ROUTE).field("topic", topic);
+        let answer = match self.registrar.get() {
+            Some(registrar) => registrar.ask(&question).await,
+            None => None,
+        };
+        let mut route: Route = answer.and_then(|answer| json::from_slice(&answer.body).ok()).unwrap_or_default();
+        let settings = self.broker.settings();
+        let is_listed = route.queue_datas.iter().any(|queues| queues.broker_name == settings.name);
+        if let Some(own) = self.broker.topic(topic).ok().filter(|_| !is_listed).map(|own| settings.routed(own)) {
+            route.queue_datas.push(QueueData {
+                broker_name: settings.name.clone(),
+                perm: own.perm,
+                read_queue_nums: own.read_queue_nums,
+                topic_sys_flag: own.topic_sys_flag,
+                write_queue_nums: own.write_queue_nums,
+            });
+        }
+        route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
+        match route.queue_datas.is_empty() {
+            true => Err(Cause::NoTopic.because(format!("no broker has the topic {topic}"))),
+            false => Ok(route),
+        }
+    }
+}
