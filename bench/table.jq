@@ -2,23 +2,49 @@
 
 # A row's figure is `value` of each run with its `workload` and `name`; `apache` names another workload for that side.
 # `times` bounds Ogive's figure over Apache's, `limit` bounds the figure itself, and `less` says that less is better.
+# A row with a `chart` is drawn under that heading.
 def rows: [
   {title: "1 KiB sends, 4 connections with 64 in flight each: per broker CPU-second",
-   workload: "send", name: "send", value: "per_cpu_second", times: 5},
-  {title: "the same, per second", workload: "send", name: "send", value: "per_second", times: 3},
-  {title: "the same with only Ogive flushing before every acknowledgement, per second",
-   workload: "flush", apache: "send", name: "send", value: "per_second", times: 1},
+   workload: "send", name: "send", value: "per_cpu_second", times: 12, chart: "1 KiB sends per CPU-second"},
+  {title: "the same, per second",
+   workload: "send", name: "send", value: "per_second", times: 6, chart: "1 KiB sends per second"},
+  {title: "the same in batches of 16, as Kafka's producer sends: per CPU-second",
+   workload: "batch16", name: "send", value: "per_cpu_second", chart: "1 KiB in batches of 16, per CPU-second"},
+  {title: "the same, per second", workload: "batch16", name: "send", value: "per_second"},
+  {title: "1 KiB sends, flushing before every acknowledgement: per second",
+   workload: "flush", name: "send", value: "per_second", chart: "1 KiB sends per second, each flushed"},
+  {title: "the same, beside Apache without flushing",
+   workload: "flush", apache: "send", name: "send", value: "per_second", times: 2.5},
+  {title: "1 KiB sends over 4,096 queues: per CPU-second",
+   workload: "queues", name: "send", value: "per_cpu_second", times: 12},
   {title: "1 KiB sends, 64 connections with 1 in flight: per CPU-second",
-   workload: "single", name: "send", value: "per_cpu_second", times: 3},
+   workload: "single", name: "send", value: "per_cpu_second", times: 5,
+   chart: "64 connections with 1 in flight, per CPU-second"},
+  {title: "128 bytes in batches of 100: per CPU-second",
+   workload: "batch100", name: "send", value: "per_cpu_second", times: 15,
+   chart: "128 bytes in batches of 100, per CPU-second"},
+  {title: "1 KiB sends from the official Java client with 64 threads: per CPU-second",
+   workload: "java", name: "send", value: "per_cpu_second"},
+  {title: "the same, per second", workload: "java", name: "send", value: "per_second"},
+  {title: "1 KiB sends from the official gRPC SDK, 512 in flight: per CPU-second",
+   workload: "grpc", name: "send", value: "per_cpu_second", times: 5, chart: "gRPC sends per CPU-second"},
+  {title: "receiving them, 32 a call, and acknowledging each: per CPU-second",
+   workload: "grpc", name: "receive", value: "per_cpu_second", times: 5},
   {title: "reading a backlog, 32 a pull: per CPU-second",
-   workload: "send", name: "read", value: "per_cpu_second", times: 1},
+   workload: "send", name: "read", value: "per_cpu_second", times: 2},
   {title: "send to receipt at 5,000 a second, p99 in ms",
-   workload: "latency", name: "latency", value: "p99_ms", less: true, times: 0.5},
+   workload: "latency", name: "latency", value: "p99_ms", less: true, times: 0.2,
+   chart: "Send to receipt, p99 in ms"},
+  {title: "the same, both flushing",
+   workload: "flush-latency", name: "latency", value: "p99_ms", less: true, times: 0.2},
   {title: "memory outside the page cache, idle, in MiB",
-   workload: "start", name: "start", value: "idle_mib", less: true, limit: 30},
-  {title: "the same, peak while sending and reading",
-   workload: "send", name: "send", value: "peak_mib", less: true, limit: 256},
+   workload: "start", name: "start", value: "idle_mib", less: true, limit: 20},
+  {title: "the same, peak under load",
+   workload: "send", name: "send", value: "peak_mib", less: true, limit: 128, chart: "Memory under load, in MiB"},
   {title: "start to ready, in seconds", workload: "start", name: "start", value: "ready_s", less: true, limit: 0.5},
+  {title: "the same after kill -9 with 10 GB stored",
+   workload: "restart", name: "restart", value: "ready_s", less: true, limit: 1,
+   chart: "Restart after kill -9 with 10 GB, in seconds"},
   {title: "transactions, half message and commit, per second",
    workload: "transactions", name: "transactions", value: "per_second"},
   {title: "50,000 timers due within one second: p99 lateness in ms",
@@ -63,22 +89,30 @@ def line($row):
   | [$apache, $ogive | figures($row) | if length > 0 then median else null end] as [$theirs, $ours]
   | (if $ours and $theirs > 0 then $ours / $theirs else null end) as $ratio
   | ($row.times // $row.limit) as $bound | (if $row.times then $ratio else $ours end) as $held
-  | [$row.title, ($apache, $ogive | cell($row)), ($ratio | if . then "\(figure)×" else "" end),
+  | [$row.title,
+     (runs("kafka", "nats"; $row.workload) | if $row.apache or figures($row) == [] then "" else cell($row) end),
+     ($apache, $ogive | cell($row)), ($ratio | if . then "\(figure)×" else "" end),
      if $bound then "\(if $row.less then "≤" else "≥" end) \($bound)\(if $row.times then "×" else "" end)" else "" end,
      if $ogive | problems != [] then "**missed**" elif $bound and $held | not then ""
      elif (if $row.less then $held <= $bound else $held >= $bound end) then "met" else "**missed**" end]
   | "| \(join(" | ")) |";
 
-derive
-| "| 16 queues, asynchronous flush unless stated | Apache RocketMQ | Ogive | Ogive / Apache | target | |",
-  "|---|--:|--:|--:|--:|---|",
-  line(rows[]),
-  "",
-  "Each figure is the median of its runs, with the lowest and the highest. CPU time, memory and start time are the",
-  "broker process's: Apache's name server is not counted, Ogive's is. A problem on Ogive's side misses the target.",
-  "The clients' rows count the client's process instead, and both clients talk to Ogive.",
-  "",
-  (group_by(.side)[] | [group_by(.workload)[] | .[0].workload as $workload | problems[] | "\(.) in \($workload)"] as $all
-   | "- \(.[0].side), \(map(.date) | [min, max] | unique | join(" to ")): \(
-       if $all == [] then "no request was refused, and no message was missing, repeated, damaged, misplaced or early"
-       else $all | join("; ") end).")
+def verdict:
+  [group_by(.workload)[] | .[0].workload as $workload | problems[] | "\(.) in \($workload)"] as $all
+  | "- \(.[0].side), \(map(.date) | [min, max] | unique | join(" to ")): \(
+      if $all != [] then $all | join("; ")
+      elif .[0].side | IN("kafka", "nats") then "no request was refused, and every message was stored"
+      else "no request was refused, and no message was missing, repeated, damaged, misplaced or early" end).";
+
+def table:
+  derive
+  | "| 16 queues, asynchronous flush unless stated | Kafka | NATS | Apache RocketMQ | Ogive | to Apache | target | |",
+    "|---|--:|--:|--:|--:|--:|--:|---|",
+    line(rows[]),
+    "",
+    "Each figure is the median of its runs, with the lowest and the highest. CPU time, memory and start time are the",
+    "broker process's: Apache's name server is not counted, Ogive's is. A problem on Ogive's side misses the target.",
+    "For gRPC, Apache's broker and proxy are one process. Kafka's and NATS's messages are counted, not read back.",
+    "The clients' rows count the client's process instead, and both clients talk to Ogive.",
+    "",
+    (group_by(.side)[] | verdict);
