@@ -12,7 +12,7 @@ impl Broker {
     pub(crate) fn retain(&self, now_ms: i64) -> Result<()> {
         let trimmed = if self.leads() { self.trim(now_ms) } else { Ok(()) };
         let _in_step = self.replication.forbid_reload();
-        let freed = self.store.free(|positions| self.state.read().transactions.any_within(positions))?;
+        let freed = self.store.free(|positions| self.state.read().transactions.within(positions), false)?;
         if freed > 0 {
             tracing::info!("deleted {freed} bytes of messages that had expired, or whose topics were deleted");
         }
@@ -26,19 +26,19 @@ impl Broker {
 
     /// Logs where queues start once their old messages are gone.
     fn trim(&self, now_ms: i64) -> Result<()> {
-        let mut before_ms = clock::before(now_ms, self.settings().retention);
-        if self.store.is_open_since(before_ms) {
+        let mut cutoff = ogive_store::Cutoff::at(clock::before(now_ms, self.settings().retention));
+        if self.store.is_open_since(&cutoff) {
             self.jobs.close_segment();
         }
         let used_percent = self.watch_disk()?;
         if self.settings().evict
             && used_percent > self.settings().evict_above_percent.into()
-            && let Some(last_ms) = self.store.next_expiry_ms().filter(|last_ms| *last_ms >= before_ms)
+            && let Some(next) = self.store.next_expiry().filter(|_| !self.store.is_freeing())
         {
             tracing::warn!("the disk is {used_percent:.0}% full: cleanFileForciblyEnable deletes messages early");
-            before_ms = last_ms + 1;
+            cutoff = next;
         }
-        for starts in self.store.expired(before_ms)?.chunks(QUEUES_A_FRAME).map(<[_]>::to_vec) {
+        for starts in self.store.expired(&cutoff)?.chunks(QUEUES_A_FRAME).map(<[_]>::to_vec) {
             let trim = self.write(starts.len() * 32, |step| {
                 starts.into_iter().for_each(|(queue, start)| step.batch.trim(queue, start));
                 Ok(())

@@ -68,8 +68,8 @@ impl Transactions {
         self.undecided.iter().map(|(position, half)| (*position, half))
     }
 
-    pub fn any_within(&self, positions: Range<u64>) -> bool {
-        self.undecided.range(positions).next().is_some()
+    pub fn within(&self, positions: Range<u64>) -> Vec<u64> {
+        self.undecided.range(positions).map(|(position, _)| *position).collect()
     }
 
     pub fn put(&mut self, position: u64, half: Half) {

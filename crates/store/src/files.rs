@@ -2,12 +2,13 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use crate::thinned::Thinned;
 use crate::{Disk, Error, File, Options, Space, Wait, at};
 
 /// Enough for a hundred readers in different segments, and a quarter of the smallest usual limit on open files.
@@ -20,12 +21,18 @@ pub(crate) enum Name {
     Index(u64),
 }
 
+pub(crate) struct Opened {
+    pub file: Arc<dyn File>,
+    /// Of a segment, once it is known.
+    pub thinned: OnceLock<Option<Thinned>>,
+}
+
 pub(crate) struct Files {
     pub disk: Arc<dyn Disk>,
     pub folder: PathBuf,
     pub log_folder: PathBuf,
     pub index_folder: PathBuf,
-    open: Mutex<HashMap<Name, Arc<dyn File>>>,
+    open: Mutex<HashMap<Name, Arc<Opened>>>,
     /// How often a file has been replaced or removed.
     forgotten: AtomicU64,
 }
@@ -80,9 +87,14 @@ impl Files {
         Ok(Box::new((lock(&self.folder, "lock")?, lock(&self.log_folder, "writer.lock")?)))
     }
 
-    /// Removes what a crash has left behind: the spare, unfinished indexes, and those of segments not in `sealed`.
+    /// Removes what a crash has left behind: the spare, unfinished files, and indexes of segments not in `sealed`.
     pub fn sweep(&self, sealed: &[u64]) {
         _ = self.disk.remove(&self.spare_path());
+        for name in
+            self.disk.list(&self.log_folder).unwrap_or_default().iter().filter(|name| name.ends_with(".log.thinning"))
+        {
+            _ = self.disk.remove(&self.log_folder.join(name));
+        }
         for name in self.disk.list(&self.index_folder).unwrap_or_default() {
             let base = name.strip_suffix(".index").and_then(|base| base.parse().ok());
             if base.is_some_and(|base| sealed.binary_search(&base).is_err()) || name.ends_with(".index.new") {
@@ -100,7 +112,21 @@ impl Files {
         Error::Damaged { path: self.path(name), at, cause: cause.into() }
     }
 
+    /// The error for a record that does not read back, which in a thinned segment may only have expired.
+    #[cold]
+    pub fn damaged_record(&self, position: u64, base: u64, wait: Wait) -> Error {
+        let cause = format!("the record at position {position} fails its checksum");
+        match self.byte_of(base, position - base, wait) {
+            Ok(byte) => self.damaged(Name::Log(base), byte, cause),
+            Err(error) => error,
+        }
+    }
+
     pub fn get(&self, name: Name, wait: Wait) -> Result<Arc<dyn File>, Error> {
+        Ok(self.opened(name, wait)?.file.clone())
+    }
+
+    pub fn opened(&self, name: Name, wait: Wait) -> Result<Arc<Opened>, Error> {
         if let Some(file) = self.open.lock().get(&name) {
             return Ok(file.clone());
         }
@@ -109,6 +135,7 @@ impl Files {
         }
         let forgotten = self.forgotten.load(Ordering::Acquire);
         let file = self.disk.open(&self.path(name)).map_err(self.error(name))?;
+        let file = Arc::new(Opened { file, thinned: OnceLock::new() });
         let mut open = self.open.lock();
         if forgotten != self.forgotten.load(Ordering::Acquire) {
             // It may be the one that is gone, and keeping it open would keep its space.
@@ -123,7 +150,19 @@ impl Files {
     }
 
     pub fn read(&self, name: Name, buffer: &mut [u8], offset: u64, wait: Wait) -> Result<(), Error> {
-        self.get(name, wait)?.read(buffer, offset, wait).map_err(|cause| match cause.kind() {
+        self.read_from(name, &*self.opened(name, wait)?.file, buffer, offset, wait)
+    }
+
+    /// For reads that must all be of the same file, though another may take its name.
+    pub fn read_from(
+        &self,
+        name: Name,
+        file: &dyn File,
+        buffer: &mut [u8],
+        offset: u64,
+        wait: Wait,
+    ) -> Result<(), Error> {
+        file.read(buffer, offset, wait).map_err(|cause| match cause.kind() {
             io::ErrorKind::UnexpectedEof => self.damaged(name, offset, "the file ends too early"),
             _ => self.error(name)(cause),
         })

@@ -65,7 +65,7 @@ impl History {
 pub enum Follows {
     /// It is, and its next frame is here or still to come.
     Yes,
-    /// Its next frame has been deleted.
+    /// Its next frame has been deleted, or thinned away.
     TooOld,
     /// It is another log, or it is longer.
     No,
@@ -102,7 +102,7 @@ impl Store {
         self.index.read().history.position_of(index)
     }
 
-    /// The position from which no segment has been deleted.
+    /// The position from which no segment has been deleted or thinned.
     pub fn unbroken_from(&self) -> u64 {
         self.unbroken_bases().first().copied().unwrap_or_default()
     }
@@ -111,7 +111,7 @@ impl Store {
         let index = self.index.read();
         let mut bases: Vec<u64> = index.unsealed().rev().map(|segment| segment.base).collect();
         for table in index.sealed.iter().rev() {
-            if bases.last() != Some(&table.end()) {
+            if bases.last() != Some(&table.end()) || table.is_thinned() {
                 break;
             }
             bases.push(table.base());
@@ -171,6 +171,7 @@ impl Store {
     /// Compares a log that ends at `other` with this one. Each frame's checksum covers all before it.
     pub fn follows(&self, other: Tip) -> Result<Follows, Error> {
         let own = self.tip();
+        self.followed.store(true, std::sync::atomic::Ordering::Relaxed);
         if other.frames > 0 && other.log_id != own.log_id || other.end > own.end {
             return Ok(Follows::No);
         } else if other.end < self.unbroken_from() {

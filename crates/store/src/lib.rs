@@ -8,6 +8,7 @@
 mod cache;
 mod checkpoint;
 mod disk;
+mod expire;
 mod files;
 mod flush;
 mod frame;
@@ -19,24 +20,28 @@ mod recover;
 mod replica;
 mod retain;
 mod seal;
+mod thin;
+mod thinned;
 mod transfer;
 mod writer;
 
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 
 pub use self::disk::{Disk, File, OsDisk, Space, Wait};
+pub use self::expire::{Cutoff, Extent, Fit};
 pub use self::frame::{Tip, split_frames, tip_after};
 pub use self::history::Follows;
 pub use self::index::timers::{DueTimers, Timer};
 pub use self::index::{Entry, Totals};
 pub use self::record::{Kind, Label, QueueId, Record, key_hash};
 pub use self::replica::{Edit, Replica};
+pub use self::thin::Thinning;
 pub use self::transfer::{Manifest, Part};
 pub use self::writer::{Batch, Placed, Writer};
 
@@ -106,7 +111,7 @@ pub enum Error {
         /// Why, and what to do.
         cause: String,
     },
-    /// The segment was deleted while it was being read.
+    /// The segment was deleted or thinned while it was being read.
     #[error("the message has expired")]
     Expired,
     /// Closed segments are piling up. Writing can go on after [`Store::maintain`].
@@ -153,6 +158,8 @@ pub struct Store {
     segment_bytes: u64,
     replicated: bool,
     kept_from: AtomicU64,
+    /// A replica has asked for frames.
+    followed: AtomicBool,
     index: RwLock<index::Index>,
     recent: RwLock<cache::Recent>,
     written: AtomicU64,

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use zerocopy::TryFromBytes;
 
-use crate::files::Name;
 use crate::frame::MAX_FRAME_BYTES;
 use crate::index::table::{KeyRow, Table};
 use crate::record::{HEAD_BYTES, Head};
@@ -98,7 +97,9 @@ impl Store {
                 for entry in entries.split_off(..count).unwrap_or_default() {
                     let bytes = bytes.get((entry.position - first.position) as usize..).unwrap_or_default();
                     let record = Record::parse(bytes, entry.position).filter(Record::is_intact);
-                    if each(record.ok_or_else(|| self.damaged_record(entry.position, segment.start))?).is_break() {
+                    if each(record.ok_or_else(|| self.files.damaged_record(entry.position, segment.start, wait))?)
+                        .is_break()
+                    {
                         return Ok(());
                     }
                 }
@@ -125,7 +126,11 @@ impl Store {
     /// The entry of the message that a queue holds at `position`. The position may come from anyone: bytes inside a
     /// body that imitate a record are not in a queue's index, and do not count.
     pub fn queued_at(&self, position: u64, wait: Wait) -> Result<Option<Entry>, Error> {
-        let Some(head) = self.head_at(position, wait)? else { return Ok(None) };
+        let head = match self.head_at(position, wait) {
+            Err(Error::Expired) => None,
+            head => head?,
+        };
+        let Some(head) = head else { return Ok(None) };
         Ok(self.entries(head.queue, head.value, 1, wait)?.pop().filter(|entry| entry.position == position))
     }
 
@@ -134,7 +139,7 @@ impl Store {
         let segment = self.index.read().segment_at(position).ok_or(Error::Expired)?;
         let room = (segment.end - position).min(MAX_FRAME_BYTES as u64);
         let head = self.head_at(position, wait)?.filter(|head| u64::from(head.length) <= room);
-        let head = head.ok_or_else(|| self.damaged_record(position, segment.start))?;
+        let head = head.ok_or_else(|| self.files.damaged_record(position, segment.start, wait))?;
         Ok(Entry { position, size: head.length, tag: head.tag })
     }
 
@@ -190,14 +195,8 @@ impl Store {
         if self.recent.read().read(position, bytes) {
             return Ok(());
         }
-        let read = self.files.read(Name::Log(base), bytes, position - base, wait);
+        let read = self.files.read_segment(base, bytes, position - base, wait);
         read.map_err(|error| if self.index.read().segment_at(position).is_some() { error } else { Error::Expired })
-    }
-
-    #[cold]
-    pub(crate) fn damaged_record(&self, position: u64, base: u64) -> Error {
-        let cause = format!("the record at position {position} fails its checksum");
-        self.files.damaged(Name::Log(base), position - base, cause)
     }
 }
 

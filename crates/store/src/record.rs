@@ -115,6 +115,10 @@ impl<'a> Record<'a> {
         self.computed_checksum() == self.head.checksum
     }
 
+    pub(crate) fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
     /// The head and the keys: all that indexing a message needs.
     pub(crate) fn label_bytes(&self) -> &'a [u8] {
         self.bytes.get(..self.payload_start()).unwrap_or_default()

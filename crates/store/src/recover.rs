@@ -41,6 +41,7 @@ impl Store {
             segment_bytes: options.segment_bytes.min(MAX_SEGMENT_BYTES).min(disk_bytes / SEGMENTS_A_DISK),
             replicated: options.replicated,
             kept_from: if options.replicated { 0 } else { u64::MAX }.into(),
+            followed: false.into(),
             index: RwLock::new(Index::new(Tip::default(), Default::default())),
             recent: RwLock::new(Recent::new(0)),
             written: 0.into(),
@@ -50,7 +51,7 @@ impl Store {
             flushing: Mutex::default(),
             checkpoints: Mutex::default(),
             spare: Mutex::default(),
-            upkeep: Mutex::new(Upkeep { note, dead: Vec::new() }),
+            upkeep: Mutex::new(Upkeep::new(note)),
             rebuilding: Mutex::default(),
             failure: std::sync::OnceLock::new(),
             _lock: lock,
@@ -95,7 +96,7 @@ impl Store {
         self.flushed.store(tip.end, Ordering::Release);
         self.commit(tip.end);
         self.checkpoints.lock().clear();
-        upkeep.dead.clear();
+        upkeep.forget_segments();
         drop(no_flush);
         if is_new {
             self.new_segment(0)?;
@@ -154,7 +155,7 @@ impl Store {
         let mut index = self.index.write();
         while let Some(frame) = frames.next()?.filter(|frame| frame.follows(*tip)) {
             for record in frame.records().filter(|record| !record.is_intact()) {
-                let damage = self.damaged_record(record.position, base);
+                let damage = self.files.damaged_record(record.position, base, Wait::Yes);
                 if tip.end >= flushed {
                     return Ok(());
                 } else if !record.is_message() {

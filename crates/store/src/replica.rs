@@ -110,14 +110,14 @@ impl Writer {
 }
 
 impl Store {
-    /// Lets [`Store::free`] delete segments that end at or before `position`. Only a replicated store needs this.
+    /// Lets [`Store::free`] delete or thin segments that end at or before `position`. Only a replicated store needs this.
     pub fn keep_from(&self, position: u64) {
         self.kept_from.fetch_max(position, Ordering::AcqRel);
     }
 
-    /// The end of the last segment that [`Store::free`] is waiting to delete.
+    /// The end of the last segment that [`Store::free`] is waiting to delete or to have thinned.
     pub fn dead_until(&self) -> Option<u64> {
-        self.upkeep.lock().dead.iter().map(|(segment, _)| segment.end).max()
+        self.upkeep.lock().wanted_until
     }
 
     /// Keeps a small file beside the log, durably, in place of any other of that name.

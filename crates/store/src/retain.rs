@@ -1,81 +1,176 @@
-//! Giving space back. The owner logs where queues now start; then segments with nothing live in them are deleted.
+//! Giving space back. The owner logs where queues now start. Each node then finds out by itself how much of each
+//! segment is live, deletes the dead ones, and lists those that are worth thinning.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::files::Name;
-use crate::index::table::Table;
-use crate::{Error, QueueId, Store, Wait};
+use crate::index::table::{QueueRow, Table};
+use crate::seal::Upkeep;
+use crate::{Entry, Error, Store, Wait};
+
+/// One call reads about this many rows of indexes, a millisecond or two, and opening one counts as [`ROWS_A_READ`].
+const ROWS_A_CALL: i64 = 100_000;
+const ROWS_A_READ: i64 = 500;
+/// Thinning must save at least this share of a full segment.
+const LEAST_SAVING: u64 = 64;
+/// A replica that needs a frame which is gone copies all that is live. So the end of a replicated log stays whole for
+/// this share of that: the copy then costs at most so many times what the replica had missed.
+const LIVE_PER_TAIL: u64 = 4;
+
+/// How much of a sealed segment was live when it was last looked at. It can only have fallen since.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Survey {
+    /// The counts of trims, of timers' marks and of held records then. While they stand, so does the rest.
+    under: Option<[u64; 3]>,
+    as_of: u64,
+    queued_bytes: u64,
+    live_bytes: u64,
+    stored_bytes: u64,
+    pub damaged: bool,
+}
+
+impl Survey {
+    fn is_dead(&self) -> bool {
+        self.under.is_some() && self.live_bytes == 0
+    }
+
+    /// Whether a queue may still hold one of its messages.
+    pub fn is_queued(&self) -> bool {
+        self.under.is_none() || self.queued_bytes > 0
+    }
+}
 
 impl Store {
-    /// Whether the open segment holds a message from before `time_ms`, which cannot expire until it is closed.
-    pub fn is_open_since(&self, time_ms: i64) -> bool {
-        self.index.read().open.times_ms.is_some_and(|(first, _)| first < time_ms)
-    }
-
-    /// The store time of the last message in the oldest sealed segment that a queue still needs.
-    pub fn next_expiry_ms(&self) -> Option<i64> {
-        let index = self.index.read();
-        index.sealed.iter().filter(|table| !table.drained.load(Relaxed)).find_map(|table| Some(table.times_ms()?.1))
-    }
-
-    /// The new start of each queue that has messages in the sealed segments from before `time_ms`.
-    pub fn expired(&self, time_ms: i64) -> Result<Vec<(QueueId, u64)>, Error> {
-        let sealed = self.index.read().sealed.clone();
-        let old = sealed.iter().take_while(|table| table.times_ms().is_none_or(|(_, last)| last < time_ms));
-        let Some(newest) = old.filter(|table| !table.drained.load(Relaxed)).last() else { return Ok(Vec::new()) };
-        let rows = self.with_table(newest, Wait::Yes, |_, reader| reader.queues())?;
-        let index = self.index.read();
-        let moved = rows.iter().filter(|row| index.queues.get(&row.queue).is_some_and(|queue| queue.start < row.end));
-        Ok(moved.map(|row| (row.queue, row.end)).collect())
-    }
-
-    /// Deletes the oldest segments that no queue, pending timer or `held` record needs, and returns their size.
+    /// Deletes the segments that no queue, pending timer or held record needs, and returns their size.
     ///
-    /// A segment goes only when the records that made it useless are flushed and committed, which may be at the next
-    /// call. `held` must count a record until its release is in a batch.
-    pub fn free(&self, held: impl Fn(Range<u64>) -> bool) -> Result<u64, Error> {
+    /// A segment goes only when the records that made it useless are flushed and committed, which may be at a later
+    /// call. `held` gives the positions of the held records in a range, each until its release is in a batch. When
+    /// space is `short`, nothing is kept for the sake of a replica that is behind.
+    pub fn free(&self, held: impl Fn(Range<u64>) -> Vec<u64>, short: bool) -> Result<u64, Error> {
         let mut upkeep = self.upkeep.lock();
-        let sealed = self.index.read().sealed.clone();
-        let checkpointed = self.checkpointed().end;
-        for table in sealed.iter().take_while(|table| table.end() <= checkpointed) {
-            if !self.is_drained(table)? {
-                break;
-            }
-            let known = upkeep.dead.iter().any(|(segment, _)| segment.start == table.base());
-            if !known && !held(table.base()..table.end()) && self.pending_timers(table, 1)?.is_empty() {
-                upkeep.dead.push((table.base()..table.end(), self.index.read().end));
-            }
-        }
-        if upkeep.dead.is_empty() {
-            return Ok(0);
-        }
-        let durable = self.flush()?.min(self.committed());
+        let surveyed = self.survey(&mut upkeep, held);
+        let tables = self.checkpointed_tables();
+        let surveys = || tables.iter().map(|table| (table, *table.survey.lock()));
+        let live_bytes: u64 = surveys().map(|(_, survey)| survey.live_bytes).sum();
+        let has_replicas = self.replicated || self.followed.load(Relaxed);
+        let tail = self.written().saturating_sub(if has_replicas && !short { live_bytes / LIVE_PER_TAIL } else { 0 });
+        let is_sparse = |Survey { live_bytes, stored_bytes, damaged, .. }: Survey| {
+            live_bytes * 2 < stored_bytes && stored_bytes - live_bytes >= self.segment_bytes / LEAST_SAVING && !damaged
+        };
+        let wanted =
+            surveys().filter(|(table, survey)| table.end() <= tail && (survey.is_dead() || is_sparse(*survey)));
+        let (released, kept): (Vec<_>, Vec<_>) =
+            wanted.partition(|(table, _)| table.end() <= self.kept_from.load(Relaxed));
+        let (dead, sparse): (Vec<_>, Vec<_>) = released.into_iter().partition(|(_, survey)| survey.is_dead());
+        upkeep.wanted_until = kept.last().map(|(table, _)| table.end());
+        let is_settled = |survey: &Survey| survey.as_of <= self.committed();
+        upkeep.sparse = sparse.iter().filter(|(_, survey)| is_settled(survey)).map(|(table, _)| table.base()).collect();
+
+        let durable = if dead.is_empty() { 0 } else { self.flush()?.min(self.committed()) };
         let _no_rebuild = self.rebuilding.lock();
         let mut freed = 0;
-        let kept_from = self.kept_from.load(Relaxed);
-        let may_go = |(segment, as_of): &(Range<u64>, u64)| *as_of <= durable && segment.end <= kept_from;
-        while let Some(base) = upkeep.dead.first().filter(|dead| may_go(dead)).map(|(segment, _)| segment.start) {
-            let mut index = self.index.write();
-            let gone = Arc::make_mut(&mut index.sealed).extract_if(.., |table| table.base() == base);
-            freed += gone.map(|table| table.end() - base).sum::<u64>();
-            drop(index);
+        for (table, survey) in dead.into_iter().filter(|(_, survey)| survey.as_of <= durable) {
+            Arc::make_mut(&mut self.index.write().sealed).retain(|other| other.base() != table.base());
+            upkeep.dead.push(table.base());
+            freed += survey.stored_bytes;
+        }
+        while let Some(&base) = upkeep.dead.first() {
             self.files.remove(Name::Index(base))?;
             self.files.remove(Name::Log(base))?;
             upkeep.dead.remove(0);
         }
-        Ok(freed)
+        surveyed.map(|()| freed)
     }
 
-    fn is_drained(&self, table: &Table) -> Result<bool, Error> {
-        if !table.drained.load(Relaxed) {
-            let rows = self.with_table(table, Wait::Yes, |_, reader| reader.queues())?;
+    /// Whether space is about to come back without another trim.
+    pub fn is_freeing(&self) -> bool {
+        let upkeep = self.upkeep.lock();
+        let is_dead = |table: &Arc<Table>| table.survey.lock().is_dead();
+        !upkeep.sparse.is_empty() || upkeep.wanted_until.is_some() || self.checkpointed_tables().iter().any(is_dead)
+    }
+
+    /// Recovery replays the others.
+    fn checkpointed_tables(&self) -> Vec<Arc<Table>> {
+        let index = self.index.read();
+        index.sealed.iter().take_while(|table| table.end() <= index.history.checkpointed.end).cloned().collect()
+    }
+
+    /// Looks again at segments of which less may be live now, first at those that have waited longest.
+    fn survey(&self, upkeep: &mut Upkeep, held: impl Fn(Range<u64>) -> Vec<u64>) -> Result<(), Error> {
+        let mut tables = self.checkpointed_tables();
+        tables.sort_by_key(|table| table.survey.lock().as_of);
+        upkeep.rows_left = ROWS_A_CALL.min(upkeep.rows_left + ROWS_A_CALL);
+        let mut result = Ok(());
+        for table in tables {
+            let (held, before) = (held(table.base()..table.end()), *table.survey.lock());
             let index = self.index.read();
-            let mut present = rows.iter().filter(|row| row.count > 0);
-            let live = present.any(|row| index.queues.get(&row.queue).is_some_and(|queue| queue.start < row.end));
-            table.drained.store(!live, Relaxed);
+            let under = [index.trims, if table.has_timers() { index.timers.marks } else { 0 }, held.len() as u64];
+            drop(index);
+            if upkeep.rows_left <= 0 {
+                break;
+            } else if before.under != Some(under) && !before.is_dead() {
+                // One that cannot be read must not keep the others from being freed.
+                upkeep.rows_left -= ROWS_A_READ;
+                match self.measure(&table, &held, &mut upkeep.rows_left) {
+                    Ok(survey) => {
+                        *table.survey.lock() = Survey { under: Some(under), damaged: before.damaged, ..survey }
+                    }
+                    Err(error) => result = Err(error),
+                }
+            }
         }
-        Ok(table.drained.load(Relaxed))
+        result
+    }
+
+    fn measure(&self, table: &Table, held: &[u64], rows_left: &mut i64) -> Result<Survey, Error> {
+        let bytes = |entries: &[Entry]| entries.iter().map(|entry| u64::from(entry.size)).sum::<u64>();
+        let (queued_bytes, rows) = self.with_table(table, Wait::Yes, |_, reader| {
+            let queues = reader.queues()?;
+            let (mut queued_bytes, mut rows) = (0, queues.len());
+            for (row, start) in self.starts(queues) {
+                if start <= row.offsets().start {
+                    queued_bytes += row.bytes;
+                } else {
+                    let entries = reader.entries_of(&row, start, u32::MAX)?;
+                    (queued_bytes, rows) = (queued_bytes + bytes(&entries), rows + entries.len());
+                }
+            }
+            Ok((queued_bytes, rows))
+        })?;
+        *rows_left -= rows as i64;
+        let (mut live_bytes, stored_bytes) = (queued_bytes, self.stored_bytes(table)?);
+        if live_bytes * 2 < stored_bytes {
+            *rows_left -= (table.timers_left() + 10 * held.len()) as i64;
+            live_bytes += bytes(&self.unqueued(table, held)?);
+        }
+        Ok(Survey { as_of: self.index.read().end, queued_bytes, live_bytes, stored_bytes, ..Survey::default() })
+    }
+
+    /// As the file has it. After a crash in the middle of thinning, its index says less.
+    pub(crate) fn stored_bytes(&self, table: &Table) -> Result<u64, Error> {
+        let thinned = table.is_thinned().then(|| self.files.segment(table.base(), Wait::Yes)).transpose()?;
+        Ok(thinned.and_then(|(_, thinned)| thinned).map_or(table.end() - table.base(), |thinned| thinned.bytes.into()))
+    }
+
+    /// The rows of the queues that hold a message of their segment or of an earlier one, each with its queue's start.
+    pub(crate) fn starts(&self, rows: Vec<QueueRow>) -> Vec<(QueueRow, u64)> {
+        let index = self.index.read();
+        let starts = rows.into_iter().filter_map(|row| Some((row, index.queues.get(&row.queue)?.start)));
+        starts.filter(|(row, start)| *start < row.end).collect()
+    }
+
+    pub(crate) fn live_queues(&self, table: &Table) -> Result<Vec<(QueueRow, u64)>, Error> {
+        Ok(self.starts(self.with_table(table, Wait::Yes, |_, reader| reader.queues())?))
+    }
+
+    /// A segment's pending timers and `held` records.
+    pub(crate) fn unqueued(&self, table: &Table, held: &[u64]) -> Result<Vec<Entry>, Error> {
+        let timers = if table.has_timers() { self.pending_timers(table, usize::MAX)? } else { Vec::new() };
+        // A replica may have got the segment thinned, and not yet the record of the release.
+        let held = held.iter().map(|position| self.entry_at(*position, Wait::Yes));
+        let held = held.filter(|entry| !matches!(entry, Err(Error::Expired)));
+        timers.into_iter().map(|timer| Ok(timer.entry())).chain(held).collect()
     }
 }

@@ -1,6 +1,5 @@
 //! Work beside the writer: the next segment, index files for closed ones, checkpoints, and rebuilding an index.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use crate::files::{Files, Name};
@@ -13,8 +12,24 @@ use crate::{Error, File, Store, Tip, Wait, at};
 /// What one thread at a time keeps up.
 pub(crate) struct Upkeep {
     pub note: Note,
-    /// Segments that the log, as far as the position beside each, has no more use for.
-    pub dead: Vec<(Range<u64>, u64)>,
+    /// Segments that are out of the index, and whose files are yet to be removed.
+    pub dead: Vec<u64>,
+    /// Segments that are worth thinning.
+    pub sparse: Vec<u64>,
+    /// The end of the last segment that would be deleted or thinned, if replication let go of it.
+    pub wanted_until: Option<u64>,
+    /// How much more of the indexes may be read to find those.
+    pub rows_left: i64,
+}
+
+impl Upkeep {
+    pub fn new(note: Note) -> Self {
+        Self { note, dead: Vec::new(), sparse: Vec::new(), wanted_until: None, rows_left: 0 }
+    }
+
+    pub fn forget_segments(&mut self) {
+        (self.dead, self.sparse, self.wanted_until) = Default::default();
+    }
 }
 
 impl Store {
@@ -137,6 +152,18 @@ pub(crate) fn rebuild(files: &Files, before: &mut [Arc<Table>], base: u64) -> Re
 
 fn scan(files: &Files, base: u64, queues: Vec<QueueRow>) -> Result<Arc<Table>, Error> {
     let mut index = Index::new(Tip { end: base, ..Tip::default() }, queues.into_iter().collect());
+    if let (opened, Some(thinned)) = files.segment(base, Wait::Yes)? {
+        let mut damaged = None;
+        // No frame vouches for the heads here, so each record must.
+        thinned.each_record(files, &*opened.file, |record| match record.is_intact() {
+            true => index.add(&record, 0),
+            false => damaged = Some(record.position),
+        })?;
+        if let Some(position) = damaged {
+            return Err(files.damaged_record(position, base, Wait::Yes));
+        }
+        return Table::write(files, index.of_thinned(&thinned)).map(Arc::new);
+    }
     let (mut frames, mut end) = (Frames::new(files, base)?, base);
     while let Some(frame) = frames.next()? {
         // A damaged mark is left out: the checkpoint has its effect, and an index may list more than is live.

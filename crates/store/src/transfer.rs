@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Checkpoint;
 use crate::files::{Files, Name};
-use crate::{Error, Store, Tip, Wait, at};
+use crate::frame::HEADER_BYTES;
+use crate::{Error, File, Store, Tip, Wait, at};
 
 const CHUNK_BYTES: u64 = 2 << 20;
 const MARKER: &str = "incoming";
@@ -23,12 +24,20 @@ pub struct Part {
     name: Name,
     /// Its size in bytes.
     pub size: u64,
+    /// A checksum of its first bytes, which differ when it has been thinned or rebuilt.
+    version: u32,
 }
 
 impl Part {
-    /// Replicas' segments of one start and size hold the same bytes, so a copy can go on from another of them.
+    fn of(files: &Files, name: Name, file: &dyn File) -> Result<Self, Error> {
+        let (size, mut start) = (file.size().map_err(files.error(name))?, [0; HEADER_BYTES]);
+        files.read_from(name, file, &mut start, 0, Wait::Yes)?;
+        Ok(Self { name, size, version: crc32fast::hash(&start) })
+    }
+
+    /// Replicas' files of one name, size and version hold the same bytes, so a copy can go on from another of them.
     fn path(&self, files: &Files, stage: &str) -> PathBuf {
-        files.path(self.name).with_added_extension(format!("{}.{stage}", self.size))
+        files.path(self.name).with_added_extension(format!("{}.{:08x}.{stage}", self.size, self.version))
     }
 }
 
@@ -54,9 +63,7 @@ impl Store {
             .iter()
             .filter(|table| table.end() <= tip.end)
             .flat_map(|table| [Name::Log(table.base()), Name::Index(table.base())]);
-        let parts = names.map(|name| {
-            Ok(Part { name, size: self.files.get(name, Wait::Yes)?.size().map_err(self.files.error(name))? })
-        });
+        let parts = names.map(|name| Part::of(&self.files, name, &*self.files.get(name, Wait::Yes)?));
         let members = self.members_before(tip.frames).map(|(index, members)| (index, self.term_of(index), members));
         Ok(Manifest { tip, members, parts: parts.collect::<Result<_, _>>()?, checkpoint: checkpoint.encode().into() })
     }
@@ -64,7 +71,12 @@ impl Store {
     /// The next piece of a part.
     pub fn read_part(&self, part: Part, offset: u64) -> Result<Bytes, Error> {
         let mut bytes = vec![0; part.size.saturating_sub(offset).min(CHUNK_BYTES) as usize];
-        self.files.read(part.name, &mut bytes, offset, Wait::Yes).map(|()| bytes.into())
+        let file = self.files.get(part.name, Wait::Yes)?;
+        if Part::of(&self.files, part.name, &*file)? != part {
+            let cause = "it has been thinned or rebuilt since it was listed".into();
+            return Err(Error::Unusable { path: self.files.path(part.name), cause });
+        }
+        self.files.read_from(part.name, &*file, &mut bytes, offset, Wait::Yes).map(|()| bytes.into())
     }
 
     /// How much of a part has been received.

@@ -1,6 +1,6 @@
 //! What is known of the log without reading it: in memory for the newest segments, in a [`Table`] for each sealed one.
 
-mod pages;
+pub(crate) mod pages;
 pub(crate) mod table;
 pub(crate) mod timers;
 
@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::table::{Contents, EntryRow, KeyRow, QueueRow, Rows, Table, TimerRow};
 use self::timers::{Settled, Timers};
 use crate::history::{History, Reigns};
+use crate::thinned::Thinned;
 use crate::{Kind, QueueId, Record, Tip};
 
 /// A segment is closed early at this many frames, messages and keys, which holds its index in memory to about 30 MiB and
@@ -37,7 +38,7 @@ pub struct Entry {
 pub struct Totals {
     /// The segments, the open one included.
     pub segments: usize,
-    /// The bytes of their frames.
+    /// The bytes of their frames, and of the records of thinned ones.
     pub bytes: u64,
     /// The store time of the oldest message in them.
     pub earliest_ms: Option<i64>,
@@ -49,6 +50,7 @@ pub struct Totals {
 pub(crate) struct Queue {
     pub start: u64,
     pub next: u64,
+    pub added_bytes: u64,
     /// The newest entries, up to `next`: those of segments that are not sealed.
     pub entries: VecDeque<Entry>,
     /// A position in the sealed segment that was last read, where the next read most likely goes on.
@@ -75,7 +77,7 @@ pub(crate) struct Unsealed {
     frames: usize,
     messages: usize,
     pub keys: Vec<KeyRow>,
-    /// The store times of its first and last message.
+    /// The earliest and the latest store time of its messages.
     pub times_ms: Option<(i64, i64)>,
     /// Copied when it is closed. Later frames delete topics and settle timers, and a power cut may undo those after
     /// the index file is written.
@@ -99,6 +101,8 @@ impl FromIterator<QueueRow> for Marks {
 pub(crate) struct Index {
     /// The position after the last record.
     pub end: u64,
+    /// Counts the records that take messages out of queues.
+    pub trims: u64,
     pub queues: HashMap<QueueId, Queue>,
     pub timers: Timers,
     pub history: History,
@@ -115,6 +119,7 @@ impl Index {
         let queue = |offsets: Range<u64>| Queue { start: offsets.start, next: offsets.end, ..Queue::default() };
         Self {
             end: base,
+            trims: 0,
             queues: marks.queues.into_iter().map(|(id, offsets)| (id, queue(offsets))).collect(),
             timers: Timers::new(marks.settled),
             history: History::new(tip, marks.reigns),
@@ -132,14 +137,19 @@ impl Index {
             Kind::Queued => {
                 let queue = self.queues.entry(head.queue).or_default();
                 queue.next = head.value + 1;
+                queue.added_bytes += u64::from(head.length);
                 queue.entries.push_back(Entry { position, size: head.length, tag: head.tag });
             }
             Kind::Trim => {
+                self.trims += 1;
                 if let Some(queue) = self.queues.get_mut(&head.queue) {
                     queue.start = queue.start.max(head.value.min(queue.next));
                 }
             }
-            Kind::Drop => self.queues.retain(|id, _| id.topic != head.queue.topic),
+            Kind::Drop => {
+                self.trims += 1;
+                self.queues.retain(|id, _| id.topic != head.queue.topic);
+            }
             Kind::Timer | Kind::Fired | Kind::Recalled => self.timers.add(record),
             Kind::Members => self.history.reigns.members.push((head.value, record.payload().into())),
             Kind::Held | Kind::State => {}
@@ -149,7 +159,8 @@ impl Index {
             let at = (position - open.base) as u32;
             open.messages += 1;
             open.keys.extend(record.keys().map(|key| KeyRow { hash: KeyRow::hash(head.queue.topic, key), at }));
-            open.times_ms = Some((open.times_ms.map_or(time_ms, |(first, _)| first), time_ms));
+            open.times_ms =
+                Some(open.times_ms.map_or((time_ms, time_ms), |(first, last)| (first.min(time_ms), last.max(time_ms))));
         }
     }
 
@@ -195,7 +206,7 @@ impl Index {
     pub fn totals(&self) -> Totals {
         let times_ms =
             self.sealed.iter().map(|table| table.times_ms()).chain(self.unsealed().map(|open| open.times_ms));
-        let sealed_bytes: u64 = self.sealed.iter().map(|table| table.end() - table.base()).sum();
+        let sealed_bytes: u64 = self.sealed.iter().map(|table| table.bytes()).sum();
         Totals {
             segments: self.sealed.len() + self.closed.len() + 1,
             bytes: sealed_bytes + self.end - self.first_unsealed().base,
@@ -219,8 +230,9 @@ impl Index {
         for (id, queue) in &self.queues {
             let slot = entries.len() as u32;
             let inside = queue.entries.range(queue.entries.partition_point(|entry| entry.position < base)..);
+            let bytes = inside.clone().map(|entry| u64::from(entry.size)).sum();
             entries.extend(inside.map(|entry| EntryRow { at: at(entry.position), size: entry.size, tag: entry.tag }));
-            queues.push(QueueRow { queue: *id, end: queue.next, count: entries.len() as u32 - slot, slot });
+            queues.push(QueueRow { queue: *id, end: queue.next, count: entries.len() as u32 - slot, slot, bytes });
         }
         let timers = self.timers.pending.iter().filter(|timer| timer.position >= base);
         let timers = timers.map(|timer| TimerRow { due_ms: timer.due_ms, at: at(timer.position), size: timer.size });
@@ -230,7 +242,23 @@ impl Index {
     /// A copy of the index of the oldest closed segment, which ends at `end`.
     pub fn contents(&self, end: u64) -> Contents {
         let Unsealed { base, times_ms, keys, rows, .. } = self.first_unsealed();
-        Contents { positions: *base..end, times_ms: *times_ms, keys: keys.clone(), rows: rows.clone() }
+        Contents {
+            positions: *base..end,
+            thinned_bytes: None,
+            times_ms: *times_ms,
+            keys: keys.clone(),
+            rows: rows.clone(),
+        }
+    }
+
+    /// The index of a thinned segment, whose records are all that this one has taken in.
+    pub fn of_thinned(mut self, thinned: &Thinned) -> Contents {
+        self.close_segment();
+        Contents {
+            thinned_bytes: Some(thinned.bytes.into()),
+            times_ms: Some(thinned.times_ms.into()),
+            ..self.contents(thinned.end)
+        }
     }
 
     /// Lets `table` take the place of the oldest closed segment's index.

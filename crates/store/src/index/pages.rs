@@ -17,8 +17,13 @@ fn checksum(fingerprint: u64, page: u64, data: &[u8]) -> [u8; 4] {
     checksum.finalize().to_le_bytes()
 }
 
-/// Writes `parts` one after another as an index file.
-pub(super) fn write(file: &dyn File, fingerprint: u64, parts: &[&[u8]]) -> io::Result<()> {
+/// The size of the pages that hold a run of `bytes`.
+pub(crate) fn file_bytes(bytes: u64) -> u64 {
+    bytes.div_ceil(DATA_BYTES as u64) * PAGE_BYTES as u64
+}
+
+/// Writes `parts` one after another, from the start of the file.
+pub(crate) fn write(file: &dyn File, fingerprint: u64, parts: &[&[u8]]) -> io::Result<()> {
     const PAGES_A_WRITE: usize = 64;
     let pages = parts.iter().map(|part| part.len()).sum::<usize>().div_ceil(DATA_BYTES);
     let (mut parts, mut part) = (parts.iter(), &[][..]);
@@ -40,10 +45,11 @@ pub(super) fn write(file: &dyn File, fingerprint: u64, parts: &[&[u8]]) -> io::R
     Ok(())
 }
 
-/// Reads an index file, keeping the last page for the next steps of a search.
-pub(super) struct Pages<'a> {
+/// Reads such a file, keeping the last page for the next steps of a search.
+pub(crate) struct Pages<'a> {
     files: &'a Files,
-    base: u64,
+    name: Name,
+    file: Option<&'a dyn File>,
     fingerprint: u64,
     wait: Wait,
     loaded: Option<u64>,
@@ -51,8 +57,13 @@ pub(super) struct Pages<'a> {
 }
 
 impl<'a> Pages<'a> {
-    pub fn new(files: &'a Files, base: u64, fingerprint: u64, wait: Wait) -> Self {
-        Self { files, base, fingerprint, wait, loaded: None, page: [0; PAGE_BYTES] }
+    pub fn new(files: &'a Files, name: Name, fingerprint: u64, wait: Wait) -> Self {
+        Self { files, name, file: None, fingerprint, wait, loaded: None, page: [0; PAGE_BYTES] }
+    }
+
+    /// Reads this file, whichever has the name by then.
+    pub fn of(self, file: &'a dyn File) -> Self {
+        Self { file: Some(file), ..self }
     }
 
     /// Fills `value` from byte `at` of the run.
@@ -66,9 +77,12 @@ impl<'a> Pages<'a> {
     }
 
     fn load(&mut self, page: u64) -> Result<&[u8], Error> {
-        let (name, offset) = (Name::Index(self.base), page * PAGE_BYTES as u64);
+        let (name, offset) = (self.name, page * PAGE_BYTES as u64);
         if self.loaded.take() != Some(page) {
-            self.files.read(name, &mut self.page, offset, self.wait)?;
+            match self.file {
+                Some(file) => self.files.read_from(name, file, &mut self.page, offset, self.wait)?,
+                None => self.files.read(name, &mut self.page, offset, self.wait)?,
+            }
             let (data, stored) = self.page.split_at(DATA_BYTES);
             if stored != checksum(self.fingerprint, page, data) {
                 return Err(self.files.damaged(name, offset, "the page's checksum is wrong"));
@@ -76,5 +90,40 @@ impl<'a> Pages<'a> {
         }
         self.loaded = Some(page);
         Ok(self.page.split_at(DATA_BYTES).0)
+    }
+}
+
+/// Where the rows of one type lie.
+pub(crate) struct Section<Row> {
+    start: u64,
+    pub rows: u32,
+    row: std::marker::PhantomData<Row>,
+}
+
+impl<Row: FromBytes + IntoBytes + Clone> Section<Row> {
+    pub fn new(start: u64, rows: u32) -> Self {
+        Self { start, rows, row: std::marker::PhantomData }
+    }
+
+    pub fn at(&self, slot: u32) -> u64 {
+        self.start + u64::from(slot) * size_of::<Row>() as u64
+    }
+
+    /// Up to `count` rows from `slot`.
+    pub fn read(&self, pages: &mut Pages<'_>, slot: u32, count: u32) -> Result<Vec<Row>, Error> {
+        let mut rows = vec![Row::new_zeroed(); count.min(self.rows.saturating_sub(slot)) as usize];
+        pages.read(self.at(slot), rows.as_mut_slice())?;
+        Ok(rows)
+    }
+
+    /// The first slot whose row is not `before` what is sought.
+    pub fn search(&self, pages: &mut Pages<'_>, before: impl Fn(&Row) -> bool) -> Result<u32, Error> {
+        let (mut low, mut high, mut row) = (0, self.rows, Row::new_zeroed());
+        while low < high {
+            let middle = low.midpoint(high);
+            pages.read(self.at(middle), &mut row)?;
+            if before(&row) { low = middle + 1 } else { high = middle }
+        }
+        Ok(low)
     }
 }

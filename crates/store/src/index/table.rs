@@ -4,15 +4,17 @@
 //! from one file to the next, and a binary search over the files finds any offset with nothing kept in memory.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32};
+use std::sync::atomic::{AtomicI64, AtomicU32};
 
+use parking_lot::Mutex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::Entry;
-use super::pages::{self, Pages};
+use super::pages::{self, Pages, Section};
 use crate::files::{Files, Name};
 use crate::frame::FORMAT;
+use crate::retain::Survey;
 use crate::{Error, QueueId, Timer, Wait};
 
 const MAGIC: [u8; 4] = *b"OGIX";
@@ -35,6 +37,8 @@ rows! {
         fingerprint: u64,
         base: u64,
         end: u64,
+        /// Of its records if it is thinned, and else zero.
+        thinned_bytes: u64,
         /// The first is above the last when the segment holds no message.
         times_ms: [i64; 2],
         queues: u32,
@@ -50,11 +54,20 @@ rows! {
         /// Its messages in the segment, whose rows start at `slot`.
         pub count: u32,
         pub slot: u32,
+        /// Their size.
+        pub bytes: u64,
     }
 
     pub(crate) struct EntryRow { pub at: u32, pub size: u32, pub tag: u32 }
     pub(crate) struct KeyRow { pub hash: u32, pub at: u32 }
     pub(crate) struct TimerRow { pub due_ms: i64, pub at: u32, pub size: u32 }
+}
+
+impl QueueRow {
+    /// Those in the segment.
+    pub fn offsets(&self) -> Range<u64> {
+        self.end - u64::from(self.count)..self.end
+    }
 }
 
 impl KeyRow {
@@ -75,6 +88,7 @@ pub(crate) struct Rows {
 /// What goes into a file.
 pub(crate) struct Contents {
     pub positions: Range<u64>,
+    pub thinned_bytes: Option<u64>,
     pub times_ms: Option<(i64, i64)>,
     pub keys: Vec<KeyRow>,
     pub rows: Rows,
@@ -87,18 +101,17 @@ pub(crate) struct Table {
     pub next_timer: AtomicU32,
     /// No pending timer is due before this. The maximum means that none is left.
     pub next_due_ms: AtomicI64,
-    /// No queue holds a message of this segment any more.
-    pub drained: AtomicBool,
+    pub survey: Mutex<Survey>,
 }
 
 impl Table {
     fn new(summary: Summary) -> Self {
         let next_due_ms = if summary.timers == 0 { i64::MAX } else { i64::MIN };
-        Self { summary, next_timer: 0.into(), next_due_ms: next_due_ms.into(), drained: false.into() }
+        Self { summary, next_timer: 0.into(), next_due_ms: next_due_ms.into(), survey: Mutex::default() }
     }
 
     pub fn write(files: &Files, contents: Contents) -> Result<Self, Error> {
-        let Contents { positions: Range { start: base, end }, times_ms, mut keys, rows } = contents;
+        let Contents { positions: Range { start: base, end }, thinned_bytes, times_ms, mut keys, rows } = contents;
         let Rows { mut queues, entries, timers } = rows;
         queues.sort_unstable_by_key(|row| row.queue);
         keys.sort_unstable_by_key(|row| u64::from(row.hash) << 32 | u64::from(row.at));
@@ -108,6 +121,7 @@ impl Table {
             fingerprint: 0,
             base,
             end,
+            thinned_bytes: thinned_bytes.map_or(0, |bytes| bytes.max(1)),
             times_ms: times_ms.map_or([1, 0], Into::into),
             queues: queues.len() as u32,
             entries: entries.len() as u32,
@@ -127,7 +141,7 @@ impl Table {
         let mut summary = Summary::new_zeroed();
         // Once for the fingerprint, and once more to verify it.
         files.read(Name::Index(base), summary.as_mut_bytes(), 0, Wait::Yes)?;
-        Pages::new(files, base, summary.fingerprint, Wait::Yes).read(0, &mut summary)?;
+        Pages::new(files, Name::Index(base), summary.fingerprint, Wait::Yes).read(0, &mut summary)?;
         if (summary.magic, summary.format, summary.base) != (MAGIC, FORMAT.into(), base) {
             return Err(files.damaged(Name::Index(base), 0, "it is not this segment's index"));
         }
@@ -142,11 +156,25 @@ impl Table {
         self.summary.end
     }
 
+    /// Its frames are gone, or are about to be.
+    pub fn is_thinned(&self) -> bool {
+        self.summary.thinned_bytes > 0
+    }
+
+    /// What the segment holds.
+    pub fn bytes(&self) -> u64 {
+        if self.is_thinned() { self.summary.thinned_bytes } else { self.end() - self.base() }
+    }
+
+    pub fn has_timers(&self) -> bool {
+        self.summary.timers > 0
+    }
+
     pub fn timers_left(&self) -> usize {
         self.summary.timers.saturating_sub(self.next_timer.load(std::sync::atomic::Ordering::Relaxed)) as usize
     }
 
-    /// The store times of the first and the last message.
+    /// The earliest and the latest store time of its messages.
     pub fn times_ms(&self) -> Option<(i64, i64)> {
         Some(self.summary.times_ms.into()).filter(|(first, last)| first <= last)
     }
@@ -157,43 +185,8 @@ impl Table {
         let entries = Section::<EntryRow>::new(queues.at(queues.rows), summary.entries);
         let keys = Section::<KeyRow>::new(entries.at(entries.rows), summary.keys);
         let timers = Section::new(keys.at(keys.rows), summary.timers);
-        let pages = Pages::new(files, summary.base, summary.fingerprint, wait);
+        let pages = Pages::new(files, Name::Index(summary.base), summary.fingerprint, wait);
         Reader { pages, base: summary.base, queues, entries, keys, timers }
-    }
-}
-
-/// Where the rows of one type lie.
-struct Section<Row> {
-    start: u64,
-    rows: u32,
-    row: std::marker::PhantomData<Row>,
-}
-
-impl<Row: FromBytes + IntoBytes + Clone> Section<Row> {
-    fn new(start: u64, rows: u32) -> Self {
-        Self { start, rows, row: std::marker::PhantomData }
-    }
-
-    fn at(&self, slot: u32) -> u64 {
-        self.start + u64::from(slot) * size_of::<Row>() as u64
-    }
-
-    /// Up to `count` rows from `slot`.
-    fn read(&self, pages: &mut Pages<'_>, slot: u32, count: u32) -> Result<Vec<Row>, Error> {
-        let mut rows = vec![Row::new_zeroed(); count.min(self.rows.saturating_sub(slot)) as usize];
-        pages.read(self.at(slot), rows.as_mut_slice())?;
-        Ok(rows)
-    }
-
-    /// The first slot whose row is not `before` what is sought.
-    fn search(&self, pages: &mut Pages<'_>, before: impl Fn(&Row) -> bool) -> Result<u32, Error> {
-        let (mut low, mut high, mut row) = (0, self.rows, Row::new_zeroed());
-        while low < high {
-            let middle = low.midpoint(high);
-            pages.read(self.at(middle), &mut row)?;
-            if before(&row) { low = middle + 1 } else { high = middle }
-        }
-        Ok(low)
     }
 }
 
@@ -212,19 +205,28 @@ impl Reader<'_> {
         self.queues.read(&mut self.pages, 0, u32::MAX)
     }
 
+    pub fn queues_of(&mut self, topic: u32) -> Result<Vec<QueueRow>, Error> {
+        let first = self.queues.search(&mut self.pages, |row| row.queue.topic < topic)?;
+        let end = self.queues.search(&mut self.pages, |row| row.queue.topic <= topic)?;
+        self.queues.read(&mut self.pages, first, end.saturating_sub(first))
+    }
+
     /// A queue's offsets in this segment, and the entries of up to `count` of them from `offset`.
     pub fn entries(&mut self, queue: QueueId, offset: u64, count: u32) -> Result<(Range<u64>, Vec<Entry>), Error> {
         let slot = self.queues.search(&mut self.pages, |row| row.queue < queue)?;
         let row = self.queues.read(&mut self.pages, slot, 1)?.pop().filter(|row| row.queue == queue);
         let Some(row) = row else { return Ok((0..0, Vec::new())) };
-        let offsets = row.end - u64::from(row.count)..row.end;
-        if !offsets.contains(&offset) {
-            return Ok((offsets, Vec::new()));
-        }
-        let skipped = (offset - offsets.start) as u32;
+        let offsets = row.offsets();
+        let entries = if offsets.contains(&offset) { self.entries_of(&row, offset, count)? } else { Vec::new() };
+        Ok((offsets, entries))
+    }
+
+    /// Up to `count` of a row's entries, leaving out those before `offset`.
+    pub fn entries_of(&mut self, row: &QueueRow, offset: u64, count: u32) -> Result<Vec<Entry>, Error> {
+        let skipped = offset.saturating_sub(row.offsets().start).min(row.count.into()) as u32;
         let rows = self.entries.read(&mut self.pages, row.slot + skipped, count.min(row.count - skipped))?;
         let entry = |row: EntryRow| Entry { position: self.base + u64::from(row.at), size: row.size, tag: row.tag };
-        Ok((offsets, rows.into_iter().map(entry).collect()))
+        Ok(rows.into_iter().map(entry).collect())
     }
 
     /// The positions of the records with a key of this hash, oldest first.

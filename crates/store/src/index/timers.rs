@@ -84,11 +84,13 @@ pub(crate) struct Timers {
     pub settled: Settled,
     /// Those of the segments that are not sealed.
     pub pending: BTreeSet<Timer>,
+    /// Counts the records that settle timers.
+    pub marks: u64,
 }
 
 impl Timers {
     pub fn new(settled: Settled) -> Self {
-        Self { settled, pending: BTreeSet::new() }
+        Self { settled, pending: BTreeSet::new(), marks: 0 }
     }
 
     pub fn is_pending(&self, timer: Timer) -> bool {
@@ -105,6 +107,7 @@ impl Timers {
 
     pub fn add(&mut self, record: &Record<'_>) {
         self.pending.extend(record.timer());
+        self.marks += u64::from(!record.is_message());
         let Ok(step) = Step::read_from_bytes(record.payload()) else { return };
         let named = |size| Timer { due_ms: step.due_ms, position: step.position, size };
         let Settled { steps, recalled } = &mut self.settled;

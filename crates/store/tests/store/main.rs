@@ -14,5 +14,6 @@ mod retention;
 mod rig;
 mod round_trip;
 mod simulation;
+mod thinning;
 mod timers;
 mod torn_writes;

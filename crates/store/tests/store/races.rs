@@ -40,7 +40,7 @@ fn a_search_goes_on_when_a_segment_on_its_way_is_freed() {
     log.frame(|batch| batch.trim(A, 1));
     let store = log.store.clone();
     disk.before(Call::Open, ".index", move || {
-        assert!(store.free(|_| false).unwrap() > 0);
+        assert!(store.free(|_| Vec::new(), false).unwrap() > 0);
         Ok(())
     });
     assert_eq!(message(&log.store, A, 1).unwrap(), "live");
@@ -105,11 +105,14 @@ fn writing_flushing_sealing_freeing_firing_and_reading_run_side_by_side() {
         });
         while !(reader.is_finished() && scheduler.is_finished()) {
             done.store(writer.is_finished(), Relaxed);
-            store.flush().and_then(|_| store.maintain()).and_then(|()| store.free(|_| false)).unwrap();
+            store.flush().and_then(|_| store.maintain()).and_then(|()| store.free(|_| Vec::new(), false)).unwrap();
+            for base in store.sparse() {
+                store.copy_live(base, |_| Vec::new()).unwrap().map(|copy| store.thin(copy).unwrap());
+            }
             thread::yield_now();
         }
     });
-    store.free(|_| false).unwrap();
+    store.free(|_| Vec::new(), false).unwrap();
     assert!(store.positions().first > 0);
     assert_eq!(messages(&disk.open_log().store, A), [(COUNT - 1).to_string()]);
 }

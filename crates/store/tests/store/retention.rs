@@ -1,6 +1,6 @@
 //! Expiry, deleted topics, and what keeps a segment from being freed.
 
-use ogive_store::{Error, Wait};
+use ogive_store::{Cutoff, Error, Wait};
 
 use crate::rig::{A, B, Folder, OTHER_TOPIC, body, find, label, messages};
 
@@ -11,18 +11,18 @@ fn old_segments_expire_and_offsets_go_on() {
     let old = log.send(B, "old").position;
     let entry = log.store.queued_at(old, Wait::Yes).unwrap().unwrap();
     log.fill(A, 50);
-    assert_eq!([1000, 1001].map(|time_ms| log.store.is_open_since(time_ms)), [false, true]);
+    assert_eq!([1000, 1001].map(|time_ms| log.store.is_open_since(&Cutoff::at(time_ms))), [false, true]);
     log.seal();
     let old_bytes = log.store.written();
     log.now_ms = 2000;
     let young = log.fill(A, 50);
 
-    assert_eq!((log.store.expired(1000).unwrap(), log.free()), (vec![], 0));
-    assert_eq!(log.store.next_expiry_ms(), Some(1000));
-    assert_eq!(log.store.expired(1001).unwrap(), [(A, 50), (B, 1)]);
+    assert_eq!((log.store.expired(&Cutoff::at(1000)).unwrap(), log.free()), (vec![], 0));
+    assert!(log.store.expired(&log.store.next_expiry().unwrap()).unwrap()[0].1 < 50, "one segment at a time");
+    assert_eq!(log.store.expired(&Cutoff::at(1001)).unwrap(), [(A, 50), (B, 1)]);
     log.expire(1001);
     assert_eq!((log.free(), log.store.positions().first), (old_bytes, old_bytes));
-    assert_eq!((log.store.next_expiry_ms(), log.store.totals().earliest_ms), (Some(2000), Some(2000)));
+    assert_eq!(log.store.totals().earliest_ms, Some(2000));
     assert_eq!(folder.indexes().len() + 1, folder.segments().len());
     assert!(matches!(body(&log.store, entry), Err(Error::Expired)));
     assert_eq!((log.store.queued_at(old, Wait::Yes).unwrap(), find(&log.store, B.topic, "old")), (None, vec![]));
@@ -67,7 +67,7 @@ fn timers_and_held_records_keep_their_own_segment_and_no_other() {
     log.fill(A, 60);
     log.seal();
     log.expire(i64::MAX);
-    log.store.free(|positions| positions.contains(&held)).unwrap();
+    log.store.free(|positions| Vec::from_iter(positions.contains(&held).then_some(held)), false).unwrap();
     assert_eq!(folder.segments().len(), 3);
 
     drop(log);

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ogive_store::{
-    Batch, Disk, Entry, Error, Label, Options, OsDisk, Placed, QueueId, State, Store, Timer, Wait, Writer, key_hash,
+    Batch, Cutoff, Disk, Entry, Error, Label, Options, OsDisk, Placed, QueueId, State, Store, Timer, Wait, Writer,
+    key_hash,
 };
 
 pub const A: QueueId = QueueId { topic: 1, queue: 0 };
@@ -173,12 +174,20 @@ impl Log {
 
     /// Trims what was stored before `time_ms`.
     pub fn expire(&mut self, time_ms: i64) {
-        let starts = self.store.expired(time_ms).unwrap();
+        let starts = self.store.expired(&Cutoff::at(time_ms)).unwrap();
         self.frame(|batch| starts.iter().for_each(|(queue, start)| batch.trim(*queue, *start)));
     }
 
     pub fn free(&self) -> u64 {
-        self.store.free(|_| false).unwrap()
+        self.store.free(|_| Vec::new(), false).unwrap()
+    }
+
+    /// Frees what is dead, and thins what is sparse. Returns what thinning saved.
+    pub fn thin(&self, held: &[u64]) -> u64 {
+        let held = |range: std::ops::Range<u64>| held.iter().copied().filter(|at| range.contains(at)).collect();
+        self.store.free(held, false).unwrap();
+        let copies = self.store.sparse().into_iter().map(|base| self.store.copy_live(base, held).unwrap().unwrap());
+        copies.map(|copy| self.store.thin(copy).unwrap()).sum()
     }
 
     pub fn close(self) {

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use ogive_store::{Batch, Error, QueueId, State, Wait};
+use ogive_store::{Batch, Cutoff, Error, QueueId, State, Thinning, Wait};
 
 use crate::faulty_disk::FaultyDisk;
 use crate::rig::{Log, body, enqueue, find, label, messages};
@@ -105,6 +105,9 @@ struct Run {
     history: Vec<Model>,
     flushed: u64,
     now_ms: i64,
+    /// A thinned copy that waits to take its segment's place.
+    copy: Option<Thinning>,
+    thinned_bytes: u64,
 }
 
 impl Run {
@@ -145,7 +148,9 @@ impl Run {
     }
 
     fn expire(&mut self, log: &mut Log) -> Result<(), Error> {
-        let starts = log.store.expired(self.now_ms - 300)?;
+        let mut starts = log.store.expired(&Cutoff::at(self.now_ms - 300))?;
+        // Of each four queues one is kept for ever, which leaves segments sparse.
+        starts.retain(|(queue, _)| queue.topic % 2 + queue.queue > 0);
         self.decide(log, |model, batch, _| {
             for (queue, start) in starts {
                 batch.trim(queue, start);
@@ -154,10 +159,43 @@ impl Run {
         })
     }
 
+    fn limit_size(&mut self, log: &mut Log) -> Result<(), Error> {
+        let (topic, limit) = (self.history.last().unwrap().any_queue(&mut self.rng).topic, self.rng.u64(1..8000));
+        let fit = log.store.fit(&[0, 1].map(|queue| QueueId { topic, queue }), limit)?;
+        let queues = self.model().queues.iter().filter(|(id, _)| id.topic == topic);
+        let live = |queue: &Queue| queue.messages[queue.start as usize..].to_vec();
+        let sizes: BTreeMap<_, _> =
+            queues.flat_map(|(_, queue)| live(queue)).map(|(at, body)| (at, 36 + body.len() as u64)).collect();
+        let bytes = sizes.values().rev().fold(0, |bytes, size| if bytes < limit { bytes + size } else { bytes });
+        assert_eq!(fit.bytes, bytes, "the newest messages, up to {limit} bytes");
+        self.decide(log, |model, batch, _| {
+            for (queue, start) in fit.starts {
+                batch.trim(queue, start);
+                model.queues.get_mut(&queue).unwrap().start = start;
+            }
+            let queues = model.queues.iter().filter(|(id, _)| id.topic == topic);
+            assert_eq!(queues.flat_map(|(_, queue)| live(queue)).map(|(at, _)| sizes[&at]).sum::<u64>(), bytes);
+        })
+    }
+
+    fn held(&self, positions: std::ops::Range<u64>) -> Vec<u64> {
+        self.model().held.range(positions).map(|(position, _)| *position).collect()
+    }
+
+    /// Takes the first half of thinning or the second, so that anything may come between them.
+    fn thin(&mut self, log: &Log) -> Result<(), Error> {
+        if let Some(copy) = self.copy.take() {
+            self.thinned_bytes += log.store.thin(copy)?;
+        } else if let Some(base) = self.rng.choice(log.store.sparse()) {
+            self.copy = log.store.copy_live(base, |positions| self.held(positions))?;
+        }
+        Ok(())
+    }
+
     fn step(&mut self, log: &mut Log) -> Result<(), Error> {
         self.now_ms += if self.rng.u32(..200) == 0 { -500 } else { self.rng.i64(0..20) };
         let now_ms = self.now_ms;
-        match self.rng.u32(..100) {
+        match self.rng.u32(..120) {
             0..36 => self.decide(log, |model, batch, rng| {
                 (0..rng.u32(1..4)).for_each(|_| model.act(batch, rng, now_ms));
             }),
@@ -171,8 +209,10 @@ impl Run {
                 Ok(())
             }
             80..92 => log.store.maintain(),
-            92..99 => log.store.free(|positions| self.model().held.range(positions).next().is_some()).map(drop),
-            _ => log.store.close(),
+            92..99 => log.store.free(|positions| self.held(positions), false).map(drop),
+            99 => log.store.close(),
+            100..103 => self.limit_size(log),
+            _ => self.thin(log),
         }
     }
 
@@ -207,6 +247,7 @@ impl Run {
         model.check(&log);
         self.history = vec![model.clone()];
         assert_eq!(self.disk.paths(".index").len() + 1, self.disk.paths(".log").len(), "one index a sealed segment");
+        assert_eq!(self.disk.paths(".log.thinning").len(), 0);
         log
     }
 
@@ -226,7 +267,9 @@ impl Run {
             self.model().check(&log);
         }
         self.flushed = log.store.flushed();
-        drop(log);
+        // A process that dies does not remove its unfinished copy.
+        self.disk.machine().calls_left = 0;
+        drop((log, self.copy.take()));
         self.crash();
     }
 }
@@ -234,13 +277,25 @@ impl Run {
 #[test]
 fn whatever_fails_the_store_opens_with_whole_frames_and_all_that_was_flushed() {
     let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
+    let mut thinned_bytes = 0;
     for seed in setting("OGIVE_SEED").map_or(0..setting("OGIVE_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1) {
         let run = std::panic::catch_unwind(|| {
             let (rng, disk) = (Rng::with_seed(seed), FaultyDisk::new(!seed));
-            let mut run = Run { rng, disk, history: vec![Model::default()], flushed: 0, now_ms: 10_000 };
+            let mut run = Run {
+                rng,
+                disk,
+                history: vec![Model::default()],
+                flushed: 0,
+                now_ms: 10_000,
+                copy: None,
+                thinned_bytes: 0,
+            };
             (0..LIVES).for_each(|_| run.live());
             run.start();
+            run.thinned_bytes
         });
         assert!(run.is_ok(), "replay this with OGIVE_SEED={seed}");
+        thinned_bytes += run.unwrap();
     }
+    assert!(thinned_bytes > 0 || setting("OGIVE_SEED").is_some(), "nothing was thinned");
 }

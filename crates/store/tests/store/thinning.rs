@@ -1,0 +1,242 @@
+//! Space comes back from segments of which a little is still needed.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+
+use ogive_store::{Error, Follows, Options, OsDisk, Wait};
+
+use crate::faulty_disk::{Call, FaultyDisk};
+use crate::rig::{
+    A, Changes, Folder, LOSSES, Log, OTHER_TOPIC, body, damage, find, flip, label, messages, options, unusable,
+};
+
+/// What outlives the messages of a busy topic.
+struct Kept {
+    messages: Vec<String>,
+    held: u64,
+}
+
+impl Kept {
+    fn among_trimmed(log: &mut Log, rounds: usize) -> Self {
+        log.schedule(9000, "timer");
+        let held = log.frame(|batch| batch.hold(label(A), b"held", |_, _| {})).position;
+        let round = |_| (log.fill(A, 9), log.fill(OTHER_TOPIC, 1)).1;
+        let messages = (0..rounds).flat_map(round).collect();
+        log.seal();
+        log.frame(|batch| batch.trim(A, u64::MAX));
+        Self { messages, held }
+    }
+
+    fn check(&self, log: &Log) {
+        let store = &log.store;
+        assert_eq!(messages(store, OTHER_TOPIC), self.messages);
+        for key in self.messages.iter().step_by(7) {
+            let found = store.queued_at(find(store, OTHER_TOPIC.topic, key)[0], Wait::Yes).unwrap();
+            assert_eq!(body(store, found.unwrap()).unwrap(), *key);
+        }
+        assert_eq!(body(store, store.entry_at(self.held, Wait::Yes).unwrap()).unwrap(), "held");
+        assert_eq!(body(store, store.due_timers(9000, 9).unwrap().timers[0].entry()).unwrap(), "timer");
+    }
+}
+
+fn file_bytes(folder: &Folder) -> u64 {
+    folder
+        .indexes()
+        .iter()
+        .chain(folder.segments().split_last().unwrap().1)
+        .map(|path| path.metadata().unwrap().len())
+        .sum()
+}
+
+#[test]
+fn files_shrink_to_what_is_live_and_again_when_that_has_halved() {
+    let folder = Folder::new();
+    let options = Options { segment_bytes: 1 << 20, ..options(&folder.path("")) };
+    let open = || Log::open(Arc::new(OsDisk), &options).unwrap();
+    let mut log = open();
+    let mut kept = Kept::among_trimmed(&mut log, 1500);
+    let before = file_bytes(&folder);
+    assert!(log.thin(&[kept.held]) > 0);
+    let thinned = file_bytes(&folder);
+    assert!(thinned < before / 8, "{thinned} of {before} bytes are left");
+    assert_eq!(log.thin(&[kept.held]), 0);
+    drop(log);
+    let mut log = open();
+    kept.check(&log);
+    assert_eq!(log.thin(&[kept.held]), 0);
+
+    log.frame(|batch| batch.trim(OTHER_TOPIC, 1490));
+    kept.messages.drain(..1490);
+    log.thin(&[kept.held]);
+    assert!(file_bytes(&folder) < thinned / 8);
+    drop(log);
+    kept.check(&open());
+}
+
+#[test]
+fn what_was_thinned_away_has_expired_and_is_not_damage() {
+    let folder = Folder::new();
+    let mut log = folder.open();
+    let (first, gone) = (log.send(OTHER_TOPIC, "first").position, log.send(A, "gone").position);
+    let entries = [first, gone].map(|position| log.store.queued_at(position, Wait::Yes).unwrap().unwrap());
+    let kept = Kept::among_trimmed(&mut log, 4);
+    log.thin(&[kept.held]);
+    drop(log);
+    let store = folder.open().store;
+    assert!(matches!(body(&store, entries[1]), Err(Error::Expired)));
+    let both = store.read(&entries, Wait::Yes, |_| std::ops::ControlFlow::Continue(()));
+    assert!(matches!(both, Err(Error::Expired)));
+    assert_eq!((store.queued_at(gone, Wait::Yes).unwrap(), find(&store, A.topic, "gone")), (None, vec![]));
+}
+
+#[test]
+fn the_index_of_a_thinned_segment_is_rebuilt() {
+    for lose in LOSSES {
+        let folder = Folder::new();
+        let mut log = folder.open();
+        let kept = Kept::among_trimmed(&mut log, 8);
+        log.thin(&[kept.held]);
+        let (totals, unbroken_from) = (log.store.totals(), log.store.unbroken_from());
+        drop(log);
+        folder.indexes().iter().for_each(|index| lose(index));
+        let log = folder.open();
+        kept.check(&log);
+        assert_eq!((log.store.totals(), log.store.unbroken_from()), (totals, unbroken_from));
+    }
+}
+
+#[test]
+fn damage_in_a_thinned_segment_is_named_with_its_byte() {
+    let folder = Folder::new();
+    let mut log = folder.open();
+    let kept = Kept::among_trimmed(&mut log, 8);
+    log.thin(&[kept.held]);
+    drop(log);
+    let segment = folder.segments().remove(0);
+    let timer = || {
+        let store = folder.open().store;
+        damage(body(&store, store.due_timers(9000, 1).unwrap().timers[0].entry()))
+    };
+    flip(&segment, 4096 + 33);
+    assert_eq!(timer(), (segment.clone(), 4096));
+    assert_eq!(messages(&folder.open().store, OTHER_TOPIC), kept.messages);
+    flip(&segment, 60);
+    assert_eq!(timer(), (segment, 0), "a damaged table of runs is not taken for expiry");
+}
+
+#[test]
+fn a_segment_with_a_damaged_live_record_is_left_as_it_is() {
+    let folder = Folder::new();
+    let mut log = folder.open();
+    let kept = Kept::among_trimmed(&mut log, 8);
+    drop(log);
+    folder.flip(kept.held + 33);
+    let (log, held) =
+        (folder.open(), |range: std::ops::Range<u64>| Vec::from_iter((range.start == 0).then_some(kept.held)));
+    log.store.free(held, false).unwrap();
+    assert_eq!(damage(log.store.copy_live(0, held)), folder.place(kept.held));
+    assert!(log.thin(&[kept.held]) > 0, "the others are thinned");
+    assert!(std::fs::read(&folder.segments()[0]).unwrap().starts_with(b"OGIV"));
+}
+
+#[test]
+fn a_power_cut_at_any_call_loses_nothing_and_the_work_is_done_again() {
+    for calls in 0.. {
+        let disk = FaultyDisk::new(calls as u64);
+        let mut log = disk.open_log();
+        let kept = Kept::among_trimmed(&mut log, 2);
+        let held = |range: std::ops::Range<u64>| Vec::from_iter((range.start == 0).then_some(kept.held));
+        log.store.flush().and_then(|_| log.store.free(held, false)).unwrap();
+        disk.machine().calls_left = calls;
+        let done = log.store.copy_live(0, held).and_then(|copy| log.store.thin(copy.unwrap())).is_ok();
+        drop(log);
+        disk.machine().calls_left = usize::MAX;
+        disk.cut_power(0.5);
+        let log = disk.open_log();
+        kept.check(&log);
+        log.thin(&[kept.held]);
+        let mut magic = [0; 4];
+        let file = ogive_store::Disk::open(&disk, &disk.paths(".log")[0]).unwrap();
+        file.read(&mut magic, 0, Wait::Yes).unwrap();
+        assert_eq!((&magic, disk.paths(".log.thinning").len()), (b"OGTH", 0), "after {calls} calls");
+        if done {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_full_disk_leaves_the_segment_whole() {
+    let disk = FaultyDisk::new(0);
+    let mut log = disk.open_log();
+    let kept = Kept::among_trimmed(&mut log, 2);
+    log.store.free(|range| Vec::from_iter((range.start == 0).then_some(kept.held)), false).unwrap();
+    disk.fail_next(Call::Write, ".log.thinning", ErrorKind::StorageFull);
+    assert!(log.store.copy_live(0, |_| vec![kept.held]).is_err_and(|error| error.may_pass()));
+    assert_eq!(disk.paths(".log.thinning").len(), 0);
+    assert!(log.thin(&[kept.held]) > 0);
+    kept.check(&log);
+}
+
+#[test]
+fn a_copy_is_void_once_the_trim_is_taken_back() {
+    let folder = Folder::new();
+    let mut log = folder.open();
+    let kept = Kept::among_trimmed(&mut log, 2);
+    let (held, frames) = (|_| vec![kept.held], log.store.tip().frames);
+    log.store.free(|range| Vec::from_iter((range.start == 0).then_some(kept.held)), false).unwrap();
+    log.writer.batch(0).trim(OTHER_TOPIC, 2);
+    log.writer.write().unwrap();
+    assert_eq!(log.store.thin(log.store.copy_live(0, held).unwrap().unwrap()).unwrap(), 0, "it is not committed");
+
+    let copy = log.store.copy_live(0, held).unwrap().unwrap();
+    log.writer.rewind(frames, &mut Changes::default()).unwrap();
+    log.fill(A, 2);
+    assert_eq!(log.store.thin(copy).unwrap(), 0);
+    kept.check(&log);
+}
+
+#[test]
+fn an_empty_replica_copies_thinned_segments_and_never_half_of_each_version() {
+    let (source, target) = (FaultyDisk::new(0), FaultyDisk::new(1));
+    let (mut log, mut replica) = (source.open_log(), target.open_log());
+    let kept = Kept::among_trimmed(&mut log, 8);
+    let stale = log.store.manifest().unwrap();
+    log.thin(&[kept.held]);
+    assert!(unusable(log.store.read_part(stale.parts[0], 0)).contains("thinned"));
+    assert_eq!(log.store.follows(replica.store.tip()).unwrap(), Follows::TooOld);
+
+    let manifest = log.store.manifest().unwrap();
+    for part in &manifest.parts {
+        replica.store.receive(*part, 0, &log.store.read_part(*part, 0).unwrap()).unwrap();
+    }
+    replica.writer.install(&manifest, &mut replica.changes).unwrap();
+    assert_eq!(log.store.follows(replica.store.tip()).unwrap(), Follows::Yes);
+    for frame in ogive_store::split_frames(log.store.frames(manifest.tip.end..log.store.written()).unwrap()) {
+        replica.writer.append(&frame, &mut replica.changes, |_| {}).unwrap();
+    }
+    replica.store.commit(replica.store.written());
+    kept.check(&replica);
+    assert_eq!(replica.store.totals(), log.store.totals());
+}
+
+#[test]
+fn a_group_thins_only_what_consensus_has_let_go_and_keeps_a_tail_for_laggards() {
+    let options = Options { replicated: true, ..options(Path::new("/data")) };
+    let mut log = Log::open(Arc::new(FaultyDisk::new(0)), &options).unwrap();
+    log.fill(ogive_store::QueueId { topic: 3, queue: 0 }, 400);
+    let kept = Kept::among_trimmed(&mut log, 20);
+    assert_eq!((log.thin(&[kept.held]), log.store.unbroken_from()), (0, 0));
+    let wanted = log.store.dead_until().unwrap();
+    assert!(log.store.written() - wanted > 400 * 100 / 4);
+
+    log.store.keep_from(wanted);
+    assert!(log.thin(&[kept.held]) > 0);
+    assert_eq!((log.store.unbroken_from(), log.store.dead_until()), (wanted, None));
+    assert_eq!(log.store.search_frame(log.store.frames_before(wanted).unwrap()).unwrap(), wanted);
+    kept.check(&log);
+
+    log.store.free(|_| Vec::new(), true).unwrap();
+    assert_eq!(log.store.dead_until(), Some(log.store.checkpointed().end), "a filling disk keeps no tail");
+}
