@@ -49,7 +49,7 @@ pub struct Tip {
     pub term: u64,
     /// How many frames there have been.
     pub frames: u64,
-    /// The store time, which never decreases.
+    /// The store time, which falls only after [`crate::Writer::forget_time`].
     pub(crate) time_ms: i64,
 }
 

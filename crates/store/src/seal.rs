@@ -9,6 +9,9 @@ use crate::index::Index;
 use crate::index::table::{QueueRow, Reader, Table};
 use crate::{Error, File, Store, Tip, Wait, at};
 
+/// This share of a segment is always reserved for the next one: 8 MiB, or hours of offsets and trims.
+const LAST_RESORT: u64 = 16;
+
 /// What one thread at a time keeps up.
 pub(crate) struct Upkeep {
     pub note: Note,
@@ -54,24 +57,31 @@ impl Store {
         self.seal_closed(&upkeep)
     }
 
-    /// Waits until the open segment is half full, so that a quiet broker takes one segment's space and not two.
+    /// The spare gets its full size only once the open segment is half full, so that a quiet broker takes one
+    /// segment's space and not two. Until then it holds a little, which nothing else that fills the disk can take, so
+    /// that offsets and trims can still be logged.
     fn prepare_spare(&self) -> Result<(), Error> {
         let index = self.index.read();
         let soon = !index.closed.is_empty() || index.end - index.open.base >= self.segment_bytes / 2;
         drop(index);
-        if soon && self.spare.lock().is_none() {
-            let path = self.files.spare_path();
-            let spare = self.files.disk.create(&path).map_err(at(&path))?;
-            self.reserve(&*spare, 0);
-            *self.spare.lock() = Some(spare);
+        let (path, mut spare) = (self.files.spare_path(), self.spare.lock());
+        let file = match &*spare {
+            Some(file) => file,
+            None => spare.insert(self.files.disk.create(&path).map_err(at(&path))?),
+        };
+        let size = file.size().map_err(at(&path))?;
+        for wanted in soon.then_some(self.segment_bytes).into_iter().chain([self.segment_bytes / LAST_RESORT]) {
+            if size >= wanted || (self.space()?.free_bytes >= wanted - size && allocate(&**file, size, wanted)) {
+                break;
+            }
         }
         Ok(())
     }
 
-    /// Reserves a segment's space after `used` bytes if the disk has it. If not, each write finds out for itself.
+    /// Reserves a segment's space after `used` bytes, or at least a little. Past that each write finds out for itself.
     pub(crate) fn reserve(&self, segment: &dyn File, used: u64) {
-        if used < self.segment_bytes && segment.allocate(self.segment_bytes).is_err() {
-            _ = segment.truncate(used);
+        if used < self.segment_bytes && !allocate(segment, used, self.segment_bytes) {
+            allocate(segment, used, self.segment_bytes.min(used + self.segment_bytes / LAST_RESORT));
         }
     }
 
@@ -135,6 +145,11 @@ impl Store {
             attempt(&rebuilt)
         })
     }
+}
+
+/// Grows a file of `size` to `wanted`, or leaves it as it is.
+fn allocate(file: &dyn File, size: u64, wanted: u64) -> bool {
+    file.allocate(wanted).inspect_err(|_| drop(file.truncate(size))).is_ok()
 }
 
 /// Writes the index of the sealed segment at `base` anew. An index goes on from the one before it, so any that

@@ -116,6 +116,16 @@ impl Writer {
         tip.end
     }
 
+    /// The store time of the last frame, or zero if none had one.
+    pub fn time_ms(&self) -> i64 {
+        self.time_ms
+    }
+
+    /// Lets store time fall to that of the next batch, because the clock has been put back.
+    pub fn forget_time(&mut self) {
+        self.time_ms = 0;
+    }
+
     /// The term of the frames that it writes.
     pub fn term(&self) -> u64 {
         self.tip.term

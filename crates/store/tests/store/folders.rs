@@ -30,7 +30,12 @@ fn a_log_folder_is_not_shared_between_two_stores() {
 fn the_log_may_lie_elsewhere_or_in_the_data_folder_itself() {
     for log_folder in ["another/disk", "data"] {
         let folder = Folder::new();
-        let options = Options { folder: folder.path("data"), log_folder: folder.path(log_folder), segment_bytes: 4096 };
+        let options = Options {
+            folder: folder.path("data"),
+            log_folder: folder.path(log_folder),
+            segment_bytes: 4096,
+            replicated: false,
+        };
         let open = || Log::open(Arc::new(OsDisk), &options).unwrap();
         let bodies = open().fill(A, 50);
         assert_eq!(messages(&open().store, A), bodies);
