@@ -9,6 +9,7 @@
 
   <modules>
     <module>apache</module>
+    <module>apache4</module>
     <module>harness</module>
     <module>java</module>
     <module>java4</module>

@@ -95,7 +95,7 @@ impl Drafts {
 /// One message, ready but for its stamp.
 #[derive(Clone, Copy)]
 pub(crate) struct Draft<'a> {
-    bytes: &'a [u8],
+    pub bytes: &'a [u8],
     keys: &'a [u32],
     tag: u32,
 }
@@ -109,12 +109,12 @@ impl<'a> Draft<'a> {
         Message::decode(&mut { self.bytes }).ok()?.property(name)
     }
 
-    fn label(&self, queue: QueueId) -> Label<'a> {
+    pub fn label(&self, queue: QueueId) -> Label<'a> {
         Label { queue, tag: self.tag, keys: self.keys }
     }
 }
 
-fn stamp(queue: u32) -> impl FnOnce(Placed, &mut [u8]) {
+pub(crate) fn stamp(queue: u32) -> impl FnOnce(Placed, &mut [u8]) {
     move |Placed { position, offset, time_ms }, message| {
         Stamp { queue, offset, position, stored_ms: time_ms }.write(message)
     }

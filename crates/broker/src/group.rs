@@ -19,7 +19,7 @@ use crate::state::Change;
 use crate::topic::{MAX_QUEUES, updated_attributes};
 use crate::{Broker, Cause, Consumption, Pending, Refusal, Result};
 
-const MAX_GROUPS: usize = 100_000;
+pub(crate) const MAX_GROUPS: usize = 100_000;
 /// Followed by a topic's name. The value is a WebAssembly module in base64.
 const FUNCTION_PREFIX: &str = "filter.wasm.";
 /// Names the topic whose lite topics the group's members choose among.

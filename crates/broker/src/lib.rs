@@ -27,6 +27,7 @@ mod reset;
 mod retention;
 mod retry;
 mod scan;
+mod seed;
 mod send;
 mod sequencer;
 mod settings;
@@ -58,6 +59,7 @@ pub use self::receipt::Ticket;
 pub use self::refusal::{Cause, Refusal};
 pub use self::replica::NOT_LEADING;
 pub use self::reset::Target;
+pub use self::seed::{Seed, UNFINISHED};
 pub use self::send::{Destination, Receipt, Sends, Stored};
 pub use self::settings::{Flush, Mode, Settings};
 pub use self::stats::{Activity, Consumption, Stats};
@@ -101,6 +103,7 @@ impl Broker {
         options: &Options,
         clock: Arc<dyn Clock>,
     ) -> Result<Arc<Self>> {
+        seed::check_finished(&*disk, options)?;
         let mut state = state::State::default();
         let (store, writer) =
             Store::open(disk, &Options { replicated: settings.mode == Mode::Group, ..options.clone() }, &mut state)?;

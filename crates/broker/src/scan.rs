@@ -121,7 +121,7 @@ impl Broker {
             let mut room = scan.max_bytes.saturating_sub(scanned.messages.len());
             done = entries.is_empty();
             for entry in entries {
-                if scan.selector.may_match(entry.tag) {
+                if scan.selector.may_match(entry.tag) && !entry.is_lost() {
                     let size = entry.size as usize;
                     let is_first = scanned.count == 0 && candidates.is_empty();
                     if candidates.len() == wanted as usize || (size > room && !is_first) {

@@ -18,7 +18,7 @@ use crate::state::Change;
 use crate::{Broker, Cause, Pending, Result, Settings, Tally};
 
 /// With one retry topic for each of the most groups, as many again are left for users.
-const MAX_TOPICS: usize = 200_000;
+pub(crate) const MAX_TOPICS: usize = 200_000;
 pub(crate) const MAX_QUEUES: u32 = 65_536;
 /// Names that belong to a broker, this one or Apache's.
 const INTERNAL: [&str; 7] = [
@@ -100,7 +100,7 @@ pub(crate) struct Topics {
     by_name: HashMap<String, Arc<Topic>>,
     by_id: HashMap<u32, Arc<Topic>>,
     /// The highest id ever used.
-    last_id: u32,
+    pub last_id: u32,
 }
 
 impl Topics {
@@ -161,7 +161,7 @@ pub(crate) fn updated_attributes(
     Ok(attributes)
 }
 
-fn check_attribute(name: &str, value: &str) -> Result<(), String> {
+pub(crate) fn check_attribute(name: &str, value: &str) -> Result<(), String> {
     let one_of = |allowed: &[&str]| match allowed.contains(&value) {
         true => Ok(()),
         false => Err(format!("{value:?} is not supported; use {}", allowed.join(" or "))),

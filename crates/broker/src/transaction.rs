@@ -23,7 +23,7 @@ use crate::topic::Topic;
 use crate::{Broker, Cause, Client, Refusal, Result, Stored, clock};
 
 /// Each takes about 150 bytes of memory.
-const MAX_UNDECIDED: usize = 500_000;
+pub(crate) const MAX_UNDECIDED: usize = 500_000;
 /// How many are asked about before timers get their turn.
 const CHECKS_A_ROUND: usize = 256;
 /// The next check of one that has run out of checks.
@@ -43,7 +43,7 @@ pub(crate) struct Half {
     pub topic: u32,
     pub group: Arc<str>,
     pub checks: u32,
-    next_check_ms: i64,
+    pub next_check_ms: i64,
 }
 
 impl Half {

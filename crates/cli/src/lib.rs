@@ -2,11 +2,13 @@
 
 mod cluster;
 mod dev;
-mod failure;
+#[doc(hidden)]
+pub mod failure;
 mod filter;
 mod group;
 mod message;
-mod output;
+#[doc(hidden)]
+pub mod output;
 mod pending;
 mod send;
 mod tail;

@@ -106,6 +106,8 @@ impl<T: Into<Cell>> From<Option<T>> for Cell {
 /// Named values. A name is a JSON key, and in capitals a heading.
 pub type Row = Vec<(&'static str, Cell)>;
 
+#[doc(hidden)]
+#[macro_export]
 macro_rules! row {
     ($($name:ident: $value:expr),* $(,)?) => { vec![$((stringify!($name), $crate::output::Cell::from($value))),*] };
 }

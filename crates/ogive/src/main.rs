@@ -1,6 +1,7 @@
 //! The `ogive` command: reads the configuration, and wires the crates together.
 
 mod config;
+mod folder;
 mod host;
 mod replicate;
 mod serve;
@@ -49,6 +50,8 @@ enum Command {
     },
     #[command(flatten)]
     Client(ogive_cli::Command),
+    #[command(flatten)]
+    Folder(folder::Command),
     /// Measure a running broker, Ogive's or Apache's
     Bench(ogive_bench::Bench),
 }
@@ -143,6 +146,7 @@ fn main() -> ExitCode {
             )
         }
         Some(Command::Client(command)) => return command.run(Cli::command()),
+        Some(Command::Folder(command)) => return command.run(),
         Some(Command::Bench(bench)) => bench.run(),
     };
     result.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {

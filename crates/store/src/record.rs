@@ -136,7 +136,7 @@ impl<'a> Record<'a> {
 
     /// Whether the payload is a message.
     pub fn is_message(&self) -> bool {
-        matches!(self.head.kind, Kind::Queued | Kind::Timer | Kind::Held)
+        matches!(self.head.kind, Kind::Queued | Kind::Timer | Kind::Held) && self.head.length as usize > HEAD_BYTES
     }
 
     /// Where it starts in the log.

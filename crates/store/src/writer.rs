@@ -233,6 +233,19 @@ impl Batch<'_> {
         self.push(Kind::Queued, label, self.bounds(label.queue).end, message, stamp)
     }
 
+    /// Takes up the queue's next offset with a message that [is lost](crate::Entry::is_lost).
+    pub fn lose(&mut self, queue: QueueId) {
+        self.mark(Kind::Queued, queue, self.bounds(queue).end, &[]);
+    }
+
+    /// Has a queue that was never used go on from `offset`.
+    pub fn begin(&mut self, queue: QueueId, offset: u64) {
+        if offset > 0 && self.bounds(queue).end == 0 {
+            self.mark(Kind::Queued, queue, offset - 1, &[]);
+            self.trim(queue, offset);
+        }
+    }
+
     /// Keeps a message until [`Store::due_timers`] returns it.
     pub fn schedule(
         &mut self,

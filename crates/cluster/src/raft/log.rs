@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, mpsc, watch};
 use super::types::{Entry, LogId, Payload, Types, decode_membership, encode_membership, log_id, term_of};
 use crate::Node;
 
-const BALLOT_FILE: &str = "vote";
+pub(super) const BALLOT_FILE: &str = "vote";
 /// Appending waits while this many appends wait for the disk.
 const MAX_UNFLUSHED_APPENDS: usize = 4096;
 

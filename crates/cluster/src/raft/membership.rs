@@ -1,6 +1,6 @@
 //! Who is in the group: founding it, and adding and removing nodes while it serves.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
@@ -54,13 +54,9 @@ impl Raft {
                 tracing::info!("the group exists, so this node waits for its leader. A new node must be added to it");
                 break;
             } else if ids.len() > peers.len() / 2 {
-                let in_order: BTreeMap<_, _> = peers.iter().map(|peer| (&peer.name, &peer.address)).collect();
-                let seats = in_order.into_iter().zip(1..).map(|((name, address), number)| {
-                    (node_id(name), Seat { name: name.clone(), address: address.clone(), number })
-                });
                 self.start_voting().await?;
                 // It fails if another founder has been quicker, which is as good.
-                _ = self.core.initialize(seats.collect::<BTreeMap<_, _>>()).await;
+                _ = self.core.initialize(super::founding::seats(peers)).await;
                 break;
             }
             sleep(RETRY).await;

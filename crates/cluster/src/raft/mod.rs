@@ -1,5 +1,6 @@
 //! Automatic failover. Consensus is openraft's, and no other module knows of it.
 
+mod founding;
 mod log;
 mod machine;
 mod membership;
@@ -18,6 +19,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{sleep, timeout};
 
+pub use self::founding::found_offline;
 use self::log::{Handle, Log};
 use self::machine::Machine;
 pub use self::membership::{Member, Members};

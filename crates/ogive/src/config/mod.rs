@@ -17,6 +17,7 @@ pub use self::assignment::Assignment;
 use self::keys::Keys;
 pub use self::live::Live;
 pub use self::replication::Replication;
+pub use self::replication::{PEERS, read_peers};
 use self::value::{flag, hours, millis, name, number, path, seconds};
 use crate::host;
 

@@ -51,21 +51,24 @@ fn broker_role() -> Kind<&'static str> {
     kind("ASYNC_MASTER, SYNC_MASTER or SLAVE", read, |role| role.to_string())
 }
 
-fn peers() -> Kind<Vec<Peer>> {
-    let read = |text: &str| {
-        let entries = text.split([';', ',']).map(str::trim).filter(|entry| !entry.is_empty());
-        let peers: Vec<Peer> = entries
-            .map(|entry| entry.split_once('-').and_then(|(name, address)| Peer::new(name, address)))
-            .collect::<Option<_>>()?;
-        let is_alone = |peer: &Peer| {
-            peers.iter().filter(|other| other.name == peer.name || other.address == peer.address).count() == 1
-        };
-        peers.iter().all(is_alone).then(|| peers.clone())
+pub const PEERS: &str = "different nodes, as n0-HOST:PORT;n1-HOST:PORT;n2-HOST:PORT";
+
+pub fn read_peers(text: &str) -> Option<Vec<Peer>> {
+    let entries = text.split([';', ',']).map(str::trim).filter(|entry| !entry.is_empty());
+    let peers: Vec<Peer> = entries
+        .map(|entry| entry.split_once('-').and_then(|(name, address)| Peer::new(name, address)))
+        .collect::<Option<_>>()?;
+    let is_alone = |peer: &Peer| {
+        peers.iter().filter(|other| other.name == peer.name || other.address == peer.address).count() == 1
     };
+    peers.iter().all(is_alone).then(|| peers.clone())
+}
+
+fn peers() -> Kind<Vec<Peer>> {
     let show = |peers: &Vec<Peer>| {
         peers.iter().map(|peer| format!("{}-{}", peer.name, peer.address)).collect::<Vec<_>>().join(";")
     };
-    kind("different nodes, as n0-HOST:PORT;n1-HOST:PORT;n2-HOST:PORT", read, show)
+    kind(PEERS, read_peers, show)
 }
 
 impl Replication {

@@ -33,6 +33,13 @@ pub struct Entry {
     pub tag: u32,
 }
 
+impl Entry {
+    /// Whether only its offset is left, because an import or a repair could not read the message.
+    pub fn is_lost(&self) -> bool {
+        self.size as usize == crate::record::HEAD_BYTES
+    }
+}
+
 /// What a store holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Totals {

@@ -9,7 +9,7 @@ import java.util.Map;
 
 /** Whose name server or broker a process is. Both read the same properties file. */
 public enum Implementation {
-    OGIVE, APACHE;
+    OGIVE, APACHE, APACHE_4;
 
     public static final Implementation UNDER_TEST =
         valueOf(System.getProperty("compat.server").toUpperCase(Locale.ROOT));
@@ -27,6 +27,10 @@ public enum Implementation {
 
     private Child start(Path parent, String role, Map<String, String> settings) throws IOException {
         Path folder = Files.createDirectory(parent.resolve(role));
+        if (this == APACHE_4) {
+            Files.writeString(Files.createDirectory(folder.resolve("conf")).resolve("logback_broker.xml"),
+                "<configuration/>");
+        }
         return new Child(folder, command(folder, role, settings), this == OGIVE ? "ready" : "success");
     }
 
@@ -38,6 +42,9 @@ public enum Implementation {
         return switch (this) {
             case OGIVE -> List.of(OGIVE_BINARY, role, "-c", file);
             case APACHE -> Child.java(folder, APACHE_CLASS_PATH, "org.apache.rocketmq." + mainClass, "-c", file);
+            case APACHE_4 -> Child.java(folder,
+                Files.readString(Path.of(System.getProperty("compat.root"), "compat/apache4/target/classpath")),
+                "org.apache.rocketmq." + mainClass, "-c", file);
         };
     }
 }

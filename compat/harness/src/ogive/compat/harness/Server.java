@@ -69,9 +69,10 @@ public final class Server implements AutoCloseable {
     }
 
     /** Starts the name server and the broker as two processes. */
-    public static Server start(Implementation nameServer, Implementation broker) throws IOException {
+    public static Server start(Implementation nameServer, Implementation broker, String... settings)
+        throws IOException {
         Server server = new Server(nameServer + "-" + broker, "127.0.0.1");
-        server.startApart(nameServer, broker);
+        server.startApart(nameServer, broker, settings);
         return server;
     }
 
@@ -101,7 +102,7 @@ public final class Server implements AutoCloseable {
         return settings;
     }
 
-    private Path store() {
+    public Path store() {
         return folder.resolve("store");
     }
 
@@ -130,6 +131,13 @@ public final class Server implements AutoCloseable {
     public void crash() throws IOException {
         broker().kill();
         broker().start();
+    }
+
+    /** Has an Ogive broker with this data take the place of the broker, which has ended. */
+    public void replaceBroker(Path data) throws IOException {
+        processes.add(Implementation.OGIVE.startBroker(Child.newFolder("successor"), brokerSettings(List.of(),
+            "bindAddress=" + host, "namesrvAddr=" + nameServerAddress(), "storePathRootDir=" + data,
+            "recallMessageEnable=true")));
     }
 
     /** Runs Apache's mqadmin with arguments split at spaces, and returns what it printed. */

@@ -1,0 +1,89 @@
+//! `ogive import`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use ogive_cli::failure::{Failure, note};
+use ogive_cli::output::{Output, progress};
+use ogive_cli::row;
+use ogive_import::Progress;
+use ogive_store::Options;
+
+use super::{size, time};
+use crate::config::{PEERS, read_peers};
+
+/// Moving the bar reads the clock, so it is not done for every message.
+const MESSAGES_A_STEP: u64 = 1024;
+
+#[derive(Args)]
+pub struct Import {
+    /// Apache's storePathRootDir, which is only read
+    #[arg(long, value_name = "APACHE_STORE")]
+    from: PathBuf,
+    /// Its storePathCommitLog, if that was set; separate several folders with commas
+    #[arg(long, value_name = "FOLDERS", value_delimiter = ',')]
+    commitlog: Vec<PathBuf>,
+    /// The new data folder: an empty one, or that of an import which was interrupted
+    #[arg(long, value_name = "FOLDER", env = "OGIVE_DATA")]
+    data: PathBuf,
+    /// The broker's new address, if it changes. It is part of each message's offset id
+    #[arg(long, value_name = "IP:PORT")]
+    advertise: Option<SocketAddr>,
+    /// Make the folder for these nodes with automatic failover, as n0-HOST:PORT;…; then copy it to each
+    #[arg(long, value_name = "NODES")]
+    peers: Option<String>,
+    /// Go on past messages that cannot be read, and name them
+    #[arg(long)]
+    skip_damaged: bool,
+    /// Print JSON, for programs
+    #[arg(long)]
+    json: bool,
+}
+
+impl Import {
+    pub fn run(self) -> Result<()> {
+        let peers = self.peers.map(|peers| {
+            let read = read_peers(&peers).filter(|peers| !peers.is_empty());
+            read.ok_or_else(|| Failure::usage(format!("--peers is {peers:?}, but must be {PEERS}")))
+        });
+        let peers = peers.transpose()?.unwrap_or_default();
+        let import = ogive_import::Import {
+            from: self.from,
+            log_folders: self.commitlog,
+            to: Options { replicated: !peers.is_empty(), ..Options::new(self.data) },
+            store_host: self.advertise,
+            skip_damaged: self.skip_damaged,
+            peers,
+        };
+        let bar = progress("importing messages", Some(0));
+        let report = import.run(|Progress { done, total }| {
+            if done % MESSAGES_A_STEP == 0 || done == total {
+                bar.set_length(total);
+                bar.set_position(done);
+            }
+        })?;
+        drop(bar);
+        let oldest = report.oldest_ms.map(time);
+        let mut counts = row! {
+            topics: report.topics,
+            groups: report.groups,
+            messages: report.messages,
+            dead_letters: report.dead_letters,
+            offsets: report.offsets,
+            timers: report.timers,
+            transactions: report.transactions,
+            oldest: oldest,
+        };
+        counts.push(("bytes", size(report.bytes)));
+        let omissions = report.omissions.iter().map(|what| row! { not_carried: what }).collect();
+        Output { json: self.json }.show(counts, vec![("omissions", omissions)])?;
+        let age = oldest.and_then(|oldest| oldest.elapsed().ok());
+        if let Some(age) = age.filter(|age| *age > ogive_broker::Settings::default().retention) {
+            let hours = age.as_secs().div_ceil(3600);
+            note(format_args!("the oldest message is {hours} hours old: a lower fileReservedTime deletes it at once"));
+        }
+        Ok(())
+    }
+}
