@@ -111,7 +111,8 @@ impl Broker {
         let item = |size, lane| Item { size, lane, deliveries: 0, lease: None };
         if scan.takes_all() && !search.ordered {
             let entries = self.store.entries(scan.queue, scan.offset, AHEAD, wait)?;
-            let items = (scan.offset..).zip(&entries).map(|(offset, entry)| (offset, item(entry.size, None)));
+            let present = (scan.offset..).zip(&entries).filter(|(_, entry)| !entry.is_lost());
+            let items = present.map(|(offset, entry)| (offset, item(entry.size, None)));
             return Ok((scan.offset + entries.len() as u64, items.collect()));
         }
         let scanned = self.scan(scan, wait)?;

@@ -108,7 +108,11 @@ impl Broker {
     }
 
     fn time_at(&self, queue: QueueId, offset: u64, wait: Wait) -> Result<Option<i64>, Error> {
-        let Some(entry) = self.store.entries(queue, offset, 1, wait)?.pop() else { return Ok(None) };
+        // A lost message has the time of the next.
+        let mut entries =
+            (offset..u64::MAX).map(|offset| self.store.entries(queue, offset, 1, wait).map(|mut one| one.pop()));
+        let entry = entries.find(|entry| !matches!(entry, Ok(Some(entry)) if entry.is_lost()));
+        let Some(entry) = entry.transpose()?.flatten() else { return Ok(None) };
         self.store.read_one(entry, wait, |record| Some(Message::decode(&mut record.payload()).ok()?.stamp.stored_ms))
     }
 
