@@ -6,17 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hmac::{Hmac, Mac};
+use ogive_remoting::{Dialer, Stream, Tls};
 use ogive_store::{Part, Tip};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
 use crate::raft;
 
 const VERSION: u32 = 1;
-const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
+pub(crate) const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_GREETING_BYTES: usize = 4 << 10;
 /// Holds the largest frame, and the largest checkpoint that the limits on a broker's state allow.
 const MAX_BYTES: usize = 1 << 30;
@@ -28,6 +28,10 @@ pub struct Credentials {
     pub group: String,
     /// Empty if none is set.
     pub secret: String,
+    /// How a node takes TLS from the others.
+    pub tls: Tls,
+    /// How it connects to them.
+    pub dialer: Dialer,
 }
 
 impl Credentials {
@@ -90,7 +94,7 @@ pub(crate) fn answer<T: Serialize>(result: io::Result<T>) -> Vec<u8> {
     encode(&result.map_err(|error| error.to_string()))
 }
 
-pub(crate) async fn read<T: DeserializeOwned>(stream: &mut TcpStream, limit: usize) -> io::Result<T> {
+pub(crate) async fn read<T: DeserializeOwned>(stream: &mut Stream, limit: usize) -> io::Result<T> {
     let size = stream.read_u32_le().await? as usize;
     if size > limit {
         return Err(io::Error::other("the other side does not speak Ogive's replication protocol"));
@@ -105,21 +109,21 @@ pub(crate) async fn read<T: DeserializeOwned>(stream: &mut TcpStream, limit: usi
     postcard::from_bytes(&bytes).map_err(io::Error::other)
 }
 
-pub(crate) async fn read_request(stream: &mut TcpStream) -> io::Result<Request> {
+pub(crate) async fn read_request(stream: &mut Stream) -> io::Result<Request> {
     read(stream, MAX_BYTES).await
 }
 
-async fn read_answer<T: DeserializeOwned>(stream: &mut TcpStream, limit: usize) -> io::Result<T> {
+async fn read_answer<T: DeserializeOwned>(stream: &mut Stream, limit: usize) -> io::Result<T> {
     read::<Result<T, String>>(stream, limit).await?.map_err(io::Error::other)
 }
 
 /// Connects to a node, and greets it.
-pub(crate) async fn dial(address: &str, credentials: &Credentials, purpose: Purpose) -> io::Result<TcpStream> {
+pub(crate) async fn dial(address: &str, credentials: &Credentials, purpose: Purpose) -> io::Result<Stream> {
     let greet = async {
-        let (mut stream, own) = (ogive_remoting::dial(address, GREETING_TIMEOUT).await?, nonce()?);
-        stream.write_all(&encode(&(VERSION, &credentials.group, purpose, own))).await?;
+        let (mut stream, own) = (credentials.dialer.dial(address, GREETING_TIMEOUT).await?, nonce()?);
+        stream.send(&encode(&(VERSION, &credentials.group, purpose, own))).await?;
         let nonces = [own, read_answer(&mut stream, MAX_GREETING_BYTES).await?];
-        stream.write_all(&encode(&&credentials.proof("caller", nonces)?.finalize().into_bytes()[..])).await?;
+        stream.send(&encode(&&credentials.proof("caller", nonces)?.finalize().into_bytes()[..])).await?;
         credentials.verify("callee", nonces, &read_answer::<Vec<u8>>(&mut stream, MAX_GREETING_BYTES).await?)?;
         Ok(stream)
     };
@@ -127,9 +131,8 @@ pub(crate) async fn dial(address: &str, credentials: &Credentials, purpose: Purp
 }
 
 /// Takes a caller's greeting. A caller that is refused is told why.
-pub(crate) async fn admit(stream: &mut TcpStream, credentials: &Credentials) -> io::Result<Purpose> {
+pub(crate) async fn admit(stream: &mut Stream, credentials: &Credentials) -> io::Result<Purpose> {
     let greet = async {
-        stream.set_nodelay(true)?;
         let (version, group, purpose, theirs): (u32, String, _, _) = read(stream, MAX_GREETING_BYTES).await?;
         if version != VERSION {
             return Err(io::Error::other(format!(
@@ -142,14 +145,14 @@ pub(crate) async fn admit(stream: &mut TcpStream, credentials: &Credentials) -> 
             )));
         }
         let own = nonce()?;
-        stream.write_all(&answer(Ok(own))).await?;
+        stream.send(&answer(Ok(own))).await?;
         credentials.verify("caller", [theirs, own], &read::<Vec<u8>>(stream, MAX_GREETING_BYTES).await?)?;
-        stream.write_all(&answer(Ok(&credentials.proof("callee", [theirs, own])?.finalize().into_bytes()[..]))).await?;
+        stream.send(&answer(Ok(&credentials.proof("callee", [theirs, own])?.finalize().into_bytes()[..]))).await?;
         Ok(purpose)
     };
     let greeted = timeout(GREETING_TIMEOUT, greet).await?;
     if let Err(error) = &greeted {
-        _ = stream.try_write(&answer::<()>(Err(io::Error::other(error.to_string()))));
+        _ = timeout(GREETING_TIMEOUT, stream.send(&answer::<()>(Err(io::Error::other(error.to_string()))))).await;
     }
     greeted
 }
@@ -158,7 +161,7 @@ pub(crate) async fn admit(stream: &mut TcpStream, credentials: &Credentials) -> 
 pub(crate) struct Link {
     pub address: String,
     credentials: Arc<Credentials>,
-    stream: Option<TcpStream>,
+    stream: Option<Stream>,
 }
 
 impl Link {
@@ -172,7 +175,7 @@ impl Link {
                 Some(stream) => stream,
                 None => dial(&self.address, &self.credentials, Purpose::Replicate).await?,
             };
-            stream.write_all(&encode(request)).await?;
+            stream.send(&encode(request)).await?;
             let answer = read_answer(&mut stream, MAX_BYTES).await?;
             self.stream = Some(stream);
             Ok(answer)

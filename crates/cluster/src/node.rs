@@ -5,10 +5,11 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use ogive_remoting::Stream;
 use ogive_store::{Edit, Error, Replica, Store};
 use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -143,17 +144,19 @@ impl Node {
         self: &Arc<Self>,
         listener: TcpListener,
         role: impl Fn() -> R + Send + 'static,
-        forwarded: Arc<dyn Fn(TcpStream) + Send + Sync>,
+        forwarded: Arc<dyn Fn(Stream) + Send + Sync>,
     ) {
         let (node, room) = (self.clone(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
         self.spawn(async move {
             while let Ok(place) = room.clone().acquire_owned().await {
-                let Ok((mut stream, from)) = listener.accept().await else {
+                let Ok((socket, from)) = listener.accept().await else {
                     sleep(RETRY).await;
                     continue;
                 };
                 let (this, role, forwarded) = (node.clone(), role(), forwarded.clone());
                 node.spawn(async move {
+                    let secured = timeout(link::GREETING_TIMEOUT, this.credentials.tls.accept(socket, &[])).await;
+                    let Ok(Ok(mut stream)) = secured else { return };
                     match link::admit(&mut stream, &this.credentials).await {
                         Ok(Purpose::Forward) => forwarded(stream),
                         // A connection that breaks is made again by its caller.
@@ -167,7 +170,7 @@ impl Node {
         });
     }
 
-    async fn serve(&self, mut stream: TcpStream, mut role: impl Role) -> io::Result<()> {
+    async fn serve(&self, mut stream: Stream, mut role: impl Role) -> io::Result<()> {
         loop {
             let answer = match timeout(IDLE_TIMEOUT, link::read_request(&mut stream)).await?? {
                 Request::Manifest => link::answer(self.blocking(|replica| replica.store().manifest()).await),
@@ -186,7 +189,7 @@ impl Node {
                     _ = stream.read_u8() => return Ok(()),
                 },
             };
-            timeout(PATIENCE, stream.write_all(&answer)).await??;
+            timeout(PATIENCE, stream.send(&answer)).await??;
         }
     }
 }

@@ -13,7 +13,7 @@ use ogive_protocol::body::{DataVersion, Registration, TopicConfig, TopicTable};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
 use ogive_protocol::{json, message};
-use ogive_remoting::Peer;
+use ogive_remoting::{Dialer, Peer};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -60,6 +60,7 @@ struct Shared {
     broker: Identity,
     topics: Topics,
     period: Duration,
+    dialer: Dialer,
     /// Nothing while the node is in no group.
     standing: watch::Sender<Option<Standing>>,
     started_ms: i64,
@@ -82,11 +83,12 @@ pub struct Registrar(Arc<Shared>);
 
 impl Registrar {
     /// Registers nowhere until it has name servers and a standing. Each then gets the whole table once a `period`.
-    pub fn new(broker: Identity, topics: Topics, period: Duration) -> Self {
+    pub fn new(broker: Identity, topics: Topics, period: Duration, dialer: Dialer) -> Self {
         Self(Arc::new(Shared {
             broker,
             topics,
             period,
+            dialer,
             standing: watch::Sender::new(None),
             started_ms: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64,
             version: 0.into(),
@@ -166,7 +168,7 @@ impl Shared {
     async fn keep_registering(&self, address: &str, connection: &mut Option<Peer>, tried: &CancellationToken) {
         let (mut failing, mut standings) = (false, self.standing.subscribe());
         while standings.wait_for(Option::is_some).await.is_ok() {
-            let failure = match ogive_remoting::connect(address, TIMEOUT, |_| ()).await {
+            let failure = match self.dialer.connect(address, TIMEOUT, |_| ()).await {
                 Ok(peer) => {
                     self.peers.lock().insert(address.into(), peer.clone());
                     let registered = || {

@@ -12,6 +12,8 @@ use ogive_cluster::{Advertised, Configuration, Master, Raft, Registrar};
 pub struct Gateway {
     /// The broker.
     pub broker: Arc<Broker>,
+    /// Takes its connections, with TLS or without, and makes those in memory.
+    pub server: ogive_remoting::Server,
     /// Where clients reach it.
     pub address: Advertised,
     /// Set if slaves can follow the broker.

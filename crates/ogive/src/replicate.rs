@@ -32,6 +32,8 @@ impl Member {
         let credentials = Credentials {
             group: format!("{}/{}", identity.cluster, identity.name),
             secret: replication.secret.clone(),
+            tls: config.tls.server.clone(),
+            dialer: config.tls.to_nodes.clone(),
         };
         let node = Node::new(broker.clone(), credentials, replication.copy_bytes_a_second);
         if config.broker.mode == Mode::Master {
@@ -47,7 +49,12 @@ impl Member {
         identity.replication = Some(identity.replication)
             .filter(|known| !known.is_empty())
             .unwrap_or_else(|| identity.address.text(config.listen));
-        let registrar = Registrar::new(identity, Box::new(move || source.routed_topics()), config.register_period);
+        let registrar = Registrar::new(
+            identity,
+            Box::new(move || source.routed_topics()),
+            config.register_period,
+            config.tls.to_name_servers.clone(),
+        );
         _ = gateway.registrar.set(registrar.clone());
         let (given, told) = (replication.master_address.clone(), registrar.clone());
         gateway.own_master = Box::new(move || given.clone().or_else(|| told.master()));

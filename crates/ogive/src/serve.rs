@@ -36,7 +36,7 @@ pub fn say(line: impl std::fmt::Display) {
 
 async fn serve(config: &Arc<Config>) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let server = Server::new(config.idle_timeout);
+    let server = Server::new(config.idle_timeout).with_tls(config.tls.server.clone());
     let broker = (config.role != Role::NameServer).then(|| open_broker(config)).transpose()?;
     let result = async {
         let member = start(config, &server, broker.as_ref()).await?;
@@ -120,6 +120,7 @@ async fn start_broker(
     let identity = Identity { cluster, name, address: address.clone(), replication: String::new() };
     let gateway = Gateway {
         broker: broker.clone(),
+        server: server.clone(),
         address,
         master: None,
         raft: Default::default(),

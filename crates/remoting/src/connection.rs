@@ -11,8 +11,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use ogive_protocol::code::reply;
 use ogive_protocol::frame::{self, Command, Header, MAX_FRAME_BYTES, ReplyTo};
-use tokio::io::{AsyncReadExt, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::time::{Instant, sleep};
 
 use crate::Peer;
@@ -106,8 +105,8 @@ fn encode(to: Option<ReplyTo>, reply: &Command, out: &mut Vec<u8>) {
     }
 }
 
-struct Connection<S> {
-    stream: TcpStream,
+struct Connection<T, S> {
+    stream: T,
     peer: Peer,
     session: S,
     replies: Replies,
@@ -121,8 +120,12 @@ struct Connection<S> {
     active: bool,
 }
 
-pub(crate) async fn run(stream: TcpStream, peer: Peer, session: impl Session, idle_timeout: Duration) {
-    _ = stream.set_nodelay(true);
+pub(crate) async fn run(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    peer: Peer,
+    session: impl Session,
+    idle_timeout: Duration,
+) {
     let mut connection = Connection {
         stream,
         peer: peer.clone(),
@@ -159,7 +162,7 @@ pub(crate) async fn run(stream: TcpStream, peer: Peer, session: impl Session, id
     connection.stop_reading();
 }
 
-impl<S: Session> Connection<S> {
+impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
     fn stop_reading(&mut self) {
         if std::mem::take(&mut self.reading) {
             self.peer.end();
@@ -214,6 +217,10 @@ impl<S: Session> Connection<S> {
                 // The peer has gone. What it sent before is still read and carried out.
                 Poll::Ready(_) => break,
             }
+        }
+        // TLS keeps what the socket did not take.
+        if Pin::new(&mut self.stream).poll_flush(context).is_pending() {
+            return false;
         }
         (*unwritten, *written) = (Vec::new(), 0);
         true

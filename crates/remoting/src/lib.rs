@@ -4,7 +4,11 @@
 mod connection;
 mod peer;
 mod server;
+mod stream;
+mod tls;
 
 pub use self::connection::{Replies, Session};
 pub use self::peer::{CallError, Peer};
 pub use self::server::{Server, attach, bind, connect, dial};
+pub use self::stream::Stream;
+pub use self::tls::{Certificate, ClientTls, Dialer, ServerTls, Tls, TlsMode};

@@ -2,14 +2,16 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::{Peer, Session, connection};
+use crate::{Peer, Session, Stream, Tls, connection};
 
 /// Further connections wait in the kernel's queue until one closes.
 const MAX_CONNECTIONS: usize = 50_000;
@@ -18,6 +20,8 @@ const BACKLOG: i32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// For connections that this process made. Their owners send something far more often.
 const OUTGOING_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// What a connection in memory holds at most in each direction: one read's worth.
+const PIPE_BYTES: usize = 256 << 10;
 
 /// Listens on an address. A restart can take the port again at once, and `[::]` takes IPv4 too.
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
@@ -43,13 +47,14 @@ pub async fn dial(address: &str, timeout: Duration) -> io::Result<TcpStream> {
 }
 
 /// Speaks Remoting over a socket that this process opened.
-pub fn attach<S: Session>(stream: TcpStream, session: impl FnOnce(&Peer) -> S) -> io::Result<Peer> {
+pub fn attach<S: Session>(stream: impl Into<Stream>, session: impl FnOnce(&Peer) -> S) -> io::Result<Peer> {
+    let stream = stream.into();
     let peer = Peer::new(stream.peer_addr()?, stream.local_addr()?, CancellationToken::new());
     tokio::spawn(connection::run(stream, peer.clone(), session(&peer), OUTGOING_IDLE_TIMEOUT));
     Ok(peer)
 }
 
-/// Does [`dial`] and then [`attach`].
+/// Does [`dial`] and then [`attach`]. A [`crate::Dialer`] does the same with TLS.
 pub async fn connect<S: Session>(
     address: &str,
     timeout: Duration,
@@ -62,6 +67,7 @@ pub async fn connect<S: Session>(
 #[derive(Clone)]
 pub struct Server {
     idle_timeout: Duration,
+    tls: Tls,
     stopping: CancellationToken,
     tasks: TaskTracker,
 }
@@ -69,17 +75,63 @@ pub struct Server {
 impl Server {
     /// A connection is closed once it has been silent for between one and two `idle_timeout`s.
     pub fn new(idle_timeout: Duration) -> Self {
-        Self { idle_timeout, stopping: CancellationToken::new(), tasks: TaskTracker::new() }
+        Self { idle_timeout, tls: Tls::default(), stopping: CancellationToken::new(), tasks: TaskTracker::new() }
+    }
+
+    /// With this in place of [`Tls::default`].
+    pub fn with_tls(self, tls: Tls) -> Self {
+        Self { tls, ..self }
+    }
+
+    /// How its ports speak TLS.
+    pub fn tls(&self) -> &Tls {
+        &self.tls
     }
 
     /// Gives each connection to `listener` a session, until [`Server::stop`].
     pub fn serve<S: Session>(&self, listener: TcpListener, session: impl Fn(&Peer) -> S + Send + Sync + 'static) {
         let server = self.clone();
-        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(async move {
+        self.serve_streams(listener, &[], move |stream| {
+            // A connection that was reset before it was accepted is nobody's trouble.
+            _ = server.adopt(stream, &session);
+            async {}
+        });
+    }
+
+    /// For another protocol than Remoting: the connections to `listener`, each after its TLS handshake, if it has one.
+    /// `protocols` are offered by ALPN. It ends with [`Server::stop`].
+    pub fn incoming(&self, listener: TcpListener, protocols: &'static [&'static str]) -> mpsc::Receiver<Stream> {
+        let (accepted, incoming) = mpsc::channel(1);
+        self.serve_streams(listener, protocols, move |stream| {
+            let accepted = accepted.clone();
+            async move { drop(accepted.send(stream).await) }
+        });
+        incoming
+    }
+
+    /// Like [`Server::incoming`], with a task for each connection, which [`Server::stop`] drops.
+    pub fn serve_streams<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        listener: TcpListener,
+        protocols: &'static [&'static str],
+        serve: impl Fn(Stream) -> F + Send + Sync + 'static,
+    ) {
+        let (server, serve) = (self.clone(), Arc::new(serve));
+        self.spawn(async move {
             let mut failing = false;
             loop {
-                match server.accept(&listener, &session).await {
-                    Ok(()) => failing = false,
+                match server.accept(&listener).await {
+                    Ok(socket) => {
+                        failing = false;
+                        let (tls, idle_timeout, serve) = (server.tls.clone(), server.idle_timeout, serve.clone());
+                        server.spawn(async move {
+                            if tokio::time::timeout(idle_timeout, socket.peek(&mut [0])).await.is_ok()
+                                && let Ok(stream) = tls.accept(socket, protocols).await
+                            {
+                                serve(stream).await;
+                            }
+                        });
+                    }
                     Err(error) => {
                         if !std::mem::replace(&mut failing, true) {
                             tracing::error!("cannot accept connections: {error}");
@@ -88,23 +140,42 @@ impl Server {
                     }
                 }
             }
-        }));
+        });
     }
 
-    async fn accept<S: Session>(&self, listener: &TcpListener, session: impl Fn(&Peer) -> S) -> io::Result<()> {
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+
+    async fn accept(&self, listener: &TcpListener) -> io::Result<TcpStream> {
         if self.tasks.len() >= MAX_CONNECTIONS {
             return Err(io::Error::other(format!("{MAX_CONNECTIONS} are open")));
         }
-        // A connection that was reset before it was accepted is nobody's trouble.
-        _ = self.adopt(listener.accept().await?.0, session);
-        Ok(())
+        Ok(listener.accept().await?.0)
     }
 
     /// Serves a connection that was accepted elsewhere.
-    pub fn adopt<S: Session>(&self, stream: TcpStream, session: impl FnOnce(&Peer) -> S) -> io::Result<()> {
+    pub fn adopt<S: Session>(&self, stream: Stream, session: impl FnOnce(&Peer) -> S) -> io::Result<()> {
         let peer = Peer::new(stream.peer_addr()?, stream.local_addr()?, self.stopping.child_token());
         self.tasks.spawn(connection::run(stream, peer.clone(), session(&peer), self.idle_timeout));
         Ok(())
+    }
+
+    /// Serves a connection in memory as if it came from `remote` to `local`, and returns the client's end. Like any
+    /// other, it lasts until an end closes it or it has been silent for too long.
+    pub fn pipe<S: Session, C: Session>(
+        &self,
+        remote: SocketAddr,
+        local: SocketAddr,
+        server_session: impl FnOnce(&Peer) -> S,
+        client_session: impl FnOnce(&Peer) -> C,
+    ) -> Peer {
+        let (server_end, client_end) = tokio::io::duplex(PIPE_BYTES);
+        let client = Peer::new(remote, local, self.stopping.child_token());
+        self.tasks.spawn(connection::run(server_end, client.clone(), server_session(&client), self.idle_timeout));
+        let server = Peer::new(local, remote, CancellationToken::new());
+        tokio::spawn(connection::run(client_end, server.clone(), client_session(&server), OUTGOING_IDLE_TIMEOUT));
+        server
     }
 
     /// Stops accepting and reading, and waits a few seconds at most until what was read has been answered.

@@ -15,7 +15,7 @@ use ogive_protocol::frame::Command;
 use ogive_store::Manifest;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, Instant as _, ServerState, SnapshotPolicy};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{sleep, timeout};
 
@@ -117,7 +117,7 @@ impl Raft {
         peers: Vec<Peer>,
         listener: TcpListener,
         announce: impl Fn(Option<Standing>) + Send + 'static,
-        forwarded: Arc<dyn Fn(TcpStream) + Send + Sync>,
+        forwarded: Arc<dyn Fn(ogive_remoting::Stream) + Send + Sync>,
     ) -> io::Result<Arc<Self>> {
         let (log, frames) = (Log::open(node.clone()).await?, node.store().tip().frames);
         log.change_ballot(|ballot| ballot.catching_up |= frames == 0).await?;

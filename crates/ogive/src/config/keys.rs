@@ -127,6 +127,11 @@ impl Keys {
         self.show(key, harmless.first().unwrap_or(&""));
     }
 
+    /// Adds assignments that count less than all others.
+    pub fn underlay(&mut self, assignments: impl IntoIterator<Item = Assignment>) {
+        self.unread.splice(..0, assignments);
+    }
+
     /// Refuses a key whose value, given or by default, does not go with others.
     pub fn contradiction(&mut self, key: &str, why: &str) {
         let place = self.places.iter().find(|(read, _)| *read == key).or(self.places.last());

@@ -4,6 +4,7 @@ mod assignment;
 mod keys;
 mod live;
 mod replication;
+mod tls;
 mod value;
 
 use std::net::{IpAddr, Ipv4Addr};
@@ -45,6 +46,7 @@ pub struct Config {
     file: Option<PathBuf>,
     pub listen: IpAddr,
     pub idle_timeout: Duration,
+    pub tls: tls::Security,
     /// Every key with the value that counts, a `key=value` on each line.
     pub shown: String,
 
@@ -87,11 +89,15 @@ impl Config {
     /// This with `changes` on top.
     fn changed(&self, changes: &[Assignment]) -> anyhow::Result<Self> {
         let present = Assignment::parse_file(self.shown.as_bytes(), "the configuration")?.into_iter();
-        Self::new(
-            self.role,
-            self.file.clone(),
-            present.filter(|set| !set.value.is_empty()).chain(changes.iter().cloned()).collect(),
-        )
+        let (fixed, present): (Vec<_>, _) = present.partition(|set| is_fixed(&set.key));
+        let assignments = present.into_iter().filter(|set| !set.value.is_empty()).chain(changes.iter().cloned());
+        let mut changed = Self::new(self.role, self.file.clone(), assignments.collect())?;
+        let line = |text: &'_ str| match fixed.iter().find(|set| text.split('=').next() == Some(&set.key)) {
+            Some(set) => format!("{}={}\n", set.key, set.value.replace('\\', "\\\\")),
+            None => format!("{text}\n"),
+        };
+        changed.shown = changed.shown.lines().map(line).collect();
+        Ok(changed)
     }
 
     fn defaults(role: Role) -> Self {
@@ -101,6 +107,7 @@ impl Config {
             file: None,
             listen: Ipv4Addr::UNSPECIFIED.into(),
             idle_timeout: Duration::from_secs(120),
+            tls: tls::Security::default(),
             shown: String::new(),
             port: 10911,
             advertise: None,
@@ -143,13 +150,7 @@ impl Config {
         if self.idle_timeout.is_zero() {
             self.idle_timeout = Duration::from_secs(u32::MAX.into());
         }
-        keys.refuse("tls.server.mode", &["disabled", "permissive"], "TLS");
-        keys.refuse("tls.server.need.client.auth", &["none"], "TLS");
-        keys.refuse("tls.server.authClient", &["false"], "TLS");
-        keys.refuse("tls.server.certPath", &[], "TLS");
-        keys.refuse("tls.config.file", &[], "TLS");
-        keys.refuse("tls.enable", &["false"], "TLS");
-        keys.refuse("useTLS", &["false"], "TLS");
+        self.tls.read(keys);
     }
 
     fn read_name_server(&mut self, keys: &mut Keys) {
@@ -213,6 +214,11 @@ impl Config {
         let Self { order_topics, scan_interval, .. } = *self;
         NameServerSettings { kv_path: self.kv_path.clone(), order_topics, scan_interval }
     }
+}
+
+/// Keys that name secrets and their files. They are read once, and a change to another key only carries them along.
+fn is_fixed(key: &str) -> bool {
+    key.starts_with("tls.") || key == "useTLS"
 }
 
 fn read_delivery(settings: &mut Settings, keys: &mut Keys) {

@@ -83,8 +83,7 @@ impl Replication {
             return keys.refuse("minInSyncReplicas", &["1"], lacking);
         }
         self.read_address_server(keys);
-        let hidden = |secret: &String| if secret.is_empty() { "" } else { "(set)" }.into();
-        keys.read("clusterSecret", &mut self.secret, kind("any text", |text| Some(text.into()), hidden));
+        keys.read("clusterSecret", &mut self.secret, value::secret());
         keys.read("maxHaFlowByteInSecond", &mut self.copy_bytes_a_second, number(1 << 20..=u64::MAX));
         keys.read("slaveReadEnable", &mut settings.slave_read, flag());
         keys.ignore("totalReplicas", "a master counts the slaves that connect");

@@ -11,6 +11,9 @@ use ogive_broker::Flush;
 
 use crate::host;
 
+/// Stands for a secret where the configuration is shown.
+pub const HIDDEN: &str = "(set)";
+
 type Read<T> = Box<dyn Fn(&str) -> Option<T>>;
 
 pub struct Kind<T> {
@@ -71,6 +74,18 @@ pub fn path() -> Kind<PathBuf> {
         (!has_drive && !stray).then(|| in_home.unwrap_or(text.into()))
     };
     kind("one path, with no comma, drive letter or variable", read, |path: &PathBuf| path.display().to_string())
+}
+
+/// Is never shown.
+pub fn secret() -> Kind<String> {
+    kind("any text", |text| Some(text.into()), |secret: &String| if secret.is_empty() { "" } else { HIDDEN }.into())
+}
+
+/// One of some words, each of which stands for a value.
+pub fn choice<T: Copy + PartialEq + 'static>(words: &'static [(&'static str, T)]) -> Kind<T> {
+    let read = |text: &str| words.iter().find(|(word, _)| word.eq_ignore_ascii_case(text)).map(|(_, value)| *value);
+    let show = |value: &T| words.iter().find(|(_, known)| known == value).map_or("", |(word, _)| word).into();
+    kind(format!("one of {}", words.iter().map(|(word, _)| *word).collect::<Vec<_>>().join(", ")), read, show)
 }
 
 pub fn flush() -> Kind<Flush> {

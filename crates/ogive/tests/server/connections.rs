@@ -55,8 +55,8 @@ async fn malformed_frame_costs_only_its_connection() {
         vec![0xFF; 8],
         vec![0; 8],
         b"GET / HTTP/1.1\r\n\r\n".into(),
-        // The start of a TLS handshake.
-        vec![0x16, 3, 1, 0, 200],
+        // Nearly the start of a TLS handshake.
+        vec![0x16, 0, 1, 0, 200],
         // A header that is longer than its frame.
         vec![0, 0, 0, 4, 0, 0, 0, 9],
         with_header(0, b"{\"code\":"),

@@ -98,7 +98,6 @@ fn unsupported_safety_key_stops_the_start() {
         ("aclEnable", "true", "false"),
         ("authenticationEnabled", "TRUE", "FALSE"),
         ("authorizationEnabled", "yes", "false"),
-        ("tls.server.mode", "enforcing", "permissive"),
         ("messageStorePlugIn", "com.example.Store", ""),
     ] {
         let log = refusal(&mut broker(&home, format!("brokerName=east\n{key} = {promise}")));

@@ -1,0 +1,99 @@
+//! The keys for TLS. Apache takes them as properties of its JVM; here they are keys like the others.
+
+use std::path::PathBuf;
+
+use ogive_remoting::{Certificate, ClientTls, Dialer, ServerTls, Tls, TlsMode};
+
+use super::Assignment;
+use super::keys::Keys;
+use super::value::{choice, flag, path, secret};
+
+const MODES: &[(&str, TlsMode)] =
+    &[("disabled", TlsMode::Disabled), ("permissive", TlsMode::Permissive), ("enforcing", TlsMode::Enforcing)];
+/// Whether a client that is asked for a certificate must show one.
+const CLIENT_AUTH: &[(&str, Option<bool>)] = &[("none", None), ("optional", Some(false)), ("require", Some(true))];
+
+#[derive(Default)]
+pub struct Security {
+    pub server: Tls,
+    pub to_name_servers: Dialer,
+    pub to_nodes: Dialer,
+}
+
+impl Security {
+    pub(super) fn read(&mut self, keys: &mut Keys) {
+        match file(keys, "tls.config.file").map(|file| Assignment::read_file(&file)).transpose() {
+            Ok(more) => keys.underlay(more.into_iter().flatten().filter(|set| set.key.starts_with("tls."))),
+            Err(error) => keys.contradiction("tls.config.file", &format!("{error:#}")),
+        }
+        let (server, mut enabled, mut also) = (read_server(keys), false, false);
+        let client = read_client(keys, &server);
+        keys.read("tls.enable", &mut enabled, flag());
+        keys.read("useTLS", &mut also, flag());
+        // The other nodes of its group are set up like this one, so they would refuse anything else.
+        if enabled || also || server.mode == TlsMode::Enforcing {
+            match Dialer::tls(client) {
+                Ok(dialer) => self.to_nodes = dialer,
+                Err(error) => keys.contradiction("a file for TLS", &error.to_string()),
+            }
+        }
+        if enabled || also {
+            self.to_name_servers = self.to_nodes.clone();
+        }
+        match Tls::new(server) {
+            Ok(tls) => self.server = tls,
+            Err(error) => keys.contradiction("a file for TLS", &error.to_string()),
+        }
+    }
+}
+
+fn read_server(keys: &mut Keys) -> ServerTls {
+    let (mut mode, mut testing, mut required, mut verifies) = (TlsMode::default(), true, None, false);
+    keys.read("tls.server.mode", &mut mode, choice(MODES));
+    keys.read("tls.test.mode.enable", &mut testing, flag());
+    keys.read("tls.server.need.client.auth", &mut required, choice(CLIENT_AUTH));
+    keys.read("tls.server.authClient", &mut verifies, flag());
+    let trusted = file(keys, "tls.server.trustCertPath").filter(|_| required.is_some());
+    let certificate = certificate(keys, ["tls.server.certPath", "tls.server.keyPath", "tls.server.keyPassword"]);
+    if !testing && certificate.is_none() && mode != TlsMode::Disabled {
+        keys.contradiction("tls.test.mode.enable", "false needs tls.server.certPath");
+    }
+    if required.is_some() && trusted.is_none() {
+        keys.contradiction("tls.server.need.client.auth", "it needs tls.server.trustCertPath");
+    } else if verifies && required.is_none() {
+        tracing::warn!("tls.server.authClient has no effect while tls.server.need.client.auth is none");
+    } else if required == Some(true) && mode != TlsMode::Enforcing {
+        tracing::warn!("clients without TLS need no certificate, because tls.server.mode is not enforcing");
+    }
+    ServerTls { mode, certificate, trusted, certificate_is_optional: required == Some(false) }
+}
+
+fn read_client(keys: &mut Keys, server: &ServerTls) -> ClientTls {
+    let (mut verifies, mut names) = (false, false);
+    keys.read("tls.client.authServer", &mut verifies, flag());
+    keys.read("tls.client.verifyHostname", &mut names, flag());
+    let trusted = file(keys, "tls.client.trustCertPath").filter(|_| verifies);
+    if verifies && trusted.is_none() {
+        keys.contradiction("tls.client.authServer", "it needs tls.client.trustCertPath");
+    } else if names && !verifies {
+        keys.contradiction("tls.client.verifyHostname", "it needs tls.client.authServer=true");
+    }
+    let certificate = certificate(keys, ["tls.client.certPath", "tls.client.keyPath", "tls.client.keyPassword"]);
+    let as_server = server.certificate.clone().filter(|_| server.trusted.is_some() && !server.certificate_is_optional);
+    ClientTls { trusted, any_name: !names, certificate: certificate.or(as_server) }
+}
+
+fn file(keys: &mut Keys, key: &'static str) -> Option<PathBuf> {
+    let mut file = PathBuf::new();
+    keys.read(key, &mut file, path());
+    Some(file).filter(|file| !file.as_os_str().is_empty())
+}
+
+fn certificate(keys: &mut Keys, [chain_key, key_key, password_key]: [&'static str; 3]) -> Option<Certificate> {
+    let (chain, key, mut password) = (file(keys, chain_key), file(keys, key_key), String::new());
+    keys.read(password_key, &mut password, secret());
+    if chain.is_none() && key.is_some() {
+        keys.contradiction(key_key, &format!("it needs {chain_key}"));
+    }
+    chain.map(|chain| Certificate { key: key.unwrap_or_else(|| chain.clone()), chain, password })
+}

@@ -1,0 +1,141 @@
+//! The side that connects.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use tokio_rustls::rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use tokio_rustls::rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use tokio_rustls::rustls::server::ParsedCertificate;
+use tokio_rustls::rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+
+use super::files::{self, Certificate, Reloaded};
+use crate::{Peer, Session, Stream, attach};
+
+/// How a client speaks TLS. The default encrypts, but takes any server's word for who it is.
+#[derive(Debug, Clone, Default)]
+pub struct ClientTls {
+    /// A PEM file. The server's certificate must be in it, or come from an authority in it.
+    pub trusted: Option<PathBuf>,
+    /// A certificate from one of those authorities need not name the host that was dialled.
+    pub any_name: bool,
+    /// For a server that asks for one.
+    pub certificate: Option<Certificate>,
+}
+
+impl ClientTls {
+    fn config(&self) -> io::Result<ClientConfig> {
+        let provider = super::provider();
+        let read = |path: &PathBuf| io::Result::Ok((files::certificates(path)?, files::authorities(path)?));
+        let verifier = Verifier {
+            trusted: self.trusted.as_ref().map(read).transpose()?,
+            any_name: self.any_name,
+            algorithms: provider.signature_verification_algorithms,
+        };
+        let builder = ClientConfig::builder_with_provider(Arc::new(provider)).with_safe_default_protocol_versions();
+        let builder =
+            builder.map_err(io::Error::other)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        Ok(match &self.certificate {
+            Some(certificate) => builder.with_client_cert_resolver(certificate.load()?),
+            None => builder.with_no_client_auth(),
+        })
+    }
+}
+
+/// Makes connections: by default without TLS.
+#[derive(Clone, Default)]
+pub struct Dialer(Option<Arc<Reloaded<ClientConfig>>>);
+
+impl std::fmt::Debug for Dialer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Dialer").field("tls", &self.0.is_some()).finish()
+    }
+}
+
+impl Dialer {
+    /// Fails if a file cannot be used. Replaced files count from the next connection, a second later at most.
+    pub fn tls(settings: ClientTls) -> io::Result<Self> {
+        let ClientTls { certificate, trusted, .. } = settings.clone();
+        let config = Reloaded::new(certificate.as_ref(), trusted.as_ref(), move || settings.config());
+        config.get()?;
+        Ok(Self(Some(Arc::new(config))))
+    }
+
+    /// Does [`crate::dial`] and the handshake, each within `timeout`.
+    pub async fn dial(&self, address: &str, timeout: Duration) -> io::Result<Stream> {
+        let socket = crate::dial(address, timeout).await?;
+        let Some(config) = &self.0 else { return Ok(socket.into()) };
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        let handshake = Box::pin(TlsConnector::from(config.get()?).connect(name, socket));
+        let secured = tokio::time::timeout(timeout, handshake).await?;
+        secured.map(Stream::secure).map_err(|error| io::Error::other(format!("the TLS handshake failed: {error}")))
+    }
+
+    /// Does [`Dialer::dial`] and then [`attach`].
+    pub async fn connect<S: Session>(
+        &self,
+        address: &str,
+        timeout: Duration,
+        session: impl FnOnce(&Peer) -> S,
+    ) -> io::Result<Peer> {
+        attach(self.dial(address, timeout).await?, session)
+    }
+}
+
+#[derive(Debug)]
+struct Verifier {
+    trusted: Option<(Vec<CertificateDer<'static>>, Arc<RootCertStore>)>,
+    any_name: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if let Some((listed, authorities)) = &self.trusted
+            && !listed.contains(own)
+        {
+            let own = ParsedCertificate::try_from(own)?;
+            verify_server_cert_signed_by_trust_anchor(&own, authorities, chain, now, self.algorithms.all)?;
+            if !self.any_name {
+                verify_server_name(&own, name)?;
+            }
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let verify = |_| verify_tls12_signature(message, certificate, signature, &self.algorithms);
+        self.trusted.as_ref().map_or(Ok(HandshakeSignatureValid::assertion()), verify)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let verify = |_| verify_tls13_signature(message, certificate, signature, &self.algorithms);
+        self.trusted.as_ref().map_or(Ok(HandshakeSignatureValid::assertion()), verify)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

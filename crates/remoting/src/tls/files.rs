@@ -1,0 +1,141 @@
+//! Certificates and keys in PEM files, which are read again when they change.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio_rustls::rustls::RootCertStore;
+use tokio_rustls::rustls::crypto::ring::sign::any_supported_type;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
+
+/// Several times a system's whole bundle of authorities.
+const MAX_FILE_BYTES: u64 = 4 << 20;
+/// A handshake looks at the files if none has for this long.
+const CHECK_PERIOD: Duration = Duration::from_secs(1);
+const ENCRYPTED: [&str; 2] = ["-----BEGIN ENCRYPTED PRIVATE KEY-----", "-----END ENCRYPTED PRIVATE KEY-----"];
+
+/// A certificate and its private key.
+#[derive(Clone, Default)]
+pub struct Certificate {
+    /// A PEM file: the certificate, then those that lead to its authority.
+    pub chain: PathBuf,
+    /// A PEM file, which may be the same one.
+    pub key: PathBuf,
+    /// For a key in encrypted PKCS#8.
+    pub password: String,
+}
+
+impl std::fmt::Debug for Certificate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Certificate").field("chain", &self.chain).field("key", &self.key).finish_non_exhaustive()
+    }
+}
+
+impl Certificate {
+    pub(super) fn load(&self) -> io::Result<Arc<SingleCertAndKey>> {
+        let chain = certificates(&self.chain)?;
+        let key = any_supported_type(&self.private_key()?)
+            .map_err(|_| wrong(&self.key, "holds no RSA key of 2048 to 4096 bits, P-256, P-384 or Ed25519 key"))?;
+        // A search, because rustls would parse the certificate and so refuse version 1, which older openssl makes.
+        let is_pair = chain.first().zip(key.public_key());
+        if is_pair.is_some_and(|(own, public)| !own.windows(public.len()).any(|part| part == &*public)) {
+            return Err(wrong(&self.key, format!("is not the key of {}", self.chain.display())));
+        }
+        Ok(Arc::new(CertifiedKey::new(chain, key).into()))
+    }
+
+    fn private_key(&self) -> io::Result<PrivateKeyDer<'static>> {
+        let text = String::from_utf8_lossy(&read(&self.key)?).into_owned();
+        let [begin, end] = ENCRYPTED;
+        let Some(pem) = text.find(begin).zip(text.find(end)).and_then(|(from, to)| text.get(from..to + end.len()))
+        else {
+            return PrivateKeyDer::from_pem_slice(text.as_bytes()).map_err(|_| wrong(&self.key, "holds no key in PEM"));
+        };
+        let decrypt = || {
+            let (_, document) = pkcs8::Document::from_pem(pem).ok()?;
+            pkcs8::EncryptedPrivateKeyInfo::try_from(document.as_bytes()).ok()?.decrypt(&self.password).ok()
+        };
+        let why =
+            "cannot be decrypted: the password is wrong, or the cipher is older than `openssl pkcs8 -topk8 -v2 aes256`";
+        Ok(PrivateKeyDer::Pkcs8(decrypt().ok_or_else(|| wrong(&self.key, why))?.as_bytes().to_vec().into()))
+    }
+}
+
+fn wrong(path: &Path, why: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("{} {why}", path.display()))
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|error| wrong(path, format!("cannot be read: {error}")))
+}
+
+pub(super) fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
+    let all = CertificateDer::pem_slice_iter(&read(path)?).collect::<Result<Vec<_>, _>>();
+    all.ok().filter(|all| !all.is_empty()).ok_or_else(|| wrong(path, "holds no certificate in PEM"))
+}
+
+pub(super) fn authorities(path: &Path) -> io::Result<Arc<RootCertStore>> {
+    let mut roots = RootCertStore::empty();
+    match roots.add_parsable_certificates(certificates(path)?) {
+        (0, _) => Err(wrong(path, "holds no certificate that can be trusted")),
+        _ => Ok(Arc::new(roots)),
+    }
+}
+
+/// Something made from files. It is made again when they have changed, and stays as it was if that fails.
+pub(super) struct Reloaded<T> {
+    paths: Vec<PathBuf>,
+    make: Box<dyn Fn() -> io::Result<T> + Send + Sync>,
+    latest: Mutex<Option<Made<T>>>,
+}
+
+struct Made<T> {
+    value: Arc<T>,
+    contents: Vec<Option<Vec<u8>>>,
+    checked: Instant,
+}
+
+impl<T> Reloaded<T> {
+    /// Nothing is made before the first [`Reloaded::get`].
+    pub fn new(
+        certificate: Option<&Certificate>,
+        trusted: Option<&PathBuf>,
+        make: impl Fn() -> io::Result<T> + Send + Sync + 'static,
+    ) -> Self {
+        let paths = certificate.into_iter().flat_map(|own| [&own.chain, &own.key]).chain(trusted).cloned().collect();
+        Self { paths, make: Box::new(make), latest: Mutex::default() }
+    }
+
+    pub fn get(&self) -> io::Result<Arc<T>> {
+        let contents = || self.paths.iter().map(|path| read(path).ok()).collect();
+        let mut latest = self.latest.lock();
+        let made = match &mut *latest {
+            Some(made) => made,
+            None => {
+                latest.insert(Made { contents: contents(), value: Arc::new((self.make)()?), checked: Instant::now() })
+            }
+        };
+        if made.checked.elapsed() >= CHECK_PERIOD {
+            made.checked = Instant::now();
+            if std::mem::replace(&mut made.contents, contents()) != made.contents {
+                match (self.make)() {
+                    Ok(value) => {
+                        made.value = Arc::new(value);
+                        tracing::info!("the files for TLS have changed, and new connections use them");
+                    }
+                    Err(error) => {
+                        tracing::warn!("the files for TLS have changed, but the old ones stay in use: {error}")
+                    }
+                }
+            }
+        }
+        Ok(made.value.clone())
+    }
+}
