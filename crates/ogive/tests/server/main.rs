@@ -13,3 +13,4 @@ mod harness;
 mod name_server;
 mod process;
 mod sending;
+mod tls;

@@ -1,0 +1,164 @@
+//! TLS: its modes, certificates on both sides, their replacement, and its use between servers.
+
+use std::fs;
+use std::net::SocketAddr;
+
+use ogive_protocol::code::request;
+use ogive_protocol::frame::Command;
+use ogive_remoting::{Certificate, ClientTls, Dialer};
+use pkcs8::pkcs5::pbes2::Parameters;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+use crate::harness::{Client, Home, PATIENCE, Server, assert_contains, eventually, refusal, send};
+
+/// Writes an authority's `NAME-ca.pem`, and `NAME.pem` for `host` with its `NAME.key`.
+fn certify(home: &Home, name: &str, host: &str) -> KeyPair {
+    let mut authority = CertificateParams::default();
+    authority.distinguished_name.push(DnType::CommonName, name);
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let own = CertificateParams::new([host.into()]).unwrap().signed_by(&key, &authority).unwrap();
+    for (end, pem) in [("-ca.pem", authority.pem()), (".pem", own.pem()), (".key", key.serialize_pem())] {
+        fs::write(home.path(&format!("{name}{end}")), pem).unwrap();
+    }
+    key
+}
+
+const OWN: &str = "tls.server.certPath=own.pem,tls.server.keyPath=own.key";
+
+fn dialer(home: &Home, trusts: Option<&str>, shows: Option<&str>) -> Dialer {
+    let file = |name: &str, end: &str| home.path(&format!("{name}{end}"));
+    let certificate =
+        shows.map(|name| Certificate { chain: file(name, ".pem"), key: file(name, ".key"), password: String::new() });
+    Dialer::tls(ClientTls { trusted: trusts.map(|name| file(name, "-ca.pem")), any_name: false, certificate }).unwrap()
+}
+
+/// A connection, if a request over it is answered.
+async fn served(dialer: &Dialer, address: SocketAddr) -> Option<Client> {
+    let client = Client(dialer.connect(&address.to_string(), PATIENCE, |_| ()).await.ok()?);
+    client.0.call(&Command::new(request::BROKER_STATUS), PATIENCE).await.ok().map(|_| client)
+}
+
+#[tokio::test]
+async fn mode_says_who_is_served() {
+    let secure = Dialer::tls(ClientTls::default()).unwrap();
+    for (mode, expected) in [("disabled", [true, false]), ("permissive", [true, true]), ("enforcing", [false, true])] {
+        let server = Server::with(&["--set", &format!("tls.server.mode={mode}")]);
+        for address in [server.broker_address(), server.name_server_address()] {
+            let found = [served(&Dialer::default(), address).await, served(&secure, address).await];
+            assert_eq!(found.map(|client| client.is_some()), expected, "{mode}");
+        }
+        assert_eq!(server.log().contains(&format!("tls.server.mode is {mode}")), mode != "permissive");
+    }
+}
+
+#[tokio::test]
+async fn large_messages_pass_both_ways() {
+    let server = Server::with(&["--set", "mappedFileSizeCommitLog=16777216"]);
+    let client = served(&Dialer::tls(ClientTls::default()).unwrap(), server.broker_address()).await.unwrap();
+    let bodies = ["a", "b", "c"].map(|letter| letter.repeat(3 << 20));
+    for body in &bodies {
+        client.ok(send("orders", 0, "", body.clone())).await;
+    }
+    assert!(client.read_queue("orders", 0).await == bodies);
+}
+
+#[tokio::test]
+async fn client_checks_authority_and_name() {
+    let home = Home::new();
+    certify(&home, "other", "127.0.0.1");
+    for (host, trusts, expected) in [("127.0.0.1", "own", true), ("127.0.0.1", "other", false), ("mq", "own", false)] {
+        certify(&home, "own", host);
+        let server = Server::start(home.plain().args(["--set", OWN]));
+        assert_eq!(served(&dialer(&home, Some(trusts), None), server.broker_address()).await.is_some(), expected);
+    }
+}
+
+#[tokio::test]
+async fn server_checks_clients_if_asked() {
+    let home = Home::new();
+    certify(&home, "friend", "friend");
+    certify(&home, "stranger", "stranger");
+    for (need, without) in [("optional", true), ("require", false)] {
+        let keys = format!("tls.server.need.client.auth={need},tls.server.trustCertPath=friend-ca.pem");
+        let server = Server::start(home.plain().args(["--set", &keys]));
+        for (shows, expected) in [(Some("friend"), true), (Some("stranger"), false), (None, without)] {
+            let client = served(&dialer(&home, None, shows), server.broker_address()).await;
+            assert_eq!(client.is_some(), expected, "{need} {shows:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn replaced_certificate_is_served_and_a_broken_one_is_not() {
+    let home = Home::new();
+    certify(&home, "own", "127.0.0.1");
+    certify(&home, "new", "127.0.0.1");
+    let server = Server::start(home.plain().args(["--set", OWN]));
+    let (old, new) = (dialer(&home, Some("own"), None), dialer(&home, Some("new"), None));
+    let open = served(&old, server.broker_address()).await.unwrap();
+
+    fs::copy(home.path("new.pem"), home.path("own.pem")).unwrap();
+    eventually("the mismatch is noticed", async || {
+        assert!(served(&old, server.broker_address()).await.is_some());
+        server.log().contains("own.key is not the key of own.pem")
+    })
+    .await;
+    fs::copy(home.path("new.key"), home.path("own.key")).unwrap();
+    eventually("the new one is served", async || served(&new, server.broker_address()).await.is_some()).await;
+    open.ok(send("orders", 0, "", "still open")).await;
+}
+
+#[tokio::test]
+async fn key_may_be_encrypted_and_its_password_is_never_shown() {
+    let home = Home::new();
+    let key = certify(&home, "own", "127.0.0.1").serialize_der();
+    let cipher = Parameters::pbkdf2_sha256_aes256cbc(16, b"saltsalt", &[7; 16]).unwrap();
+    let sealed = pkcs8::PrivateKeyInfo::try_from(&key[..]).unwrap().encrypt_with_params(cipher, "sesame").unwrap();
+    fs::write(home.path("own.key"), sealed.to_pem("ENCRYPTED PRIVATE KEY", Default::default()).unwrap()).unwrap();
+    assert_contains(&refusal(home.plain().args(["--set", OWN])), "own.key cannot be decrypted");
+
+    fs::write(home.path("tls.properties"), OWN.replace(',', "\n") + "\ntls.server.keyPassword=sesame").unwrap();
+    let server = Server::start(home.plain().args(["--set", "tls.config.file=tls.properties"]));
+    let client = served(&dialer(&home, Some("own"), None), server.broker_address()).await.unwrap();
+    client.ok(Command::new(request::CHANGE_BROKER_CONFIG).body("traceOn=false")).await;
+    let config = client.config().await;
+    assert_eq!((&*config["tls.server.certPath"], &*config["tls.server.keyPassword"]), ("own.pem", "(set)"));
+}
+
+#[test]
+fn keys_that_cannot_be_kept_stop_the_start() {
+    let home = Home::new();
+    fs::write(home.path("junk.pem"), "junk").unwrap();
+    for (keys, expected) in [
+        ("tls.server.mode=strict", "one of disabled, permissive, enforcing"),
+        (OWN, "own.pem cannot be read"),
+        ("tls.server.certPath=junk.pem", "junk.pem holds no certificate"),
+        ("tls.server.need.client.auth=require", "it needs tls.server.trustCertPath"),
+        ("tls.client.authServer=true", "it needs tls.client.trustCertPath"),
+        ("tls.test.mode.enable=false", "needs tls.server.certPath"),
+        ("tls.config.file=absent", "cannot read absent"),
+    ] {
+        assert_contains(&refusal(home.plain().args(["--set", keys])), expected);
+    }
+}
+
+#[tokio::test]
+async fn servers_speak_mutual_tls_to_each_other() {
+    let home = Home::new();
+    certify(&home, "own", "mq");
+    let keys = format!(
+        "{OWN},tls.server.mode=enforcing,tls.server.need.client.auth=require,tls.server.trustCertPath=own-ca.pem,\
+         tls.enable=true,tls.client.authServer=true,tls.client.trustCertPath=own-ca.pem"
+    );
+    let name_server = Server::start(home.name_server().args(["--set", &keys]));
+    let names = name_server.name_server_address();
+    let [master, slave] = ["brokerId=0", "brokerId=1,brokerRole=SLAVE,storePathRootDir=slave"]
+        .map(|own| Server::start(home.broker().args(["-n", &names.to_string(), "--set", &keys, "--set", own])));
+    let dialer = dialer(&home, None, Some("own"));
+    served(&dialer, master.broker_address()).await.unwrap().ok(send("orders", 0, "", "hello")).await;
+    let reader = served(&dialer, slave.broker_address()).await.unwrap();
+    let end = Command::new(request::MAX_OFFSET).field("topic", "orders").field("queueId", 0);
+    eventually("the slave has the message", async || reader.number("offset", end.clone()).await == 1).await;
+}
