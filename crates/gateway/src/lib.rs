@@ -1,5 +1,6 @@
 //! Translates clients' requests into calls on a [`Broker`], and its results into replies. It holds no rule.
 
+mod grpc;
 mod remoting;
 mod route;
 

@@ -138,6 +138,11 @@ async fn start_broker(
         }
     };
 
+    if let Some(port) = config.grpc_port {
+        let (listener, bound) = listen(config, port, "grpcServerPort")?;
+        gateway.serve_grpc(listener, config.tls.to_nodes.clone());
+        say(format_args!("gRPC         {bound}"));
+    }
     // Old Java clients, and new ones on request, send to the port two below.
     let is_free = |port: &u16| *port > 0 && (config.role == Role::Broker || *port != config.name_server_port);
     let second = config.port.checked_sub(2).filter(is_free).map(|port| listen(config, port, "listenPort - 2"));

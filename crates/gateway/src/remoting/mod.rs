@@ -181,6 +181,6 @@ fn code_of(refusal: &Refusal) -> i32 {
     }
 }
 
-fn refuse(refusal: Refusal) -> Command {
+pub(crate) fn refuse(refusal: Refusal) -> Command {
     Command::new(code_of(&refusal)).remark(refusal.text)
 }

@@ -51,6 +51,8 @@ pub struct Config {
     pub shown: String,
 
     pub port: u16,
+    /// None for no gRPC.
+    pub grpc_port: Option<u16>,
     pub advertise: Option<(String, Option<u16>)>,
     pub name_servers: Vec<String>,
     pub register_period: Duration,
@@ -110,6 +112,7 @@ impl Config {
             tls: tls::Security::default(),
             shown: String::new(),
             port: 10911,
+            grpc_port: None,
             advertise: None,
             name_servers: Vec::new(),
             register_period: Duration::from_secs(30),
@@ -170,6 +173,9 @@ impl Config {
         keys.read("brokerPermission", &mut self.broker.permission, number(0..=7));
         keys.read("brokerIP1", &mut self.advertise, value::advertised());
         keys.read("listenPort", &mut self.port, number(0..=u16::MAX));
+        // A second plain `ogive` on one host would find the usual port taken.
+        self.grpc_port = (self.role == Role::Both).then_some(if self.port == 10911 { 8081 } else { 0 });
+        keys.read("grpcServerPort", &mut self.grpc_port, value::optional_port());
         keys.read("registerNameServerPeriod", &mut self.register_period, millis(100));
         if self.role == Role::Both {
             keys.ignore(

@@ -164,3 +164,9 @@ pub fn addresses() -> Kind<Vec<String>> {
     };
     kind("HOST:PORT addresses separated by ;", read, |addresses: &Vec<String>| addresses.join(";"))
 }
+
+/// A port that is opened only if it is set.
+pub fn optional_port() -> Kind<Option<u16>> {
+    let show = |port: &Option<u16>| port.map(|port| port.to_string()).unwrap_or_default();
+    kind("a port from 0 to 65535", |text| text.parse().ok().map(Some), show)
+}

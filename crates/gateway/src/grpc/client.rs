@@ -1,0 +1,203 @@
+//! One gRPC client, and the Remoting connections that stand in for it at each broker.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ogive_protocol::body::{ConsumerData, Heartbeat, ProducerData, SubscriptionData};
+use ogive_protocol::code::request;
+use ogive_protocol::frame::{Command, Format, Header};
+use ogive_protocol::message::Message;
+use ogive_remoting::{CallError, Peer, Replies, Session};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::consume::Receipt;
+use super::layout::Place;
+use super::status::{self, Code, Result};
+use super::wire::{Check, Filter, Telemetry};
+use super::{Endpoint, message, produce};
+use crate::remoting::membership;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Beyond any time for which a request may be held.
+const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// What a client has said of itself. Any call may be the first, because a client does not notice a restart.
+#[derive(Default)]
+pub(super) struct Profile {
+    /// Those that it sends to. Each is also a producer group, which is asked about the topic's transactions.
+    pub topics: BTreeSet<String>,
+    pub group: String,
+    pub subscriptions: BTreeMap<String, Filter>,
+    /// Set for a consumer of lite topics.
+    pub lite_topics: Option<BTreeSet<String>>,
+    /// What its last receives were given, by their attempt ids.
+    pub attempts: VecDeque<(String, Vec<Receipt>)>,
+    pub telemetry: Option<mpsc::Sender<Telemetry>>,
+}
+
+type Link = Arc<tokio::sync::Mutex<Option<(Option<String>, Peer)>>>;
+
+pub(super) struct Client {
+    pub endpoint: Arc<Endpoint>,
+    pub id: String,
+    pub profile: Arc<Mutex<Profile>>,
+    language: &'static str,
+    /// Its own, and the one that it came to.
+    addresses: (SocketAddr, SocketAddr),
+    /// By broker group.
+    links: Mutex<HashMap<String, Link>>,
+    left: CancellationToken,
+}
+
+impl Client {
+    pub fn new(endpoint: Arc<Endpoint>, id: &str, language: &str, addresses: (SocketAddr, SocketAddr)) -> Self {
+        let language = match language {
+            "GOLANG" => "GO",
+            "DOT_NET" => "DOTNET",
+            // Node says HTTP.
+            "HTTP" => "NODE_JS",
+            other => ogive_protocol::frame::Language::named(other).name(),
+        };
+        let (profile, links, left) = Default::default();
+        Self { endpoint, id: id.into(), profile, language, addresses, links, left }
+    }
+
+    /// Closes its connections, which takes it out of its groups.
+    pub fn leave(&self) {
+        self.left.cancel();
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.left.is_cancelled()
+    }
+
+    /// Has a broker carry a request out. It may hold it for `hold`.
+    pub async fn call(&self, place: &Place, mut request: Command, hold: Duration) -> Result<Command> {
+        request.header.format = Format::Binary;
+        match self.link(place).await?.call(&request, hold + CALL_TIMEOUT).await {
+            Ok(answer) => status::check(answer),
+            Err(error @ CallError::Congested) => Err(Code::Throttled.because(error)),
+            Err(error) => Err(self.unreachable(place, error)),
+        }
+    }
+
+    fn unreachable(&self, place: &Place, cause: impl std::fmt::Display) -> super::wire::Status {
+        self.endpoint.layouts.forget(place);
+        Code::Failed.because(format!("broker {}: {cause}", place.name))
+    }
+
+    async fn link(&self, place: &Place) -> Result<Peer> {
+        let link = {
+            let mut links = self.links.lock();
+            links.get(&place.name).cloned().unwrap_or_else(|| links.entry(place.name.clone()).or_default().clone())
+        };
+        let mut link = link.lock().await;
+        match &*link {
+            Some((address, peer)) if *address == place.address && !peer.is_closed() => return Ok(peer.clone()),
+            Some((_, peer)) => peer.close(),
+            None => {}
+        }
+        let peer = Box::pin(self.connect(place)).await?;
+        _ = peer.notify(&self.heartbeat());
+        let (own, left) = (peer.clone(), self.left.clone());
+        tokio::spawn(async move {
+            left.run_until_cancelled(own.closed()).await;
+            own.close();
+        });
+        *link = Some((place.address.clone(), peer.clone()));
+        Ok(peer)
+    }
+
+    async fn connect(&self, place: &Place) -> Result<Peer> {
+        let (Endpoint { gateway, dialer, .. }, (remote, local)) = (&*self.endpoint, self.addresses);
+        let relay = |_: &Peer| Relay { profile: self.profile.clone(), broker: place.name.clone() };
+        match &place.address {
+            None => Ok(gateway.server.pipe(remote, local, |peer| gateway.remoting_session(peer, false), relay)),
+            Some(address) => {
+                let connected = dialer.connect(address, CONNECT_TIMEOUT, relay).await;
+                connected.map_err(|error| self.unreachable(place, format_args!("{address}: {error}")))
+            }
+        }
+    }
+
+    fn heartbeat(&self) -> Command {
+        let profile = self.profile.lock();
+        let consumer = ConsumerData {
+            group_name: profile.group.clone(),
+            consume_type: membership::POP.into(),
+            consume_from_where: "CONSUME_FROM_LAST_OFFSET".into(),
+            subscription_data_set: profile.subscription_set(),
+            ..ConsumerData::default()
+        };
+        let heartbeat = Heartbeat {
+            client_id: self.id.clone(),
+            producer_data_set: profile.topics.iter().map(|topic| ProducerData { group_name: topic.clone() }).collect(),
+            consumer_data_set: Vec::from_iter((!profile.group.is_empty()).then_some(consumer)),
+            ..Heartbeat::default()
+        };
+        Command::new(request::HEARTBEAT).field(membership::LANGUAGE, self.language).json(&heartbeat)
+    }
+
+    /// Tells the brokers of its topics what it is now. One that cannot be reached hears of it when it can.
+    pub async fn announce(&self) {
+        let topics: Vec<String> = {
+            let profile = self.profile.lock();
+            profile.topics.iter().chain(profile.subscriptions.keys()).cloned().collect()
+        };
+        let mut places = BTreeSet::new();
+        for topic in topics {
+            let layout = self.layout(&topic).await;
+            places.extend(layout.iter().flat_map(|layout| &layout.parts).map(|part| part.place.clone()));
+        }
+        let calls = places.iter().map(|place| self.call(place, self.heartbeat(), Duration::ZERO));
+        _ = tokio::time::timeout(CONNECT_TIMEOUT, futures_util::future::join_all(calls)).await;
+    }
+}
+
+impl Profile {
+    fn subscription_set(&self) -> Vec<SubscriptionData> {
+        let describe = |(topic, filter): (&String, &Filter)| SubscriptionData {
+            topic: topic.clone(),
+            expression_type: filter.dialect().into(),
+            sub_string: filter.expression.clone(),
+            ..SubscriptionData::default()
+        };
+        self.subscriptions.iter().map(describe).collect()
+    }
+}
+
+/// Takes a broker's requests to the client.
+struct Relay {
+    profile: Arc<Mutex<Profile>>,
+    broker: String,
+}
+
+impl Session for Relay {
+    fn request(&mut self, header: &Header, mut body: &[u8], replies: &mut Replies) {
+        match header.code {
+            request::CHECK_TRANSACTION => {
+                let Ok(half) = Message::decode(&mut body) else { return };
+                let transaction_id = produce::transaction_id(&self.broker, half.stamp.position);
+                let check = Some(Check { message: Some(message::deliver(&half)), transaction_id });
+                // One that is dropped here is repeated at the next round of checks.
+                _ = self
+                    .profile
+                    .lock()
+                    .telemetry
+                    .as_ref()
+                    .map(|to| to.try_send(Telemetry { check, ..Default::default() }));
+            }
+            request::CONSUMER_STATUS => {
+                let subscriptions = self.profile.lock().subscription_set();
+                let properties = serde_json::json!({ "PROP_CONSUME_TYPE": membership::POP });
+                let status = serde_json::json!({ "properties": properties, "subscriptionSet": subscriptions });
+                replies.now(header.reply_to(), &Command::success().json(&status));
+            }
+            _ => replies.unsupported(header),
+        }
+    }
+}

@@ -1,0 +1,217 @@
+//! What a consumer does: it receives messages under leases, and settles each by its receipt handle.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use ogive_broker::Ticket;
+use ogive_protocol::code::request;
+use ogive_protocol::frame::{Command, MAX_FRAME_BYTES};
+use ogive_protocol::message::{Message, checksum};
+use tokio::time::{Instant, sleep_until};
+
+use super::call::{Call, Failure, frame};
+use super::client::Client;
+use super::message;
+use super::status::{Code, Result, ensure};
+use super::wire::{self, AckResult, AckResults, Answer, AnswerWithText, Received, Status, Time};
+
+pub(super) const MAX_BATCH: i32 = 32;
+pub(super) const HOLD: Duration = Duration::from_secs(20);
+const MAX_HOLD: Duration = Duration::from_secs(60);
+/// An empty answer leaves this long before the client's deadline.
+const MARGIN: Duration = Duration::from_millis(500);
+/// How often a receive looks again for a topic that does not exist yet, or at its client's lite topics.
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
+/// Told to a push consumer, whose leases are renewed.
+const RENEWED_MS: i64 = 60_000;
+const MAX_ACKS: usize = 1024;
+/// How many of a client's receives can be repeated by their attempt ids.
+const MAX_ATTEMPTS: usize = 64;
+
+/// What a receipt handle stands for.
+#[derive(Clone)]
+pub(super) struct Receipt {
+    broker: String,
+    ticket: Ticket,
+}
+
+/// A group's consumption of a topic.
+#[derive(Clone, Copy)]
+struct Reader<'a> {
+    client: &'a Client,
+    group: &'a str,
+    topic: &'a str,
+}
+
+impl<'a> Reader<'a> {
+    fn new(client: &'a Client, group: &'a Option<wire::Resource>, topic: &'a Option<wire::Resource>) -> Self {
+        Self { client, group: wire::name(group), topic: wire::name(topic) }
+    }
+
+    /// The checksum ties it to its group and topic. Whether its lease runs is for the broker to say.
+    fn handle(self, Receipt { broker, ticket }: &Receipt) -> String {
+        let text = format!("{} {} {} {broker}", ticket.queue, ticket.offset, ticket.stamp_ms);
+        format!("{:x} {text}", checksum([self.group, self.topic, &text].join(" ").as_bytes()))
+    }
+
+    fn receipt(self, handle: &str) -> Result<Receipt> {
+        let mut parts = handle.splitn(5, ' ').skip(1);
+        let mut parse = || {
+            let (queue, offset, stamp_ms) =
+                (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+            Some(Receipt { broker: parts.next()?.into(), ticket: Ticket { queue, offset, stamp_ms } })
+        };
+        let foreign = || {
+            Code::BadHandle
+                .because(format!("this is no receipt handle of group {} for topic {}", self.group, self.topic))
+        };
+        parse().filter(|receipt| self.handle(receipt) == handle).ok_or_else(foreign)
+    }
+
+    async fn settle(self, receipt: &Receipt, request: Command) -> Result<Command> {
+        let Ticket { queue, offset, stamp_ms } = receipt.ticket;
+        let request = request.field("consumerGroup", self.group).field("topic", self.topic).field("queueId", queue);
+        let request = request.field("offset", offset).field("extraInfo", format!("0 {stamp_ms}"));
+        self.client.call(self.client.layout(self.topic).await?.place(&receipt.broker)?, request, Duration::ZERO).await
+    }
+
+    /// Has messages that never reached the client return at once, as the same attempt. Failing that, their leases end.
+    async fn release(self, receipts: &[Receipt]) {
+        let request = || Command::new(request::CHANGE_INVISIBLE_TIME).field("invisibleTime", 0).field("suspend", true);
+        join_all(receipts.iter().map(|receipt| self.settle(receipt, request()))).await;
+    }
+
+    /// The broker that has answered, and its answer.
+    async fn pop(self, request: &wire::Receive, invisible_ms: i64, deadline: Instant) -> Result<(String, Command)> {
+        let (client, filter) = (self.client, request.filter.clone().unwrap_or_default());
+        ensure!(request.batch_size > 0, BadRequest, "a receive takes at least one message");
+        client.reads(self.group, self.topic, &filter).await?;
+        let mut pop = Command::new(request::POP).field("consumerGroup", self.group).field("topic", self.topic);
+        pop = pop.field("expType", filter.dialect()).field("exp", &filter.expression);
+        pop = pop.field("maxMsgNums", request.batch_size.min(MAX_BATCH)).field("invisibleTime", invisible_ms);
+        if request.auto_renew {
+            pop = pop.field("renewFor", &client.id);
+        }
+        let asked = request.queue.as_ref().and_then(|queue| queue.broker.as_ref()).map_or("", |broker| &broker.name);
+        let mut is_new_topic = false;
+        loop {
+            let layout = client.layout(self.topic).await?;
+            let place =
+                layout.place(asked).or_else(|status| layout.parts.first().map(|part| &part.place).ok_or(status))?;
+            let lite_topics = client
+                .profile
+                .lock()
+                .lite_topics
+                .as_ref()
+                .map(|names| names.iter().flat_map(|name| [name, "\n"]).collect::<String>());
+            let until = if lite_topics.is_some() || layout.is_future {
+                deadline.min(Instant::now() + LOOK_AGAIN)
+            } else {
+                deadline
+            };
+            let hold = until.saturating_duration_since(Instant::now());
+            let pop =
+                pop.clone().field("pollTime", hold.as_millis() as u64).field("initMode", i32::from(!is_new_topic));
+            match client.call(place, pop.body(lite_topics.unwrap_or_default()), hold).await {
+                Ok(answer) => return Ok((place.name.clone(), answer)),
+                Err(status) if status.is(Code::NoTopic) && layout.is_future => is_new_topic = true,
+                Err(status) if status.is(Code::NoMessage) => {}
+                Err(status) => return Err(status.or_exactly(Code::BadInvisibleTime)),
+            }
+            ensure!(until < deadline, NoMessage, "no new message");
+            sleep_until(until).await;
+        }
+    }
+
+    /// Adds the frames of a receive's messages, and returns their receipts.
+    async fn receive(self, request: &wire::Receive, deadline: Instant, frames: &mut Vec<u8>) -> Result<Vec<Receipt>> {
+        // The answer to an attempt that is repeated was lost.
+        let lost = {
+            let attempts = &mut self.client.profile.lock().attempts;
+            attempts.iter().position(|(id, _)| *id == request.attempt_id).and_then(|at| attempts.remove(at))
+        };
+        self.release(&lost.unwrap_or_default().1).await;
+        let invisible_ms =
+            if request.auto_renew { RENEWED_MS } else { request.invisible.as_ref().map_or(0, Time::millis) };
+        let (broker, answer) = self.pop(request, invisible_ms, deadline).await?;
+        let (stamp_ms, mut rest) = (answer.header.fields.required("popTime")?, &answer.body[..]);
+        let (mut receipts, mut left_out) = (Vec::new(), Vec::new());
+        frames.reserve(rest.len() + rest.len() / 8 + 1024);
+        frame(&Received { status: Status::ok(), ..Received::default() }, frames);
+        while let Ok(stored) = Message::decode(&mut rest) {
+            let ticket = Ticket { queue: stored.stamp.queue, offset: stored.stamp.offset, stamp_ms };
+            let receipt = Receipt { broker: broker.clone(), ticket };
+            // Compressed bodies can grow beyond any limit.
+            if frames.len() > MAX_FRAME_BYTES {
+                left_out.push(receipt);
+                continue;
+            }
+            let mut message = message::deliver(&stored);
+            let system = message.system.get_or_insert_default();
+            (system.receipt_handle, system.invisible) = (Some(self.handle(&receipt)), Some(Time::of(invisible_ms)));
+            frame(&Received { message: Some(message), ..Received::default() }, frames);
+            receipts.push(receipt);
+        }
+        self.release(&left_out).await;
+        Ok(receipts)
+    }
+}
+
+pub(super) async fn receive(client: &Client, call: &mut Call) -> std::result::Result<(), Failure> {
+    let request: wire::Receive = call.request().await?;
+    let reader = Reader::new(client, &request.group, request.queue.as_ref().map_or(&None, |queue| &queue.topic));
+    let hold = request.hold.as_ref().map_or(HOLD, |hold| Duration::from_millis(hold.millis().max(0) as u64));
+    let hold = hold.min(call.timeout.map_or(MAX_HOLD, |timeout| timeout.saturating_sub(MARGIN))).min(MAX_HOLD);
+    let mut frames = Vec::new();
+    let receipts = reader.receive(&request, Instant::now() + hold, &mut frames).await.unwrap_or_else(|status| {
+        frame(&Received { status: Some(status), ..Received::default() }, &mut frames);
+        Vec::new()
+    });
+    let delivered = Some(Time::of(client.endpoint.gateway.broker.now_ms()));
+    frame(&Received { delivered, ..Received::default() }, &mut frames);
+    let written = call.write(frames).await;
+    if written.is_err() {
+        reader.release(&receipts).await;
+    } else if !request.attempt_id.is_empty() && !receipts.is_empty() {
+        let attempts = &mut client.profile.lock().attempts;
+        attempts.truncate(MAX_ATTEMPTS - 1);
+        attempts.push_front((request.attempt_id, receipts));
+    }
+    written
+}
+
+pub(super) async fn acknowledge(client: &Client, request: wire::Acks) -> Result<AckResults> {
+    ensure!(request.entries.len() <= MAX_ACKS, BadRequest, "one call acknowledges at most {MAX_ACKS} messages");
+    let reader = Reader::new(client, &request.group, &request.topic);
+    let entries = request.entries.into_iter().map(|wire::Ack { message_id, handle }| async move {
+        let settled =
+            async { reader.settle(&reader.receipt(&handle)?, Command::new(request::ACKNOWLEDGE)).await }.await;
+        AckResult { message_id, handle, status: settled.err().or_else(Status::ok) }
+    });
+    let entries = join_all(entries).await;
+    Ok(AckResults { status: Status::of_all(entries.iter().flat_map(|entry| &entry.status)), entries })
+}
+
+/// SDKs take the handle from the answer even if it is a refusal.
+pub(super) async fn change_invisible_time(client: &Client, request: wire::ChangeInvisible) -> Result<AnswerWithText> {
+    let reader = Reader::new(client, &request.group, &request.topic);
+    let changed: Result<String> = async {
+        let (mut receipt, invisible_ms) =
+            (reader.receipt(&request.handle)?, request.invisible.as_ref().map_or(0, Time::millis));
+        let change = Command::new(request::CHANGE_INVISIBLE_TIME).field("invisibleTime", invisible_ms);
+        let answer = reader.settle(&receipt, change.field("suspend", request.suspend)).await?;
+        receipt.ticket.stamp_ms = answer.header.fields.required("popTime")?;
+        Ok(reader.handle(&receipt))
+    }
+    .await;
+    Ok(match changed {
+        Ok(text) => AnswerWithText { status: Status::ok(), text },
+        Err(status) => AnswerWithText { status: Some(status.or_exactly(Code::BadInvisibleTime)), text: request.handle },
+    })
+}
+
+pub(super) async fn bury(client: &Client, request: wire::Bury) -> Result<Answer> {
+    let reader = Reader::new(client, &request.group, &request.topic);
+    reader.settle(&reader.receipt(&request.handle)?, Command::new(request::BURY)).await?;
+    Ok(Answer { status: Status::ok() })
+}

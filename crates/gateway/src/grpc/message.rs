@@ -1,0 +1,177 @@
+//! A message as gRPC describes it, to and from the form in which it is stored.
+
+use std::io::Read;
+
+use bytes::Bytes;
+use md5::{Digest, Md5};
+use ogive_protocol::frame::MAX_FRAME_BYTES;
+use ogive_protocol::message::{Message, push_hex, system_flag};
+use ogive_protocol::{compression, name, property};
+
+use super::status::{Code, Result, ensure};
+use super::wire::{self, System, Time};
+
+const BORN_HOST: &str = "__BORNHOST";
+const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
+const IDENTITY: i32 = 1;
+const GZIP: i32 = 2;
+const MD5: i32 = 2;
+/// For a message group or a lite topic.
+pub(super) const MAX_LANE_BYTES: usize = 64;
+/// For all that a user gives. The rest of what a message holds is for the broker's own.
+const MAX_PROPERTY_BYTES: usize = 30 << 10;
+
+/// Whether a property means something to a broker or a Remoting client, and so is no user's.
+fn is_system(name: &str) -> bool {
+    use property::*;
+    const OTHERS: [&str; 11] = [
+        "WAIT",
+        "MIN_OFFSET",
+        "MAX_OFFSET",
+        "RECONSUME_TIME",
+        "MAX_RECONSUME_TIMES",
+        "CONSUME_START_TIME",
+        "1ST_POP_TIME",
+        "BORN_TIMESTAMP",
+        "TIMER_OUT_MS",
+        "TIMER_ENQUEUE_MS",
+        "TIMER_DEQUEUE_MS",
+    ];
+    matches!(name, UNIQUE_ID | TAG | KEYS | MESSAGE_GROUP | LITE_TOPIC | PRIORITY | BORN_HOST | TRACE_CONTEXT)
+        || matches!(name, DELAY_LEVEL | DELAY_SECONDS | DELAY_MS | DELIVER_MS | REAL_TOPIC | REAL_QUEUE)
+        || matches!(name, TRANSACTIONAL | PRODUCER_GROUP | CHECKS | CHECK_IMMUNITY_SECONDS)
+        || matches!(name, RETRY_TOPIC | ORIGIN_ID | CLUSTER | REGION | TRACE_ON | POP_HANDLE)
+        || OTHERS.contains(&name)
+}
+
+/// The type that a message's own fields give it.
+pub(super) fn type_of(system: &System) -> i32 {
+    match system {
+        System { message_type: wire::TRANSACTION, .. } => wire::TRANSACTION,
+        System { due: Some(_), .. } => wire::DELAY,
+        System { message_group: Some(_), .. } => wire::FIFO,
+        System { lite_topic: Some(_), .. } => wire::LITE,
+        System { priority: Some(_), .. } => wire::PRIORITY,
+        _ => wire::NORMAL,
+    }
+}
+
+/// The properties under which a message is stored.
+pub(super) fn properties(topic: &str, message: &wire::Message, system: &System) -> Result<String> {
+    let mut out = String::with_capacity(256);
+    let mut push = |name: &str, value: &str, code: Code| {
+        let is_storable = |text: &str| !text.is_empty() && !text.bytes().any(|byte| byte == 1 || byte == 2);
+        if !is_storable(name) || !is_storable(value) {
+            return Err(code.because(format!("the property {name:?} is empty, or holds the byte 1 or 2")));
+        }
+        property::push(&mut out, name, value);
+        Ok(())
+    };
+    for (name, value) in &message.properties {
+        ensure!(!is_system(name), BadProperty, "the property {name} is the system's");
+        push(name, value, Code::BadProperty)?;
+    }
+    let lanes = [&system.message_group, &system.lite_topic];
+    let fits = |lane: &String| lane.len() <= MAX_LANE_BYTES && !lane.contains(char::is_control);
+    ensure!(
+        lanes.into_iter().flatten().all(fits),
+        BadMessageGroup,
+        "a message group or a lite topic has at most {MAX_LANE_BYTES} bytes, and no control character"
+    );
+    ensure!(!system.tag.iter().any(|tag| tag.contains('|')), BadTag, "a tag cannot hold |");
+    ensure!(system.priority.is_none_or(|priority| priority >= 0), BadRequest, "a priority is not negative");
+    let is_half = system.message_type == wire::TRANSACTION;
+    let (keys, priority) = (system.keys.join(" "), system.priority.map(|priority| priority.to_string()));
+    let due = system.due.as_ref().map(|due| due.millis().max(0).to_string());
+    let immunity = system.check_after.as_ref().map(|after| after.seconds.to_string());
+    for (name, value, code) in [
+        (property::UNIQUE_ID, Some(system.message_id.as_str()), Code::BadMessageId),
+        (property::TAG, system.tag.as_deref(), Code::BadTag),
+        (property::KEYS, Some(&keys), Code::BadKey),
+        (property::MESSAGE_GROUP, system.message_group.as_deref(), Code::BadMessageGroup),
+        (property::LITE_TOPIC, system.lite_topic.as_deref(), Code::BadMessageGroup),
+        (property::PRIORITY, priority.as_deref(), Code::BadRequest),
+        (property::DELIVER_MS, due.as_deref(), Code::BadDeliveryTime),
+        (property::TRANSACTIONAL, is_half.then_some("true"), Code::BadRequest),
+        (property::PRODUCER_GROUP, is_half.then_some(topic), Code::BadTopic),
+        (property::CHECK_IMMUNITY_SECONDS, immunity.as_deref(), Code::BadRequest),
+        (BORN_HOST, Some(&system.born_host), Code::BadRequest),
+        (TRACE_CONTEXT, system.trace_context.as_deref(), Code::BadRequest),
+    ] {
+        value.filter(|value| !value.is_empty()).map(|value| push(name, value, code)).transpose()?;
+    }
+    ensure!(
+        out.len() <= MAX_PROPERTY_BYTES,
+        PropertiesTooLarge,
+        "the properties take {} bytes, and {MAX_PROPERTY_BYTES} fit",
+        out.len()
+    );
+    Ok(out)
+}
+
+/// The body as it is stored. Remoting clients cannot read gzip, so that is undone.
+pub(super) fn body(message: &wire::Message, system: &System, limit_bytes: usize) -> Result<Bytes> {
+    let mut body = message.body.clone();
+    if system.encoding == GZIP {
+        let (mut decoder, mut plain) =
+            (flate2::bufread::MultiGzDecoder::new(&body[..]).take(limit_bytes as u64 + 1), Vec::new());
+        decoder
+            .read_to_end(&mut plain)
+            .map_err(|error| Code::BadRequest.because(format!("the body is not gzip: {error}")))?;
+        body = plain.into();
+    }
+    ensure!(!body.is_empty(), BodyEmpty, "the body is empty");
+    ensure!(body.len() <= limit_bytes, BodyTooLarge, "the body exceeds maxMessageSize ({limit_bytes})");
+    Ok(body)
+}
+
+/// A stored message as an SDK wants it. MD5 is the one digest that all of them write alike.
+pub(super) fn deliver(stored: &Message<'_>) -> wire::Message {
+    let (body, encoding) = match compression::inflate(stored.body, stored.system_flag, MAX_FRAME_BYTES) {
+        Ok(plain) => (plain.into_owned(), IDENTITY),
+        Err(_) => (stored.body.to_vec(), GZIP),
+    };
+    let mut checksum = String::with_capacity(32);
+    push_hex(&mut checksum, &Md5::digest(&body));
+    let mut system = System {
+        digest: Some(wire::Digest { kind: MD5, checksum }),
+        encoding,
+        born: Some(Time::of(stored.born_ms)),
+        stored: Some(Time::of(stored.stamp.stored_ms)),
+        store_host: stored.store_host.to_string(),
+        queue: stored.stamp.queue as i32,
+        offset: Some(stored.stamp.offset as i64),
+        attempt: Some(stored.reconsume_times.saturating_add(1)),
+        ..System::default()
+    };
+    let mut message = wire::Message { topic: wire::resource(stored.topic), body: body.into(), ..Default::default() };
+    let mut first_topic = None;
+    for (name, value) in property::iter(stored.properties) {
+        match name {
+            property::UNIQUE_ID => system.message_id = value.into(),
+            property::TAG => system.tag = Some(value.into()),
+            property::KEYS => system.keys = value.split(' ').filter(|key| !key.is_empty()).map(String::from).collect(),
+            property::MESSAGE_GROUP => system.message_group = Some(value.into()),
+            property::LITE_TOPIC => system.lite_topic = Some(value.into()),
+            property::PRIORITY => system.priority = value.parse().ok(),
+            property::DELIVER_MS => system.due = value.parse().ok().map(Time::of),
+            property::RETRY_TOPIC => first_topic = Some(value),
+            BORN_HOST => system.born_host = value.into(),
+            TRACE_CONTEXT => system.trace_context = Some(value.into()),
+            _ if is_system(name) => {}
+            _ => _ = message.properties.insert(name.into(), value.into()),
+        }
+    }
+    if system.message_id.is_empty() {
+        system.message_id = stored.offset_id();
+    }
+    if system.born_host.is_empty() {
+        system.born_host = stored.born_host.to_string();
+    }
+    let first_topic = first_topic.filter(|_| stored.topic.starts_with(name::DEAD_LETTER_PREFIX));
+    system.dead_letter =
+        first_topic.map(|topic| wire::DeadLetter { topic: topic.into(), message_id: system.message_id.clone() });
+    system.message_type =
+        if stored.system_flag & system_flag::TRANSACTION == 0 { type_of(&system) } else { wire::TRANSACTION };
+    wire::Message { system: Some(system), ..message }
+}

@@ -1,0 +1,167 @@
+//! The gRPC protocol of RocketMQ 5. Each call becomes Remoting requests, which go to this broker through memory and to
+//! any other over TCP. So both protocols have the same rules, and one endpoint reaches every broker group.
+
+mod call;
+mod client;
+mod consume;
+mod layout;
+mod message;
+mod produce;
+mod settings;
+mod status;
+mod wire;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use http::HeaderMap;
+use ogive_remoting::{Dialer, Stream};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, interval_at, timeout};
+
+use self::call::{Call, Failure};
+use self::client::Client;
+use self::status::{Result, ensure};
+use self::wire::Answer;
+use crate::Gateway;
+
+const SERVICE: &str = "/apache.rocketmq.v2.MessagingService/";
+/// Of one connection. Python and Node let all clients of a process share one.
+const MAX_CLIENTS: usize = 1024;
+const MAX_CALLS: u32 = 4096;
+const MAX_HEADER_BYTES: u32 = 16 << 10;
+/// What a client may send ahead, on one stream and on all.
+const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 4 << 20;
+/// A client that has made no call for between one and two of these is forgotten. They send a heartbeat every 10 s.
+const SILENCE: Duration = Duration::from_secs(60);
+
+/// What all gRPC connections share.
+struct Endpoint {
+    gateway: Arc<Gateway>,
+    /// For other brokers.
+    dialer: Dialer,
+    layouts: layout::Cache,
+}
+
+impl Gateway {
+    /// Serves gRPC, with TLS and without, until the server stops.
+    pub fn serve_grpc(self: &Arc<Self>, listener: TcpListener, dialer: Dialer) {
+        let endpoint = Arc::new(Endpoint { gateway: self.clone(), dialer, layouts: Default::default() });
+        self.server.serve_streams(listener, &["h2"], move |stream| {
+            let endpoint = endpoint.clone();
+            async move { _ = serve(endpoint, stream).await }
+        });
+    }
+}
+
+/// The clients of one connection, each with whether it has made a call lately. They leave their groups with it.
+struct Clients {
+    endpoint: Arc<Endpoint>,
+    addresses: (SocketAddr, SocketAddr),
+    by_id: HashMap<String, (Arc<Client>, bool)>,
+}
+
+impl Clients {
+    fn get(&mut self, headers: &HeaderMap) -> Result<Arc<Client>> {
+        let header = |name: &str| headers.get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok());
+        let id = header("x-mq-client-id").unwrap_or_default();
+        if let Some((client, heard)) = self.by_id.get_mut(id).filter(|(client, _)| !client.has_left()) {
+            *heard = true;
+            return Ok(client.clone());
+        }
+        ensure!(!id.is_empty(), NoClientId, "the header x-mq-client-id is missing");
+        self.by_id.retain(|_, (client, _)| !client.has_left());
+        ensure!(self.by_id.len() < MAX_CLIENTS, Throttled, "one connection carries at most {MAX_CLIENTS} clients");
+        let language = header("x-mq-language").unwrap_or_default();
+        let client = Arc::new(Client::new(self.endpoint.clone(), id, language, self.addresses));
+        self.by_id.insert(id.into(), (client.clone(), true));
+        Ok(client)
+    }
+
+    fn forget_silent(&mut self) {
+        self.by_id.extract_if(|_, (_, heard)| !std::mem::take(heard)).for_each(|(_, (client, _))| client.leave());
+    }
+}
+
+impl Drop for Clients {
+    fn drop(&mut self) {
+        self.by_id.values().for_each(|(client, _)| client.leave());
+    }
+}
+
+/// All calls of a connection run in its task, so those of one read reach the broker together.
+async fn serve(endpoint: Arc<Endpoint>, stream: Stream) -> Option<()> {
+    let addresses = (stream.peer_addr().ok()?, stream.local_addr().ok()?);
+    let handshake = h2::server::Builder::new()
+        .max_concurrent_streams(MAX_CALLS)
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .initial_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .handshake(stream);
+    let mut connection = timeout(SILENCE, handshake).await.ok()?.ok()?;
+    let mut clients = Clients { endpoint, addresses, by_id: HashMap::new() };
+    let (room, mut calls) = (Arc::new(Semaphore::new(call::CONNECTION_BYTES)), FuturesUnordered::new());
+    let mut rounds = interval_at(Instant::now() + SILENCE, SILENCE);
+    loop {
+        tokio::select! {
+            biased;
+            Some(()) = calls.next() => {}
+            _ = rounds.tick() => {
+                clients.forget_silent();
+                if clients.by_id.is_empty() {
+                    return None;
+                }
+            }
+            accepted = connection.accept() => {
+                let (request, respond) = accepted?.ok()?;
+                let (head, input) = request.into_parts();
+                let (client, mut call) = (clients.get(&head.headers), Call::new(&head.headers, input, respond, room.clone()));
+                // A call that its client has reset no longer counts as a stream, but may still be waiting.
+                if calls.len() >= 2 * MAX_CALLS as usize {
+                    return None;
+                }
+                calls.push(async move {
+                    let result = match client {
+                        Ok(client) => dispatch(head.uri.path(), &client, &mut call).await,
+                        Err(status) => call.answer(&Answer { status: Some(status) }).await,
+                    };
+                    call.end(result);
+                });
+            }
+        }
+    }
+}
+
+async fn dispatch(path: &str, client: &Client, call: &mut Call) -> std::result::Result<(), Failure> {
+    // Every answer has its status in field 1, so a refusal looks the same for all.
+    macro_rules! run {
+        ($handler:path) => {
+            match Box::pin($handler(client, call.request().await?)).await {
+                Ok(answer) => call.answer(&answer).await,
+                Err(status) => call.answer(&Answer { status: Some(status) }).await,
+            }
+        };
+    }
+    match path.strip_prefix(SERVICE).unwrap_or_default() {
+        "SendMessage" => run!(produce::send),
+        "EndTransaction" => run!(produce::end_transaction),
+        "RecallMessage" => run!(produce::recall),
+        "ReceiveMessage" => Box::pin(consume::receive(client, call)).await,
+        "AckMessage" => run!(consume::acknowledge),
+        "ChangeInvisibleDuration" => run!(consume::change_invisible_time),
+        "ForwardMessageToDeadLetterQueue" => run!(consume::bury),
+        "SyncLiteSubscription" => run!(settings::subscribe_lite),
+        "QueryRoute" => run!(layout::route),
+        "QueryAssignment" => run!(layout::assignments),
+        "Telemetry" => Box::pin(settings::telemetry(client, call)).await,
+        "Heartbeat" => run!(settings::heartbeat),
+        "NotifyClientTermination" => run!(settings::leave),
+        _ => Err(Failure::UNKNOWN_METHOD),
+    }
+}

@@ -1,0 +1,107 @@
+//! What a producer does: sends, verdicts and recalls.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use ogive_protocol::code::request;
+use ogive_protocol::frame::{Command, Fields};
+use ogive_protocol::message::system_flag;
+use ogive_protocol::name;
+
+use super::client::Client;
+use super::message;
+use super::status::{Code, Result, ensure};
+use super::wire::{self, Answer, AnswerWithText, SendResult, SendResults, Status, Time};
+
+const MAX_MESSAGES: usize = 1024;
+
+pub(super) async fn send(client: &Client, request: wire::SendRequest) -> Result<SendResults> {
+    ensure!(
+        (1..=MAX_MESSAGES).contains(&request.messages.len()),
+        BadRequest,
+        "a send has 1 to {MAX_MESSAGES} messages"
+    );
+    let mut entries = Vec::with_capacity(request.messages.len());
+    for mut message in request.messages {
+        let system = message.system.take().unwrap_or_default();
+        let sent = send_one(client, &message, &system).await;
+        let sent = sent.unwrap_or_else(|status| SendResult { status: Some(status), ..SendResult::default() });
+        entries.push(SendResult { message_id: system.message_id, ..sent });
+    }
+    Ok(SendResults { status: Status::of_all(entries.iter().flat_map(|entry| &entry.status)), entries })
+}
+
+async fn send_one(client: &Client, message: &wire::Message, system: &wire::System) -> Result<SendResult> {
+    let (topic, kind) = (wire::name(&message.topic), message::type_of(system));
+    let layout = client.layout(topic).await?;
+    ensure!(
+        layout.accepted_types.contains(&kind),
+        WrongType,
+        "the message.type of topic {topic} is not this message's"
+    );
+    let properties = message::properties(topic, message, system)?;
+    let body = message::body(message, system, client.endpoint.gateway.broker.settings().max_body_bytes)?;
+    let lane = system.message_group.as_deref().or(system.lite_topic.as_deref());
+    let picked = client.endpoint.layouts.pick(&layout, lane);
+    let (part, queue) = picked.ok_or_else(|| Code::Forbidden.because(format!("topic {topic} is not writable")))?;
+    if kind == wire::TRANSACTION {
+        Box::pin(client.sends_to(topic)).await?;
+    }
+    let mut send = Command::new(request::SEND_V2);
+    send.header.fields = Fields::with_capacity(6, 64 + topic.len() + properties.len());
+    send = send
+        .field("b", topic)
+        .field("e", queue)
+        .field("g", system.born.as_ref().map_or(0, Time::millis))
+        .field("i", properties);
+    if layout.is_future {
+        send = send.field("c", name::TEMPLATE_TOPIC).field("d", part.writable);
+    }
+    let answer = client.call(&part.place, send.body(body), Duration::ZERO).await;
+    let exactly = if kind == wire::DELAY { Code::BadDeliveryTime } else { Code::BadRequest };
+    let fields = answer.map_err(|status| status.or_exactly(exactly))?.header.fields;
+    let offset_id = fields.text("msgId")?;
+    let position =
+        offset_id.get(offset_id.len().saturating_sub(16)..).and_then(|hex| u64::from_str_radix(hex, 16).ok());
+    let position = position.filter(|_| kind == wire::TRANSACTION);
+    Ok(SendResult {
+        status: Status::ok(),
+        message_id: String::new(),
+        transaction_id: position.map(|position| transaction_id(&part.place.name, position)).unwrap_or_default(),
+        offset: fields.required("queueOffset")?,
+        recall_handle: fields.get("recallHandle").unwrap_or_default().into(),
+    })
+}
+
+/// All that a verdict needs to find its half message, whichever endpoint it comes to.
+pub(super) fn transaction_id(broker: &str, position: u64) -> String {
+    format!("{position}@{broker}")
+}
+
+pub(super) async fn end_transaction(client: &Client, verdict: wire::Verdict) -> Result<Answer> {
+    let (topic, id) = (wire::name(&verdict.topic), &verdict.transaction_id);
+    let (position, broker) =
+        id.split_once('@').ok_or_else(|| Code::BadTransaction.because(format!("{id:?} is no transaction id")))?;
+    let resolution = match verdict.resolution {
+        1 => system_flag::COMMITTED,
+        2 => system_flag::ROLLED_BACK,
+        _ => 0,
+    };
+    let end = Command::new(request::END_TRANSACTION).field("topic", topic).field("producerGroup", topic);
+    let end = end
+        .field("commitLogOffset", position)
+        .field("commitOrRollback", resolution)
+        .field("msgId", &verdict.message_id);
+    let answer = client.call(client.layout(topic).await?.place(broker)?, end, Duration::ZERO).await;
+    answer.map(|_| Answer { status: Status::ok() }).map_err(|status| status.or_exactly(Code::BadTransaction))
+}
+
+pub(super) async fn recall(client: &Client, recall: wire::Recall) -> Result<AnswerWithText> {
+    let (topic, handle) = (wire::name(&recall.topic), URL_SAFE_NO_PAD.decode(recall.handle.trim_end_matches('=')));
+    let broker = handle.as_ref().ok().and_then(|handle| str::from_utf8(handle).ok()?.split(' ').nth(2));
+    let broker = broker.ok_or_else(|| Code::BadRequest.because("the recall handle is garbled"))?;
+    let request = Command::new(request::RECALL).field("topic", topic).field("recallHandle", &recall.handle);
+    let answer = client.call(client.layout(topic).await?.place(broker)?, request, Duration::ZERO).await?;
+    Ok(AnswerWithText { status: Status::ok(), text: answer.header.fields.text("msgId")?.into() })
+}
