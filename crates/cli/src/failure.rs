@@ -61,6 +61,7 @@ impl From<Error> for Failure {
                 (Exit::NotFound, Some("`ogive topic list` shows the topics, and `ogive topic create` makes one"))
             }
             Error::NoGroup(_) => (Exit::NotFound, Some("`ogive group list` shows the groups")),
+            Error::ReadOnly(_) => (Exit::Failed, Some("`ogive topic update TOPIC --access read-write` opens it")),
             Error::NotFound(_) => (Exit::NotFound, None),
             Error::Unreachable { .. } => (
                 Exit::Unreachable,

@@ -136,6 +136,7 @@ impl Send {
         drop(bar);
         let sent = format!("sent {} to {}", counted(stored, "message"), self.topic);
         match worst {
+            Some(failure) if stored == 0 && failed == 1 => Err(failure.into()),
             Some(failure) => {
                 Err(failure.about(format_args!("{sent}, and stopped after {}", counted(failed, "failure"))).into())
             }
@@ -143,6 +144,20 @@ impl Send {
             None => self.common.output().done(sent, Vec::new()),
         }
     }
+}
+
+/// Windows puts one before text. Cut at its newline bytes, UTF-16 would be nonsense.
+fn drop_byte_order_mark(line: &mut Vec<u8>) -> Result<()> {
+    match line[..] {
+        [0xef, 0xbb, 0xbf, ..] => drop(line.drain(..3)),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => {
+            anyhow::bail!(
+                "the input is UTF-16; pass it through `iconv -f UTF-16 -t UTF-8`, or send it whole with --file"
+            )
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 fn read_lines(lines: &mpsc::Sender<Result<(u64, Vec<u8>)>>) -> Result<()> {
@@ -154,6 +169,9 @@ fn read_lines(lines: &mpsc::Sender<Result<(u64, Vec<u8>)>>) -> Result<()> {
             .read_until(b'\n', &mut line)
             .context("cannot read standard input")?;
         anyhow::ensure!(size as u64 <= MAX_INPUT_BYTES, "line {number} is longer than {MAX_INPUT_BYTES} bytes");
+        if number == 1 {
+            drop_byte_order_mark(&mut line)?;
+        }
         if line.pop_if(|last| *last == b'\n').is_some() {
             line.pop_if(|last| *last == b'\r');
         }

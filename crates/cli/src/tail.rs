@@ -1,17 +1,26 @@
 //! `ogive tail`.
 
 use std::io::{self, IsTerminal};
+use std::time::Duration;
 
 use anyhow::Result;
+use ogive_client::admin::Extent;
 use ogive_client::{Consumer, Delivery, Error, Filter, Position, Received};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
 use crate::failure::note;
 use crate::output::{self, json_line, object, printable};
 use crate::{Common, message, when};
 
-/// Messages in one write.
-const BATCH: u64 = 256;
+/// The most in one write. It is below what stops the pulls of one queue.
+const BATCH: usize = 512;
+const BATCH_BYTES: usize = 8 << 20;
+/// How long a message waits for those of other queues, which may be older.
+const MOMENT: Duration = Duration::from_millis(50);
+/// How often to look whether the end is reached while nothing passes the filter.
+const IDLE: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Tail {
@@ -28,7 +37,10 @@ pub struct Tail {
     sql: Option<String>,
     /// End after this many messages
     #[arg(long, value_name = "N")]
-    count: Option<u64>,
+    count: Option<usize>,
+    /// End once what is there now has been printed. It begins at the start unless given --from
+    #[arg(short = 'e', long)]
+    no_follow: bool,
     /// Join this consumer group, and commit what is printed. --from counts only where it has no offset
     #[arg(short = 'g', long)]
     group: Option<String>,
@@ -42,18 +54,26 @@ pub struct Tail {
 impl Tail {
     pub async fn run(self) -> Result<()> {
         let client = self.common.connect().await?;
+        let ends = if self.no_follow { Some(client.admin().extents(&self.topic).await?) } else { None };
         let filter = self.sql.as_ref().map_or_else(|| Filter::tags(&self.tag.join("||")), Filter::sql);
         let settings = self.group.as_ref().map_or_else(|| client.reader(), |group| client.consumer(group));
-        let mut consumer =
-            settings.subscribe(&self.topic, filter).start_at(self.from.unwrap_or(Position::End)).start().await?;
+        let start = self.from.unwrap_or(if self.no_follow { Position::First } else { Position::End });
+        let share = watch::Sender::new(Vec::new());
+        let (mine, settings) = (share.subscribe(), settings.subscribe(&self.topic, filter).start_at(start));
+        let mut consumer = settings.on_queues(move |_, _, mine| _ = share.send_replace(mine.to_vec())).start().await?;
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         if let Err(absent @ Error::NoTopic(_)) = client.queues(&self.topic).await {
             note(format_args!("ogive: {absent} yet; waiting for it"));
-        } else if self.from.is_none() && self.group.is_none() && io::stderr().is_terminal() {
+        } else if start == Position::End && self.group.is_none() && io::stderr().is_terminal() {
             note("Waiting for new messages; --from start shows the old ones too. End with Ctrl-C.");
         }
+        let is_finished = |consumer: &Consumer| {
+            let is_read =
+                |at: &Extent| !mine.borrow().contains(&at.queue) || consumer.position(&at.queue) >= Some(at.end);
+            ends.as_ref().is_some_and(|ends| ends.iter().all(is_read))
+        };
         let result = tokio::select! {
-            result = self.print(&mut consumer) => result,
+            result = self.print(&mut consumer, is_finished) => result,
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
         };
@@ -61,11 +81,12 @@ impl Tail {
         result
     }
 
-    async fn print(&self, consumer: &mut Consumer) -> Result<()> {
-        let (mut left, unchanged) = (self.count.unwrap_or(u64::MAX), self.raw && !io::stdout().is_terminal());
-        while left > 0 {
-            let batch = consumer.next_batch(left.min(BATCH) as usize).await?;
-            left -= batch.len() as u64;
+    async fn print(&self, consumer: &mut Consumer, is_finished: impl Fn(&Consumer) -> bool) -> Result<()> {
+        let (mut left, unchanged) = (self.count.unwrap_or(usize::MAX), self.raw && !io::stdout().is_terminal());
+        while left > 0 && !is_finished(consumer) {
+            let mut batch = gather(consumer).await?;
+            batch.truncate(left);
+            left -= batch.len();
             let line = |message: &Delivery| {
                 if unchanged { [message.body(), &b"\n"[..]].concat() } else { self.line(message).into() }
             };
@@ -86,4 +107,20 @@ impl Tail {
         head.extend(message.keys().map(|key| format!("{key}: ")));
         printable(if self.raw { b"" } else { head.as_bytes() }) + &printable(message.body()) + "\n"
     }
+}
+
+/// What comes from any queue within a moment, in the order in which it was stored. It may be nothing.
+async fn gather(consumer: &mut Consumer) -> Result<Vec<Delivery>> {
+    let (mut batch, mut bytes, mut deadline) = (Vec::new(), 0, Instant::now() + IDLE);
+    while batch.len() < BATCH
+        && bytes < BATCH_BYTES
+        && let Ok(next) = timeout_at(deadline, consumer.next_batch(1)).await
+    {
+        deadline = if batch.is_empty() { Instant::now() + MOMENT } else { deadline };
+        let next = next?;
+        bytes += next.iter().map(|message| message.body().len()).sum::<usize>();
+        batch.extend(next);
+    }
+    batch.sort_by_cached_key(|message| (message.stored_at(), message.offset_id()));
+    Ok(batch)
 }

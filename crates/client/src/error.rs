@@ -24,6 +24,9 @@ pub enum Error {
     /// No broker has a consumer group of this name.
     #[error("group {0} does not exist")]
     NoGroup(String),
+    /// The topic's brokers are there, but none takes writes to it.
+    #[error("topic {0} is read-only")]
+    ReadOnly(String),
     /// The broker, queue or timer that was named does not exist.
     #[error("{0}")]
     NotFound(String),
@@ -75,7 +78,7 @@ pub enum Error {
 impl Error {
     /// Whether the same call may succeed later, or on another broker.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::Unanswered { .. })
+        matches!(self, Self::Unreachable { .. } | Self::Unanswered { .. } | Self::ReadOnly(_))
             || matches!(self.code(), Some(reply::ERROR | reply::BUSY | reply::UNAVAILABLE))
     }
 

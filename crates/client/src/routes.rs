@@ -79,6 +79,10 @@ impl Route {
         address.map(String::as_str).ok_or_else(|| Error::unreachable(broker, "the name server knows no master for it"))
     }
 
+    pub fn why_unwritable(&self, topic: &str) -> Error {
+        self.brokers.keys().find_map(|name| self.master(name).err()).unwrap_or_else(|| Error::ReadOnly(topic.into()))
+    }
+
     /// A broker group's ids and addresses, the master's first.
     pub fn replicas(&self, broker: &str) -> impl Iterator<Item = (i64, &str)> + Clone {
         self.brokers.get(broker).into_iter().flatten().map(|(id, address)| (*id, address.as_str()))

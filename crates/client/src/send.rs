@@ -247,7 +247,7 @@ impl Client {
                 return Err(Error::Invalid(format!("the queue is of {}, not {topic}", queue.topic)));
             }
         };
-        let queue = queue.ok_or_else(|| Error::unreachable(topic, "no broker takes writes for this topic"))?.clone();
+        let queue = queue.ok_or_else(|| route.why_unwritable(topic))?.clone();
 
         let mut request = request(parcel.code);
         request.header.fields = Fields::with_capacity(11, 128 + topic.len() + properties.len());

@@ -41,6 +41,11 @@ impl Consumer {
         self.running.member.queues()
     }
 
+    /// The offset before which every message of one of its queues is settled, or was filtered out.
+    pub fn position(&self, queue: &Queue) -> Option<u64> {
+        self.running.member.ledger.lock().find(queue).map(|lane| lane.done())
+    }
+
     /// Stores the offsets now.
     pub async fn commit(&self) -> Result<()> {
         self.running.member.commit(None).await

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 
 use ogive_client::{Client, Message};
 
-use crate::harness::{Home, Shell};
+use crate::harness::{Home, Shell, dead_address};
 
 #[test]
 fn send_and_tail() {
@@ -15,12 +15,15 @@ fn send_and_tail() {
          send orders '2 apples' --tag paid --key order-17 --property region=eu
          send orders --file binary --json",
     );
-    shell.pipe(b"one\n\ntwo\r\nthree", "send orders --tag lines");
+    shell.pipe(b"\xef\xbb\xbfone\n\ntwo\r\nthree", "send orders --tag lines");
     shell.run(
         "tail orders --from start --count 5
          tail orders --from 1h --tag lines --count 2 --raw
          tail orders --from start --count 2 --json
          tail orders --from start --sql 'region IS NOT NULL' --count 1
+         tail orders --from start --tag paid --no-follow
+         tail orders --from end --no-follow
+         tail absent --no-follow
          tail orders --sql 'region ='
          group list",
     );
@@ -158,8 +161,11 @@ fn mistakes() {
          send orders x --delay '30 days'
          send 'two words' x
          tail orders --from soon
-         topic list -n 127.0.0.1:1",
+         cluster nodes",
     );
+    let (_held, dead) = dead_address();
+    shell.run(&format!("topic list -n {dead}"));
+    shell.pipe(b"\xff\xfex\0\n\0", "send orders");
     shell.pipe(b"x\n", "send 'two words'");
     shell.check("mistakes");
 }
@@ -178,6 +184,18 @@ fn a_tail_waits_for_its_topic_and_ends_quietly_when_its_reader_does() {
     drop(output);
     shell.quietly("send orders unheard", b"");
     assert!(tail.wait().unwrap().success() && notes.next().is_none());
+}
+
+#[test]
+fn a_tail_that_does_not_follow_prints_every_queue_and_commits_it() {
+    let shell = Shell::new();
+    let lines: Vec<_> = (0..3000).map(|number| format!("{number:04}\n")).collect();
+    shell.quietly("send orders", lines.concat().as_bytes());
+    let tail = || shell.quietly("tail orders --group billing --from start --no-follow --raw", b"");
+    let mut printed: Vec<_> = str::from_utf8(&tail()).unwrap().split_inclusive('\n').map(String::from).collect();
+    printed.sort();
+    assert_eq!(printed, lines);
+    assert_eq!(tail(), b"");
 }
 
 #[test]
