@@ -177,7 +177,8 @@ impl Routes {
         if cache.len() >= MAX_TOPICS {
             cache.clear();
         }
-        let (used, last_used) = cache.get(topic).map_or((true, now), |old| (old.used, old.last_used));
+        let old = cache.get(topic).inspect(|old| route.turn.store(old.route.turn.load(Relaxed), Relaxed));
+        let (used, last_used) = old.map_or((true, now), |old| (old.used, old.last_used));
         cache.insert(topic.into(), Cached { route: route.clone(), asked: now, used, last_used });
         route
     }
