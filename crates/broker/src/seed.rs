@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ogive_protocol::body::{GroupConfig, TopicConfig};
 use ogive_protocol::message::Message;
 use ogive_protocol::{json, name, property};
-use ogive_store::{Batch, Disk, Options, OsDisk, QueueId, State as _, Store, Wait, Writer, key_hash};
+use ogive_store::{Batch, Disk, Options, OsDisk, QueueId, State as _, Store, UNFINISHED, Wait, Writer, key_hash};
 
 use crate::draft::{Drafts, stamp};
 use crate::group::MAX_GROUPS;
@@ -16,8 +16,6 @@ use crate::topic::{MAX_QUEUES, MAX_TOPICS, check_attribute};
 use crate::transaction::{Half, MAX_UNDECIDED};
 use crate::{Cause, Result, Settings};
 
-/// No broker starts on a folder that has a file of this name: an import or a restore has not come to its end.
-pub const UNFINISHED: &str = "unfinished";
 const FRAME_BYTES: usize = 512 << 10;
 
 pub(crate) fn check_finished(disk: &dyn Disk, options: &Options) -> Result<()> {

@@ -170,6 +170,16 @@ impl Output {
         write([render(head)].into_iter().chain(tables).collect::<Vec<_>>().join("\n").as_bytes())
     }
 
+    /// One of a stream of things, on a line of its own.
+    pub fn line(self, values: Row) -> Result<()> {
+        if self.json {
+            return write(json_line(&object(values)).as_bytes());
+        }
+        let shown = values.iter().filter(|(_, cell)| !cell.text.is_empty());
+        let shown: Vec<_> = shown.map(|(name, cell)| format!("{name}: {}", cell.text.replace('\n', ", "))).collect();
+        write((shown.join("  ") + "\n").as_bytes())
+    }
+
     /// Says what was changed.
     pub fn done(self, sentence: String, values: Row) -> Result<()> {
         write(if self.json { json_line(&object(values)) } else { printable(sentence.as_bytes()) + "\n" }.as_bytes())

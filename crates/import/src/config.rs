@@ -56,19 +56,26 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// A file, or the version before it if a crash has left it empty.
+/// Nothing if the file is missing or blank.
+fn parse<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let bytes = read(path)?;
+    let text = Some(bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes));
+    let text = text.filter(|text| text.iter().any(|byte| *byte > b' '));
+    text.map(json::from_slice).transpose().with_context(|| path.display().to_string())
+}
+
+/// A file, or the version before it if a crash came while it was being written.
 fn load<T: DeserializeOwned + Default>(folder: &Path, name: &str, omissions: &mut Vec<String>) -> Result<T> {
-    for path in [folder.join(name), folder.join(format!("{name}.bak"))] {
-        let bytes = read(&path)?;
-        let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes);
-        if text.iter().any(|byte| *byte > b' ') {
-            if !path.ends_with(name) {
-                omissions.push(format!("the last changes to config/{name}, which is empty: {name}.bak was read"));
-            }
-            return json::from_slice(text).with_context(|| path.display().to_string());
-        }
-    }
-    Ok(T::default())
+    let newest = match parse(&folder.join(name)) {
+        Ok(Some(newest)) => return Ok(newest),
+        Err(error) if error.is::<std::io::Error>() => return Err(error),
+        newest => newest,
+    };
+    let Some(earlier) = parse(&folder.join(format!("{name}.bak")))? else {
+        return newest.map(Option::unwrap_or_default);
+    };
+    omissions.push(format!("the last changes to config/{name}, which is empty or cut short: {name}.bak was read"));
+    Ok(earlier)
 }
 
 impl Config {

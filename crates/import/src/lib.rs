@@ -13,9 +13,9 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ogive_broker::{Seed, UNFINISHED};
+use ogive_broker::Seed;
 use ogive_cluster::Peer;
-use ogive_store::{Disk, Options, OsDisk};
+use ogive_store::{Disk, Options, OsDisk, UNFINISHED};
 
 use crate::carry::Carrier;
 use crate::source::Source;

@@ -12,6 +12,7 @@ use crate::frame::{FORMAT, Tip};
 use crate::index::Marks;
 
 const MAGIC: [u8; 4] = *b"OGCP";
+pub(crate) const NAMES: [&str; 2] = ["checkpoint.0", "checkpoint.1"];
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
@@ -22,11 +23,11 @@ pub(crate) struct Checkpoint {
     pub state: Vec<u8>,
 }
 
-fn paths(files: &Files) -> [PathBuf; 2] {
-    ["checkpoint.0", "checkpoint.1"].map(|name| files.folder.join(name))
-}
-
 impl Checkpoint {
+    pub fn paths(files: &Files) -> [PathBuf; 2] {
+        NAMES.map(|name| files.folder.join(name))
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = postcard::to_stdvec(&(MAGIC, FORMAT, self)).unwrap_or_default();
         bytes.extend_from_slice(&self.state);
@@ -36,13 +37,28 @@ impl Checkpoint {
 
     pub fn save(&self, files: &Files) -> Result<(), Error> {
         let bytes = self.encode();
-        paths(files).iter().try_for_each(|path| files.replace(path, |file| file.write(&bytes, 0)))
+        Self::paths(files).iter().try_for_each(|path| files.replace(path, |file| file.write(&bytes, 0)))
     }
 
     /// The newest sound copy. The other is made equal to it.
     pub fn load(files: &Files) -> Result<Option<Self>, Error> {
+        let copies = Self::copies(files)?;
+        let agree = matches!(&copies[..], [first, second] if first.tip == second.tip);
+        let newest = copies.into_iter().max_by_key(|copy| copy.tip.end);
+        if let Some(Err(error)) = newest.as_ref().filter(|_| !agree).map(|newest| newest.save(files)) {
+            tracing::warn!("the checkpoint has no second copy: {error}");
+        }
+        Ok(newest)
+    }
+
+    /// The same, writing nothing.
+    pub fn newest(files: &Files) -> Result<Option<Self>, Error> {
+        Ok(Self::copies(files)?.into_iter().max_by_key(|copy| copy.tip.end))
+    }
+
+    fn copies(files: &Files) -> Result<Vec<Self>, Error> {
         let (mut copies, mut unreadable) = (Vec::new(), None);
-        for path in paths(files) {
+        for path in Self::paths(files) {
             let bytes = files.load(&path).unwrap_or_else(|error| {
                 tracing::warn!("a checkpoint cannot be read: {error}");
                 unreadable = Some(error);
@@ -55,15 +71,7 @@ impl Checkpoint {
                 None => tracing::warn!("{} is damaged, and is not used", path.display()),
             }
         }
-        if let Some(error) = unreadable.filter(|_| copies.is_empty()) {
-            return Err(error);
-        }
-        let agree = matches!(&copies[..], [first, second] if first.tip == second.tip);
-        let newest = copies.into_iter().max_by_key(|copy| copy.tip.end);
-        if let Some(Err(error)) = newest.as_ref().filter(|_| !agree).map(|newest| newest.save(files)) {
-            tracing::warn!("the checkpoint has no second copy: {error}");
-        }
-        Ok(newest)
+        unreadable.filter(|_| copies.is_empty()).map_or(Ok(copies), Err)
     }
 
     /// Nothing if the bytes are damaged, and an error if they are sound but not understood.

@@ -7,6 +7,8 @@ use std::sync::atomic::Ordering;
 use crate::files::{Files, Name};
 use crate::{Error, File, Store, at};
 
+pub(crate) const NOTE: &str = "flushed";
+
 /// What the next flush has to sync.
 pub(crate) struct Unsynced {
     /// Segments by their start, the open one last. The handles are those that wrote, which alone are sure to hear
@@ -53,9 +55,7 @@ pub(crate) struct Note {
 
 impl Note {
     pub fn open(files: &Files) -> Result<Self, Error> {
-        let path = files.folder.join("flushed");
-        let noted = |bytes: Vec<u8>| Some(u64::from_le_bytes(*bytes.first_chunk()?)).filter(|at| bytes == encode(*at));
-        let position = files.load(&path)?.and_then(noted);
+        let (path, position) = (files.folder.join(NOTE), noted(files)?);
         let file = if position.is_some() { files.disk.open(&path) } else { files.disk.create(&path) };
         Ok(Self { position: position.unwrap_or(0), file: file.map_err(at(&path))?, path })
     }
@@ -73,7 +73,13 @@ impl Note {
     }
 }
 
-fn encode(position: u64) -> Vec<u8> {
+/// What the note says, unless it is lost.
+pub(crate) fn noted(files: &Files) -> Result<Option<u64>, Error> {
+    let decode = |bytes: Vec<u8>| Some(u64::from_le_bytes(*bytes.first_chunk()?)).filter(|at| bytes == encode(*at));
+    Ok(files.load(&files.folder.join(NOTE))?.and_then(decode))
+}
+
+pub(crate) fn encode(position: u64) -> Vec<u8> {
     let position = position.to_le_bytes();
     [&position[..], &crc32fast::hash(&position).to_le_bytes()].concat()
 }

@@ -5,7 +5,9 @@
 //! [`Store::commit`] and [`Store::maintain`], so a test can run them in any order on a simulated [`Disk`].
 //! `docs/storage.md` describes the files.
 
+mod backup;
 mod cache;
+mod check;
 mod checkpoint;
 mod disk;
 mod expire;
@@ -17,12 +19,14 @@ mod index;
 mod read;
 mod record;
 mod recover;
+mod repair;
 mod replica;
 mod retain;
 mod seal;
 mod thin;
 mod thinned;
 mod transfer;
+mod walk;
 mod writer;
 
 use std::collections::VecDeque;
@@ -33,6 +37,8 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 
+pub use self::backup::{UNFINISHED, back_up, restore};
+pub use self::check::{Findings, Flaw};
 pub use self::disk::{Disk, File, OsDisk, Space, Wait};
 pub use self::expire::{Cutoff, Extent, Fit};
 pub use self::frame::{Tip, split_frames, tip_after};
@@ -43,6 +49,7 @@ pub use self::record::{Kind, Label, QueueId, Record, key_hash};
 pub use self::replica::{Edit, Replica};
 pub use self::thin::Thinning;
 pub use self::transfer::{Manifest, Part};
+pub use self::walk::{Folder, Hole, Piece};
 pub use self::writer::{Batch, Placed, Writer};
 
 const _: () = assert!(cfg!(target_endian = "little"), "the files hold little-endian integers, read in place");

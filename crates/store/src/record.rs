@@ -149,6 +149,11 @@ impl<'a> Record<'a> {
         self.head.queue
     }
 
+    /// What its [`Kind`] says that this is.
+    pub fn value(&self) -> u64 {
+        self.head.value
+    }
+
     /// Its offset in that queue, if it is in one.
     pub fn offset(&self) -> Option<u64> {
         (self.head.kind == Kind::Queued).then_some(self.head.value)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::files::Name;
+use crate::files::{Files, Name};
 use crate::{Error, Manifest, State, Store, Wait, Writer};
 
 /// A change to the log that replication asks for.
@@ -128,8 +128,15 @@ impl Store {
 
     /// What [`Store::save_aside`] was given, if anything.
     pub fn load_aside(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
-        let path = self.files.folder.join(name);
-        let Some(bytes) = self.files.load(&path)? else { return Ok(None) };
+        self.files.load_checked(name)
+    }
+}
+
+impl Files {
+    /// A small file that ends with its checksum.
+    pub fn load_checked(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
+        let path = self.folder.join(name);
+        let Some(bytes) = self.load(&path)? else { return Ok(None) };
         match bytes.split_last_chunk() {
             Some((bytes, checksum)) if crc32fast::hash(bytes).to_le_bytes() == *checksum => Ok(Some(bytes.into())),
             _ => Err(Error::Damaged { path, at: 0, cause: "its checksum is wrong".into() }),

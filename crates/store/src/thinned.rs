@@ -119,6 +119,16 @@ impl Thinned {
         Ok(())
     }
 
+    /// The positions of each run, and the byte of the file at which it starts.
+    pub fn places(&self, files: &Files, file: &dyn File) -> Result<Vec<(std::ops::Range<u64>, u64)>, Error> {
+        let mut pages = Pages::new(files, Name::Log(self.base), self.fingerprint, Wait::Yes).of(file);
+        let place = |run: Run| {
+            let start = self.base + u64::from(run.at);
+            (start..start + u64::from(run.size), self.records_at() + u64::from(run.place))
+        };
+        Ok(self.runs().read(&mut pages, 0, u32::MAX)?.into_iter().map(place).collect())
+    }
+
     /// Hands `each` every record, in the order of the log. Their checksums are not verified.
     pub fn each_record(&self, files: &Files, file: &dyn File, mut each: impl FnMut(Record<'_>)) -> Result<(), Error> {
         const BYTES_A_READ: u64 = 512 << 10;

@@ -14,7 +14,7 @@ use crate::frame::HEADER_BYTES;
 use crate::{Error, File, Store, Tip, Wait, at};
 
 const CHUNK_BYTES: u64 = 2 << 20;
-const MARKER: &str = "incoming";
+pub(crate) const MARKER: &str = "incoming";
 const PARTLY: &str = "copying";
 const WHOLLY: &str = "copied";
 

@@ -93,7 +93,7 @@ fn what_cannot_be_carried_is_named() {
     apache.send("%LMQ%light", 0, "light");
     apache.send("%RETRY%billing_orders", 0, "again");
     apache.write("config/consumerOffset.json.bak", r#"{"offsetTable":{"%RETRY%billing_orders@billing":{0:0}}}"#);
-    apache.write("config/consumerOffset.json", "");
+    apache.write("config/consumerOffset.json", r#"{"offsetT"#);
     apache.write("config/subscriptionGroup.json", r#"{"forbiddenTable":{"billing":{"orders":4}}}"#);
     apache.write("config/topicQueueMapping.json", r#"{"topicQueueMappingTable":{"fixed":{}}}"#);
     apache.write("config/users/CURRENT", "");

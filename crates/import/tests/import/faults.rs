@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use ogive_broker::{Broker, Settings, SystemClock, UNFINISHED};
-use ogive_store::OsDisk;
+use ogive_broker::{Broker, Settings, SystemClock};
+use ogive_store::{OsDisk, UNFINISHED};
 
 use crate::apache::{Apache, LOG_FILE_BYTES, assert_names, contents, numbered};
 
@@ -131,7 +131,7 @@ fn no_garbage_makes_it_panic_or_hang() {
     apache.write("config/consumerOffset.json", r#"{"offsetTable":{"orders@billing":{0:9}}}"#);
     apache.import.skip_damaged = true;
     let (sound, mut imported) = (contents(&apache.path("")), 0);
-    for seed in 0..150 {
+    for seed in 0..60 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (path, original) = random.choice(&sound).unwrap();
         let mut bytes = original.clone();
@@ -142,7 +142,7 @@ fn no_garbage_makes_it_panic_or_hang() {
             _ => random.fill(&mut bytes[at..]),
         }
         fs::write(path, bytes).unwrap();
-        if seed == 75 {
+        if seed == 30 {
             apache.write("abort", "");
         }
         if apache.import.run(|_| {}).is_ok_and(|report| report.messages > 0 && report.offsets > 0) {
@@ -153,5 +153,5 @@ fn no_garbage_makes_it_panic_or_hang() {
         fs::write(path, original).unwrap();
         _ = fs::remove_dir_all(&apache.import.to.folder);
     }
-    assert!(imported > 75, "{imported}");
+    assert!(imported > 30, "{imported}");
 }

@@ -10,6 +10,7 @@ mod consuming;
 mod durability;
 mod files;
 mod flags;
+mod folders;
 mod harness;
 mod name_server;
 mod process;

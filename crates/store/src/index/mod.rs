@@ -92,7 +92,7 @@ pub(crate) struct Unsealed {
 }
 
 /// The part of the index that only a replay from the very start could rebuild.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Marks {
     queues: Vec<(QueueId, Range<u64>)>,
     settled: Settled,

@@ -237,6 +237,12 @@ impl Reader<'_> {
         Ok(rows.iter().map(|row| self.base + u64::from(row.at)).collect())
     }
 
+    /// Reads every page, and returns the timers.
+    pub fn verify(&mut self) -> Result<Vec<Timer>, Error> {
+        self.pages.read(0, vec![0_u8; self.timers.at(0) as usize].as_mut_slice())?;
+        self.timers(0, u32::MAX)
+    }
+
     /// Up to `count` timers from `slot`, in the order in which they fire.
     pub fn timers(&mut self, slot: u32, count: u32) -> Result<Vec<Timer>, Error> {
         let rows = self.timers.read(&mut self.pages, slot, count)?.into_iter();

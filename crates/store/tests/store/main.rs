@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod backups;
 mod checkpoints;
 mod damage;
 mod faults;
@@ -10,6 +11,7 @@ mod folders;
 mod indexes;
 mod lookup;
 mod races;
+mod repairs;
 mod retention;
 mod rig;
 mod round_trip;

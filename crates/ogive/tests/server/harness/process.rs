@@ -95,7 +95,8 @@ impl Server {
         server
     }
 
-    fn launch(command: &mut Command) -> (Self, Option<ExitStatus>) {
+    /// Returns once the process is ready, or has ended.
+    pub fn launch(command: &mut Command) -> (Self, Option<ExitStatus>) {
         let (output, log) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         command.stdin(Stdio::null()).stdout(output.reopen().unwrap()).stderr(log.reopen().unwrap());
         let mut server = Self { child: command.spawn().unwrap(), output, log, home: None };

@@ -1,0 +1,76 @@
+//! `ogive backup` and `ogive restore`.
+
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use ogive_cli::failure::Failure;
+use ogive_cli::output::{Output, progress};
+use ogive_cli::row;
+use ogive_store::{Disk, OsDisk};
+
+use super::{Place, size};
+
+#[derive(Args)]
+pub struct Transfer {
+    /// The backup, a tar archive; `-` is standard output, or input
+    file: PathBuf,
+    #[command(flatten)]
+    place: Place,
+}
+
+/// Runs `work` under a count of MiB, and returns the bytes that it has reported.
+fn counting(doing: &'static str, work: impl FnOnce(&mut dyn FnMut(u64)) -> Result<()>) -> Result<u64> {
+    let (bar, mut bytes) = (progress(doing, None), 0);
+    work(&mut |more| {
+        bytes += more;
+        bar.set_position(bytes >> 20);
+    })?;
+    Ok(bytes)
+}
+
+impl Transfer {
+    fn back_up_to(&self, out: impl io::Write) -> Result<u64> {
+        counting("MiB backed up:", |progress| {
+            ogive_store::back_up(Arc::new(OsDisk), &self.place.options(), BufWriter::new(out), progress)?;
+            Ok(())
+        })
+    }
+
+    pub fn back_up(self) -> Result<()> {
+        if self.file == Path::new("-") {
+            ensure!(!io::stdout().is_terminal(), Failure::usage("a backup is not for a terminal").next("name a file"));
+            return self.back_up_to(io::stdout().lock()).map(drop);
+        }
+        let (name, draft) = (self.file.display(), self.file.with_added_extension("part"));
+        ensure!(!self.file.exists(), Failure::usage(format!("{name} exists")).next("choose another name"));
+        let write = || {
+            // It holds the users' secrets.
+            let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
+            let file = file.with_context(|| draft.display().to_string())?;
+            let bytes = self.back_up_to(&file)?;
+            file.sync_all()?;
+            std::fs::rename(&draft, &self.file)?;
+            OsDisk.sync_folder(std::path::absolute(&self.file)?.parent().unwrap_or(Path::new("/")))?;
+            anyhow::Ok(bytes)
+        };
+        let bytes = write().inspect_err(|_| drop(std::fs::remove_file(&draft)))?;
+        let sentence = format!("backed up {} to {name}", indicatif::HumanBytes(bytes));
+        Output { json: self.place.json }.done(sentence, row! { file: &name.to_string(), bytes: size(bytes) })
+    }
+
+    pub fn restore(self) -> Result<()> {
+        let backup: Box<dyn io::Read> = match self.file == Path::new("-") {
+            true => Box::new(io::stdin().lock()),
+            false => Box::new(File::open(&self.file).with_context(|| self.file.display().to_string())?),
+        };
+        counting("MiB restored:", |progress| {
+            Ok(ogive_store::restore(Arc::new(OsDisk), &self.place.options(), backup, progress)?)
+        })?;
+        super::store::check(&self.place)
+    }
+}

@@ -1,0 +1,190 @@
+//! A check finds any damage, and a repair gives up what the check has named and no more.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ogive_store::{Findings, OsDisk, QueueId, State, Store, Wait};
+
+use crate::rig::{A, B, Changes, Folder, Log, OTHER_TOPIC, body, flip, options, overwrite, truncate, unusable};
+
+/// Each queue's messages by their offsets, or nothing for one that is lost.
+pub type Contents = BTreeMap<(QueueId, u64), Option<String>>;
+
+pub fn contents(store: &Store) -> Contents {
+    let places = [A, B, OTHER_TOPIC].into_iter().flat_map(|queue| store.bounds(queue).map(move |at| (queue, at)));
+    let read = |(queue, offset)| {
+        let entry = store.entries(queue, offset, 1, Wait::Yes).unwrap()[0];
+        ((queue, offset), (!entry.is_lost()).then(|| body(store, entry).unwrap()))
+    };
+    places.map(read).collect()
+}
+
+/// Deleted, thinned, sealed and open segments, with timers and changes of state in them.
+pub fn varied(folder: &Folder) -> Log {
+    let mut log = folder.open();
+    log.fill(A, 30);
+    for round in 0..16 {
+        log.fill(A, if round < 8 { 6 } else { 1 });
+        log.fill(OTHER_TOPIC, 1);
+        log.change("+");
+        if round == 7 {
+            log.schedule(9000, "timer");
+            log.seal();
+            log.frame(|batch| batch.trim(A, u64::MAX));
+            assert!(log.thin(&[]) > 0);
+        } else if round > 7 {
+            log.frame(|batch| (0..3).for_each(|at| _ = crate::rig::enqueue(batch, B, &format!("{round}-{at:080}"))));
+        }
+    }
+    log.seal();
+    log.fill(B, 4);
+    log.change("!");
+    log.fill(A, 4);
+    log
+}
+
+fn check(folder: &Folder) -> (ogive_store::Folder, Findings, Changes) {
+    let (stopped, mut state) =
+        (ogive_store::Folder::open(Arc::new(OsDisk), &options(&folder.path(""))), Changes::default());
+    let stopped = stopped.unwrap();
+    let findings = stopped.check(&mut state, |_, _| {}).unwrap();
+    (stopped, findings, state)
+}
+
+/// Returns what was named as lost.
+fn repair(folder: &Folder) -> Vec<(QueueId, u64)> {
+    let (stopped, findings, state) = check(folder);
+    let mut lost: Vec<_> = findings.lost.iter().flat_map(|(queue, run)| run.clone().map(|at| (*queue, at))).collect();
+    stopped.repair(findings, state.snapshot(), &folder.path("aside")).unwrap();
+    assert_eq!(check(folder).1.flaws, []);
+    lost.sort();
+    lost
+}
+
+fn files(folder: &Folder) -> BTreeMap<PathBuf, Vec<u8>> {
+    let small = ["checkpoint.0", "checkpoint.1", "flushed"].map(|name| folder.path(name));
+    let paths = folder.segments().into_iter().chain(folder.indexes()).chain(small);
+    paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
+}
+
+fn used_bytes(path: &Path) -> u64 {
+    fs::read(path).unwrap().iter().rposition(|byte| *byte != 0).unwrap() as u64 + 1
+}
+
+#[test]
+fn any_damage_is_found_and_only_what_is_named_is_lost() {
+    let folder = Folder::new();
+    let log = varied(&folder);
+    let before = contents(&log.store);
+    log.close();
+    assert_eq!(check(&folder).1.flaws, []);
+    let (sound, open) = (files(&folder), folder.segments().pop().unwrap());
+
+    for seed in 0..160 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut victims = random.choose_multiple(sound.keys(), 1 + seed as usize % 5 / 3);
+        // Losing both is a case of its own.
+        victims.dedup_by_key(|path| path.file_stem());
+        let mut is_one_message = victims.len() == 1 && seed % 4 == 0;
+        for path in &victims {
+            let at = random.u64(..used_bytes(path));
+            is_one_message &= !sound[*path].starts_with(b"OGTH") || at >= 4096;
+            match seed % 4 {
+                0 => flip(path, at),
+                1 => truncate(path, at),
+                2 => overwrite(path, at, &(0..random.u32(8..900)).map(|_| random.u8(..)).collect::<Vec<_>>()),
+                _ if path.extension().is_some_and(|extension| extension == "index") => truncate(path, 0),
+                _ => fs::remove_file(path).unwrap(),
+            }
+        }
+        let damaged: Vec<_> = victims.iter().map(|path| fs::read(path).ok()).collect();
+        let flaws = check(&folder).1.flaws;
+        assert!(!flaws.is_empty(), "seed {seed}: {victims:?}");
+        let named = repair(&folder);
+        for (path, bytes) in
+            victims.iter().zip(damaged).filter(|(path, _)| flaws.iter().any(|flaw| flaw.path == ***path))
+        {
+            assert_eq!(fs::read(folder.path("aside").join(path.file_name().unwrap())).ok(), bytes, "seed {seed}");
+        }
+
+        let mut log = folder.open();
+        let after = contents(&log.store);
+        let lost: Vec<_> = after.iter().filter(|(_, body)| body.is_none()).map(|(place, _)| *place).collect();
+        assert_eq!(lost, named, "seed {seed}");
+        assert!(after.iter().all(|(place, body)| body.is_none() || *body == before[place]), "seed {seed}");
+        let cut_off = before.len() - after.len();
+        assert!(cut_off == 0 && log.changes.0.len() == 17 || victims.contains(&&open), "seed {seed}");
+        assert!(!is_one_message || lost.len() + cut_off <= 1, "seed {seed}: {lost:?}");
+        log.fill(A, 1);
+        drop(log);
+
+        ["commitlog", "index", "aside"].iter().for_each(|name| fs::remove_dir_all(folder.path(name)).unwrap());
+        ["commitlog", "index"].iter().for_each(|name| fs::create_dir(folder.path(name)).unwrap());
+        sound.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+    }
+}
+
+#[test]
+fn segment_that_is_gone_with_its_index_is_missed() {
+    let folder = Folder::new();
+    let mut log = folder.open();
+    log.fill(A, 70);
+    log.close();
+    fs::remove_file(&folder.segments()[1]).unwrap();
+    // This start removes the index.
+    folder.open().close();
+
+    let lost = repair(&folder);
+    let after = contents(&folder.open().store);
+    assert!(lost.len() > 15 && lost.iter().all(|place| after[place].is_none()));
+    assert_eq!(after.values().flatten().count(), 70 - lost.len());
+}
+
+#[test]
+fn messages_outlive_the_loss_of_both_checkpoints() {
+    let folder = Folder::new();
+    let log = varied(&folder);
+    let before = contents(&log.store);
+    log.close();
+    ["checkpoint.0", "checkpoint.1"].iter().for_each(|name| flip(&folder.path(name), 9));
+    assert!(folder.try_open().is_err());
+
+    assert!(check(&folder).1.flaws.iter().any(|flaw| flaw.cause.contains("both checkpoints") && flaw.cost.is_some()));
+    assert_eq!(repair(&folder), []);
+    let mut log = folder.open();
+    assert_eq!((contents(&log.store), log.fire(9000, 9)), (before, vec!["timer".into()]));
+}
+
+#[test]
+fn lost_timer_is_named() {
+    let folder = Folder::new();
+    let mut log = folder.open();
+    let timers = [log.schedule(1, "fired"), log.schedule(9000, "lost"), log.schedule(9001, "kept")];
+    log.fire(1, 1);
+    log.close();
+    timers[..2].iter().for_each(|timer| folder.flip(timer.position + 33));
+
+    assert_eq!(check(&folder).1.lost_timers, [timers[1]]);
+    repair(&folder);
+    assert_eq!(folder.open().fire(9001, 9), ["kept"]);
+}
+
+#[test]
+fn torn_write_is_no_flaw_and_a_folder_in_use_is_refused() {
+    let folder = Folder::new();
+    let mut log = varied(&folder);
+    log.store.flush().and_then(|_| log.store.maintain()).unwrap();
+    assert!(
+        unusable(ogive_store::Folder::open(Arc::new(OsDisk), &options(&folder.path("")))).contains("another process")
+    );
+    let torn = log.send(A, "torn").position;
+    log.send(A, "after it");
+    drop(log);
+    folder.flip(torn);
+
+    let before = files(&folder);
+    assert_eq!(check(&folder).1.flaws, []);
+    assert_eq!(files(&folder), before);
+}
