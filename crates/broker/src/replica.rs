@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use ogive_store::{Edit, Error, Replica, Store, Writer};
+use ogive_store::{Edit, Error, Owner, Replica, Store, Writer};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::commit::{Effects, Written};
@@ -33,8 +33,9 @@ impl Replication {
         Self { term: term.into(), reloads: 0.into(), reloading: Mutex::default(), observer: OnceLock::new() }
     }
 
-    pub fn leads_in(&self, term: u64) -> Result<()> {
-        if self.term.load(Ordering::Acquire) == term { Ok(()) } else { Err(Cause::Unavailable.because(NOT_LEADING)) }
+    pub fn leads_in(&self, term: Option<u64>) -> Result<()> {
+        let leads = Some(self.term.load(Ordering::Acquire)) == term;
+        if leads { Ok(()) } else { Err(Cause::Unavailable.because(NOT_LEADING)) }
     }
 
     pub fn reloads(&self) -> u64 {
@@ -79,40 +80,24 @@ impl Broker {
         self.waiters.wake_all();
         Ok(())
     }
+}
 
-    /// Makes way for frame `index` of `term`. False if it is there already, as one of the same index and term is.
-    fn make_way(&self, writer: &mut Writer, index: u64, term: Option<u64>) -> Result<bool, Error> {
-        if index < self.store.tip().frames && term == Some(self.store.term_of(index)) {
-            return Ok(false);
+/// A broker while its log is changed, and who must hear of that.
+struct Editing<'a>(&'a Broker, &'a mut Effects);
+
+impl Owner for Editing<'_> {
+    type State = State;
+
+    fn append(&mut self, writer: &mut Writer, frame: &[u8]) -> Result<(), Error> {
+        let Self(broker, effects) = self;
+        if writer.append(frame, &mut *broker.state.write(), |queue| effects.wake(queue))? {
+            broker.background.keeper.ring();
         }
-        if writer.is_past(index) {
-            tracing::info!("taking back the frames from {index} on, which were never committed");
-            self.reload(|state| writer.rewind(index, state))?;
-        }
-        Ok(true)
+        Ok(())
     }
 
-    fn change_log(&self, writer: &mut Writer, edit: Edit, effects: &mut Effects) -> Result<(), Error> {
-        match edit {
-            Edit::Append(frames) => frames.iter().try_for_each(|frame| {
-                let after = ogive_store::tip_after(frame);
-                let wake = |queue| effects.wake(queue);
-                if self.make_way(writer, after.frames.saturating_sub(1), Some(after.term))?
-                    && writer.append(frame, &mut *self.state.write(), wake)?
-                {
-                    self.background.keeper.ring();
-                }
-                Ok(())
-            }),
-            Edit::Mark { index, term, members } => {
-                match self.make_way(writer, index, members.is_none().then_some(term))? {
-                    true => writer.mark(term, members.as_deref()),
-                    false => Ok(()),
-                }
-            }
-            Edit::Rewind { frames } => self.make_way(writer, frames, None).map(drop),
-            Edit::Install(manifest) => self.reload(|state| writer.install(&manifest, state)),
-        }
+    fn reload(&mut self, load: impl FnOnce(&mut State) -> Result<(), Error>) -> Result<(), Error> {
+        self.0.reload(load)
     }
 }
 
@@ -123,7 +108,7 @@ impl Replica for Broker {
 
     fn edit(&self, edit: Edit) -> Result<(), Error> {
         let (mut writer, mut effects) = (self.writer.lock(), Effects::default());
-        let changed = self.change_log(&mut writer, edit, &mut effects);
+        let changed = writer.edit(edit, &mut Editing(self, &mut effects));
         let state = self.state.read();
         for queue in &mut effects.queues {
             *queue = state.topics.by_id(queue.topic).map_or(*queue, |topic| topic.wakes(queue.queue));

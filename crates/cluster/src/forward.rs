@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::Credentials;
-use crate::link::{self, Purpose};
+use crate::link::{self, GREETING_TIMEOUT, Purpose};
 
 /// Long enough for an election, and shorter than the 3 s after which a client gives a send up.
 const LEADER_WAIT: Duration = Duration::from_millis(2500);
@@ -71,7 +71,7 @@ impl Forwarder {
             }
             if let Some(address) = leader
                 && let Ok(stream) = tokio::select! {
-                    stream = link::dial(&address, credentials, Purpose::Forward) => stream,
+                    stream = link::greet(credentials.dialer.dial(&address, GREETING_TIMEOUT), credentials, Purpose::Forward) => stream,
                     _ = changes.changed() => continue,
                 }
                 && let Ok(peer) = ogive_remoting::attach(stream, |_| ())

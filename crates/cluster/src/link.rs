@@ -5,15 +5,16 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use hmac::{Hmac, Mac};
-use ogive_remoting::{Dialer, Stream, Tls};
+use ogive_remoting::{Dialer, Tls};
 use ogive_store::{Part, Tip};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use crate::raft;
+use crate::{Host, Stream, raft};
 
 const VERSION: u32 = 1;
 pub(crate) const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -94,7 +95,12 @@ pub(crate) fn answer<T: Serialize>(result: io::Result<T>) -> Vec<u8> {
     encode(&result.map_err(|error| error.to_string()))
 }
 
-pub(crate) async fn read<T: DeserializeOwned>(stream: &mut Stream, limit: usize) -> io::Result<T> {
+pub(crate) async fn send(stream: &mut impl Stream, bytes: &[u8]) -> io::Result<()> {
+    stream.write_all(bytes).await?;
+    stream.flush().await
+}
+
+pub(crate) async fn read<T: DeserializeOwned>(stream: &mut impl Stream, limit: usize) -> io::Result<T> {
     let size = stream.read_u32_le().await? as usize;
     if size > limit {
         return Err(io::Error::other("the other side does not speak Ogive's replication protocol"));
@@ -109,21 +115,25 @@ pub(crate) async fn read<T: DeserializeOwned>(stream: &mut Stream, limit: usize)
     postcard::from_bytes(&bytes).map_err(io::Error::other)
 }
 
-pub(crate) async fn read_request(stream: &mut Stream) -> io::Result<Request> {
+pub(crate) async fn read_request(stream: &mut impl Stream) -> io::Result<Request> {
     read(stream, MAX_BYTES).await
 }
 
-async fn read_answer<T: DeserializeOwned>(stream: &mut Stream, limit: usize) -> io::Result<T> {
+async fn read_answer<T: DeserializeOwned>(stream: &mut impl Stream, limit: usize) -> io::Result<T> {
     read::<Result<T, String>>(stream, limit).await?.map_err(io::Error::other)
 }
 
-/// Connects to a node, and greets it.
-pub(crate) async fn dial(address: &str, credentials: &Credentials, purpose: Purpose) -> io::Result<Stream> {
+/// Greets the node that `dial` connects to.
+pub(crate) async fn greet<S: Stream>(
+    dial: impl Future<Output = io::Result<S>>,
+    credentials: &Credentials,
+    purpose: Purpose,
+) -> io::Result<S> {
     let greet = async {
-        let (mut stream, own) = (credentials.dialer.dial(address, GREETING_TIMEOUT).await?, nonce()?);
-        stream.send(&encode(&(VERSION, &credentials.group, purpose, own))).await?;
+        let (mut stream, own) = (dial.await?, nonce()?);
+        send(&mut stream, &encode(&(VERSION, &credentials.group, purpose, own))).await?;
         let nonces = [own, read_answer(&mut stream, MAX_GREETING_BYTES).await?];
-        stream.send(&encode(&&credentials.proof("caller", nonces)?.finalize().into_bytes()[..])).await?;
+        send(&mut stream, &encode(&&credentials.proof("caller", nonces)?.finalize().into_bytes()[..])).await?;
         credentials.verify("callee", nonces, &read_answer::<Vec<u8>>(&mut stream, MAX_GREETING_BYTES).await?)?;
         Ok(stream)
     };
@@ -131,7 +141,7 @@ pub(crate) async fn dial(address: &str, credentials: &Credentials, purpose: Purp
 }
 
 /// Takes a caller's greeting. A caller that is refused is told why.
-pub(crate) async fn admit(stream: &mut Stream, credentials: &Credentials) -> io::Result<Purpose> {
+pub(crate) async fn admit(stream: &mut impl Stream, credentials: &Credentials) -> io::Result<Purpose> {
     let greet = async {
         let (version, group, purpose, theirs): (u32, String, _, _) = read(stream, MAX_GREETING_BYTES).await?;
         if version != VERSION {
@@ -145,14 +155,14 @@ pub(crate) async fn admit(stream: &mut Stream, credentials: &Credentials) -> io:
             )));
         }
         let own = nonce()?;
-        stream.send(&answer(Ok(own))).await?;
+        send(stream, &answer(Ok(own))).await?;
         credentials.verify("caller", [theirs, own], &read::<Vec<u8>>(stream, MAX_GREETING_BYTES).await?)?;
-        stream.send(&answer(Ok(&credentials.proof("callee", [theirs, own])?.finalize().into_bytes()[..]))).await?;
+        send(stream, &answer(Ok(&credentials.proof("callee", [theirs, own])?.finalize().into_bytes()[..]))).await?;
         Ok(purpose)
     };
     let greeted = timeout(GREETING_TIMEOUT, greet).await?;
     if let Err(error) = &greeted {
-        _ = timeout(GREETING_TIMEOUT, stream.send(&answer::<()>(Err(io::Error::other(error.to_string()))))).await;
+        _ = timeout(GREETING_TIMEOUT, send(stream, &answer::<()>(Err(io::Error::other(error.to_string()))))).await;
     }
     greeted
 }
@@ -161,21 +171,30 @@ pub(crate) async fn admit(stream: &mut Stream, credentials: &Credentials) -> io:
 pub(crate) struct Link {
     pub address: String,
     credentials: Arc<Credentials>,
-    stream: Option<Stream>,
+    host: Arc<dyn Host>,
+    stream: Option<Box<dyn Stream>>,
 }
 
 impl Link {
-    pub fn new(address: String, credentials: Arc<Credentials>) -> Self {
-        Self { address, credentials, stream: None }
+    pub fn new(address: String, credentials: Arc<Credentials>, host: Arc<dyn Host>) -> Self {
+        Self { address, credentials, host, stream: None }
+    }
+
+    /// Whether it has a connection that the other end has not closed.
+    pub fn is_open(&mut self) -> bool {
+        self.stream.as_mut().is_some_and(|stream| stream.read_u8().now_or_never().is_none())
     }
 
     pub async fn call<T: DeserializeOwned>(&mut self, request: &Request, patience: Duration) -> io::Result<T> {
         let call = async {
             let mut stream = match self.stream.take() {
                 Some(stream) => stream,
-                None => dial(&self.address, &self.credentials, Purpose::Replicate).await?,
+                None => {
+                    greet(self.host.dial(&self.credentials.dialer, &self.address, GREETING_TIMEOUT), &self.credentials, Purpose::Replicate)
+                        .await?
+                }
             };
-            stream.send(&encode(request)).await?;
+            send(&mut stream, &encode(request)).await?;
             let answer = read_answer(&mut stream, MAX_BYTES).await?;
             self.stream = Some(stream);
             Ok(answer)

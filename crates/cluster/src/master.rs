@@ -10,13 +10,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use ogive_store::{Follows, Tip};
 use serde::{Deserialize, Serialize};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::Node;
 use crate::link::{self, Request};
 use crate::node::{Role, wrong_mode};
+use crate::{Listener, Node};
 
 /// How long a slave's request is held while there is nothing new.
 const HOLD: Duration = Duration::from_secs(1);
@@ -70,7 +69,7 @@ pub struct Master {
 
 impl Master {
     /// Serves slaves on `listener`.
-    pub fn start(node: Arc<Node>, listener: TcpListener, settings: MasterSettings) -> Arc<Self> {
+    pub fn start(node: Arc<Node>, listener: impl Listener, settings: MasterSettings) -> Arc<Self> {
         let master = Arc::new(Self { node: node.clone(), settings, slaves: watch::Sender::default() });
         let (this, count) = (master.clone(), AtomicU64::new(0));
         let connection = move || Connection { master: this.clone(), number: count.fetch_add(1, Ordering::Relaxed) };

@@ -5,15 +5,14 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use ogive_remoting::Stream;
 use ogive_store::{Edit, Error, Replica, Store};
 use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::host::{Host, Listener, OsHost, Stream};
 use crate::link::{self, Credentials, Link, Purpose, Request};
 
 /// A node keeps about five to each other one.
@@ -40,6 +39,7 @@ pub struct Node {
     pub(crate) progress: watch::Receiver<()>,
     /// How fast it copies files from another node.
     pub(crate) copy_bytes_a_second: u64,
+    host: Arc<dyn Host>,
     stopping: CancellationToken,
     failure: OnceLock<String>,
     complaints: Mutex<HashMap<String, Instant>>,
@@ -48,6 +48,16 @@ pub struct Node {
 impl Node {
     /// It does nothing until it is given to a [`crate::Master`], a [`crate::Slave`] or a [`crate::Raft`].
     pub fn new(replica: Arc<dyn Replica>, credentials: Credentials, copy_bytes_a_second: u64) -> Arc<Self> {
+        Self::on(Arc::new(OsHost), replica, credentials, copy_bytes_a_second)
+    }
+
+    /// The same, on another network and other threads than the operating system's.
+    pub fn on(
+        host: Arc<dyn Host>,
+        replica: Arc<dyn Replica>,
+        credentials: Credentials,
+        copy_bytes_a_second: u64,
+    ) -> Arc<Self> {
         let (moved, progress) = watch::channel(());
         replica.observe_progress(Box::new(move || moved.send_replace(())));
         Arc::new(Self {
@@ -55,6 +65,7 @@ impl Node {
             credentials: Arc::new(credentials),
             progress,
             copy_bytes_a_second,
+            host,
             stopping: CancellationToken::new(),
             failure: OnceLock::new(),
             complaints: Mutex::default(),
@@ -92,7 +103,7 @@ impl Node {
     }
 
     pub(crate) fn link(&self, address: &str) -> Link {
-        Link::new(address.into(), self.credentials.clone())
+        Link::new(address.into(), self.credentials.clone(), self.host.clone())
     }
 
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -100,19 +111,25 @@ impl Node {
     }
 
     /// Runs `work` where it may wait for the disk.
+    async fn aside<T: Send + 'static>(&self, work: impl FnOnce(&dyn Replica) -> T + Send + 'static) -> io::Result<T> {
+        let (replica, (done, result)) = (self.replica.clone(), oneshot::channel());
+        self.host.spawn_blocking(Box::new(move || drop(done.send(work(&*replica)))));
+        result.await.map_err(|_| io::Error::other("the node is stopping"))
+    }
+
+    /// The same, for work on the store that can fail.
     pub(crate) async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&dyn Replica) -> Result<T, Error> + Send + 'static,
     ) -> io::Result<T> {
-        let replica = self.replica.clone();
-        tokio::task::spawn_blocking(move || work(&*replica)).await?.map_err(io::Error::other)
+        self.aside(work).await?.map_err(io::Error::other)
     }
 
     /// Changes the log. While the disk is full or behind it waits, since no later change can be made before this one.
     pub(crate) async fn edit(&self, edit: Edit) -> io::Result<()> {
         loop {
-            let (replica, edit) = (self.replica.clone(), edit.clone());
-            match tokio::task::spawn_blocking(move || replica.edit(edit)).await? {
+            let edit = edit.clone();
+            match self.aside(move |replica| replica.edit(edit)).await? {
                 Err(error) if error.may_pass() && !self.stopping.is_cancelled() => {
                     self.complain(format!("replication is waiting: {error}"));
                 }
@@ -140,11 +157,11 @@ impl Node {
     }
 
     /// Gives each node that connects a `role`, or else its connection to `forwarded`.
-    pub(crate) fn listen<R: Role>(
+    pub(crate) fn listen<R: Role, L: Listener>(
         self: &Arc<Self>,
-        listener: TcpListener,
+        mut listener: L,
         role: impl Fn() -> R + Send + 'static,
-        forwarded: Arc<dyn Fn(Stream) + Send + Sync>,
+        forwarded: Arc<dyn Fn(L::Stream) + Send + Sync>,
     ) {
         let (node, room) = (self.clone(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
         self.spawn(async move {
@@ -155,14 +172,14 @@ impl Node {
                 };
                 let (this, role, forwarded) = (node.clone(), role(), forwarded.clone());
                 node.spawn(async move {
-                    let secured = timeout(link::GREETING_TIMEOUT, this.credentials.tls.accept(socket, &[])).await;
+                    let secured = timeout(link::GREETING_TIMEOUT, L::secure(socket, &this.credentials.tls)).await;
                     let Ok(Ok(mut stream)) = secured else { return };
                     match link::admit(&mut stream, &this.credentials).await {
                         Ok(Purpose::Forward) => forwarded(stream),
                         // A connection that breaks is made again by its caller.
                         Ok(Purpose::Replicate) => drop(this.serve(stream, role).await),
                         Err(error) if error.kind() != io::ErrorKind::Other => {}
-                        Err(error) => this.complain(format!("refused a node at {}: {error}", from.ip())),
+                        Err(error) => this.complain(format!("refused a node at {from}: {error}")),
                     }
                     drop(place);
                 });
@@ -170,7 +187,7 @@ impl Node {
         });
     }
 
-    async fn serve(&self, mut stream: Stream, mut role: impl Role) -> io::Result<()> {
+    async fn serve(&self, mut stream: impl Stream, mut role: impl Role) -> io::Result<()> {
         loop {
             let answer = match timeout(IDLE_TIMEOUT, link::read_request(&mut stream)).await?? {
                 Request::Manifest => link::answer(self.blocking(|replica| replica.store().manifest()).await),
@@ -178,8 +195,7 @@ impl Node {
                     link::answer(self.blocking(move |replica| replica.store().read_part(part, offset)).await)
                 }
                 Request::Report(report) => {
-                    let replica = self.replica.clone();
-                    let taken = tokio::task::spawn_blocking(move || replica.take_report(&report)).await?;
+                    let taken = self.aside(move |replica| replica.take_report(&report)).await?;
                     link::answer(taken.map_err(io::Error::other))
                 }
                 // A caller says nothing while it waits, so anything from it means that it has gone.
@@ -189,7 +205,7 @@ impl Node {
                     _ = stream.read_u8() => return Ok(()),
                 },
             };
-            timeout(PATIENCE, stream.send(&answer)).await??;
+            timeout(PATIENCE, link::send(&mut stream, &answer)).await??;
         }
     }
 }

@@ -46,7 +46,7 @@ pub use self::history::Follows;
 pub use self::index::timers::{DueTimers, Timer};
 pub use self::index::{Entry, Totals};
 pub use self::record::{Kind, Label, QueueId, Record, key_hash};
-pub use self::replica::{Edit, Replica};
+pub use self::replica::{Edit, Owner, Replica};
 pub use self::thin::Thinning;
 pub use self::transfer::{Manifest, Part};
 pub use self::walk::{Folder, Hole, Piece};

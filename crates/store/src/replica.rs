@@ -56,7 +56,46 @@ pub trait Replica: Send + Sync {
     fn take_report(&self, report: &[u8]) -> Result<(), String>;
 }
 
+/// What keeps its state in step with the log during [`Writer::edit`].
+pub trait Owner {
+    /// Its state.
+    type State: State;
+    /// Calls [`Writer::append`] with its state.
+    fn append(&mut self, writer: &mut Writer, frame: &[u8]) -> Result<(), Error>;
+    /// Gives up the writes that wait for their commit, and has `load` fill a new state in place of its own.
+    fn reload(&mut self, load: impl FnOnce(&mut Self::State) -> Result<(), Error>) -> Result<(), Error>;
+}
+
 impl Writer {
+    /// Carries out an edit. It can be repeated after [`Error::may_pass`].
+    pub fn edit(&mut self, edit: Edit, owner: &mut impl Owner) -> Result<(), Error> {
+        match edit {
+            Edit::Append(frames) => frames.iter().try_for_each(|frame| {
+                let after = crate::tip_after(frame);
+                let is_new = self.make_way(after.frames.saturating_sub(1), Some(after.term), owner)?;
+                if is_new { owner.append(self, frame) } else { Ok(()) }
+            }),
+            Edit::Mark { index, term, members } => {
+                let is_new = self.make_way(index, members.is_none().then_some(term), owner)?;
+                if is_new { self.mark(term, members.as_deref()) } else { Ok(()) }
+            }
+            Edit::Rewind { frames } => self.make_way(frames, None, owner).map(drop),
+            Edit::Install(manifest) => owner.reload(|state| self.install(&manifest, state)),
+        }
+    }
+
+    /// Makes way for frame `index` of `term`. False if it is there already, as one of the same index and term is.
+    fn make_way(&mut self, index: u64, term: Option<u64>, owner: &mut impl Owner) -> Result<bool, Error> {
+        if index < self.store.tip().frames && term == Some(self.store.term_of(index)) {
+            return Ok(false);
+        }
+        if self.is_past(index) {
+            tracing::info!("taking back the frames from {index} on, which were never committed");
+            owner.reload(|state| self.rewind(index, state))?;
+        }
+        Ok(true)
+    }
+
     /// Removes all frames but the first `frames`. `state` must be new, and is brought up to the log's new end.
     pub fn rewind(&mut self, frames: u64, state: &mut impl State) -> Result<(), Error> {
         let (store, files) = (self.store.clone(), &self.store.files);

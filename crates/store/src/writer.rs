@@ -31,11 +31,12 @@ pub struct Writer {
     /// The frame being filled, or one that found the disk full and is tried again.
     frame: Vec<u8>,
     time_ms: i64,
+    may_decide: bool,
 }
 
 impl Writer {
     pub(crate) fn new(store: Arc<Store>, file: Arc<dyn File>, base: u64, tip: Tip) -> Self {
-        Self { store, file, base, tip, frame: Vec::new(), time_ms: tip.time_ms }
+        Self { may_decide: !store.replicated, store, file, base, tip, frame: Vec::new(), time_ms: tip.time_ms }
     }
 
     /// Makes room for a frame of about `bytes`. If that takes a new segment, `snapshot` gives the owner's state for
@@ -126,20 +127,21 @@ impl Writer {
         self.time_ms = 0;
     }
 
-    /// The term of the frames that it writes.
-    pub fn term(&self) -> u64 {
-        self.tip.term
+    /// The term in which it may decide frames. In a group there is none from when frames are taken back until the
+    /// next [`Writer::mark`]: another frame under the same term and index would pass for the first.
+    pub fn term(&self) -> Option<u64> {
+        self.may_decide.then_some(self.tip.term)
     }
 
     /// Whether it has decided more than `frames` frames.
-    pub fn is_past(&self, frames: u64) -> bool {
+    pub(crate) fn is_past(&self, frames: u64) -> bool {
         self.tip.frames + u64::from(!self.frame.is_empty()) > frames
     }
 
     /// Writes a frame of a new term, or one that names the group's members. It takes no time and starts no segment.
     pub fn mark(&mut self, term: u64, members: Option<&[u8]>) -> Result<(), Error> {
         self.write()?;
-        self.tip.term = term;
+        (self.tip.term, self.may_decide) = (term, true);
         self.frame.resize(HEADER_BYTES, 0);
         let index = self.tip.frames;
         if let Some(members) = members {

@@ -70,6 +70,11 @@ impl Raft {
         Ok(())
     }
 
+    /// Whether it started with an empty folder and does not vote yet. A group can bear that of a minority only.
+    pub fn is_catching_up(&self) -> bool {
+        self.log.ballot().catching_up
+    }
+
     /// The group as this node knows it.
     pub fn members(&self) -> Members {
         let metrics = self.core.server_metrics().borrow_watched().clone();

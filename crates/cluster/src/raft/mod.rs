@@ -15,7 +15,6 @@ use ogive_protocol::frame::Command;
 use ogive_store::Manifest;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, Instant as _, ServerState, SnapshotPolicy};
-use tokio::net::TcpListener;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{sleep, timeout};
 
@@ -28,7 +27,7 @@ pub(crate) use self::network::Request;
 use self::types::{Ticket, Types, node_id, term_of};
 use crate::forward::Forwarder;
 use crate::link::Link;
-use crate::{Node, Standing};
+use crate::{Listener, Node, Standing};
 
 /// A follower calls an election after the upper figure, the leader's lease, and then between the two again. So a dead
 /// leader is replaced in about a second, and a pause of half a second in a live one changes nothing.
@@ -111,13 +110,13 @@ fn config() -> io::Result<Config> {
 impl Raft {
     /// Joins or founds the group. `peers` counts only when the log is empty: after that the log says who belongs.
     /// `announce` hears this node's place in routes, and `forwarded` gets connections that carry clients' requests.
-    pub async fn start(
+    pub async fn start<L: Listener>(
         node: Arc<Node>,
         own: Peer,
         peers: Vec<Peer>,
-        listener: TcpListener,
+        listener: L,
         announce: impl Fn(Option<Standing>) + Send + 'static,
-        forwarded: Arc<dyn Fn(ogive_remoting::Stream) + Send + Sync>,
+        forwarded: Arc<dyn Fn(L::Stream) + Send + Sync>,
     ) -> io::Result<Arc<Self>> {
         let (log, frames) = (Log::open(node.clone()).await?, node.store().tip().frames);
         log.change_ballot(|ballot| ballot.catching_up |= frames == 0).await?;

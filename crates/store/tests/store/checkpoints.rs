@@ -3,8 +3,9 @@
 use std::fs;
 use std::io::ErrorKind;
 
-use crate::faulty_disk::{Call, FaultyDisk};
-use crate::rig::{A, Folder, LOSSES, Log, messages, unusable};
+use ogive_faulty_disk::{Call, FaultyDisk};
+
+use crate::rig::{A, Folder, LOSSES, Log, OpenLog, messages, unusable};
 
 const COPIES: [&str; 2] = ["checkpoint.0", "checkpoint.1"];
 

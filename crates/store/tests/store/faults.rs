@@ -2,10 +2,10 @@
 
 use std::io::ErrorKind;
 
+use ogive_faulty_disk::{Call, FaultyDisk};
 use ogive_store::{Error, State};
 
-use crate::faulty_disk::{Call, FaultyDisk};
-use crate::rig::{A, damage, enqueue, messages};
+use crate::rig::{A, OpenLog, damage, enqueue, messages};
 
 #[test]
 fn an_index_does_not_take_in_later_marks_that_a_power_cut_undoes() {

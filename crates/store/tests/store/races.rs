@@ -6,10 +6,10 @@ use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use ogive_faulty_disk::{Call, FaultyDisk};
 use ogive_store::Wait;
 
-use crate::faulty_disk::{Call, FaultyDisk};
-use crate::rig::{A, B, OTHER_TOPIC, body, enqueue, label, message, messages};
+use crate::rig::{A, B, OTHER_TOPIC, OpenLog, body, enqueue, label, message, messages};
 
 #[test]
 fn a_checkpoint_waits_for_the_flush_that_is_naming_its_segment() {

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ogive_faulty_disk::FaultyDisk;
 use ogive_store::{
     Batch, Cutoff, Disk, Entry, Error, Label, Options, OsDisk, Placed, QueueId, State, Store, Timer, Wait, Writer,
     key_hash,
@@ -192,6 +193,20 @@ impl Log {
 
     pub fn close(self) {
         self.store.close().unwrap();
+    }
+}
+
+pub trait OpenLog {
+    fn try_open_log(&self) -> Result<Log, Error>;
+
+    fn open_log(&self) -> Log {
+        self.try_open_log().unwrap()
+    }
+}
+
+impl OpenLog for FaultyDisk {
+    fn try_open_log(&self) -> Result<Log, Error> {
+        Log::open(Arc::new(self.clone()), &options(Path::new("/data")))
     }
 }
 

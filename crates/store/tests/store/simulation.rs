@@ -5,10 +5,10 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use ogive_faulty_disk::FaultyDisk;
 use ogive_store::{Batch, Cutoff, Error, QueueId, State, Thinning, Wait};
 
-use crate::faulty_disk::FaultyDisk;
-use crate::rig::{Log, body, enqueue, find, label, messages};
+use crate::rig::{Log, OpenLog, body, enqueue, find, label, messages};
 
 const SEEDS: u64 = 150;
 const LIVES: usize = 8;

@@ -3,6 +3,8 @@
 //! Whatever is not synced survives a power cut in any combination. A failed sync may leave sectors readable but never
 //! write them, as Linux does.
 
+#![allow(clippy::unwrap_used, clippy::indexing_slicing)]
+
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -11,12 +13,12 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use fastrand::Rng;
 use ogive_store::{Disk, File, Space, Wait};
 
-use crate::rig::{Log, options};
-
 /// Far smaller than a real one, so that small frames tear too.
 const SECTOR_BYTES: usize = 64;
 
+/// What a disk is asked to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
 pub enum Call {
     Open,
     Create,
@@ -73,6 +75,7 @@ impl Renaming {
 
 type Hook = Box<dyn FnOnce() -> io::Result<()> + Send>;
 
+/// What a disk holds, and how it fails.
 pub struct Machine {
     rng: Rng,
     inodes: Vec<Inode>,
@@ -84,6 +87,8 @@ pub struct Machine {
     pub failure_rate: f64,
     /// After this many calls the process is dead, and no more of them happen.
     pub calls_left: usize,
+    /// No file can grow.
+    pub is_full: bool,
 }
 
 impl Machine {
@@ -97,10 +102,12 @@ impl Machine {
     }
 }
 
+/// Its clones are the same disk.
 #[derive(Clone)]
 pub struct FaultyDisk(Arc<Mutex<Machine>>);
 
 impl FaultyDisk {
+    /// Empty and sound. The seed decides what fails, and what survives.
     pub fn new(seed: u64) -> Self {
         Self(Arc::new(Mutex::new(Machine {
             rng: Rng::with_seed(seed),
@@ -111,19 +118,13 @@ impl FaultyDisk {
             hooks: Vec::new(),
             failure_rate: 0.0,
             calls_left: usize::MAX,
+            is_full: false,
         })))
     }
 
+    /// Its settings.
     pub fn machine(&self) -> MutexGuard<'_, Machine> {
         self.0.lock().unwrap()
-    }
-
-    pub fn try_open_log(&self) -> Result<Log, ogive_store::Error> {
-        Log::open(Arc::new(self.clone()), &options(Path::new("/data")))
-    }
-
-    pub fn open_log(&self) -> Log {
-        self.try_open_log().unwrap()
     }
 
     /// Runs `hook` before the next such call on a path that ends in `suffix`. Its error is the call's.
@@ -131,6 +132,7 @@ impl FaultyDisk {
         self.machine().hooks.push((call, suffix, Box::new(hook)));
     }
 
+    /// Fails the next such call.
     pub fn fail_next(&self, call: Call, suffix: &'static str, error: ErrorKind) {
         self.before(call, suffix, move || Err(error.into()));
     }
@@ -147,6 +149,18 @@ impl FaultyDisk {
         }
     }
 
+    /// Moves the contents to a new disk, out of reach of whatever still holds this one.
+    pub fn take(&self) -> Self {
+        let next = Self::new(0);
+        let mut own = self.machine();
+        std::mem::swap(&mut *own, &mut *next.machine());
+        own.calls_left = 0;
+        own.inodes.resize_with(next.machine().inodes.len(), Inode::default);
+        next.machine().calls_left = usize::MAX;
+        next
+    }
+
+    /// The files whose paths end in `suffix`.
     pub fn paths(&self, suffix: &str) -> Vec<PathBuf> {
         self.machine().names.keys().filter(|path| ends_in(path, suffix)).cloned().collect()
     }
@@ -236,8 +250,13 @@ struct Handle {
 
 impl Handle {
     fn resize(&self, size: impl FnOnce(usize) -> usize) -> io::Result<()> {
-        let inode = &mut self.disk.begin(Call::Resize, &self.path)?.inodes[self.inode];
-        let edit = Edit::Resize(size(inode.cached.len()));
+        let Machine { inodes, is_full, .. } = &mut *self.disk.begin(Call::Resize, &self.path)?;
+        let inode = &mut inodes[self.inode];
+        let size = size(inode.cached.len());
+        if *is_full && size > inode.cached.len() {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        let edit = Edit::Resize(size);
         edit.apply(&mut inode.cached);
         inode.unsynced.push(edit);
         Ok(())
@@ -253,6 +272,10 @@ impl File for Handle {
     fn write(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let result = self.disk.begin(Call::Write, &self.path).map(drop);
         let mut machine = self.disk.machine();
+        if result.is_ok() && machine.is_full && offset as usize + bytes.len() > machine.inodes[self.inode].cached.len()
+        {
+            return Err(ErrorKind::StorageFull.into());
+        }
         let length = match result {
             Ok(()) => bytes.len(),
             Err(_) if machine.calls_left == 0 => return result,

@@ -1,0 +1,31 @@
+//! The real replication code and store, on a simulated network and faulty disks, on one thread and in simulated time.
+//!
+//! `OGIVE_SEEDS=1000` runs more seeds. `OGIVE_SEED=17` replays one, and with `--nocapture` prints what happened.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod cluster;
+mod group;
+mod ledger;
+mod network;
+mod replica;
+mod seed;
+mod slaves;
+
+#[test]
+fn a_group_keeps_what_it_acknowledged_and_recovers() {
+    seed::run_all(24, group::run);
+}
+
+#[test]
+fn slaves_hold_what_their_master_confirmed_and_catch_up() {
+    seed::run_all(12, slaves::run);
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn a_seed_gives_the_same_trace_twice() {
+    let [first, again, other] = [1, 1, 2].map(|seed| seed::run(seed, group::run).unwrap());
+    assert_eq!(first, again);
+    assert_ne!(first, other);
+}

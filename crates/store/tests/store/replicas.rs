@@ -1,0 +1,261 @@
+//! A log that is a copy of another: appending its frames, rewinding, installing its files, and comparing the two.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ogive_faulty_disk::FaultyDisk;
+use ogive_store::{Edit, Error, Follows, Manifest, Options, Owner, Store, Tip, Writer, split_frames};
+
+use crate::rig::{A, Changes, Log, enqueue, messages, options, unusable};
+
+impl Owner for Changes {
+    type State = Self;
+
+    fn append(&mut self, writer: &mut Writer, frame: &[u8]) -> Result<(), Error> {
+        writer.append(frame, self, drop).map(drop)
+    }
+
+    fn reload(&mut self, load: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
+        self.0.clear();
+        load(self)
+    }
+}
+
+impl Log {
+    fn member(disk: &FaultyDisk) -> Self {
+        Self::open(Arc::new(disk.clone()), &Options { replicated: true, ..options(Path::new("/data")) }).unwrap()
+    }
+
+    /// Founds a group, and leads it in term 1.
+    fn leader(disk: &FaultyDisk) -> Self {
+        let mut log = Self::member(disk);
+        log.writer.mark(0, Some(b"members")).unwrap();
+        log.writer.mark(1, None).unwrap();
+        log
+    }
+
+    fn edit(&mut self, edit: Edit) -> Result<(), Error> {
+        self.writer.edit(edit, &mut self.changes)
+    }
+
+    /// Writes and flushes a message and a change, and leaves them uncommitted.
+    fn propose(&mut self, text: &str) {
+        self.writer.prepare(1000, || self.changes.0.clone()).unwrap();
+        let mut batch = self.writer.batch(0);
+        enqueue(&mut batch, A, &text.repeat(900));
+        batch.log(text.as_bytes());
+        drop(batch);
+        self.changes.0.extend(text.as_bytes());
+        self.writer.write().unwrap();
+        self.store.flush().unwrap();
+    }
+
+    fn follow(&mut self, leader: &Log) {
+        for frame in frames(&leader.store, self.store.written()) {
+            self.edit(Edit::Append(vec![frame])).unwrap();
+            self.store.commit(leader.store.committed());
+            self.store.maintain().unwrap();
+        }
+    }
+
+    fn fetch(&self, source: &Store) -> Manifest {
+        let manifest = source.manifest().unwrap();
+        for &part in manifest.parts.iter().filter(|part| self.store.received(**part).unwrap() == 0) {
+            self.store.receive(part, 0, &source.read_part(part, 0).unwrap()).unwrap();
+        }
+        manifest
+    }
+}
+
+fn frames(store: &Store, mut position: u64) -> Vec<Bytes> {
+    let mut all = Vec::new();
+    while position < store.written() {
+        let read = store.frames(position..store.written()).unwrap();
+        position += read.len() as u64;
+        all.extend(split_frames(read));
+    }
+    all
+}
+
+fn disk() -> FaultyDisk {
+    FaultyDisk::new(0)
+}
+
+/// Has `run` make its change on a disk that dies at each call in turn, until it gets through.
+fn at_every_crash(run: impl Fn(&FaultyDisk, usize) -> bool, check: impl Fn(Log, bool)) {
+    for calls in 0.. {
+        let outcomes = [0.0, 0.5, 1.0].map(|chance| {
+            let disk = FaultyDisk::new(calls as u64);
+            let is_done = run(&disk, calls);
+            let disk = disk.take();
+            disk.cut_power(chance);
+            check(Log::member(&disk), is_done);
+            is_done
+        });
+        if outcomes == [true; 3] {
+            return;
+        }
+    }
+}
+
+#[test]
+fn a_copy_has_the_same_bytes_messages_and_state() {
+    let (mut leader, mut copy) = (Log::leader(&disk()), Log::member(&disk()));
+    let sent = leader.fill(A, 70);
+    leader.change("topic");
+    copy.follow(&leader);
+    assert_eq!(frames(&copy.store, 0), frames(&leader.store, 0));
+    assert_eq!((messages(&copy.store, A), &copy.changes.0[..]), (sent, &b"topic"[..]));
+    assert_eq!((copy.store.term_of(0), copy.store.term_of(50)), (0, 1));
+    assert_eq!(copy.store.members_before(50), Some((0, b"members".into())));
+
+    copy.edit(Edit::Append(frames(&leader.store, 0))).unwrap();
+    assert_eq!(copy.store.tip(), leader.store.tip(), "frames that come twice are taken once");
+}
+
+#[test]
+fn a_frame_that_is_damaged_early_or_of_another_log_is_refused() {
+    let (mut leader, mut other, mut copy) = (Log::leader(&disk()), Log::leader(&disk()), Log::member(&disk()));
+    copy.follow(&leader);
+    let tip = copy.store.tip();
+    leader.fill(A, 2);
+    other.fill(A, 1);
+    let next = frames(&leader.store, tip.end);
+    let mut damaged = next[0].to_vec();
+    *damaged.last_mut().unwrap() ^= 1;
+    for frame in [damaged.into(), next[1].clone(), frames(&other.store, tip.end).remove(0)] {
+        assert!(unusable(copy.edit(Edit::Append(vec![frame]))).contains("is damaged, of another log"));
+        assert_eq!(copy.store.tip(), tip);
+    }
+}
+
+#[test]
+fn a_later_leaders_frames_replace_uncommitted_ones_across_segments() {
+    let (mut old, mut new) = (Log::leader(&disk()), Log::member(&disk()));
+    old.change("kept");
+    new.follow(&old);
+    let fork = old.store.written();
+    (0..9).for_each(|_| old.propose("x"));
+    new.edit(Edit::Mark { index: new.store.tip().frames, term: 2, members: None }).unwrap();
+    new.send(A, "new");
+
+    old.edit(Edit::Append(frames(&new.store, fork))).unwrap();
+    old.store.commit(u64::MAX);
+    assert_eq!(frames(&old.store, 0), frames(&new.store, 0));
+    assert_eq!((messages(&old.store, A), &old.changes.0[..]), (vec!["new".into()], &b"kept"[..]));
+}
+
+#[test]
+fn a_leader_that_has_taken_frames_back_decides_no_more_in_that_term() {
+    let mut log = Log::leader(&disk());
+    log.propose("x");
+    assert_eq!(log.writer.term(), Some(1));
+    log.edit(Edit::Rewind { frames: 2 }).unwrap();
+    assert_eq!((log.store.tip().term, log.writer.term()), (1, None));
+    log.edit(Edit::Mark { index: 2, term: 3, members: None }).unwrap();
+    assert_eq!(log.writer.term(), Some(3));
+}
+
+#[test]
+fn a_committed_frame_is_never_taken_back() {
+    let mut log = Log::leader(&disk());
+    let sent = log.fill(A, 1);
+    assert!(unusable(log.edit(Edit::Rewind { frames: 2 })).contains("frame 2 is committed"));
+    assert_eq!(messages(&log.store, A), sent);
+}
+
+#[test]
+fn a_crash_in_a_rewind_leaves_a_beginning_of_the_log_and_none_undoes_it() {
+    let rewind = |disk: &FaultyDisk, calls| {
+        let mut log = Log::leader(disk);
+        "abcdefghij".matches(|_| true).for_each(|text| log.propose(text));
+        log.store.maintain().unwrap();
+        disk.machine().calls_left = calls;
+        log.edit(Edit::Rewind { frames: 4 }).is_ok()
+    };
+    at_every_crash(rewind, |log, is_done| {
+        let changes = &log.changes.0;
+        assert!(changes.starts_with(b"ab") && b"abcdefghij".starts_with(changes), "{changes:?}");
+        assert!(!is_done || changes == b"ab", "{changes:?}");
+    });
+}
+
+#[test]
+fn a_crash_in_an_install_leaves_the_old_log_or_the_whole_new_one() {
+    let mut source = Log::leader(&disk());
+    source.change("new");
+    source.fill(A, 30);
+    source.seal();
+    source.expire(i64::MAX);
+    let sent = source.fill(A, 30);
+    source.seal();
+    source.store.keep_from(u64::MAX);
+    assert!(source.free() > 0);
+
+    let install = |disk: &FaultyDisk, calls| {
+        let mut log = Log::leader(disk);
+        (0..5).for_each(|_| log.propose("x"));
+        log.store.maintain().unwrap();
+        let manifest = log.fetch(&source.store);
+        disk.machine().calls_left = calls;
+        log.edit(Edit::Install(manifest)).is_ok()
+    };
+    at_every_crash(install, |log, is_done| {
+        if is_done || log.changes.0 != b"xxxxx" {
+            assert_eq!((log.store.tip(), &log.changes.0), (source.store.tip(), &source.changes.0));
+            assert_eq!(messages(&log.store, A), sent);
+        }
+    });
+}
+
+#[test]
+fn an_install_without_its_files_keeps_the_log() {
+    let (mut source, own) = (Log::leader(&disk()), disk());
+    source.fill(A, 30);
+    let mut log = Log::leader(&own);
+    log.propose("x");
+    assert!(log.edit(Edit::Install(source.store.manifest().unwrap())).is_err());
+    assert_eq!(Log::member(&own).changes.0, b"x");
+}
+
+#[test]
+fn files_of_replicas_that_cut_their_segments_elsewhere_are_not_mixed() {
+    let (mut first, mut second, mut copy) = (Log::leader(&disk()), Log::member(&disk()), Log::member(&disk()));
+    let mut sent = first.fill(A, 3);
+    first.seal();
+    // Adds nothing to an index, which so keeps its size.
+    first.change("longer");
+    second.follow(&first);
+    second.seal();
+    let listed = copy.fetch(&first.store);
+    assert!(listed.parts.iter().all(|part| matches!(second.store.read_part(*part, 0), Err(Error::Expired))));
+
+    copy.edit(Edit::Install(copy.fetch(&second.store))).unwrap();
+    sent.extend(first.fill(A, 1));
+    copy.follow(&first);
+    assert_eq!((messages(&copy.store, A), frames(&copy.store, 0)), (sent, frames(&first.store, 0)));
+}
+
+#[test]
+fn only_a_beginning_of_a_log_follows_it() {
+    let (mut log, mut fork, mut other) = (Log::leader(&disk()), Log::member(&disk()), Log::leader(&disk()));
+    fork.follow(&log);
+    let early = log.store.tip();
+    let follows = |log: &Log, tip| log.store.follows(tip).unwrap();
+    for (log, body) in [(&mut log, "one"), (&mut fork, "two"), (&mut other, "one")] {
+        log.send(A, body);
+    }
+    assert_eq!([Tip::default(), early, log.store.tip()].map(|tip| follows(&log, tip)), [Follows::Yes; 3]);
+    assert_eq!([&fork, &other].map(|other| follows(&log, other.store.tip())), [Follows::No; 2]);
+    fork.send(A, "longer");
+    assert_eq!(follows(&log, fork.store.tip()), Follows::No);
+    log.fill(A, 3);
+    assert_eq!(follows(&log, fork.store.tip()), Follows::No, "it ends within a frame");
+
+    log.seal();
+    log.expire(i64::MAX);
+    log.store.keep_from(u64::MAX);
+    log.free();
+    assert_eq!([Tip::default(), early].map(|tip| follows(&log, tip)), [Follows::TooOld; 2]);
+}
