@@ -31,6 +31,17 @@ pub(super) struct Ballot {
     pub catching_up: bool,
 }
 
+impl Ballot {
+    /// Whether it may have followed a leader that it no longer knows of.
+    pub fn has_forgotten(&self) -> bool {
+        self.catching_up && self.vote.is_none()
+    }
+
+    pub fn term(&self) -> u64 {
+        self.vote.map_or(0, |(term, ..)| term)
+    }
+}
+
 /// What the log, the state machine and the node's own tasks share.
 pub(super) struct Log {
     pub node: Arc<Node>,
@@ -88,6 +99,11 @@ impl Log {
     /// The id of the last of the first `count` entries.
     pub fn last_of(&self, count: u64) -> Option<LogId> {
         count.checked_sub(1).map(|index| log_id(self.store().term_of(index), index))
+    }
+
+    /// Whether openraft knows of this very entry.
+    pub fn has(&self, id: &LogId) -> bool {
+        id.index < *self.entries.borrow() && self.store().term_of(id.index) == term_of(id)
     }
 
     /// The membership that holds after the first `count` entries.
@@ -198,6 +214,8 @@ impl RaftLogStorage<Types> for Handle {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
+        // openraft takes a saved vote to mean that all earlier appends are on the disk too.
+        self.log.node.flushed(self.log.store().written()).await?;
         let saved = (vote.leader_id.term, vote.leader_id.voted_for, vote.committed);
         self.log.change_ballot(|ballot| ballot.vote = Some(saved)).await
     }

@@ -1,19 +1,15 @@
-//! Who is in the group: founding it, and adding and removing nodes while it serves.
+//! Who is in the group: adding and removing nodes while it serves.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::network::{Call, Network};
 use super::types::{Seat, node_id};
 use super::{Peer, Raft};
-use crate::node::RETRY;
 
 const MAX_MEMBERS: usize = 9;
 /// Writes wait while the members change, for this long at most.
@@ -42,39 +38,6 @@ pub struct Members {
 }
 
 impl Raft {
-    /// For a node with an empty log. It founds the group if most of `peers` are empty too and none is known not to be.
-    /// Otherwise it may be a member that has lost its disk, and waits for the leader.
-    pub(super) async fn found(&self, network: &Network, peers: &[Peer]) -> io::Result<()> {
-        while self.log.store().tip().frames == 0 {
-            let ids = join_all(
-                peers.iter().map(async |peer| network.to(&peer.address).call::<u32>(Call::LogId, RETRY * 5).await.ok()),
-            );
-            let ids: Vec<u32> = ids.await.into_iter().flatten().collect();
-            if ids.iter().any(|id| *id != 0) {
-                tracing::info!("the group exists, so this node waits for its leader. A new node must be added to it");
-                break;
-            } else if ids.len() > peers.len() / 2 {
-                self.start_voting().await?;
-                // It fails if another founder has been quicker, which is as good.
-                _ = self.core.initialize(super::founding::seats(peers)).await;
-                break;
-            }
-            sleep(RETRY).await;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn start_voting(&self) -> io::Result<()> {
-        self.log.change_ballot(|ballot| ballot.catching_up = false).await?;
-        self.core.runtime_config().elect(true);
-        Ok(())
-    }
-
-    /// Whether it started with an empty folder and does not vote yet. A group can bear that of a minority only.
-    pub fn is_catching_up(&self) -> bool {
-        self.log.ballot().catching_up
-    }
-
     /// The group as this node knows it.
     pub fn members(&self) -> Members {
         let metrics = self.core.server_metrics().borrow_watched().clone();

@@ -1,6 +1,7 @@
 //! Automatic failover. Consensus is openraft's, and no other module knows of it.
 
 mod founding;
+mod join;
 mod log;
 mod machine;
 mod membership;
@@ -9,6 +10,7 @@ mod types;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use ogive_protocol::frame::Command;
@@ -71,6 +73,8 @@ pub struct Raft {
     log: Arc<Log>,
     forwarder: Forwarder,
     holding: Mutex<()>,
+    /// It follows no leader of an earlier term.
+    least_term: AtomicU64,
     /// The node that files are being copied from, and their list.
     copying: Mutex<Option<(String, Manifest)>>,
 }
@@ -133,6 +137,7 @@ impl Raft {
         let network = network();
         let raft = Arc::new(Self {
             core,
+            least_term: if log.ballot().has_forgotten() { u64::MAX } else { 0 }.into(),
             log,
             forwarder: Forwarder::new(),
             holding: Mutex::default(),
@@ -144,7 +149,7 @@ impl Raft {
         let (this, failing) = (raft.clone(), node.clone());
         node.spawn(async move {
             let work = tokio::try_join!(
-                this.found(&network, &peers),
+                this.join(&network, &peers),
                 this.follow_leadership(announce),
                 this.issue_tickets(),
                 this.keep_up()

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -31,13 +32,15 @@ const COPY_ROUND: Duration = Duration::from_secs(5);
 pub(crate) struct Request {
     /// The id of the sender's log, or zero.
     log_id: u32,
+    /// Who is meant. An address may have passed to another node, which must not count twice.
+    to: u64,
     call: Call,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Call {
-    /// Answered with the id of the log, which is zero until the group has had a leader.
-    LogId,
+    /// Answered with a [`super::join::View`].
+    View,
     Append(AppendEntriesRequest<Types>),
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
@@ -55,20 +58,21 @@ pub(super) struct Network {
 }
 
 impl Network {
-    pub fn to(&self, address: &str) -> Remote {
-        Remote { log: self.log.clone(), link: self.log.node.link(address), own_address: self.own_address.clone() }
+    pub fn to(&self, id: u64, address: &str) -> Remote {
+        Remote { id, log: self.log.clone(), link: self.log.node.link(address), own_address: self.own_address.clone() }
     }
 }
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Remote;
 
-    async fn new_client(&mut self, _: u64, seat: &Seat) -> Remote {
-        self.to(&seat.address)
+    async fn new_client(&mut self, id: u64, seat: &Seat) -> Remote {
+        self.to(id, &seat.address)
     }
 }
 
 pub(super) struct Remote {
+    id: u64,
     log: Arc<Log>,
     link: Link,
     own_address: String,
@@ -76,7 +80,7 @@ pub(super) struct Remote {
 
 impl Remote {
     pub async fn call<T: DeserializeOwned>(&mut self, call: Call, patience: Duration) -> Result<T, Unreachable<Types>> {
-        let request = link::Request::Raft(Request { log_id: self.log.store().tip().log_id, call });
+        let request = link::Request::Raft(Request { log_id: self.log.store().tip().log_id, to: self.id, call });
         self.link.call(&request, patience).await.map_err(|error| {
             self.log.node.complain(format!("no answer from the node at {}: {error}", self.link.address));
             Unreachable::new(&error)
@@ -137,12 +141,13 @@ impl RaftNetworkV2<Types> for Remote {
 
 impl Role for Arc<Raft> {
     async fn answer(&mut self, request: link::Request) -> Vec<u8> {
-        let link::Request::Raft(Request { log_id, call }) = request else { return wrong_mode() };
+        let link::Request::Raft(Request { log_id, to, call }) = request else { return wrong_mode() };
         let ballot = self.log.ballot();
         let refuse = |cause| link::answer::<()>(Err(io::Error::other(cause)));
         let is_foreign = ballot.log_id != 0 && log_id != 0 && log_id != ballot.log_id;
         match call {
-            Call::LogId => link::answer(Ok(self.log.store().tip().log_id)),
+            _ if to != *self.core.node_id() => refuse("the node there has another name (dLegerSelfId)"),
+            Call::View => link::answer(self.view()),
             Call::Append(_) | Call::Copy { .. } if is_foreign => {
                 self.log.node.fail(
                     "this node holds another log than its group's leader, so it stops and keeps its data. To have it \
@@ -151,7 +156,14 @@ impl Role for Arc<Raft> {
                 refuse("it holds another log")
             }
             _ if is_foreign => refuse("it holds another log"),
-            Call::Vote(_) | Call::PreVote(_) if ballot.catching_up => refuse("it does not vote until it has caught up"),
+            Call::Vote(_) | Call::PreVote(_) | Call::Transfer(_) if ballot.catching_up => {
+                refuse("it does not vote until it has caught up")
+            }
+            Call::Append(AppendEntriesRequest { vote, .. }) | Call::Copy { vote, .. }
+                if vote.leader_id.term < self.least_term.load(Ordering::Acquire) =>
+            {
+                refuse("it has started empty, and has not heard from the other nodes that this leader is the latest")
+            }
             Call::Append(request) => link::answer(self.append(request).await),
             Call::Vote(request) => link::answer(self.core.vote(request).await.map_err(io::Error::other)),
             Call::PreVote(request) => link::answer(self.core.pre_vote(request).await.map_err(io::Error::other)),
@@ -192,14 +204,36 @@ impl Raft {
             Some((_, manifest)) => manifest,
             None => node.manifest(&mut link).await?,
         };
-        let Ok(copied) = tokio::time::timeout(COPY_ROUND, node.copy(&mut link, &manifest)).await else {
-            *copying = Some((from.into(), manifest));
-            return Ok(None);
-        };
-        copied?;
-        let (tip, (index, term, members)) = (manifest.tip, manifest.members.clone().unwrap_or_default());
+        let last_log_id = manifest.tip.frames.checked_sub(1).map(|index| log_id(manifest.tip.term, index));
+        if manifest.tip.term > vote.leader_id.term {
+            // openraft would panic.
+            return Err(io::Error::other("its checkpoint is from a later leader"));
+        }
+        let has_it = || last_log_id.is_some_and(|last| self.log.has(&last));
+        if !has_it() {
+            let Ok(copied) = tokio::time::timeout(COPY_ROUND, node.copy(&mut link, &manifest)).await else {
+                *copying = Some((from.into(), manifest));
+                return Ok(None);
+            };
+            copied?;
+        }
+        // openraft expects the entries after a snapshot that matches the log to stay, and installing would drop them.
+        if has_it() {
+            let request = AppendEntriesRequest {
+                vote,
+                prev_log_id: last_log_id,
+                entries: Vec::new(),
+                leader_commit: last_log_id,
+            };
+            return Ok(match self.core.append_entries(request).await.map_err(io::Error::other)? {
+                AppendEntriesResponse::Success => Some(SnapshotResponse::new(vote)),
+                AppendEntriesResponse::HigherVote(higher) => Some(SnapshotResponse::new(higher)),
+                _ => None,
+            });
+        }
+        let (index, term, members) = manifest.members.clone().unwrap_or_default();
         let meta = SnapshotMetaOf::<Types> {
-            last_log_id: tip.frames.checked_sub(1).map(|index| log_id(tip.term, index)),
+            last_log_id,
             last_membership: StoredMembershipOf::<Types>::new(Some(log_id(term, index)), decode_membership(&members)?),
         };
         let snapshot = SnapshotOf::<Types, Files> { meta, snapshot: Some(manifest) };
