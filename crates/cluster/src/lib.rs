@@ -11,6 +11,7 @@ mod forward;
 mod host;
 mod link;
 mod master;
+mod mend;
 mod name_server;
 mod node;
 mod raft;

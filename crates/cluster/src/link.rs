@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use hmac::{Hmac, Mac};
 use ogive_remoting::{Dialer, Tls};
@@ -80,6 +81,16 @@ pub(crate) enum Request {
         tip: Tip,
     },
     Raft(raft::Request),
+    /// Answered with committed frames, for a log that is damaged there.
+    SpareFrames {
+        position: u64,
+    },
+    /// Answered with the positions at which the log is damaged.
+    Damage,
+    Mend {
+        position: u64,
+        frames: Bytes,
+    },
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {

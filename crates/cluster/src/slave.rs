@@ -44,7 +44,7 @@ impl Slave {
     }
 
     async fn follow(&self, node: &Node, link: &mut Link) -> io::Result<Infallible> {
-        let mut next_report = Instant::now();
+        let (mut next_report, mut is_same_log) = (Instant::now(), false);
         loop {
             if Instant::now() >= next_report {
                 next_report = Instant::now() + REPORT_PERIOD;
@@ -52,10 +52,18 @@ impl Slave {
                 if let Err(error) = node.report(link).await {
                     tracing::debug!("the master did not take this slave's offsets: {error}");
                 }
+                if is_same_log {
+                    node.mend(std::slice::from_ref(&link.address)).await;
+                    if let Err(error) = node.mend_other(link).await {
+                        node.complain(format!("cannot mend the master's log: {error}"));
+                    }
+                }
             }
             let tip = node.store().tip();
             node.flushed(tip.end).await?;
-            match link.call(&Request::Follow { id: self.id, tip }, PATIENCE).await? {
+            let followed = link.call(&Request::Follow { id: self.id, tip }, PATIENCE).await?;
+            is_same_log = matches!(followed, Followed::Frames(_));
+            match followed {
                 Followed::Frames(frames) if frames.is_empty() => {}
                 Followed::Frames(frames) => {
                     node.edit(Edit::Append(ogive_store::split_frames(frames).collect())).await?

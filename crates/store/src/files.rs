@@ -1,5 +1,6 @@
 //! The names of the store's files, and a bounded set of open ones.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -35,6 +36,8 @@ pub(crate) struct Files {
     open: Mutex<HashMap<Name, Arc<Opened>>>,
     /// How often a file has been replaced or removed.
     forgotten: AtomicU64,
+    /// Each segment in which damage was met, and the position up to which it has since been found sound.
+    pub suspects: Mutex<BTreeMap<u64, u64>>,
 }
 
 impl Files {
@@ -47,6 +50,7 @@ impl Files {
             log_folder,
             open: Mutex::default(),
             forgotten: 0.into(),
+            suspects: Mutex::default(),
         }
     }
 
@@ -109,6 +113,9 @@ impl Files {
     }
 
     pub fn damaged(&self, name: Name, at: u64, cause: impl Into<String>) -> Error {
+        if let Name::Log(base) = name {
+            self.suspects.lock().entry(base).or_insert(base);
+        }
         Error::Damaged { path: self.path(name), at, cause: cause.into() }
     }
 
@@ -171,6 +178,7 @@ impl Files {
     /// Closes a file that has been replaced or removed.
     pub fn forget(&self, name: Name) {
         self.forgotten.fetch_add(1, Ordering::AcqRel);
+        self.suspects.lock().retain(|base, _| name != Name::Log(*base));
         let _closed_outside_the_lock = self.open.lock().remove(&name);
     }
 

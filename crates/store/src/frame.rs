@@ -145,6 +145,11 @@ impl<'a> Frame<'a> {
         })
     }
 
+    /// Whether its payloads are sound too.
+    pub fn is_intact(&self) -> bool {
+        self.records().all(|record| record.is_intact())
+    }
+
     pub fn follows(&self, tip: Tip) -> bool {
         (self.header.previous, self.header.position) == (tip.checksum, tip.end)
     }
@@ -178,6 +183,11 @@ impl<'a> Frames<'a> {
         Ok(Self { files, base, size, offset: 0, buffer: Vec::new(), buffer_offset: 0 })
     }
 
+    /// Skips to the frame at `position`.
+    pub fn starting_at(self, position: u64) -> Self {
+        Self { offset: position - self.base, ..self }
+    }
+
     /// Whether the file holds nothing after the last frame that was returned.
     pub fn is_at_end(&self) -> bool {
         self.offset == self.size
@@ -203,7 +213,8 @@ impl<'a> Frames<'a> {
     /// The next `length` bytes, or nothing if the file ends before them.
     fn peek(&mut self, length: usize) -> Result<&[u8], Error> {
         if self.offset + length as u64 > self.buffer_offset + self.buffer.len() as u64 {
-            self.buffer.resize((self.size - self.offset).min(length.max(Self::READ_BYTES) as u64) as usize, 0);
+            self.buffer
+                .resize(self.size.saturating_sub(self.offset).min(length.max(Self::READ_BYTES) as u64) as usize, 0);
             self.buffer_offset = self.offset;
             self.files.read(Name::Log(self.base), &mut self.buffer, self.offset, Wait::Yes)?;
         }

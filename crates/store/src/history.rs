@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{self, HEADER_BYTES};
+use crate::frame::{self, Frame, HEADER_BYTES};
 use crate::{Error, Store, Tip, Wait};
 
 /// One read of frames takes about this much, unless a single frame is larger.
@@ -154,7 +154,7 @@ impl Store {
         Ok(position)
     }
 
-    /// The first few whole frames of `positions`, as they are in the log.
+    /// The first few whole frames of `positions`, as they are in the log, up to one that is damaged.
     pub fn frames(&self, positions: Range<u64>) -> Result<Bytes, Error> {
         let start = positions.start;
         let segment = self.index.read().segment_at(start).ok_or(Error::Expired)?;
@@ -163,9 +163,16 @@ impl Store {
             return Err(self.no_frame(start, segment.start));
         }
         let mut bytes = vec![0; (end - start) as usize];
-        self.fill(&mut bytes, start, segment.start, Wait::Yes)?;
+        let is_recent = self.recent.read().read(start, &mut bytes);
+        if !is_recent {
+            self.fill(&mut bytes, start, segment.start, Wait::Yes)?;
+        }
+        let is_sound = |frame: &Bytes| is_recent || Frame::parse(frame).is_some_and(|frame| frame.is_intact());
         let bytes = Bytes::from(bytes);
-        Ok(bytes.slice(..frame::split_frames(bytes.clone()).map(|frame| frame.len()).sum::<usize>()))
+        match frame::split_frames(bytes.clone()).take_while(is_sound).map(|frame| frame.len()).sum() {
+            0 => Err(self.no_frame(start, segment.start)),
+            length => Ok(bytes.slice(..length)),
+        }
     }
 
     /// Compares a log that ends at `other` with this one. Each frame's checksum covers all before it.

@@ -16,6 +16,7 @@ mod flush;
 mod frame;
 mod history;
 mod index;
+mod mend;
 mod read;
 mod record;
 mod recover;

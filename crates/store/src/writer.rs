@@ -154,7 +154,7 @@ impl Writer {
     /// adds to a queue. True if it took a new segment.
     pub fn append(&mut self, bytes: &[u8], state: &mut impl State, queued: impl FnMut(QueueId)) -> Result<bool, Error> {
         let store = self.store.clone();
-        let sound = |frame: &Frame<'_>| frame.is_understood() && frame.records().all(|record| record.is_intact());
+        let sound = |frame: &Frame<'_>| frame.is_understood() && frame.is_intact();
         let Some(frame) = Frame::parse(bytes).filter(|frame| sound(frame) && frame.follows(self.tip)) else {
             let cause =
                 format!("the frame sent for position {} is damaged, of another log, or of a newer Ogive", self.tip.end);

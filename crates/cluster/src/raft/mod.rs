@@ -152,7 +152,8 @@ impl Raft {
                 this.join(&network, &peers),
                 this.follow_leadership(announce),
                 this.issue_tickets(),
-                this.keep_up()
+                this.keep_up(),
+                this.keep_mending()
             );
             work.err().into_iter().for_each(|error| failing.fail(format!("replication has stopped: {error}")));
         });
@@ -256,6 +257,15 @@ impl Raft {
             let address = leader.map(|seat| seat.address.clone());
             self.forwarder.leader.send_if_modified(|known| std::mem::replace(known, address.clone()) != address);
             _ = timeout(if elected && !settled { SHORT_TICK } else { TICK }, changes.changed()).await;
+        }
+    }
+
+    async fn keep_mending(&self) -> io::Result<()> {
+        loop {
+            sleep(4 * TICK).await;
+            let group = self.core.server_metrics().borrow_watched().membership_config.clone();
+            let others = group.nodes().filter(|(id, _)| *id != self.core.node_id());
+            self.log.node.mend(&others.map(|(_, seat)| seat.address.clone()).collect::<Vec<_>>()).await;
         }
     }
 

@@ -7,7 +7,9 @@ use bytes::Bytes;
 use ogive_faulty_disk::FaultyDisk;
 use ogive_store::{Edit, Error, Follows, Manifest, Options, Owner, Store, Tip, Writer, split_frames};
 
-use crate::rig::{A, Changes, Log, enqueue, messages, options, unusable};
+use crate::rig::{
+    A, Changes, Folder, Log, OpenLog, damage, enqueue, flip, messages, options, overwrite, truncate, unusable,
+};
 
 impl Owner for Changes {
     type State = Self;
@@ -258,4 +260,36 @@ fn only_a_beginning_of_a_log_follows_it() {
     log.store.keep_from(u64::MAX);
     log.free();
     assert_eq!([Tip::default(), early].map(|tip| follows(&log, tip)), [Follows::TooOld; 2]);
+}
+
+#[test]
+fn damage_is_never_passed_on_and_is_mended_from_a_copy() {
+    let harms: [fn(&Path); 4] = [
+        |path| flip(path, 3),
+        |path| flip(path, 150),
+        |path| truncate(path, 700),
+        |path| overwrite(path, 0, &[7; 3000]),
+    ];
+    for harm in harms {
+        let (folder, mut copy, mut other) = (Folder::new(), disk().open_log(), disk().open_log());
+        let mut log = folder.open();
+        let sent = log.fill(A, 70);
+        other.fill(A, 70);
+        copy.follow(&log);
+        log.close();
+        let (log, segment) = (folder.open(), &folder.segments()[1]);
+        let (sound, base) = (std::fs::read(segment).unwrap(), std::fs::metadata(&folder.segments()[0]).unwrap().len());
+        harm(segment);
+
+        assert_eq!(log.store.damage().unwrap(), [0; 0], "nothing has met it yet");
+        assert_eq!(&damage(log.store.frames(base..u64::MAX)).0, segment);
+        let [position] = log.store.damage().unwrap()[..] else { panic!("one segment is damaged") };
+        let foreign = other.store.spare_frames(position).unwrap();
+        assert!(unusable(log.store.mend(position, &foreign)).contains("of another log"));
+        assert!(unusable(log.store.mend(position, &copy.store.spare_frames(0).unwrap())).contains("is damaged"));
+
+        log.store.mend(position, &copy.store.spare_frames(position).unwrap()).unwrap();
+        assert_eq!(log.store.damage().unwrap(), [0; 0]);
+        assert_eq!((std::fs::read(segment).unwrap(), messages(&log.store, A)), (sound, sent));
+    }
 }
