@@ -42,6 +42,8 @@ pub struct Identity {
     pub address: Advertised,
     /// Where slaves reach it.
     pub replication: String,
+    /// `standbyRoute`: routes also name a follower that producers can send through.
+    pub stands_by: bool,
 }
 
 /// A node's place in its broker group.
@@ -233,6 +235,7 @@ impl Shared {
         let table = TopicTable { data_version, topic_config_table: BTreeMap::from_iter(table) };
         let body = json::to_vec(&Registration { topic_config_serialize_wrapper: table, ..Registration::default() });
         let request = self.request(request::REGISTER_BROKER, peer, standing).field("compressed", false);
+        let request = request.field("standbyRoute", self.broker.stands_by);
         let request = request.field("bodyCrc32", message::checksum(&body)).body(body);
         let answer = peer.call(&request, TIMEOUT).await.map_err(|error| error.to_string())?.header;
         if answer.code != reply::SUCCESS {

@@ -117,7 +117,13 @@ async fn start_broker(
     say(format_args!("broker       {bound} ({}{advertised})", settings.name));
 
     let (cluster, name) = (settings.cluster.clone(), settings.name.clone());
-    let identity = Identity { cluster, name, address: address.clone(), replication: String::new() };
+    let identity = Identity {
+        cluster,
+        name,
+        address: address.clone(),
+        replication: String::new(),
+        stands_by: config.replication.stands_by,
+    };
     let gateway = Gateway {
         broker: broker.clone(),
         server: server.clone(),

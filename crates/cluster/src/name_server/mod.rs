@@ -65,7 +65,7 @@ impl NameServer {
     /// Registers topics of the broker that runs in this process.
     pub fn put_local(&self, broker: &Identity, topics: impl IntoIterator<Item = TopicConfig>) {
         let address = Address::Local(broker.address.clone());
-        let node = Node { address, version: DataVersion::default(), heard_at: Instant::now() };
+        let node = Node { address, version: DataVersion::default(), heard_at: Instant::now(), stands_by: false };
         let mut routes = self.routes.write();
         let registered = routes.register(&broker.cluster, &broker.name, 0, node);
         if let Err(error) = registered.and_then(|_| routes.put_topics(&broker.name, topics)) {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use ogive_protocol::body::{BrokerMembers, DataVersion, SystemTopics, Table, TopicNames};
 use ogive_protocol::code::{reply, request};
-use ogive_protocol::frame::{Command, Fields, Header};
+use ogive_protocol::frame::{Command, Fields, Header, Language};
 use ogive_protocol::{Malformed, json, message};
 use ogive_remoting::{Peer, Replies, Session};
 
@@ -38,7 +38,7 @@ impl Session for Connection {
     fn request(&mut self, header: &Header, body: &[u8], replies: &mut Replies) {
         let fields = &header.fields;
         let answer = match header.code {
-            request::ROUTE => self.route(fields),
+            request::ROUTE => self.route(header),
             request::CLUSTER_INFO => Ok(Command::success().json(&self.server.routes.read().cluster_info(self.local))),
             request::TOPIC_NAMES => Ok(self.topic_names(None)),
             request::CLUSTER_TOPIC_NAMES => fields.text("cluster").map(|cluster| self.topic_names(Some(cluster))),
@@ -91,11 +91,16 @@ async fn blocking<E: ToString + Send + 'static>(work: impl FnOnce() -> Result<()
 type Answer = Result<Command, Malformed>;
 
 impl Connection {
-    fn route(&self, fields: &Fields) -> Answer {
-        let topic = fields.text("topic")?;
-        let Some(mut route) = self.server.routes.read().route(topic, self.local) else {
+    fn route(&self, header: &Header) -> Answer {
+        let (topic, routes) = (header.fields.text("topic")?, self.server.routes.read());
+        let Some(mut route) = routes.route(topic, self.local) else {
             return Ok(Command::new(reply::NO_TOPIC).remark(format!("no broker has the topic {topic}")));
         };
+        // Ogive's own client asks again when a send fails, and its tools must count each group once.
+        if header.language != Language::default() {
+            routes.add_standbys(&mut route);
+        }
+        drop(routes);
         route.order_topic_conf =
             self.server.kv.get(ORDER_TOPICS, topic).filter(|_| self.server.order_topics.load(Ordering::Relaxed));
         Ok(Command::success().json(&route))
@@ -146,7 +151,8 @@ impl Connection {
         if table.topic_config_table.len() == 1 && !routes.knows(name, text) {
             return Err(Malformed::new("a broker must register all its topics before it adds one"));
         }
-        let node = Node { address, version: table.data_version, heard_at: Instant::now() };
+        let stands_by = fields.optional("standbyRoute")?.unwrap_or(false);
+        let node = Node { address, version: table.data_version, heard_at: Instant::now(), stands_by };
         if routes.register(cluster, name, id, node).map_err(Malformed::new)? {
             tracing::info!("broker {} {id} has registered at {}", name.escape_debug(), text.escape_debug());
         }

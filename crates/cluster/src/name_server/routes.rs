@@ -12,6 +12,7 @@ use crate::Advertised;
 const MAX_NODES: usize = 10_000;
 const MAX_TOPICS: usize = 2_000_000;
 const MASTER: i64 = 0;
+const STANDBY_SUFFIX: &str = ".standby";
 
 /// Where a broker is reached.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,6 +28,8 @@ pub(super) struct Node {
     pub address: Address,
     pub version: DataVersion,
     pub heard_at: Instant,
+    /// It passes sends on to its leader, and wants producers to know.
+    pub stands_by: bool,
 }
 
 impl Node {
@@ -154,6 +157,23 @@ impl Routes {
             QueueData { perm: if wiped { queues.perm & !perm::WRITE } else { queues.perm }, ..queues.clone() }
         });
         Some(Route { broker_datas, queue_datas: queue_datas.collect(), ..Route::default() })
+    }
+
+    /// Lists each group that asks for it a second time, for writing only and with a follower as its master. The Java
+    /// client retries a failed send under another broker name, but never at another address of the same name, and
+    /// nothing makes it ask for routes early.
+    pub fn add_standbys(&self, route: &mut Route) {
+        for queues in route.queue_datas.clone().into_iter().filter(|queues| queues.perm & perm::WRITE != 0) {
+            let broker_name = format!("{}{STANDBY_SUFFIX}", queues.broker_name);
+            let Some(group) = self.groups.get(&queues.broker_name) else { continue };
+            // With no follower it is the leader, so that selectors keep counting the same queues.
+            let standby = group.nodes.values().rfind(|node| node.stands_by).map(|node| &node.address);
+            if let Some(Address::Remote { text, .. }) = standby.filter(|_| !self.groups.contains_key(&broker_name)) {
+                let (broker_addrs, cluster) = ([(MASTER, text.clone())].into(), group.cluster.clone());
+                route.broker_datas.push(BrokerData { broker_addrs, broker_name: broker_name.clone(), cluster });
+                route.queue_datas.push(QueueData { broker_name, perm: perm::WRITE, read_queue_nums: 0, ..queues });
+            }
+        }
     }
 
     pub fn cluster_info(&self, local: IpAddr) -> ClusterInfo {

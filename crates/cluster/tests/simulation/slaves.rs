@@ -22,9 +22,9 @@ struct Slaves {
 }
 
 fn registrar() -> Registrar {
-    let (cluster, name, replication) = Default::default();
+    let (cluster, name, replication, stands_by) = Default::default();
     let identity =
-        Identity { cluster, name, permission: 0, address: Advertised { host: None, ip: None, port: 0 }, replication };
+        Identity { cluster, name, address: Advertised { host: None, ip: None, port: 0 }, replication, stands_by };
     Registrar::new(identity, Box::new(Vec::new), Duration::MAX)
 }
 

@@ -23,6 +23,7 @@ pub struct Replication {
     pub master_address: Option<String>,
     /// This node and all of its group, under automatic failover.
     pub group: Option<(Peer, Vec<Peer>)>,
+    pub stands_by: bool,
 }
 
 impl Default for Replication {
@@ -37,6 +38,7 @@ impl Default for Replication {
             master: MasterSettings { slaves: 0, timeout: Duration::from_secs(3) },
             master_address: None,
             group: None,
+            stands_by: false,
         }
     }
 }
@@ -133,7 +135,11 @@ impl Replication {
         keys.read("dLegerGroup", &mut settings.name.clone(), name());
         keys.read("dLegerPeers", &mut peers, self::peers());
         keys.read("dLegerSelfId", &mut own, name());
+        keys.read("standbyRoute", &mut self.stands_by, flag());
         if !wanted {
+            if self.stands_by {
+                keys.contradiction("standbyRoute", "it needs automatic failover (enableDLegerCommitLog or --peers)");
+            }
             return;
         }
         (settings.mode, settings.flush) = (Mode::Group, Flush::Sync);
