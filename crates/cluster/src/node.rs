@@ -125,11 +125,17 @@ impl Node {
         self.aside(work).await?.map_err(io::Error::other)
     }
 
-    /// Changes the log. While the disk is full or behind it waits, since no later change can be made before this one.
     pub(crate) async fn edit(&self, edit: Edit) -> io::Result<()> {
+        self.persist(move |replica| replica.edit(edit)).await
+    }
+
+    /// Makes a change. While the disk is full or behind it waits, since no later change can be made before this one.
+    pub(crate) async fn persist(
+        &self,
+        change: impl FnOnce(&dyn Replica) -> Result<(), Error> + Clone + Send + 'static,
+    ) -> io::Result<()> {
         loop {
-            let edit = edit.clone();
-            match self.aside(move |replica| replica.edit(edit)).await? {
+            match self.aside(change.clone()).await? {
                 Err(error) if error.may_pass() && !self.stopping.is_cancelled() => {
                     self.complain(format!("replication is waiting: {error}"));
                 }

@@ -90,7 +90,7 @@ impl Log {
         change(&mut ballot);
         if ballot != self.ballot() {
             let bytes = postcard::to_stdvec(&ballot).map_err(io::Error::other)?;
-            self.node.blocking(move |replica| replica.store().save_aside(BALLOT_FILE, bytes)).await?;
+            self.node.persist(move |replica| replica.store().save_aside(BALLOT_FILE, bytes)).await?;
             *self.ballot.lock() = ballot;
         }
         Ok(())
