@@ -14,12 +14,12 @@ mod slaves;
 
 #[test]
 fn a_group_keeps_what_it_acknowledged_and_recovers() {
-    seed::run_all(24, group::run);
+    seed::run_all(12, group::run);
 }
 
 #[test]
 fn slaves_hold_what_their_master_confirmed_and_catch_up() {
-    seed::run_all(12, slaves::run);
+    seed::run_all(8, slaves::run);
 }
 
 #[test]

@@ -149,7 +149,10 @@ impl Broker {
         loop {
             sleep(Duration::from_millis(fastrand::u64(20..200))).await;
             _ = self.store.maintain();
-            _ = self.store.free(|_| false);
+            _ = self.store.free(|_| Vec::new(), fastrand::bool());
+            for base in self.store.sparse() {
+                _ = self.store.copy_live(base, |_| Vec::new()).map(|copy| copy.map(|copy| self.store.thin(copy)));
+            }
             self.progressed();
             self.commit(if self.mode == Mode::Group { 0 } else { self.store.flushed() });
         }

@@ -4,11 +4,11 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
+use ogive_faulty_disk::{Call, FaultyDisk};
 use ogive_store::{Error, Follows, Options, OsDisk, Wait};
 
-use crate::faulty_disk::{Call, FaultyDisk};
 use crate::rig::{
-    A, Changes, Folder, LOSSES, Log, OTHER_TOPIC, body, damage, find, flip, label, messages, options, unusable,
+    A, Changes, Folder, LOSSES, Log, OTHER_TOPIC, OpenLog, body, damage, find, flip, label, messages, options, unusable,
 };
 
 /// What outlives the messages of a busy topic.
