@@ -17,7 +17,12 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static> Stream for T {}
 /// A node's network and threads.
 pub trait Host: Send + Sync {
     /// Connects to the node at `HOST:PORT`.
-    fn dial<'a>(&'a self, dialer: &'a Dialer, address: &'a str, patience: Duration) -> BoxFuture<'a, io::Result<Box<dyn Stream>>>;
+    fn dial<'a>(
+        &'a self,
+        dialer: &'a Dialer,
+        address: &'a str,
+        patience: Duration,
+    ) -> BoxFuture<'a, io::Result<Box<dyn Stream>>>;
     /// Starts `work` where it may wait for the disk.
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>);
 }
@@ -37,7 +42,12 @@ pub trait Listener: Send + 'static {
 pub(crate) struct OsHost;
 
 impl Host for OsHost {
-    fn dial<'a>(&'a self, dialer: &'a Dialer, address: &'a str, patience: Duration) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
+    fn dial<'a>(
+        &'a self,
+        dialer: &'a Dialer,
+        address: &'a str,
+        patience: Duration,
+    ) -> BoxFuture<'a, io::Result<Box<dyn Stream>>> {
         Box::pin(async move { Ok(Box::new(dialer.dial(address, patience).await?) as _) })
     }
 

@@ -201,8 +201,12 @@ impl Link {
             let mut stream = match self.stream.take() {
                 Some(stream) => stream,
                 None => {
-                    greet(self.host.dial(&self.credentials.dialer, &self.address, GREETING_TIMEOUT), &self.credentials, Purpose::Replicate)
-                        .await?
+                    greet(
+                        self.host.dial(&self.credentials.dialer, &self.address, GREETING_TIMEOUT),
+                        &self.credentials,
+                        Purpose::Replicate,
+                    )
+                    .await?
                 }
             };
             send(&mut stream, &encode(request)).await?;

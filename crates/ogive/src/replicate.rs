@@ -76,6 +76,7 @@ impl Member {
                 node.clone(),
                 own,
                 peers,
+                replication.election_timeout,
                 listener,
                 move |standing| announcer.set_standing(standing),
                 forwarded,

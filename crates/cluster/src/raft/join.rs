@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -12,6 +14,8 @@ use super::network::{Call, Network};
 use super::types::{Membership, node_id};
 use super::{Peer, Raft};
 use crate::node::RETRY;
+
+const VIEW_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What one node knows of its group.
 #[derive(Serialize, Deserialize)]
@@ -47,12 +51,12 @@ impl Raft {
     /// Founds the group if most of `peers` are empty and none is known not to be. Otherwise this may be a member that
     /// has lost its disk, and its vote with it. It could then give a deposed leader a majority again, so it follows
     /// nobody until it has the latest term from the others.
-    pub(super) async fn join(&self, network: &Network, peers: &[Peer]) -> io::Result<()> {
+    pub(super) async fn join(&self, network: &Arc<Network>, peers: &[Peer]) -> io::Result<()> {
         let mut addresses: BTreeMap<_, _> =
             peers.iter().map(|peer| (node_id(&peer.name), peer.address.clone())).collect();
         while self.log.store().tip().frames == 0 || self.log.ballot().has_forgotten() {
             let views = join_all(addresses.iter().map(async |(id, address)| {
-                Some((*id, network.to(*id, address).call::<View>(Call::View, RETRY * 5).await.ok()?))
+                Some((*id, network.to(*id, address).call::<View>(Call::View, VIEW_PATIENCE).await.ok()?))
             }));
             let views: BTreeMap<u64, View> = views.await.into_iter().flatten().collect();
             match views.values().filter(|view| view.log_id != 0).max_by_key(|view| view.reach) {

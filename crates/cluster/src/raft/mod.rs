@@ -31,12 +31,8 @@ use crate::forward::Forwarder;
 use crate::link::Link;
 use crate::{Listener, Node, Standing};
 
-/// A follower calls an election after the upper figure, the leader's lease, and then between the two again. So a dead
-/// leader is replaced in about a second, and a pause of half a second in a live one changes nothing.
-const ELECTION_MS: (u64, u64) = (300, 500);
-const HEARTBEAT_MS: u64 = 100;
-/// A leader that has not heard from a majority for this long takes no more writes.
-const MAX_UNHEARD: Duration = Duration::from_secs(2);
+/// A leader that has not heard from a majority for this many election timeouts takes no more writes.
+const MAX_UNHEARD: u32 = 5;
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 /// How often routine work is done, and how often while a change of leader is under way.
 const TICK: Duration = Duration::from_millis(250);
@@ -88,16 +84,19 @@ impl Drop for Held<'_> {
     }
 }
 
-fn config() -> io::Result<Config> {
+/// A follower calls an election after the upper timeout, which is the leader's lease, and then one between the two.
+/// A vote has the lower one to be saved and answered.
+fn config(election_timeout: Duration) -> io::Result<Config> {
+    let (lower, upper) = (election_timeout.as_millis() as u64, (election_timeout * 3 / 2).as_millis() as u64);
     let config = Config {
-        election_timeout_min: ELECTION_MS.0,
-        election_timeout_max: ELECTION_MS.1,
-        heartbeat_interval: HEARTBEAT_MS,
+        election_timeout_min: lower,
+        election_timeout_max: upper,
+        heartbeat_interval: lower / 3,
         max_payload_entries: 4096,
         backoff: "100ms".into(),
         // Keeps a node that was cut off from deposing a good leader, and a leader that only sends from blocking all.
         enable_pre_vote: Some(true),
-        quorum_loss_probe_interval: Some(3 * ELECTION_MS.1),
+        quorum_loss_probe_interval: Some(3 * upper),
         // A follower whose disk was replaced starts again from nothing. It does not vote until it has caught up.
         allow_log_reversion: Some(true),
         enable_elect: false,
@@ -118,23 +117,23 @@ impl Raft {
         node: Arc<Node>,
         own: Peer,
         peers: Vec<Peer>,
+        election_timeout: Duration,
         listener: L,
         announce: impl Fn(Option<Standing>) + Send + 'static,
         forwarded: Arc<dyn Fn(L::Stream) + Send + Sync>,
     ) -> io::Result<Arc<Self>> {
         let (log, frames) = (Log::open(node.clone()).await?, node.store().tip().frames);
         log.change_ballot(|ballot| ballot.catching_up |= frames == 0).await?;
-        let network = || Network { log: log.clone(), own_address: own.address.clone() };
+        let network = Network::new(log.clone(), own.address.clone());
         let core = openraft::Raft::new(
             node_id(&own.name),
-            Arc::new(config()?),
-            network(),
+            Arc::new(config(election_timeout)?),
+            network.clone(),
             Handle::new(&log),
             Machine(log.clone()),
         );
         let core = core.await.map_err(io::Error::other)?;
         core.runtime_config().elect(!log.ballot().catching_up);
-        let network = network();
         let raft = Arc::new(Self {
             core,
             least_term: if log.ballot().has_forgotten() { u64::MAX } else { 0 }.into(),
@@ -150,7 +149,7 @@ impl Raft {
         node.spawn(async move {
             let work = tokio::try_join!(
                 this.join(&network, &peers),
-                this.follow_leadership(announce),
+                this.follow_leadership(announce, MAX_UNHEARD * election_timeout),
                 this.issue_tickets(),
                 this.keep_up(),
                 this.keep_mending()
@@ -229,7 +228,7 @@ impl Raft {
     }
 
     /// Tells the broker, the name servers and the forwarder who leads.
-    async fn follow_leadership(&self, announce: impl Fn(Option<Standing>)) -> io::Result<()> {
+    async fn follow_leadership(&self, announce: impl Fn(Option<Standing>), max_unheard: Duration) -> io::Result<()> {
         let (mut changes, mut last_leader) = (self.core.server_metrics(), None);
         loop {
             let metrics = self.core.metrics().borrow_watched().clone();
@@ -239,7 +238,7 @@ impl Raft {
             // Its first commit shows that all before it is committed too.
             let settled = metrics.last_applied.is_some_and(|last| term_of(&last) == term);
             let leads =
-                elected && settled && metrics.last_quorum_acked.is_some_and(|heard| heard.elapsed() < MAX_UNHEARD);
+                elected && settled && metrics.last_quorum_acked.is_some_and(|heard| heard.elapsed() < max_unheard);
             self.log.node.replica.lead(leads.then_some(term));
             let number = group.get_node(&metrics.id).map(|seat| seat.number);
             announce(if leads { Some(0) } else { number }.map(|id| Standing { id, term }));

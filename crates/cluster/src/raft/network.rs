@@ -13,8 +13,10 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
 
 use super::Raft;
 use super::log::Log;
@@ -23,8 +25,9 @@ use super::types::{Seat, Types, decode_membership, log_id, term_of};
 use crate::link::{self, Link};
 use crate::node::{PATIENCE, Role, wrong_mode};
 
-/// A follower that has not answered by then is connected to anew. It must allow for a slow sync of a large batch.
-const APPEND_PATIENCE: Duration = Duration::from_secs(3);
+/// A node that has not answered by then is connected to anew. It must allow for a slow sync of a large batch.
+const CALL_PATIENCE: Duration = Duration::from_secs(3);
+const MAX_SPARE_LINKS: usize = 32;
 /// A follower copies files for this long before it tells the leader that it is still at it.
 const COPY_ROUND: Duration = Duration::from_secs(5);
 
@@ -53,17 +56,43 @@ pub(super) enum Call {
 }
 
 pub(super) struct Network {
-    pub log: Arc<Log>,
-    pub own_address: String,
+    log: Arc<Log>,
+    own_address: String,
+    /// Connections between calls. openraft makes a client for each vote, and leaves it no time to connect.
+    spare: Mutex<Vec<Link>>,
 }
 
 impl Network {
-    pub fn to(&self, id: u64, address: &str) -> Remote {
-        Remote { id, log: self.log.clone(), link: self.log.node.link(address), own_address: self.own_address.clone() }
+    pub fn new(log: Arc<Log>, own_address: String) -> Arc<Self> {
+        Arc::new(Self { log, own_address, spare: Mutex::default() })
+    }
+
+    pub fn to(self: &Arc<Self>, id: u64, address: &str) -> Remote {
+        Remote { network: self.clone(), id, address: address.into(), turn: Arc::default() }
+    }
+
+    async fn call<T: DeserializeOwned>(&self, address: &str, request: Request, patience: Duration) -> io::Result<T> {
+        let spare = self
+            .spare
+            .lock()
+            .extract_if(.., |link| link.address == address)
+            .find_map(|mut link| link.is_open().then_some(link));
+        let mut link = spare.unwrap_or_else(|| self.log.node.link(address));
+        let answer = link.call(&link::Request::Raft(request), patience).await;
+        let mut spare = self.spare.lock();
+        match &answer {
+            Ok(_) if spare.len() < MAX_SPARE_LINKS => spare.push(link),
+            Ok(_) => *spare = vec![link],
+            Err(error) => {
+                spare.retain(|link| link.address != address);
+                self.log.node.complain(format!("no answer from the node at {address}: {error}"));
+            }
+        }
+        answer
     }
 }
 
-impl RaftNetworkFactory<Types> for Network {
+impl RaftNetworkFactory<Types> for Arc<Network> {
     type Network = Remote;
 
     async fn new_client(&mut self, id: u64, seat: &Seat) -> Remote {
@@ -72,19 +101,28 @@ impl RaftNetworkFactory<Types> for Network {
 }
 
 pub(super) struct Remote {
+    network: Arc<Network>,
     id: u64,
-    log: Arc<Log>,
-    link: Link,
-    own_address: String,
+    address: String,
+    /// Held until a call has ended.
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Remote {
-    pub async fn call<T: DeserializeOwned>(&mut self, call: Call, patience: Duration) -> Result<T, Unreachable<Types>> {
-        let request = link::Request::Raft(Request { log_id: self.log.store().tip().log_id, to: self.id, call });
-        self.link.call(&request, patience).await.map_err(|error| {
-            self.log.node.complain(format!("no answer from the node at {}: {error}", self.link.address));
-            Unreachable::new(&error)
-        })
+    /// The call goes on if this is dropped, as openraft does with a heartbeat after one period. Otherwise a slow answer
+    /// would cost the connection, and the next heartbeats would be spent on greetings.
+    pub async fn call<T>(&self, call: Call, patience: Duration) -> Result<T, Unreachable<Types>>
+    where
+        T: DeserializeOwned + Send + 'static,
+    {
+        let (turn, (done, answer)) = (self.turn.clone().lock_owned().await, oneshot::channel());
+        let (network, address) = (self.network.clone(), self.address.clone());
+        let request = Request { log_id: network.log.store().tip().log_id, to: self.id, call };
+        self.network.log.node.spawn(async move {
+            _ = done.send(network.call(&address, request, patience).await);
+            drop(turn);
+        });
+        answer.await.map_err(io::Error::other).flatten().map_err(|error| Unreachable::new(&error))
     }
 }
 
@@ -98,15 +136,15 @@ impl RaftNetworkV2<Types> for Remote {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Answer<AppendEntriesResponse<Types>> {
-        Ok(self.call(Call::Append(request), APPEND_PATIENCE).await?)
+        Ok(self.call(Call::Append(request), CALL_PATIENCE).await?)
     }
 
-    async fn vote(&mut self, request: VoteRequest<Types>, option: RPCOption) -> Answer<VoteResponse<Types>> {
-        Ok(self.call(Call::Vote(request), option.hard_ttl()).await?)
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Answer<VoteResponse<Types>> {
+        Ok(self.call(Call::Vote(request), CALL_PATIENCE).await?)
     }
 
-    async fn pre_vote(&mut self, request: VoteRequest<Types>, option: RPCOption) -> Answer<VoteResponse<Types>> {
-        Ok(self.call(Call::PreVote(request), option.hard_ttl()).await?)
+    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Answer<VoteResponse<Types>> {
+        Ok(self.call(Call::PreVote(request), CALL_PATIENCE).await?)
     }
 
     async fn transfer_leader(
@@ -114,7 +152,7 @@ impl RaftNetworkV2<Types> for Remote {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Answer<TransferLeaderResponse<Types>> {
-        Ok(self.call(Call::Transfer(request), APPEND_PATIENCE).await?)
+        Ok(self.call(Call::Transfer(request), CALL_PATIENCE).await?)
     }
 
     async fn full_snapshot(
@@ -126,7 +164,7 @@ impl RaftNetworkV2<Types> for Remote {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let copy = async {
             loop {
-                let call = Call::Copy { vote, from: self.own_address.clone() };
+                let call = Call::Copy { vote, from: self.network.own_address.clone() };
                 if let Some(done) = self.call(call, COPY_ROUND + PATIENCE).await? {
                     return Ok(done);
                 }

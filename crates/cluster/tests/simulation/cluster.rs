@@ -72,7 +72,12 @@ impl Cluster {
         };
         info!("node {number} starts at {:?}", broker.store.tip());
         let process = Arc::new(Process { network: self.network.clone(), number, killed: CancellationToken::new() });
-        let credentials = Credentials { group: "group".into(), secret: "secret".into(), tls: Default::default(), dialer: Default::default() };
+        let credentials = Credentials {
+            group: "group".into(),
+            secret: "secret".into(),
+            tls: Default::default(),
+            dialer: Default::default(),
+        };
         let node = Node::on(process.clone(), broker.clone(), credentials, COPY_BYTES_A_SECOND);
         process.spawn(broker.clone().keep_flushing());
         process.spawn(broker.clone().keep_up());

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use ogive_cluster::{Peer, Raft};
 use tokio::time::Instant;
@@ -12,6 +13,7 @@ use crate::network::address;
 use crate::replica::Mode;
 
 const MIN_VOTERS: usize = 3;
+const ELECTION_TIMEOUT: Duration = Duration::from_millis(400);
 
 fn peer(number: usize) -> Peer {
     Peer { name: number.to_string(), address: address(number) }
@@ -31,7 +33,7 @@ impl Group {
         let Some(peers) = self.configured.get(&number) else { return };
         let Some(Running { process, node, .. }) = self.cluster.start(number, Mode::Group) else { return };
         let (peers, port) = (peers.iter().copied().map(peer).collect(), self.cluster.network.listen(number));
-        match Raft::start(node, peer(number), peers, port, drop, Arc::new(drop))
+        match Raft::start(node, peer(number), peers, ELECTION_TIMEOUT, port, drop, Arc::new(drop))
             .instrument(info_span!("node", n = number))
             .await
         {

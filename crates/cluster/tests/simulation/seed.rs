@@ -16,8 +16,8 @@ use tracing_subscriber::prelude::*;
 
 /// Holds the seed, in the process that runs it.
 const CHILD: &str = "OGIVE_SIMULATED_SEED";
-/// A run takes about a second, unless it spins or its thread is blocked.
-const REAL_TIME_LIMIT: Duration = Duration::from_secs(120);
+/// A run takes a few seconds, unless it spins or its thread is blocked.
+const REAL_TIME_LIMIT: Duration = Duration::from_secs(600);
 
 thread_local! {
     static ENTROPY: RefCell<Rng> = const { RefCell::new(Rng::with_seed(0)) };

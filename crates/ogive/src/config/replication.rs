@@ -23,6 +23,7 @@ pub struct Replication {
     pub master_address: Option<String>,
     /// This node and all of its group, under automatic failover.
     pub group: Option<(Peer, Vec<Peer>)>,
+    pub election_timeout: Duration,
     pub stands_by: bool,
 }
 
@@ -38,6 +39,7 @@ impl Default for Replication {
             master: MasterSettings { slaves: 0, timeout: Duration::from_secs(3) },
             master_address: None,
             group: None,
+            election_timeout: Duration::from_millis(400),
             stands_by: false,
         }
     }
@@ -135,6 +137,7 @@ impl Replication {
         keys.read("dLegerGroup", &mut settings.name.clone(), name());
         keys.read("dLegerPeers", &mut peers, self::peers());
         keys.read("dLegerSelfId", &mut own, name());
+        keys.read("electionTimeout", &mut self.election_timeout, millis(50));
         keys.read("standbyRoute", &mut self.stands_by, flag());
         if !wanted {
             if self.stands_by {

@@ -61,7 +61,12 @@ abstract class ClusterScenario extends Scenario {
 
     /** Three members of a failover group, not yet started. */
     List<Node> members(String... settings) throws IOException {
-        return peers(List.of(broker("n0", settings), broker("n1", settings), broker("n2", settings)));
+        return peers(List.of(member("n0", settings), member("n1", settings), member("n2", settings)));
+    }
+
+    /** It is slow to call an election, so that a busy machine does not change the leader behind a test's back. */
+    Node member(String name, String... settings) throws IOException {
+        return broker(name, "electionTimeout=2000").set(settings);
     }
 
     /** Makes the brokers one failover group. */

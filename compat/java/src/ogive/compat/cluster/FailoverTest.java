@@ -234,7 +234,7 @@ class FailoverTest extends ClusterScenario {
 
     /** Starts a node and adds it through a follower. */
     private Node add(String name, List<Node> living) throws Exception {
-        Node node = broker(name);
+        Node node = member(name);
         nodes = new ArrayList<>(nodes);
         nodes.add(node);
         peers(nodes);
