@@ -25,7 +25,7 @@ fn registrar() -> Registrar {
     let (cluster, name, replication, stands_by) = Default::default();
     let identity =
         Identity { cluster, name, address: Advertised { host: None, ip: None, port: 0 }, replication, stands_by };
-    Registrar::new(identity, Box::new(Vec::new), Duration::MAX)
+    Registrar::new(identity, Box::new(Vec::new), Duration::MAX, Default::default())
 }
 
 impl Slaves {
