@@ -4,6 +4,7 @@
 //! Every change is a record in the log. One thread, the sequencer, decides each write against the newest state and
 //! appends it, and the caller hears of it once it is committed. Each module adds its own methods to [`Broker`].
 
+mod access;
 mod admit;
 mod background;
 mod clock;
@@ -49,6 +50,7 @@ use arc_swap::ArcSwap;
 use ogive_store::{Disk, Options, Store, Writer};
 use parking_lot::{Mutex, RwLock};
 
+pub use self::access::{Access, Actions, Caller, Grant, Resource, Sources, User};
 pub use self::clock::{Clock, SystemClock};
 pub use self::commit::{Doubt, Pending};
 pub use self::lookup::{Boundary, Key};
@@ -76,6 +78,7 @@ pub type Result<T, E = Refusal> = std::result::Result<T, E>;
 /// A running broker. [`Broker::close`] stops it.
 pub struct Broker {
     settings: ArcSwap<Settings>,
+    access: ArcSwap<Access>,
     clock: Arc<dyn Clock>,
     store: Arc<Store>,
     /// Held by the sequencer for each frame, and by replication for each edit. Lock it first.
@@ -113,6 +116,7 @@ impl Broker {
         let broker = Arc::new(Self {
             replication: replica::Replication::new(settings.mode),
             settings: ArcSwap::from_pointee(settings),
+            access: ArcSwap::default(),
             meters: stats::Meters::new(clock.wall_ms()),
             clock,
             store,

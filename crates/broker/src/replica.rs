@@ -129,6 +129,7 @@ impl Replica for Broker {
         match term {
             Some(term) if term != before => {
                 drop(self.create_system_topics());
+                self.adopt_users();
                 self.background.scheduler.ring();
             }
             None if before != FOLLOWING => self.abandon_writes(&deposed()),

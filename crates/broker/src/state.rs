@@ -5,6 +5,7 @@ use ogive_store::QueueId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::access::{User, Users};
 use crate::dedup::{Seen, Windows};
 use crate::group::Groups;
 use crate::lease::{Event, Shares};
@@ -77,10 +78,15 @@ pub(crate) enum Change {
         topic: u32,
         on: bool,
     },
+    User(Box<User>),
+    UserDeleted {
+        name: String,
+    },
 }
 
 #[derive(Default)]
 pub(crate) struct State {
+    pub users: Users,
     pub topics: Topics,
     pub groups: Groups,
     pub offsets: Offsets,
@@ -108,6 +114,8 @@ impl State {
                 self.transactions.drop_topic(id);
                 self.windows.drop_topic(id);
             }
+            Change::User(user) => self.users.put(*user),
+            Change::UserDeleted { name } => self.users.remove(&name),
             Change::Group { config } => self.groups.put(parse(&config)?),
             Change::GroupDeleted { group, with_offsets } => {
                 self.groups.remove(&group);
@@ -171,7 +179,7 @@ impl ogive_store::State for State {
     }
 
     fn snapshot(&self) -> Vec<u8> {
-        let settings = self.topics.changes().chain(self.groups.changes());
+        let settings = self.topics.changes().chain(self.groups.changes()).chain(self.users.changes());
         let progress = self.offsets.changes().chain(self.shares.changes()).chain(self.locks.changes());
         let messages = self.transactions.changes().chain(self.windows.changes());
         settings.chain(progress).chain(messages).fold(Vec::new(), |out, change| change.encode(out))

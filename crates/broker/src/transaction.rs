@@ -55,7 +55,7 @@ impl Half {
 #[derive(Default)]
 pub(crate) struct Transactions {
     /// By the half message's position.
-    undecided: BTreeMap<u64, Half>,
+    pub undecided: BTreeMap<u64, Half>,
     by_next_check: BTreeSet<(i64, u64)>,
 }
 

@@ -71,6 +71,9 @@ impl From<Error> for Failure {
             Error::Unsupported { .. } => {
                 (Exit::Unsupported, Some("this needs an Ogive broker; --broker keeps a command to one"))
             }
+            Error::Refused { code: 16, reason, .. } if reason.contains("password") => {
+                (Exit::Failed, Some("set OGIVE_USER and OGIVE_PASSWORD, or give --user and --password"))
+            }
             Error::Refused { code: 23, .. } => {
                 (Exit::Usage, Some("a condition looks like \"region = 'eu' AND total > 100\""))
             }

@@ -6,6 +6,7 @@ mod dev;
 pub mod failure;
 mod filter;
 mod group;
+mod login;
 mod message;
 #[doc(hidden)]
 pub mod output;
@@ -13,6 +14,7 @@ mod pending;
 mod send;
 mod tail;
 mod topic;
+mod user;
 mod when;
 
 use std::process::ExitCode;
@@ -45,6 +47,8 @@ pub enum Command {
     Transaction(Manage<pending::TransactionAction>),
     /// Set, list and remove function filters (Ogive only)
     Filter(Manage<filter::Action>),
+    /// Add users, and say what each may do
+    User(Manage<user::Action>),
     /// Inspect the cluster, change its nodes, or start one to try
     Cluster(Manage<cluster::Action>),
     /// Print a script that completes these commands in a shell
@@ -74,11 +78,13 @@ struct Common {
     /// Print JSON, for programs
     #[arg(long, global = true)]
     json: bool,
+    #[command(flatten)]
+    login: login::Login,
 }
 
 impl Common {
     fn client(&self) -> ClientBuilder {
-        Client::builder(&self.namesrv).timeout(self.timeout).producer_group("ogive-cli")
+        self.login.apply(Client::builder(&self.namesrv).timeout(self.timeout).producer_group("ogive-cli"))
     }
 
     async fn connect(&self) -> Result<Client> {
@@ -92,7 +98,10 @@ impl Common {
 
 async fn connect(client: ClientBuilder) -> Result<Client> {
     const NEXT: &str = "start one with `ogive`, or name yours with -n HOST:PORT or NAMESRV_ADDR";
-    client.connect().await.map_err(|error| Failure::from(error).about("no name server").next(NEXT).into())
+    client.connect().await.map_err(|error| match error {
+        ogive_client::Error::Local { .. } => Failure::usage(error.to_string()).into(),
+        _ => Failure::from(error).about("no name server").next(NEXT).into(),
+    })
 }
 
 /// One of the things that can be done to some kind of thing, and on which brokers.
@@ -115,8 +124,9 @@ impl<A: Subcommand> Manage<A> {
         let admin = self.common.connect().await?.admin();
         let admin = self.cluster.into_iter().fold(admin, Admin::on_cluster);
         let admin = self.broker.into_iter().fold(admin, Admin::on_broker);
-        admin.brokers().await.map_err(|error| {
-            Failure::from(error).next("`ogive cluster show` shows the brokers that have registered")
+        admin.brokers().await.map_err(|error| match error {
+            ogive_client::Error::Refused { .. } => Failure::from(error),
+            _ => Failure::from(error).next("`ogive cluster show` shows the brokers that have registered"),
         })?;
         run(self.action, &admin, self.common.output()).await
     }
@@ -145,6 +155,7 @@ impl Command {
             Self::Timer(manage) => manage.run(pending::TimerAction::run).await,
             Self::Transaction(manage) => manage.run(pending::TransactionAction::run).await,
             Self::Filter(manage) => manage.run(filter::Action::run).await,
+            Self::User(manage) => manage.run(user::Action::run).await,
             Self::Cluster(Manage { action: cluster::Action::Dev(dev), .. }) => dev.run().await,
             Self::Cluster(manage) => manage.run(cluster::Action::run).await,
             Self::Completions { shell } => {

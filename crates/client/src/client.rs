@@ -9,7 +9,8 @@ use ogive_protocol::body::{Heartbeat, ProducerData};
 use ogive_protocol::code::request as code;
 use ogive_protocol::frame::{Command, Header};
 use ogive_protocol::name;
-use ogive_remoting::{Peer, Replies};
+use ogive_protocol::signature::Credentials;
+use ogive_remoting::{ClientTls, Dialer, Peer, Replies};
 
 use crate::id::{self, MessageIds};
 use crate::links::{Links, Listener, outcome, request};
@@ -28,6 +29,7 @@ pub(crate) struct Shared {
     pub settings: ClientBuilder,
     pub host: IpAddr,
     pub id: String,
+    pub dialer: Dialer,
     pub routes: Routes,
     /// To brokers, as a producer.
     pub links: Links,
@@ -48,6 +50,8 @@ pub struct ClientBuilder {
     pub(crate) compress_from_bytes: usize,
     pub(crate) refresh_every: Duration,
     pub(crate) checker: Option<Checker>,
+    credentials: Option<Credentials>,
+    tls: Option<ClientTls>,
 }
 
 impl Client {
@@ -67,6 +71,8 @@ impl Client {
             compress_from_bytes: 4096,
             refresh_every: Duration::from_secs(30),
             checker: None,
+            credentials: None,
+            tls: None,
         }
     }
 
@@ -93,6 +99,16 @@ impl ClientBuilder {
     /// How long to wait for a connection, and for each answer. The default is 3 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: time::bounded(timeout), ..self }
+    }
+
+    /// Signs every request as this user. RocketMQ also calls the two the access key and the secret key.
+    pub fn credentials(self, user: impl Into<String>, password: impl Into<String>) -> Self {
+        Self { credentials: Some(Credentials::new(user, password)), ..self }
+    }
+
+    /// Speaks TLS to name servers and brokers.
+    pub fn tls(self, tls: ClientTls) -> Self {
+        Self { tls: Some(tls), ..self }
     }
 
     /// How often a send that failed is tried again, on another broker if it may move. The default is 2. With 0 the
@@ -132,17 +148,20 @@ impl ClientBuilder {
     /// Connects to a name server. Brokers are connected to when they are first needed.
     pub async fn connect(self) -> Result<Client> {
         name::check_group(&self.group).map_err(Error::invalid)?;
-        let routes = Routes::new(&self.name_servers, self.timeout);
+        let dialer = self.tls.clone().map(Dialer::tls).transpose().map_err(|cause| Error::local("TLS", cause))?;
+        let dialer = self.credentials.clone().into_iter().fold(dialer.unwrap_or_default(), Dialer::signing);
+        let routes = Routes::new(&self.name_servers, self.timeout, dialer.clone());
         let host = routes.local_host().await?;
         let id = id::client_id(host);
         let producer_data_set = vec![ProducerData { group_name: self.group.clone() }];
         let heartbeat = Heartbeat { client_id: id.clone(), producer_data_set, ..Heartbeat::default() };
         let (greeting, period) = (request(code::HEARTBEAT).json(&heartbeat), self.refresh_every);
         let client = Client(Arc::new_cyclic(|shared| Shared {
-            links: Links::new(self.timeout, Some(greeting), Arc::new(shared.clone())),
+            links: Links::new(self.timeout, dialer.clone(), Some(greeting), Arc::new(shared.clone())),
             settings: self,
             host,
             id,
+            dialer,
             routes,
             message_ids: MessageIds::new(),
             health: Health::default(),

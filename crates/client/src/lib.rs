@@ -23,6 +23,7 @@
 //! | ask and answer | [`Client::request`], [`Client::reply`] |
 //! | consume in a group | [`Client::consumer`], then a [`Consumer`] or a [`PullConsumer`] |
 //! | read without a group | [`Client::reader`] |
+//! | sign in, or encrypt | [`ClientBuilder::credentials`], [`ClientBuilder::tls`] |
 //! | manage topics and groups | [`Client::admin`] |
 //! | do without `async` | [`blocking`] |
 
@@ -43,6 +44,8 @@ mod transaction;
 
 pub use ogive_protocol::body::Queue;
 pub use ogive_protocol::compression::Compression;
+pub use ogive_protocol::signature::Password;
+pub use ogive_remoting::{Certificate, ClientTls};
 
 pub use self::client::{Client, ClientBuilder};
 pub use self::consumer::{

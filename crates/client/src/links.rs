@@ -6,7 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use ogive_protocol::code::reply;
 use ogive_protocol::frame::{Command, Format, Header};
-use ogive_remoting::{CallError, Peer, Replies, Session};
+use ogive_remoting::{CallError, Dialer, Peer, Replies, Session};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -53,6 +53,7 @@ struct Link {
 
 pub(crate) struct Links {
     pub timeout: Duration,
+    dialer: Dialer,
     /// The heartbeat, which opens every connection.
     greeting: Option<Command>,
     listener: Arc<dyn Listener>,
@@ -61,8 +62,8 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub fn new(timeout: Duration, greeting: Option<Command>, listener: Arc<dyn Listener>) -> Self {
-        Self { timeout, greeting, listener, links: Mutex::new(Some(HashMap::default())) }
+    pub fn new(timeout: Duration, dialer: Dialer, greeting: Option<Command>, listener: Arc<dyn Listener>) -> Self {
+        Self { timeout, dialer, greeting, listener, links: Mutex::new(Some(HashMap::default())) }
     }
 
     fn existing(&self, server: &str) -> Option<Peer> {
@@ -99,7 +100,7 @@ impl Links {
     }
 
     async fn dial(&self, server: &str) -> Result<Open> {
-        let peer = ogive_remoting::connect(server, self.timeout, |peer| Inbound(self.listener.clone(), peer.clone()));
+        let peer = self.dialer.connect(server, self.timeout, |peer| Inbound(self.listener.clone(), peer.clone()));
         let open = Open(peer.await.map_err(|cause| Error::unreachable(server, cause))?);
         if let Some(greeting) = &self.greeting {
             let answer = open.0.call(greeting, self.timeout).await;

@@ -129,10 +129,10 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
-    pub fn new(name_servers: &str, timeout: Duration) -> Self {
+    pub fn new(name_servers: &str, timeout: Duration, dialer: ogive_remoting::Dialer) -> Self {
         let name_servers = name_servers.split([';', ',']).map(str::trim).filter(|address| !address.is_empty());
         Self {
-            links: Links::new(timeout, None, Arc::new(())),
+            links: Links::new(timeout, dialer, None, Arc::new(())),
             name_servers: name_servers.map(String::from).collect(),
             current: AtomicUsize::new(0),
             cache: Mutex::default(),

@@ -9,6 +9,8 @@ use std::sync::{Arc, OnceLock};
 use ogive_broker::Broker;
 use ogive_cluster::{Advertised, Configuration, Master, Raft, Registrar};
 
+pub use self::remoting::access::Warden;
+
 /// What every connection to a broker shares.
 pub struct Gateway {
     /// The broker.

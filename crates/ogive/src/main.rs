@@ -1,5 +1,6 @@
 //! The `ogive` command: reads the configuration, and wires the crates together.
 
+mod accounts;
 mod config;
 mod folder;
 mod host;

@@ -36,7 +36,9 @@ impl Member {
             dialer: config.tls.to_nodes.clone(),
         };
         let node = Node::new(broker.clone(), credentials, replication.copy_bytes_a_second);
-        if config.broker.mode == Mode::Master {
+        if config.protection.refuses_slaves {
+            tracing::info!("no slave can follow this broker: with access control, that takes a clusterSecret");
+        } else if config.broker.mode == Mode::Master {
             let (listener, bound) = listen(config, replication.port, "haListenPort")?;
             let (host, port) =
                 replication.host.clone().unwrap_or((identity.address.host.clone().unwrap_or_default(), None));

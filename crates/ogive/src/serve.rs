@@ -5,9 +5,9 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use ogive_broker::{Broker, Flush, SystemClock, TopicEvent};
+use ogive_broker::{Broker, Flush, SystemClock, TopicEvent, User};
 use ogive_cluster::{Advertised, Identity, NameServer};
-use ogive_gateway::Gateway;
+use ogive_gateway::{Gateway, Warden};
 use ogive_remoting::Server;
 use ogive_store::OsDisk;
 use tokio::net::TcpListener;
@@ -40,12 +40,7 @@ async fn serve(config: &Arc<Config>) -> Result<()> {
     let broker = (config.role != Role::NameServer).then(|| open_broker(config)).transpose()?;
     let result = async {
         let member = start(config, &server, broker.as_ref()).await?;
-        if !config.listen.is_loopback() {
-            tracing::warn!(
-                "listening on {}, and nothing authenticates: anyone who can connect has full access",
-                config.listen
-            );
-        }
+        warn_of_exposure(config, broker.as_deref());
         say("ogive is ready");
         let failure = tokio::select! {
             _ = terminate.recv() => None,
@@ -65,7 +60,31 @@ async fn serve(config: &Arc<Config>) -> Result<()> {
 }
 
 fn open_broker(config: &Config) -> Result<Arc<Broker>> {
-    Ok(Broker::open(config.broker.clone(), Arc::new(OsDisk), &config.store(), Arc::new(SystemClock::default()))?)
+    let broker =
+        Broker::open(config.broker.clone(), Arc::new(OsDisk), &config.store(), Arc::new(SystemClock::default()))?;
+    broker.protect(config.protection.access.clone());
+    config.protection.file.clone().map(|file| tokio::spawn(crate::accounts::follow(broker.clone(), file)));
+    Ok(broker)
+}
+
+fn warn_of_exposure(config: &Config, broker: Option<&Broker>) {
+    let (access, listen) = (&config.protection.access, config.listen);
+    if !access.authenticates && !listen.is_loopback() {
+        tracing::warn!(
+            "listening on {listen}, and nothing authenticates: anyone who can connect has full access. To change that, \
+             set authorizationEnabled=true and initAuthenticationUser=NAME:PASSWORD"
+        );
+    } else if access.authenticates && broker.is_some_and(|broker| broker.leads() && broker.users().is_empty()) {
+        tracing::warn!(
+            "access control is on, and there is no user: initAuthenticationUser=NAME:PASSWORD makes the first"
+        );
+    }
+    let is_outdated = |user: &&Arc<User>| {
+        broker.and_then(|broker| broker.user(&user.name)).is_some_and(|now| now.password != user.password)
+    };
+    for user in access.initial.values().filter(is_outdated) {
+        tracing::warn!("user {} exists already, and keeps its password: `ogive user password` changes it", user.name);
+    }
 }
 
 pub fn listen(config: &Config, port: u16, key: &str) -> Result<(TcpListener, SocketAddr)> {
@@ -88,7 +107,9 @@ async fn start(config: &Arc<Config>, server: &Server, broker: Option<&Arc<Broker
     };
     if let Some(name_server) = name_server {
         let (listener, address) = listen(config, config.name_server_port, config.role.name_server_port_key())?;
-        server.serve(listener, move |peer| name_server.session(peer));
+        let warden =
+            broker.cloned().map_or_else(|| Warden::Alone(Arc::new(config.protection.access.clone())), Warden::Broker);
+        server.serve(listener, move |peer| warden.guard(peer, name_server.session(peer)));
         say(format_args!("name server  {address}"));
     }
     Ok(member)

@@ -70,6 +70,18 @@ pub mod request {
     pub const GROUP_CONFIG: i32 = 352;
     pub const REPLICATION_STATUS: i32 = 907;
 
+    // Users and their grants.
+    pub const CREATE_USER: i32 = 3001;
+    pub const CHANGE_USER: i32 = 3002;
+    pub const DELETE_USER: i32 = 3003;
+    pub const USER: i32 = 3004;
+    pub const ALL_USERS: i32 = 3005;
+    pub const CREATE_ACL: i32 = 3006;
+    pub const CHANGE_ACL: i32 = 3007;
+    pub const DELETE_ACL: i32 = 3008;
+    pub const ACL: i32 = 3009;
+    pub const ALL_ACLS: i32 = 3010;
+
     // Ogive's own.
     pub const LIST_TIMERS: i32 = 9001;
     pub const CANCEL_TIMER: i32 = 9002;

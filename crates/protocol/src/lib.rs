@@ -9,6 +9,7 @@ pub mod message;
 pub mod name;
 pub mod property;
 mod reader;
+pub mod signature;
 
 /// The release ordinal that Ogive announces: that of RocketMQ 5.5.0. Java refuses SQL92 below 232.
 pub const VERSION: i32 = 513;

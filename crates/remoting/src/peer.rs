@@ -1,13 +1,14 @@
 //! The other end of a connection: sending it requests, and matching its replies.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use futures_util::task::AtomicWaker;
 use ogive_protocol::frame::{Command, MAX_FRAME_BYTES};
+use ogive_protocol::signature::Credentials;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
@@ -51,6 +52,7 @@ struct Shared {
     outbox: Mutex<Outbox>,
     connection: AtomicWaker,
     closing: CancellationToken,
+    credentials: OnceLock<Arc<Credentials>>,
 }
 
 /// A handle to a connection, which lives until either end closes it.
@@ -68,6 +70,7 @@ impl Peer {
             outbox: Mutex::default(),
             connection: AtomicWaker::new(),
             closing,
+            credentials: OnceLock::new(),
         }))
     }
 
@@ -98,6 +101,8 @@ impl Peer {
 
     /// Queues a request that wants no reply.
     pub fn notify(&self, request: &Command) -> Result<(), CallError> {
+        let signed = self.signed(request);
+        let request = signed.as_ref().unwrap_or(request);
         self.queue(|outbox| request.encode_one_way(&mut outbox.unsent))
     }
 
@@ -107,6 +112,8 @@ impl Peer {
         request: &Command,
         timeout: Duration,
     ) -> impl Future<Output = Result<Command, CallError>> + use<> {
+        let signed = self.signed(request);
+        let request = signed.as_ref().unwrap_or(request);
         let (answer, reply) = oneshot::channel();
         let mut call = Call { peer: self.clone(), opaque: None };
         let queued = self.queue(|outbox| {
@@ -121,6 +128,14 @@ impl Peer {
             let reply = tokio::time::timeout_at(deadline, reply).await;
             reply.map_err(|_| CallError::Timeout(timeout))?.map_err(|_| CallError::Lost)
         }
+    }
+
+    pub(crate) fn sign_with(&self, credentials: Arc<Credentials>) {
+        _ = self.0.credentials.set(credentials);
+    }
+
+    fn signed(&self, request: &Command) -> Option<Command> {
+        self.0.credentials.get().map(|credentials| credentials.sign(request))
     }
 
     fn queue(&self, encode: impl FnOnce(&mut Outbox)) -> Result<(), CallError> {

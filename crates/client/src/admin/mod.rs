@@ -7,6 +7,7 @@ mod messages;
 mod nodes;
 mod pending;
 mod topics;
+mod users;
 
 use std::collections::BTreeMap;
 
@@ -22,6 +23,7 @@ pub use self::groups::{Move, Progress};
 pub use self::nodes::{Node, Nodes};
 pub use self::pending::{Timer, Undecided};
 pub use self::topics::Extent;
+pub use self::users::{Policy, PolicyEntry, UserInfo};
 use crate::error::absent_on;
 use crate::links::request;
 use crate::routes::{MASTER, Routes};

@@ -69,7 +69,12 @@ impl Running {
         let heartbeat = Heartbeat { client_id: id.clone(), consumer_data_set, ..Heartbeat::default() };
         let greeting = settings.joins().then(|| request(code::HEARTBEAT).json(&heartbeat));
         let member = Arc::new_cyclic(|member: &Weak<Member>| Member {
-            links: Links::new(settings.client.0.settings.timeout, greeting, Arc::new(member.clone())),
+            links: Links::new(
+                settings.client.0.settings.timeout,
+                settings.client.0.dialer.clone(),
+                greeting,
+                Arc::new(member.clone()),
+            ),
             ledger: Mutex::new(Ledger::new(settings.flow_control, settings.orderly, arrival.clone())),
             settings,
             id,

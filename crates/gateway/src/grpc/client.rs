@@ -1,7 +1,7 @@
 //! One gRPC client, and the Remoting connections that stand in for it at each broker.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use super::layout::Place;
 use super::status::{self, Code, Result};
 use super::wire::{Check, Filter, Telemetry};
 use super::{Endpoint, message, produce};
-use crate::remoting::membership;
+use crate::remoting::{access, membership};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Beyond any time for which a request may be held.
@@ -44,6 +44,8 @@ type Link = Arc<tokio::sync::Mutex<Option<(Option<String>, Peer)>>>;
 pub(super) struct Client {
     pub endpoint: Arc<Endpoint>,
     pub id: String,
+    /// Set while access control is on.
+    pub user: Option<String>,
     pub profile: Arc<Mutex<Profile>>,
     language: &'static str,
     /// Its own, and the one that it came to.
@@ -54,7 +56,13 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub fn new(endpoint: Arc<Endpoint>, id: &str, language: &str, addresses: (SocketAddr, SocketAddr)) -> Self {
+    pub fn new(
+        endpoint: Arc<Endpoint>,
+        id: &str,
+        user: Option<String>,
+        language: &str,
+        addresses: (SocketAddr, SocketAddr),
+    ) -> Self {
         let language = match language {
             "GOLANG" => "GO",
             "DOT_NET" => "DOTNET",
@@ -63,7 +71,7 @@ impl Client {
             other => ogive_protocol::frame::Language::named(other).name(),
         };
         let (profile, links, left) = Default::default();
-        Self { endpoint, id: id.into(), profile, language, addresses, links, left }
+        Self { endpoint, id: id.into(), user, profile, language, addresses, links, left }
     }
 
     /// Closes its connections, which takes it out of its groups.
@@ -75,10 +83,22 @@ impl Client {
         self.left.is_cancelled()
     }
 
+    pub fn source(&self) -> IpAddr {
+        self.addresses.0.ip()
+    }
+
+    /// Another broker sees only this one's connection, and so is told who is behind a request.
+    fn vouched(&self, place: &Place, mut request: Command) -> Command {
+        if let Some(user) = self.user.as_ref().filter(|_| place.address.is_some()) {
+            access::vouch(&mut request, user, self.source());
+        }
+        request
+    }
+
     /// Has a broker carry a request out. It may hold it for `hold`.
     pub async fn call(&self, place: &Place, mut request: Command, hold: Duration) -> Result<Command> {
         request.header.format = Format::Binary;
-        match self.link(place).await?.call(&request, hold + CALL_TIMEOUT).await {
+        match self.link(place).await?.call(&self.vouched(place, request), hold + CALL_TIMEOUT).await {
             Ok(answer) => status::check(answer),
             Err(error @ CallError::Congested) => Err(Code::Throttled.because(error)),
             Err(error) => Err(self.unreachable(place, error)),
@@ -102,7 +122,7 @@ impl Client {
             None => {}
         }
         let peer = Box::pin(self.connect(place)).await?;
-        _ = peer.notify(&self.heartbeat());
+        _ = peer.notify(&self.vouched(place, self.heartbeat()));
         let (own, left) = (peer.clone(), self.left.clone());
         tokio::spawn(async move {
             left.run_until_cancelled(own.closed()).await;
@@ -116,7 +136,12 @@ impl Client {
         let (Endpoint { gateway, dialer, .. }, (remote, local)) = (&*self.endpoint, self.addresses);
         let relay = |_: &Peer| Relay { profile: self.profile.clone(), broker: place.name.clone() };
         match &place.address {
-            None => Ok(gateway.server.pipe(remote, local, |peer| gateway.remoting_session(peer, false), relay)),
+            None => Ok(gateway.server.pipe(
+                remote,
+                local,
+                |peer| gateway.session_of(peer, self.user.as_deref().unwrap_or_default()),
+                relay,
+            )),
             Some(address) => {
                 let connected = dialer.connect(address, CONNECT_TIMEOUT, relay).await;
                 connected.map_err(|error| self.unreachable(place, format_args!("{address}: {error}")))

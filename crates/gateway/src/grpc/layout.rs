@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use ogive_broker::Actions;
+use ogive_broker::Resource::Topic;
 use ogive_protocol::body::{QueueData, Route, TopicConfig, perm};
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
@@ -147,6 +149,7 @@ fn queue(layout: &Layout, part: &Part, id: i32, topic: &Option<Resource>, endpoi
 }
 
 pub(super) async fn route(client: &Client, request: wire::RouteRequest) -> Result<wire::Route> {
+    client.may(Actions::PUB | Actions::SUB | Actions::GET, [Topic(wire::name(&request.topic))])?;
     let layout = client.look_up(wire::name(&request.topic)).await?;
     let ids =
         layout.parts.iter().flat_map(|part| (0..part.readable.max(part.writable).max(1)).map(move |id| (part, id)));

@@ -1,6 +1,7 @@
 //! The gRPC protocol of RocketMQ 5. Each call becomes Remoting requests, which go to this broker through memory and to
 //! any other over TCP. So both protocols have the same rules, and one endpoint reaches every broker group.
 
+mod access;
 mod call;
 mod client;
 mod consume;
@@ -52,6 +53,9 @@ struct Endpoint {
 impl Gateway {
     /// Serves gRPC, with TLS and without, until the server stops.
     pub fn serve_grpc(self: &Arc<Self>, listener: TcpListener, dialer: Dialer) {
+        let is_guarded = self.broker.protection().authenticates;
+        let dialer =
+            if is_guarded { dialer.signing(crate::remoting::access::node_credentials(&self.broker)) } else { dialer };
         let endpoint = Arc::new(Endpoint { gateway: self.clone(), dialer, layouts: Default::default() });
         self.server.serve_streams(listener, &["h2"], move |stream| {
             let endpoint = endpoint.clone();
@@ -70,8 +74,10 @@ struct Clients {
 impl Clients {
     fn get(&mut self, headers: &HeaderMap) -> Result<Arc<Client>> {
         let header = |name: &str| headers.get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok());
+        let user = access::authenticate(&self.endpoint.gateway.broker, header, self.addresses.0.ip())?;
         let id = header("x-mq-client-id").unwrap_or_default();
         if let Some((client, heard)) = self.by_id.get_mut(id).filter(|(client, _)| !client.has_left()) {
+            ensure!(client.user == user, Unauthenticated, "the client {id} is another user's");
             *heard = true;
             return Ok(client.clone());
         }
@@ -79,7 +85,7 @@ impl Clients {
         self.by_id.retain(|_, (client, _)| !client.has_left());
         ensure!(self.by_id.len() < MAX_CLIENTS, Throttled, "one connection carries at most {MAX_CLIENTS} clients");
         let language = header("x-mq-language").unwrap_or_default();
-        let client = Arc::new(Client::new(self.endpoint.clone(), id, language, self.addresses));
+        let client = Arc::new(Client::new(self.endpoint.clone(), id, user, language, self.addresses));
         self.by_id.insert(id.into(), (client.clone(), true));
         Ok(client)
     }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use ogive_broker::Actions;
+use ogive_broker::Resource::{Group, Topic};
 use ogive_protocol::body::{GroupConfig, RetryKind};
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
@@ -47,6 +49,7 @@ impl Client {
     pub async fn reads(&self, group: &str, topic: &str, filter: &Filter) -> Result<()> {
         name::check_group(group).map_err(|error| Code::BadGroup.because(error))?;
         name::check_topic(topic).map_err(|error| Code::BadTopic.because(error))?;
+        self.may(Actions::SUB, [Group(group), Topic(topic)])?;
         {
             let mut profile = self.profile.lock();
             if profile.group == group && profile.subscriptions.get(topic) == Some(filter) {
@@ -63,6 +66,7 @@ impl Client {
     /// A group's settings here, or at a broker of one of its topics, or else those with which it would be created.
     pub async fn group(&self, group: &str, topic: &str) -> Result<GroupConfig> {
         name::check_group(group).map_err(|error| Code::BadGroup.because(error))?;
+        self.may(Actions::SUB, [Group(group)].into_iter().chain((!topic.is_empty()).then_some(Topic(topic))))?;
         let layout = self.layout(topic).await.ok();
         let places = layout.iter().flat_map(|layout| &layout.parts).map(|part| &part.place);
         if let Some(place) = places.min_by_key(|place| &place.address).filter(|place| place.address.is_some())
@@ -100,6 +104,7 @@ fn back_off(group: &GroupConfig) -> BackOff {
 async fn complete(client: &Client, mut settings: Settings) -> Result<Settings> {
     if let Some(publishing) = &mut settings.publishing {
         ensure!(publishing.topics.len() <= MAX_TOPICS, BadRequest, "a client has at most {MAX_TOPICS} topics");
+        client.may(Actions::PUB, publishing.topics.iter().map(|topic| Topic(&topic.name)))?;
         publishing.max_body_bytes = client.endpoint.gateway.broker.settings().max_body_bytes as i32;
         publishing.validate_type = true;
         settings.back_off = Some(exponential(3, 10, 1000, 2));
@@ -109,6 +114,7 @@ async fn complete(client: &Client, mut settings: Settings) -> Result<Settings> {
     }
     if let Some(subscription) = &mut settings.subscription {
         ensure!(subscription.entries.len() <= MAX_TOPICS, BadRequest, "a client has at most {MAX_TOPICS} topics");
+        client.may(Actions::SUB, subscription.entries.iter().map(|entry| Topic(wire::name(&entry.topic))))?;
         let any_topic = subscription.entries.first().map_or("", |entry| wire::name(&entry.topic));
         let group = client.group(wire::name(&subscription.group), any_topic).await?;
         subscription.fifo = Some(group.consume_message_orderly);
@@ -154,6 +160,7 @@ pub(super) async fn telemetry(client: &Client, call: &mut Call) -> std::result::
 pub(super) async fn heartbeat(client: &Client, heartbeat: wire::Heartbeat) -> Result<Answer> {
     if let Some(group) = heartbeat.group.filter(|group| !group.name.is_empty()) {
         name::check_group(&group.name).map_err(|error| Code::BadGroup.because(error))?;
+        client.may(Actions::SUB, [Group(&group.name)])?;
         client.profile.lock().group = group.name;
     }
     client.announce().await;

@@ -29,6 +29,7 @@ pub(super) enum Code {
     BadHandle = 40013,
     WrongType = 40014,
     NoClientId = 40017,
+    Unauthenticated = 40100,
     Forbidden = 40300,
     NoMessage = 40401,
     NoTopic = 40402,

@@ -39,6 +39,8 @@ pub(super) fn is_for_leader(context: &Context, header: &Header) -> bool {
                 | PUT_GROUP
                 | PUT_GROUPS
                 | DELETE_GROUP
+                | CREATE_USER..=DELETE_USER
+                | CREATE_ACL..=DELETE_ACL
                 | ADD_NODE
                 | REMOVE_NODE
                 | POP

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use ogive_broker::{Cause, Client, Refusal, Result};
 use ogive_protocol::code::request;
-use ogive_protocol::frame::Command;
+use ogive_protocol::frame::{Command, Fields};
 use ogive_protocol::message::Message;
-use ogive_protocol::property;
+use ogive_protocol::{property, signature};
 use ogive_remoting::{CallError, Peer};
 
+use super::access::Recipient;
 use super::{Answer, Context, lookup};
 
 /// How long a consumer has to answer an operator.
@@ -19,6 +20,8 @@ const RELAY_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) struct Link {
     pub peer: Peer,
     pub broker_name: String,
+    /// Set while access control is on.
+    pub recipient: Option<Recipient>,
 }
 
 impl ogive_broker::Link for Link {
@@ -32,6 +35,9 @@ impl ogive_broker::Link for Link {
     }
 
     fn check_transaction(&self, half: &Message<'_>) -> bool {
+        if self.recipient.as_ref().is_some_and(|recipient| !recipient.may_send_to(half.topic)) {
+            return false;
+        }
         let (unique_id, mut body) = (half.property(property::UNIQUE_ID).unwrap_or_default(), Vec::new());
         half.encode(&mut body);
         let check = Command::new(request::CHECK_TRANSACTION)
@@ -68,13 +74,20 @@ pub(super) async fn relay(context: &Context, request: &Command) -> Answer {
     let (group, id) = (request.header.fields.text("consumerGroup")?, request.header.fields.text("clientId")?);
     let members = context.broker.consumers(group);
     let absent = || Cause::Failed.because(format!("consumer {id} of group {group} is not online"));
-    call(&members.iter().find(|member| member.client_id == id).ok_or_else(absent)?.client, request, RELAY_TIMEOUT).await
+    let member = members.iter().find(|member| member.client_id == id).ok_or_else(absent)?;
+    // With the operator's signature, the consumer could pose as the operator.
+    let mut unsigned = request.clone();
+    unsigned.header.fields = Fields::default();
+    let kept = request.header.fields.iter().filter(|(name, _)| *name != signature::SIGNATURE);
+    call(&member.client, &kept.fold(unsigned, |request, (name, value)| request.field(name, value)), RELAY_TIMEOUT).await
+}
+
+pub(super) fn position_in(id: &str) -> Result<u64> {
+    let position = id.get(id.len().saturating_sub(16)..).and_then(|hex| u64::from_str_radix(hex, 16).ok());
+    position.ok_or_else(|| Cause::Invalid.because(format!("{id} is not an offset id")))
 }
 
 pub(super) async fn consume_now(context: &Context, request: &Command) -> Answer {
-    let id = request.header.fields.text("msgId")?;
-    let position = id.get(id.len().saturating_sub(16)..).and_then(|hex| u64::from_str_radix(hex, 16).ok());
-    let position = position.ok_or_else(|| Cause::Invalid.because(format!("{id} is not an offset id")))?;
-    let message = lookup::message_at(context, position).await?;
+    let message = lookup::message_at(context, position_in(request.header.fields.text("msgId")?)?).await?;
     relay(context, &request.clone().field("brokerName", &context.broker.settings().name).body(message)).await
 }

@@ -1,5 +1,6 @@
 //! RocketMQ's Remoting protocol: which handler takes which request. Handlers are grouped by what they are about.
 
+pub(crate) mod access;
 mod admin;
 mod consume;
 mod group;
@@ -12,6 +13,7 @@ mod pop;
 mod progress;
 mod send;
 mod status;
+mod users;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -23,6 +25,7 @@ use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Command, Header};
 use ogive_remoting::{Peer, Replies, Session};
 
+use self::access::{Guard, Party};
 use crate::Gateway;
 
 /// What a handler knows of its connection.
@@ -45,36 +48,67 @@ impl Context {
 struct Connection {
     context: Arc<Context>,
     sends: send::Gathered,
+    /// Set while access control is on.
+    guard: Option<Guard>,
 }
 
 impl Gateway {
     /// Serves one Remoting connection: a client's, or one over which a follower passes its clients' requests on.
     pub fn remoting_session(self: &Arc<Self>, peer: &Peer, is_forwarded: bool) -> impl Session + use<> {
+        self.session(peer, if is_forwarded { Party::Follower } else { Party::Client })
+    }
+
+    /// Serves a connection in memory for a user whose proof has been checked. Its requests need no signature.
+    pub fn session_of(self: &Arc<Self>, peer: &Peer, user: &str) -> impl Session + use<> {
+        self.session(peer, Party::User(user.into()))
+    }
+
+    fn session(self: &Arc<Self>, peer: &Peer, party: Party) -> Connection {
+        let is_forwarded = matches!(party, Party::Follower);
+        let guard = self.broker.protection().authenticates.then(|| Guard::new(party, peer.address().ip()));
+        let recipient = guard.as_ref().map(|guard| guard.recipient(&self.broker));
         let context = Context {
             gateway: self.clone(),
             broker: self.broker.clone(),
             peer: peer.clone(),
-            client: Client::new(link::Link { peer: peer.clone(), broker_name: self.broker.settings().name.clone() }),
+            client: Client::new(link::Link {
+                peer: peer.clone(),
+                broker_name: self.broker.settings().name.clone(),
+                recipient,
+            }),
             store_host: self.address.socket(peer.local_address().ip()),
             is_forwarded,
         };
-        Connection { context: Arc::new(context), sends: send::Gathered::default() }
+        Connection { context: Arc::new(context), sends: send::Gathered::default(), guard }
     }
 }
 
 impl Session for Connection {
     fn request(&mut self, header: &Header, body: &[u8], replies: &mut Replies) {
         let to = header.reply_to();
+        let unsettled = match self.guard.as_mut().map(|guard| guard.admit(&self.context.broker, header, body)) {
+            Some(Err(refusal)) => return replies.now(to, &refuse(refusal)),
+            Some(Ok(unsettled)) => unsettled,
+            None => None,
+        };
+        let is_for_leader = group::is_for_leader(&self.context, header);
         macro_rules! run {
             ($handler:path) => {{
-                let (context, request) =
+                let (context, mut request) =
                     (self.context.clone(), Command { header: header.clone(), body: Bytes::copy_from_slice(body) });
                 let bytes = body.len() + header.fields.size();
-                replies.later(to, bytes, async move { $handler(&context, &request).await.unwrap_or_else(refuse) })
+                replies.later(to, bytes, async move {
+                    if let Some(unsettled) = unsettled
+                        && let Err(refusal) = Box::pin(unsettled.settle(&context, &mut request, is_for_leader)).await
+                    {
+                        return refuse(refusal);
+                    }
+                    $handler(&context, &request).await.unwrap_or_else(refuse)
+                })
             }};
         }
         match header.code {
-            _ if group::is_for_leader(&self.context, header) => run!(group::forward),
+            _ if is_for_leader => run!(group::forward),
             request::SEND | request::SEND_V2 | request::SEND_BATCH => {
                 if let Err(refusal) = self.sends.push(&self.context, header, body) {
                     replies.now(to, &refuse(refusal));
@@ -142,6 +176,16 @@ impl Session for Connection {
             request::CANCEL_TIMER => run!(operate::cancel_timer),
             request::LIST_TRANSACTIONS => run!(operate::transactions),
 
+            request::CREATE_USER => run!(users::create),
+            request::CHANGE_USER => run!(users::change),
+            request::DELETE_USER => run!(users::delete),
+            request::USER => run!(users::user),
+            request::ALL_USERS => run!(users::users),
+            request::CREATE_ACL | request::CHANGE_ACL => run!(users::put_acl),
+            request::DELETE_ACL => run!(users::delete_acl),
+            request::ACL => run!(users::acl),
+            request::ALL_ACLS => run!(users::acls),
+
             request::FIGURE => run!(status::figure),
             request::REPLICATION_STATUS => run!(status::replication),
             request::BROKER_STATUS => run!(status::status),
@@ -153,6 +197,7 @@ impl Session for Connection {
     }
 
     fn end_of_read(&mut self, replies: &mut Replies) {
+        self.guard.iter_mut().for_each(Guard::end_of_read);
         self.sends.submit(&self.context, replies);
     }
 

@@ -28,10 +28,7 @@ impl Assignment {
 
     /// A file in UTF-8, in UTF-16 with a byte-order mark, or else in GBK.
     pub fn read_file(path: &Path) -> Result<Vec<Self>> {
-        let (mut bytes, name) = (Vec::new(), path.display());
-        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-        ensure!(read.with_context(|| format!("cannot read {name}"))? as u64 <= MAX_FILE_BYTES, "{name} is over 1 MiB");
-        Self::parse_file(&bytes, &name.to_string())
+        Self::parse_file(&read_bytes(path)?, &path.display().to_string())
     }
 
     /// The contents of such a file.
@@ -69,6 +66,18 @@ impl Assignment {
         }
         Ok(assignments)
     }
+}
+
+fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    let (mut bytes, name) = (Vec::new(), path.display());
+    let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    ensure!(read.with_context(|| format!("cannot read {name}"))? as u64 <= MAX_FILE_BYTES, "{name} is over 1 MiB");
+    Ok(bytes)
+}
+
+/// A file of another format, in one of the same encodings.
+pub fn read_text(path: &Path) -> Result<String> {
+    Ok(decode(&read_bytes(path)?).trim_end_matches(['\x1A', '\0']).into())
 }
 
 /// Files that were joined have a byte-order mark in the middle, and web pages bring spaces of no width.

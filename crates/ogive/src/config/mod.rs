@@ -1,5 +1,6 @@
 //! The configuration: Apache RocketMQ's keys, and what each role does without them.
 
+mod access;
 mod assignment;
 mod keys;
 mod live;
@@ -14,7 +15,7 @@ use std::time::Duration;
 use ogive_broker::{Flush, Settings};
 use ogive_cluster::NameServerSettings;
 
-pub use self::assignment::Assignment;
+pub use self::assignment::{Assignment, read_text};
 use self::keys::Keys;
 pub use self::live::Live;
 pub use self::replication::Replication;
@@ -47,6 +48,7 @@ pub struct Config {
     pub listen: IpAddr,
     pub idle_timeout: Duration,
     pub tls: tls::Security,
+    pub protection: access::Protection,
     /// Every key with the value that counts, a `key=value` on each line.
     pub shown: String,
 
@@ -73,7 +75,7 @@ impl Config {
         if let (Role::Broker, Ok(addresses)) = (role, std::env::var("NAMESRV_ADDR")) {
             assignments.insert(0, Assignment::new("NAMESRV_ADDR", "namesrvAddr", &addresses));
         }
-        let (mut config, mut keys) = (Self::defaults(role), Keys::new(assignments));
+        let (mut config, mut keys) = (Self { file, ..Self::defaults(role) }, Keys::new(assignments));
         config.read_network(&mut keys);
         if role != Role::NameServer {
             config.read_broker(&mut keys);
@@ -85,7 +87,8 @@ impl Config {
         if role != Role::Broker {
             config.read_name_server(&mut keys);
         }
-        Ok(Self { shown: keys.finish()?, file, ..config })
+        config.read_access(&mut keys);
+        Ok(Self { shown: keys.finish()?, ..config })
     }
 
     /// This with `changes` on top.
@@ -110,6 +113,7 @@ impl Config {
             listen: Ipv4Addr::UNSPECIFIED.into(),
             idle_timeout: Duration::from_secs(120),
             tls: tls::Security::default(),
+            protection: access::Protection::default(),
             shown: String::new(),
             port: 10911,
             grpc_port: None,
@@ -224,7 +228,9 @@ impl Config {
 
 /// Keys that name secrets and their files. They are read once, and a change to another key only carries them along.
 fn is_fixed(key: &str) -> bool {
-    key.starts_with("tls.") || key == "useTLS"
+    ["tls.", "useTLS", "acl", "auth", "initAuth", "innerClientAuth", "migrateAuth"]
+        .iter()
+        .any(|start| key.starts_with(start))
 }
 
 fn read_delivery(settings: &mut Settings, keys: &mut Keys) {
@@ -253,9 +259,6 @@ fn read_delivery(settings: &mut Settings, keys: &mut Keys) {
 
 /// Starting without what one of these promises would be worse than not starting.
 fn refuse_unsupported(keys: &mut Keys) {
-    for key in ["aclEnable", "authenticationEnabled", "authorizationEnabled"] {
-        keys.refuse(key, &["false"], "access control");
-    }
     keys.refuse("enableControllerMode", &["false"], "controller mode");
     keys.refuse("enableSlaveActingMaster", &["false"], "slaves that act as masters");
     keys.refuse("messageStorePlugIn", &[], "store plug-ins");

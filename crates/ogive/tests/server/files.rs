@@ -95,9 +95,8 @@ fn bad_values_are_all_named_with_file_line_and_key() {
 fn unsupported_safety_key_stops_the_start() {
     let home = Home::new();
     for (key, promise, harmless) in [
-        ("aclEnable", "true", "false"),
-        ("authenticationEnabled", "TRUE", "FALSE"),
-        ("authorizationEnabled", "yes", "false"),
+        ("enableControllerMode", "TRUE", "FALSE"),
+        ("enableSlaveActingMaster", "yes", "false"),
         ("messageStorePlugIn", "com.example.Store", ""),
     ] {
         let log = refusal(&mut broker(&home, format!("brokerName=east\n{key} = {promise}")));

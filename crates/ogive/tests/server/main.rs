@@ -1,6 +1,7 @@
 //! The `ogive` binary as operators and clients meet it: real processes, folders and sockets.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod access;
 mod addresses;
 mod client;
 mod cluster;

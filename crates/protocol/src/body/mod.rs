@@ -1,6 +1,7 @@
 //! The JSON bodies of requests and replies. Fields carry RocketMQ's names, and an absent one takes its default.
 #![expect(missing_docs, reason = "these fields are RocketMQ's, under its names")]
 
+mod access;
 mod config;
 mod membership;
 mod pop;
@@ -10,6 +11,7 @@ mod route;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::access::*;
 pub use self::config::*;
 pub use self::membership::*;
 pub use self::pop::*;

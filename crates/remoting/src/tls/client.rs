@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ogive_protocol::signature::Credentials;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -46,13 +47,16 @@ impl ClientTls {
     }
 }
 
-/// Makes connections: by default without TLS.
+/// Makes connections: by default without TLS, and for no user.
 #[derive(Clone, Default)]
-pub struct Dialer(Option<Arc<Reloaded<ClientConfig>>>);
+pub struct Dialer {
+    tls: Option<Arc<Reloaded<ClientConfig>>>,
+    credentials: Option<Arc<Credentials>>,
+}
 
 impl std::fmt::Debug for Dialer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Dialer").field("tls", &self.0.is_some()).finish()
+        f.debug_struct("Dialer").field("tls", &self.tls.is_some()).field("credentials", &self.credentials).finish()
     }
 }
 
@@ -62,13 +66,19 @@ impl Dialer {
         let ClientTls { certificate, trusted, .. } = settings.clone();
         let config = Reloaded::new(certificate.as_ref(), trusted.as_ref(), move || settings.config());
         config.get()?;
-        Ok(Self(Some(Arc::new(config))))
+        Ok(Self { tls: Some(Arc::new(config)), credentials: None })
+    }
+
+    /// Has every request over a connection from [`Dialer::connect`] signed.
+    #[must_use]
+    pub fn signing(self, credentials: Credentials) -> Self {
+        Self { credentials: Some(Arc::new(credentials)), ..self }
     }
 
     /// Does [`crate::dial`] and the handshake, each within `timeout`.
     pub async fn dial(&self, address: &str, timeout: Duration) -> io::Result<Stream> {
         let socket = crate::dial(address, timeout).await?;
-        let Some(config) = &self.0 else { return Ok(socket.into()) };
+        let Some(config) = &self.tls else { return Ok(socket.into()) };
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let handshake = Box::pin(TlsConnector::from(config.get()?).connect(name, socket));
@@ -83,7 +93,10 @@ impl Dialer {
         timeout: Duration,
         session: impl FnOnce(&Peer) -> S,
     ) -> io::Result<Peer> {
-        attach(self.dial(address, timeout).await?, session)
+        attach(self.dial(address, timeout).await?, |peer| {
+            self.credentials.iter().for_each(|credentials| peer.sign_with(credentials.clone()));
+            session(peer)
+        })
     }
 }
 

@@ -125,7 +125,7 @@ impl Server {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into()
     }
 
-    fn printed_address(&self, label: &str) -> SocketAddr {
+    pub fn printed_address(&self, label: &str) -> SocketAddr {
         let output = self.output();
         let rest = output.lines().find_map(|line| line.strip_prefix(label)).expect(label);
         rest.split_whitespace().next().unwrap().parse().unwrap()

@@ -39,6 +39,7 @@ public final class Server implements AutoCloseable {
     private final List<Child> processes = new ArrayList<>();
     private final Path folder;
     private final String host;
+    private String toolsFile = "";
 
     private Server(String name, String host) throws IOException {
         this.folder = Child.newFolder(name);
@@ -140,6 +141,11 @@ public final class Server implements AutoCloseable {
             "recallMessageEnable=true")));
     }
 
+    /** Has mqadmin sign its requests as this user from now on. */
+    public void signIn(String user, String password) {
+        toolsFile = "accessKey: %s%nsecretKey: %s%n".formatted(user, password);
+    }
+
     /** Runs Apache's mqadmin with arguments split at spaces, and returns what it printed. */
     public String mqadmin(String format, Object... values) throws IOException, InterruptedException {
         String printed = mqadminMayFail(format, values);
@@ -151,6 +157,9 @@ public final class Server implements AutoCloseable {
     public String mqadminMayFail(String format, Object... values) throws IOException, InterruptedException {
         String[] arguments = format.formatted(values).split(" ");
         Path home = Child.newFolder("mqadmin-" + arguments[0]);
+        if (!toolsFile.isEmpty()) {
+            Files.writeString(Files.createDirectory(home.resolve("conf")).resolve("tools.yml"), toolsFile);
+        }
         List<String> command = Child.java(home, Implementation.APACHE_CLASS_PATH,
             "-Drocketmq.namesrv.addr=" + nameServerAddress(), "org.apache.rocketmq.tools.command.MQAdminStartup");
         command.addAll(List.of(arguments));

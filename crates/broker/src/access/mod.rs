@@ -1,0 +1,174 @@
+//! Access control: who is asking, and whether they may. Each protocol checks its own kind of proof, and says which
+//! actions a request takes.
+
+mod grant;
+mod sources;
+mod user;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ogive_protocol::message::Message;
+use ogive_protocol::signature::Password;
+
+pub use self::grant::{Actions, Grant, Resource};
+pub use self::sources::Sources;
+pub use self::user::User;
+pub(crate) use self::user::Users;
+use crate::refusal::ensure;
+use crate::{Broker, Cause, Client, Result};
+
+/// What the configuration says about access. The default checks nothing.
+#[derive(Debug, Clone, Default)]
+pub struct Access {
+    /// A request needs a user.
+    pub authenticates: bool,
+    /// The user needs a grant, too.
+    pub authorizes: bool,
+    /// Users that are put in the log unless it has them.
+    pub initial: BTreeMap<String, Arc<User>>,
+    /// Users that a file lists, and that last only while it does.
+    pub listed: BTreeMap<String, Arc<User>>,
+    /// Nothing from here is checked.
+    pub trusted: Sources,
+    /// The kinds of request, by their codes, that need no user.
+    pub unauthenticated: Vec<String>,
+    /// Those that need no grant.
+    pub unauthorized: Vec<String>,
+    /// What other brokers know, which may then speak for their clients.
+    pub cluster_secret: Option<Password>,
+}
+
+/// Who makes a request, and from where. It does not follow changes to the user, so keep it only briefly.
+#[derive(Debug, Clone)]
+pub struct Caller {
+    user: Arc<User>,
+    source: IpAddr,
+    cluster: String,
+    is_super: bool,
+    needs_grants: bool,
+}
+
+impl Caller {
+    /// The user's name, or nothing where none was needed.
+    pub fn name(&self) -> &str {
+        &self.user.name
+    }
+
+    /// Where it is.
+    pub fn source(&self) -> IpAddr {
+        self.source
+    }
+
+    /// Whether it is the user `name`, for whose password `proves` holds.
+    pub fn is(&self, name: &str, proves: impl FnOnce(&Password) -> bool) -> bool {
+        !name.is_empty() && name == self.name() && proves(&self.user.password)
+    }
+
+    /// Whether it may do anything at all, and so also make and change super users.
+    pub fn is_super(&self) -> bool {
+        self.is_super
+    }
+
+    /// Whether [`Caller::may`] can refuse.
+    pub fn needs_grants(&self) -> bool {
+        self.needs_grants && !self.is_super
+    }
+
+    /// Whether one of `actions` is allowed.
+    pub fn can(&self, actions: Actions, resource: Resource<'_>) -> bool {
+        !self.needs_grants() || grant::allow(&self.user.grants, actions, resource.named(&self.cluster), self.source)
+    }
+
+    /// Refuses unless one of `actions` is allowed.
+    pub fn may(&self, actions: Actions, resource: Resource<'_>) -> Result<()> {
+        ensure!(
+            self.can(actions, resource),
+            Forbidden,
+            "user {:?} at {} lacks the permission {} on {}",
+            self.name(),
+            self.source,
+            actions.names().join(" or "),
+            resource.named(&self.cluster)
+        );
+        Ok(())
+    }
+
+    /// Refuses anyone but a super user, saying `what` takes one.
+    pub fn must_be_super(&self, what: impl std::fmt::Display) -> Result<()> {
+        ensure!(self.is_super, Forbidden, "{what} takes a super user, and {:?} is none", self.name());
+        Ok(())
+    }
+}
+
+impl Broker {
+    /// Sets who may do what. Whether anything is checked must be settled before clients connect.
+    pub fn protect(&self, access: Access) {
+        self.access.store(Arc::new(access));
+        self.adopt_users();
+    }
+
+    /// What the configuration says about access.
+    pub fn protection(&self) -> arc_swap::Guard<Arc<Access>> {
+        self.access.load()
+    }
+
+    /// The caller at `source` who claims the user `name`, if `proves` holds for that user's password. While nothing
+    /// authenticates, anyone is a super user.
+    pub fn authenticate(&self, name: &str, source: IpAddr, proves: impl FnOnce(&Password) -> bool) -> Result<Caller> {
+        let (access, source) = (self.access.load(), source.to_canonical());
+        if !access.authenticates || access.trusted.contains(source) {
+            return Ok(Caller { is_super: true, ..self.stranger(source) });
+        }
+        ensure!(
+            !name.is_empty(),
+            Forbidden,
+            "this broker needs a user's name and password (access key and secret key)"
+        );
+        let user = self.user(name);
+        let is_trusted = user.as_ref().is_some_and(|user| user.trusted.contains(source));
+        // A name that does not exist takes the same time, and gets the same answer.
+        let is_proven = is_trusted || proves(user.as_ref().map_or(&Password::default(), |user| &user.password));
+        let wrong = || Cause::Forbidden.because(format!("user {name:.300?} does not exist, or has another password"));
+        let user = user.filter(|_| is_proven).ok_or_else(wrong)?;
+        ensure!(!user.is_disabled, Forbidden, "user {name} is disabled");
+        Ok(self.caller(is_trusted || user.is_super, user, source))
+    }
+
+    /// The caller whose proof another layer or node has checked, as its user is now.
+    pub fn recognize(&self, name: &str, source: IpAddr) -> Result<Caller> {
+        self.authenticate(name, source, |_| true)
+    }
+
+    /// A caller with no user and no grant.
+    pub fn stranger(&self, source: IpAddr) -> Caller {
+        self.caller(false, Arc::default(), source)
+    }
+
+    fn caller(&self, is_super: bool, user: Arc<User>, source: IpAddr) -> Caller {
+        let (cluster, needs_grants) = (self.settings().cluster.clone(), self.access.load().authorizes);
+        Caller { user, source, cluster, is_super, needs_grants }
+    }
+
+    /// Refuses unless one of `actions` is allowed on the topic of the message that is stored at `position`.
+    pub async fn authorize_at(
+        self: &Arc<Self>,
+        client: &Client,
+        caller: &Caller,
+        actions: Actions,
+        position: u64,
+    ) -> Result<()> {
+        if let Some(topic) = self.undecided_topic(position) {
+            return caller.may(actions, Resource::Topic(&topic));
+        }
+        let absent = || Cause::Failed.because(format!("no message is stored at position {position}"));
+        let stored = self.message_at(client, position).await?.ok_or_else(absent)?;
+        caller.may(actions, Resource::Topic(Message::decode(&mut &stored[..])?.topic))
+    }
+
+    fn undecided_topic(&self, position: u64) -> Option<String> {
+        let state = self.state.read();
+        Some(state.topics.by_id(state.transactions.undecided.get(&position)?.topic)?.name().into())
+    }
+}

@@ -1,0 +1,162 @@
+//! The check that every request passes before its handler sees it, while access control is on.
+//!
+//! A follower checks its own clients, and its leader believes it. Only a message that is named by position is left to
+//! the leader, because the follower may not have it yet. A gRPC endpoint leaves all to the broker that it calls.
+
+mod name_server;
+mod rules;
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+use ogive_broker::{Actions, Broker, Caller, Cause, Refusal, Resource, Result};
+use ogive_protocol::code::request;
+use ogive_protocol::frame::{Command, Header};
+use ogive_protocol::signature::{self, Credentials, Password};
+
+pub use self::name_server::Warden;
+use super::Context;
+
+/// The field in which a broker names the user and the address that another must judge a request by.
+const FORWARDED_AS: &str = "forwardedAs";
+/// As whom a broker signs, with the cluster's secret. No user can have this name.
+const NODE: &str = "ogive:node";
+/// A refusal is logged once in this long, since its client comes back at once.
+const COMPLAINT_PERIOD_MS: i64 = 10_000;
+
+/// Who is at the other end of a connection.
+pub(super) enum Party {
+    /// Signs each request.
+    Client,
+    /// A user who has proven it to another protocol's layer.
+    User(String),
+    /// A follower that passes its clients' requests on.
+    Follower,
+}
+
+pub(super) struct Guard {
+    party: Party,
+    source: IpAddr,
+    /// Kept for one read, which then takes the broker's lock only once.
+    caller: Option<Caller>,
+    /// The user of the first heartbeat.
+    member: Arc<OnceLock<(String, IpAddr)>>,
+}
+
+impl Guard {
+    pub fn new(party: Party, source: IpAddr) -> Self {
+        Self { party, source, caller: None, member: Arc::default() }
+    }
+
+    /// For what the broker sends to this connection of its own accord.
+    pub fn recipient(&self, broker: &Arc<Broker>) -> Recipient {
+        Recipient { broker: Arc::downgrade(broker), user: self.member.clone() }
+    }
+
+    /// Refuses a request, or lets it pass with what is still to be checked.
+    pub fn admit(&mut self, broker: &Broker, header: &Header, body: &[u8]) -> Result<Option<Box<Unsettled>>> {
+        self.judge(broker, header, body).inspect_err(|refusal| complain(broker.now_ms(), header, self.source, refusal))
+    }
+
+    pub fn end_of_read(&mut self) {
+        self.caller = None;
+    }
+
+    fn judge(&mut self, broker: &Broker, header: &Header, body: &[u8]) -> Result<Option<Box<Unsettled>>> {
+        let (name, is_signed) = match &self.party {
+            Party::Client => (header.fields.get(signature::USER).unwrap_or_default(), true),
+            Party::User(name) => (name.as_str(), false),
+            Party::Follower => {
+                return vouched(broker, header)?.map_or(Ok(None), |caller| Unsettled::of(&caller, header));
+            }
+        };
+        let is_among = |codes: &[String]| codes.iter().any(|code| code.parse() == Ok(header.code));
+        let proves = |password: &Password| !is_signed || password.signed(header, body);
+        let caller = match self.caller.take().filter(|caller| caller.is(name, proves)) {
+            Some(caller) => caller,
+            None if is_signed && name == NODE && broker.protection().authenticates => {
+                let is_node = broker.protection().cluster_secret.as_ref().is_some_and(proves);
+                let stranger = || Cause::Forbidden.because("the brokers' clusterSecret differs, or is not set");
+                is_node.then(|| vouched(broker, header)).transpose()?.flatten().ok_or_else(stranger)?
+            }
+            None => match broker.authenticate(name, self.source, proves) {
+                Err(_) if is_among(&broker.protection().unauthenticated) => broker.stranger(self.source),
+                result => result?,
+            },
+        };
+        let caller = self.caller.insert(caller);
+        if header.code == request::HEARTBEAT {
+            self.member.get_or_init(|| (caller.name().into(), caller.source()));
+        }
+        if is_among(&broker.protection().unauthorized) {
+            return Ok(None);
+        }
+        rules::judge(broker, caller, header, body)?;
+        Unsettled::of(caller, header)
+    }
+}
+
+/// With what this broker signs the requests in which it [`vouch`]es for its clients.
+pub(crate) fn node_credentials(broker: &Broker) -> Credentials {
+    Credentials { user: NODE.into(), password: broker.protection().cluster_secret.clone().unwrap_or_default() }
+}
+
+/// Tells another broker whose request this is.
+pub(crate) fn vouch(request: &mut Command, user: &str, source: IpAddr) {
+    request.header.fields.push(FORWARDED_AS, format!("{user} {source}"));
+}
+
+/// The broker's own field comes last, after any that its client made up.
+fn vouched(broker: &Broker, header: &Header) -> Result<Option<Caller>> {
+    let field = header.fields.iter().filter(|(name, _)| *name == FORWARDED_AS).last();
+    let parts = field
+        .and_then(|(_, value)| value.split_once(' '))
+        .and_then(|(name, source)| Some((name, source.parse().ok()?)));
+    parts.map(|(name, source)| broker.recognize(name, source)).transpose()
+}
+
+fn complain(now_ms: i64, header: &Header, source: IpAddr, refusal: &Refusal) {
+    static LAST_MS: AtomicI64 = AtomicI64::new(0);
+    let is_due = |last_ms: i64| (now_ms.abs_diff(last_ms) >= COMPLAINT_PERIOD_MS as u64).then_some(now_ms);
+    if refusal.cause == Cause::Forbidden && LAST_MS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, is_due).is_ok() {
+        tracing::warn!("refused request {} from {source}: {refusal}", header.code);
+    }
+}
+
+/// The part of a check that has to read the message which the request names by position.
+pub(super) struct Unsettled {
+    caller: Caller,
+    actions: Actions,
+    position: u64,
+}
+
+impl Unsettled {
+    fn of(caller: &Caller, header: &Header) -> Result<Option<Box<Self>>> {
+        let needed = if caller.needs_grants() { rules::at_position(header)? } else { None };
+        Ok(needed.map(|(actions, position)| Box::new(Self { caller: caller.clone(), actions, position })))
+    }
+
+    /// Finishes the check, or notes in the request that the leader must.
+    pub async fn settle(&self, context: &Context, request: &mut Command, is_for_leader: bool) -> Result<()> {
+        if is_for_leader {
+            vouch(request, self.caller.name(), self.caller.source());
+            return Ok(());
+        }
+        context.broker.authorize_at(&context.client, &self.caller, self.actions, self.position).await
+    }
+}
+
+/// The user behind a connection.
+pub(super) struct Recipient {
+    broker: Weak<Broker>,
+    user: Arc<OnceLock<(String, IpAddr)>>,
+}
+
+impl Recipient {
+    /// Anyone may join a producer group, so only those who may send to a topic are shown its half messages.
+    pub fn may_send_to(&self, topic: &str) -> bool {
+        let caller = |(name, source): &(String, IpAddr)| self.broker.upgrade()?.recognize(name, *source).ok();
+        self.user.get().and_then(caller).is_some_and(|caller| caller.can(Actions::PUB, Resource::Topic(topic)))
+    }
+}

@@ -1,0 +1,131 @@
+//! The keys for access control, of both Apache RocketMQ 5.x and 4.x.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ogive_broker::{Access, Mode, User};
+use ogive_protocol::signature::{Credentials, Password};
+
+use super::keys::Keys;
+use super::value::{self, Kind, flag, path};
+use super::{Config, Role};
+use crate::accounts::Accounts;
+
+/// Name Java classes. Apache's own do what Ogive does.
+const CLASS_KEYS: [&str; 6] = [
+    "authenticationProvider",
+    "authenticationMetadataProvider",
+    "authenticationStrategy",
+    "authorizationProvider",
+    "authorizationMetadataProvider",
+    "authorizationStrategy",
+];
+
+#[derive(Default)]
+pub struct Protection {
+    pub access: Access,
+    /// The 4.x file whose accounts count while it lists them.
+    pub file: Option<PathBuf>,
+    /// Access control is on, and nothing would keep a stranger from posing as a slave.
+    pub refuses_slaves: bool,
+}
+
+impl Config {
+    pub(super) fn read_access(&mut self, keys: &mut Keys) {
+        let access = &mut self.protection.access;
+        keys.read("authenticationEnabled", &mut access.authenticates, flag());
+        keys.read("authorizationEnabled", &mut access.authorizes, flag());
+        let [_, inner] = ["initAuthenticationUser", "innerClientAuthenticationCredentials"].map(|key| {
+            let credentials = credentials(keys, key)?;
+            let Credentials { user: name, password } = credentials.clone();
+            let user = User { name, password, is_super: true, ..User::default() };
+            _ = user.check().inspect_err(|refusal| keys.contradiction(key, &refusal.text));
+            access.initial.insert(user.name.clone(), Arc::new(user));
+            Some(credentials)
+        });
+        if self.role != Role::NameServer {
+            self.protection.read_broker(keys, self.file.as_deref());
+        }
+        // A grant means nothing if anyone can claim its user.
+        self.protection.access.authenticates |= self.protection.access.authorizes;
+        if let Some(inner) = inner {
+            if self.replication.secret.is_empty() {
+                self.replication.secret = inner.password.0.clone();
+            }
+            self.tls.to_name_servers = self.tls.to_name_servers.clone().signing(inner);
+        }
+
+        self.protection.access.cluster_secret =
+            Some(Password(self.replication.secret.clone())).filter(|secret| !secret.0.is_empty());
+
+        let Access { authenticates, initial, .. } = &self.protection.access;
+        if *authenticates && self.role == Role::NameServer && initial.is_empty() {
+            keys.contradiction(
+                "authenticationEnabled",
+                "a name server needs innerClientAuthenticationCredentials for it",
+            );
+        } else if *authenticates && self.role == Role::Broker && self.replication.secret.is_empty() {
+            self.protection.refuses_slaves = true;
+            if self.broker.mode != Mode::Master || self.replication.master.slaves > 0 {
+                let why = "with access control it must be set, or anyone could copy the log and its passwords";
+                keys.contradiction("clusterSecret", why);
+            }
+        }
+    }
+}
+
+impl Protection {
+    fn read_broker(&mut self, keys: &mut Keys, config_file: Option<&Path>) {
+        let access = &mut self.access;
+        keys.read("authenticationWhitelist", &mut access.unauthenticated, list());
+        keys.read("authorizationWhitelist", &mut access.unauthorized, list());
+        for key in CLASS_KEYS {
+            let mut classes = Vec::new();
+            keys.read(key, &mut classes, list());
+            if classes.iter().any(|class| !class.starts_with("org.apache.rocketmq.")) {
+                keys.contradiction(key, "Ogive runs no Java classes, and does only what Apache's own do");
+            }
+        }
+        let home = std::env::var_os("ROCKETMQ_HOME").filter(|home| !home.is_empty());
+        let folder =
+            home.map(|home| Path::new(&home).join("conf")).or(config_file.and_then(Path::parent).map(Into::into));
+        let (mut follows, mut migrates, mut file) = (false, false, folder.unwrap_or_default().join("plain_acl.yml"));
+        keys.read("aclEnable", &mut follows, flag());
+        keys.read("migrateAuthFromV1Enabled", &mut migrates, flag());
+        keys.read("aclFile", &mut file, path());
+        match (follows || migrates).then(|| Accounts::read(&file)) {
+            Some(Ok(accounts)) if migrates => {
+                let users = accounts.users.into_iter().map(|(name, user)| {
+                    (name, Arc::new(User { trusted: Default::default(), ..Arc::unwrap_or_clone(user) }))
+                });
+                access.initial = users.chain(std::mem::take(&mut access.initial)).collect();
+            }
+            Some(Ok(accounts)) => {
+                (access.listed, access.trusted, self.file) = (accounts.users, accounts.trusted, Some(file))
+            }
+            Some(Err(error)) => keys.contradiction("aclFile", &format!("{error:#}")),
+            None => {}
+        }
+        access.authorizes |= follows;
+    }
+}
+
+fn list() -> Kind<Vec<String>> {
+    let read =
+        |text: &str| Some(text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(String::from).collect());
+    Kind { expected: "a list".into(), read: Box::new(read), show: Box::new(|items: &Vec<String>| items.join(",")) }
+}
+
+/// Reads JSON as Apache does, or `NAME:PASSWORD`. No complaint shows the value.
+fn credentials(keys: &mut Keys, key: &'static str) -> Option<Credentials> {
+    let mut text = String::new();
+    keys.read(key, &mut text, value::secret());
+    let credentials = match text.starts_with(['{', '"', '\'']) {
+        true => ogive_protocol::json::from_slice(text.as_bytes()).ok(),
+        false => text.split_once(':').map(|(user, password)| Credentials::new(user, password)),
+    };
+    if credentials.is_none() && !text.is_empty() {
+        keys.contradiction(key, r#"it must be NAME:PASSWORD, or {"username":"NAME","password":"PASSWORD"}"#);
+    }
+    credentials
+}

@@ -1,0 +1,94 @@
+//! The accounts of a 4.x `plain_acl.yml`.
+
+use std::fs;
+
+use super::*;
+use crate::harness::{Home, assert_contains, eventually, heartbeat, refusal, send};
+
+const FILE: &str = "
+globalWhiteRemoteAddresses:
+  - 10.10.103.*
+  - 192.168.0.{1,2}
+accounts:
+  - accessKey: shop
+    secretKey: 00012345
+    whiteRemoteAddress:
+    admin: false
+    defaultTopicPerm: PUB
+    defaultGroupPerm: DENY
+    topicPerms:
+      - payroll=DENY
+      - orders=PUB|SUB
+      - news=SUB
+    groupPerms:
+      # A comment.
+      - readers=SUB
+  - accessKey: admin
+    secretKey: secret-of-admin
+    whiteRemoteAddress: 192.168.1.1-9
+    admin: true
+";
+
+fn start(home: &Home, keys: &str) -> Server {
+    fs::write(home.path("plain_acl.yml"), FILE).unwrap();
+    Server::start(home.plain().args(["--set", keys]))
+}
+
+async fn can_send(client: &Client, topic: &str) -> bool {
+    client.call(send(topic, 0, "", "hello")).await.header.code != DENIED
+}
+
+#[tokio::test]
+async fn permissions_count_whether_followed_or_migrated() {
+    for keys in ["aclEnable=true", "migrateAuthFromV1Enabled=true,authorizationEnabled=true"] {
+        let home = Home::new();
+        let server = start(&home, keys);
+        let shop = sign_in(server.broker_address(), "shop", "00012345").await;
+        for (topic, expected) in [("orders", true), ("other", true), ("payroll", false), ("news", false)] {
+            assert_eq!(can_send(&shop, topic).await, expected, "{topic}");
+        }
+        shop.ok(heartbeat("shop", "news", "*")).await;
+        shop.expect(DENIED, heartbeat("shop", "other", "*")).await;
+        shop.expect(DENIED, Command::new(request::DELETE_TOPIC).field("topic", "orders")).await;
+        assert!(!can_send(&server.broker().await, "orders").await);
+        let change = as_user(&server, "admin").await.call(grant("shop", &["Allow Pub Topic:news"])).await;
+        assert_eq!(change.header.remark.contains("change it there"), keys == "aclEnable=true");
+    }
+}
+
+#[tokio::test]
+async fn changed_files_count_unless_they_are_wrong() {
+    let home = Home::new();
+    let server = start(&home, "aclEnable=true");
+    let (shop, stranger) = (sign_in(server.broker_address(), "shop", "00012345").await, server.broker().await);
+    let write = |text: &str| fs::write(home.path("plain_acl.yml"), text).unwrap();
+
+    write(&FILE.replace("orders=PUB|SUB", "orders=PUBLISH"));
+    eventually("the mistake is logged", async || server.log().contains("the accounts stay as they were")).await;
+    assert!(can_send(&shop, "orders").await);
+    write(&FILE.replace("orders=PUB|SUB", "orders=DENY"));
+    eventually("the topic is denied", async || !can_send(&shop, "orders").await).await;
+
+    let guesser = sign_in(server.broker_address(), "admin", "guess").await;
+    write(&FILE.replace("192.168.1.1-9", "127.0.0.1-9"));
+    eventually("the account's address is trusted", async || can_send(&guesser, "payroll").await).await;
+    assert!(!can_send(&stranger, "payroll").await);
+    fs::create_dir(home.path("acl")).unwrap();
+    fs::write(home.path("acl/more.yml"), "globalWhiteRemoteAddresses: ['127.0.0.{1,2}']").unwrap();
+    eventually("the address is trusted", async || can_send(&stranger, "payroll").await).await;
+}
+
+#[test]
+fn wrong_file_stops_the_start() {
+    let home = Home::new();
+    for (right, wrong, cause) in [
+        ("topicPerms", "topicPerm", "unknown field `topicPerm`"),
+        ("news=SUB", "news", "account \"shop\": \"news\" must be like"),
+        ("accessKey: admin", "accessKey: shop", "listed twice"),
+        ("secretKey: 00012345", "secretKey:", "needs a password"),
+        ("10.10.103.*", "10.10.103", "globalWhiteRemoteAddresses"),
+    ] {
+        fs::write(home.path("plain_acl.yml"), FILE.replace(right, wrong)).unwrap();
+        assert_contains(&refusal(home.plain().args(["--set", "aclEnable=true"])), cause);
+    }
+}

@@ -1,0 +1,143 @@
+//! Everything that can be asked is denied unless it is allowed, and no answer holds a password. What is served is
+//! found out here, so a new request fails these tests until it has a rule.
+
+use base64::Engine;
+use ogive_protocol::code::request::*;
+use ogive_protocol::message::checksum;
+
+use super::grpc::{self, nest, resource, with_number};
+use super::*;
+use crate::harness::send;
+
+/// Any user may ask for these.
+const FOR_ALL_USERS: [i32; 9] = [
+    LEAVE,
+    CHECK_FILTER,
+    BROKER_SYSTEM_TOPICS,
+    CLUSTER_INFO,
+    TOPIC_NAMES,
+    CLUSTER_TOPIC_NAMES,
+    SYSTEM_TOPICS,
+    GET_KV,
+    LIST_KV,
+];
+/// No grant is enough for these.
+const FOR_SUPER_USERS: [i32; 7] =
+    [REGISTER_BROKER, UNREGISTER_BROKER, BROKER_HEARTBEAT, DATA_VERSION, BROKER_MEMBERS, ADD_NODE, REMOVE_NODE];
+
+/// With what any request may need, about the topic `orders`, the group `readers` and the user `bystander`.
+fn whole(code: i32, position: u64) -> Command {
+    const BODY: &str = r#"{"topic":"orders","consumerGroup":"readers","groupName":"readers","subject":"User:bystander",
+        "consumerDataSet":[{"groupName":"readers"}],"topicConfigList":[{"topicName":"orders"}],
+        "groupConfigList":[{"groupName":"readers"}],"acks":[{"c":"readers","t":"orders"}]}"#;
+    let mut request = Command::new(code).field("topic", "orders").field("username", "bystander");
+    request = request.field("subject", "User:bystander").field("msgId", format!("{position:032X}"));
+    request =
+        ["consumerGroup", "group", "groupName"].iter().fold(request, |request, name| request.field(name, "readers"));
+    ["offset", "commitLogOffset"].iter().fold(request, |request, name| request.field(name, position)).body(BODY)
+}
+
+fn is_denial(answer: &Command) -> bool {
+    let says = |words| answer.header.remark.contains(words);
+    answer.header.code == DENIED && ["lacks the permission", "takes a super user", "password"].into_iter().any(says)
+}
+
+/// The codes for whose answer to a bare request `holds`.
+async fn codes_where(client: &Client, holds: impl Fn(&Command) -> bool) -> Vec<i32> {
+    let codes = (-10..10_000).chain(200_000..201_000);
+    let calls: Vec<_> = codes.map(|code| (code, client.0.call(&Command::new(code), 4 * PATIENCE))).collect();
+    let mut found = Vec::new();
+    for (code, answer) in calls {
+        found.extend(holds(&answer.await.unwrap()).then_some(code));
+    }
+    found
+}
+
+#[tokio::test]
+async fn every_request_code() {
+    let secrets = "innerClientAuthenticationCredentials=inner:secret-of-inner,tls.server.keyPassword=secret-of-key";
+    let server = Server::with(&["--set", GUARDED, "--set", secrets]);
+    user(&server, "nobody", &["Allow All Topic:other", "Allow All Group:other", "Allow All Cluster:other"]).await;
+    user(&server, "granted", &["Allow All *"]).await;
+    user(&server, "bystander", &["Allow Pub Topic:orders"]).await;
+    // The name server comes first, because the broker is also asked to delete things.
+    for (address, unsigned, least) in
+        [(server.name_server_address(), vec![ROUTE], 18), (server.broker_address(), vec![], 70)]
+    {
+        assert_eq!(codes_where(&Client::connect(address).await, |answer| !is_denial(answer)).await, unsigned);
+        let as_user = async |name| sign_in(address, name, &format!("{SECRET}{name}")).await;
+        let (admin, nobody, granted) = (as_user("admin").await, as_user("nobody").await, as_user("granted").await);
+        let guesser = sign_in(address, "admin", "guess").await;
+        let served = codes_where(&admin, |answer| answer.header.code != reply::NOT_SUPPORTED).await;
+        assert!(served.len() >= least, "{served:?}");
+
+        let sender = super::as_user(&server, "admin").await;
+        // Downwards, which shows the user before it deletes it.
+        for code in served.into_iter().rev().filter(|code| !unsigned.contains(code)) {
+            let request = whole(code, stored(&sender, send("orders", 0, "", "hello")).await);
+            for (client, is_allowed) in [
+                (&guesser, false),
+                (&nobody, FOR_ALL_USERS.contains(&code)),
+                (&granted, !FOR_SUPER_USERS.contains(&code)),
+                (&admin, true),
+            ] {
+                let answer = client.call(request.clone()).await;
+                assert_eq!(!is_denial(&answer), is_allowed, "request {code} got {:?}", answer.header);
+                let text = format!("{:?}{}", answer.header, String::from_utf8_lossy(&answer.body));
+                assert!(!text.contains(SECRET), "request {code} got {text}");
+            }
+        }
+    }
+    assert!(!(server.log() + &server.output()).contains(SECRET));
+}
+
+/// Every method of `apache.rocketmq.v2.MessagingService`, with a request that gets as far as the check of its grants.
+fn methods() -> Vec<(&'static str, Vec<u8>)> {
+    let (topic, group) = (&resource("orders")[..], &resource("readers")[..]);
+    let handle = format!("{:x} 0 0 1 broker-a", checksum(b"readers orders 0 0 1 broker-a"));
+    let settle = nest(&[(1, group), (2, topic), (3, handle.as_bytes())]);
+    let recall = base64::engine::general_purpose::URL_SAFE.encode("v1 orders broker-a 0 01AB");
+    let receive = nest(&[(1, group), (2, &nest(&[(1, topic)])), (5, &with_number(vec![], 1, 30)), (7, &[])]);
+    let unserved = ["PullMessage", "UpdateOffset", "GetOffset", "QueryOffset"].map(|method| (method, vec![]));
+    let served = [
+        ("QueryRoute", nest(&[(1, topic)])),
+        ("QueryAssignment", nest(&[(1, topic), (2, group)])),
+        ("SendMessage", grpc::send("orders")),
+        ("RecallMessage", nest(&[(1, topic), (2, recall.as_bytes())])),
+        ("ReceiveMessage", with_number(receive, 4, 1)),
+        ("AckMessage", nest(&[(1, group), (2, topic), (3, &nest(&[(2, handle.as_bytes())]))])),
+        ("ChangeInvisibleDuration", settle.clone()),
+        ("ForwardMessageToDeadLetterQueue", settle),
+        ("SyncLiteSubscription", nest(&[(2, topic), (3, group)])),
+        ("Heartbeat", nest(&[(1, group)])),
+        ("Telemetry", nest(&[(2, &nest(&[(5, &nest(&[(1, topic)]))]))])),
+        ("Telemetry", nest(&[(2, &nest(&[(6, &nest(&[(1, group), (2, &nest(&[(1, topic)]))]))]))])),
+    ];
+    unserved.into_iter().chain(served).collect()
+}
+
+#[tokio::test]
+async fn every_grpc_method() {
+    let server = Server::with(&["--set", GUARDED, "--set", "grpcServerPort=0"]);
+    user(&server, "nobody", &[]).await;
+    let granted = user(&server, "granted", &["Allow Pub,Sub Topic:orders", "Allow Sub Group:readers"]).await;
+    let position = stored(&granted, send("orders", 0, "", "hello")).await;
+    let verdict = with_number(nest(&[(1, &resource("orders")), (3, format!("{position}@broker-a").as_bytes())]), 4, 1);
+    let endpoint = grpc::Endpoint::connect(&server).await;
+    for (method, request) in
+        methods().into_iter().chain([("EndTransaction", verdict), ("NotifyClientTermination", vec![])])
+    {
+        let call = async |user| endpoint.call(method, user, request.clone()).await;
+        let allowed = call(Some(("granted", "secret-of-granted"))).await;
+        assert!(![grpc::UNAUTHENTICATED, grpc::FORBIDDEN].contains(&allowed), "{method}");
+        for user in [None, Some(("granted", "guess")), Some(("", ""))] {
+            assert_eq!(call(user).await, grpc::UNAUTHENTICATED, "{method}");
+        }
+        let expected = match method {
+            _ if allowed == grpc::UNKNOWN => grpc::UNKNOWN,
+            "NotifyClientTermination" => grpc::OK,
+            _ => grpc::FORBIDDEN,
+        };
+        assert_eq!(call(Some(("nobody", "secret-of-nobody"))).await, expected, "{method}");
+    }
+}
