@@ -46,11 +46,23 @@ impl Queue {
         let bounds = first.0 / ENTRY_BYTES..(last.0 + last.1) / ENTRY_BYTES;
         let (topic, unwritten, cached) = (topic.into(), Vec::new(), Vec::new());
         let mut queue = Self { topic, number, bounds, folder, files, unwritten, cached_from: 0, cached };
-        queue.bounds.end = queue.search(last.0 / ENTRY_BYTES, |entry| entry.size > 0)?;
+        queue.bounds.end = queue.search_end(last.0 / ENTRY_BYTES)?;
         let is_gone = |entry: Entry| entry.size == PADDING || (entry.size > 0 && entry.position < first_position);
         queue.bounds.start = queue.search(queue.bounds.start, is_gone)?;
         queue.cached = Vec::new();
         Ok(queue)
+    }
+
+    /// Looks further on too, so that a page of zeros is taken for damage and not for the end.
+    fn search_end(&mut self, low: u64) -> Result<u64> {
+        let (mut end, mut distance) = (self.search(low, |entry| entry.size > 0)?, 1);
+        while end + distance < self.bounds.end {
+            (end, distance) = match self.entry(end + distance)?.size {
+                0 => (end, distance * 2),
+                _ => (self.search(end + distance, |entry| entry.size > 0)?, 1),
+            };
+        }
+        Ok(end)
     }
 
     /// The first offset from `low` whose entry is not `before` it.

@@ -46,6 +46,8 @@ pub struct Findings {
     pub lost_timers: Vec<Timer>,
     /// Every queue's offsets.
     pub queues: HashMap<QueueId, Range<u64>>,
+    /// Whether the state may lack changes, because they lay after the checkpoint and are damaged.
+    pub lacks_changes: bool,
     /// Whether it is the log of a group with automatic failover.
     pub is_of_group: bool,
     /// Each segment that is walked, or has to be made.
@@ -221,11 +223,13 @@ impl<S: State> Check<'_, S> {
             None if is_checkpointed => Some("the messages there"),
             None => Some("the messages there, and any change to topics, groups, offsets, timers or transactions"),
         };
+        self.found.lacks_changes |= !is_checkpointed && !is_header && record.is_none_or(|record| !record.is_message());
         let (size, position) = (positions.end - positions.start, positions.start);
         let cause = match record {
             _ if !exists => "the file is missing".into(),
             Some(_) => format!("the record at position {position} fails its checksum"),
             None if size == 0 => "the file goes on past the segment's end".into(),
+            None if is_header => format!("the frame at position {position} fails its checksum"),
             None => format!("{size} bytes from position {position} are damaged or missing"),
         };
         self.found.note(self.folder.files.path(Name::Log(base)), byte, cause, cost);
@@ -272,6 +276,7 @@ impl<S: State> Check<'_, S> {
         let unsealed = found.walked.range(folder.checkpointed()..).any(|(_, walked)| walked.is_thinned);
         let is_stateless = folder.checkpoint.is_none() && (unsealed || found.holes.iter().any(|gap| !gap.is_damage));
         if is_stateless {
+            found.lacks_changes = true;
             let [path, _] = Checkpoint::paths(&folder.files);
             let cost = "the settings, offsets and transactions that only they had; timers may fire again";
             found.note(path, 0, "both checkpoints are lost, and part of the log has expired", Some(cost));

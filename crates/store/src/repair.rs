@@ -62,15 +62,13 @@ impl Folder {
         let time_ms = checkpoint.tip.time_ms;
         Checkpoint { state, ..checkpoint }.save(files)?;
 
-        for &base in damaged.range(..end) {
-            self.rewrite(base, &findings, time_ms)?;
-        }
-        // An index goes on from the one before it, and a marker may be in another segment than its message was.
+        // No old index may outlive its segment. Those between go too, since a marker need not be where its message was.
         let indexed =
             findings.walked.keys().filter(|base| damaged.first() <= Some(base) && Some(*base) <= damaged.last());
         indexed.into_iter().try_for_each(|base| files.remove(Name::Index(*base)))?;
         files.disk.create_folder(&files.index_folder).map_err(at(&files.index_folder))?;
-        files.sync_folders()
+        files.sync_folders()?;
+        damaged.range(..end).try_for_each(|base| self.rewrite(*base, &findings, time_ms))
     }
 
     fn note(&self, end: u64) -> Result<(), Error> {
@@ -104,8 +102,6 @@ impl Folder {
             |(position, bytes): &(u64, Vec<u8>)| Entry { position: *position, size: bytes.len() as u32, tag: 0 };
         let entries: Vec<_> = records.iter().map(entry).collect();
         let times_ms = walked.times_ms.unwrap_or((time_ms, time_ms)).into();
-        // With the old index, a broker would take the new file for the old.
-        self.files.remove(Name::Index(base))?;
         self.files.replace(&self.files.path(Name::Log(base)), |file| {
             let (mut offset, mut buffer) =
                 (Thinned::begin(file, base, walked.end, times_ms, &entries)?.records_at(), vec![]);

@@ -14,6 +14,7 @@ mod offsets;
 mod pops;
 mod priority;
 mod pulls;
+mod repairs;
 mod retention;
 mod retries;
 mod rig;

@@ -13,7 +13,7 @@ const INVISIBLE_MS: u64 = 10_000;
 
 type Leased = Vec<(Received, Ticket)>;
 
-fn wish() -> Pop {
+pub fn wish() -> Pop {
     Pop {
         group: GROUP.into(),
         topic: TOPIC.into(),
@@ -35,15 +35,15 @@ async fn pop_as(rig: &Rig, client: &Client, pop: Pop) -> Result<Leased> {
     Ok(Received::all(&popped.messages).into_iter().zip(tickets).collect())
 }
 
-async fn pop(rig: &Rig, pop: Pop) -> Leased {
+pub async fn pop(rig: &Rig, pop: Pop) -> Leased {
     pop_as(rig, &rig.client, pop).await.unwrap()
 }
 
-fn bodies(leased: &Leased) -> Vec<&str> {
+pub fn bodies(leased: &Leased) -> Vec<&str> {
     leased.iter().map(|(message, _)| message.body.as_str()).collect()
 }
 
-async fn acknowledge(rig: &Rig, ticket: Ticket) -> Result<()> {
+pub async fn acknowledge(rig: &Rig, ticket: Ticket) -> Result<()> {
     rig.acknowledge(GROUP.into(), TOPIC.into(), vec![ticket]).await?.remove(0)
 }
 

@@ -212,9 +212,16 @@ impl Rig {
     }
 
     pub fn restart(&mut self) {
+        self.while_stopped(|_| {});
+    }
+
+    /// Restarts, and hands `work` the folder in between.
+    pub fn while_stopped<T>(&mut self, work: impl FnOnce(&std::path::Path) -> T) -> T {
         let settings = Settings::clone(&self.settings());
         self.broker.take().unwrap().close().unwrap();
+        let result = work(self.folder.path());
         self.open(settings);
+        result
     }
 
     /// Restarts without letting the broker write anything more.

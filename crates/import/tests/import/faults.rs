@@ -76,6 +76,16 @@ fn file_that_is_missing_or_cut_short_is_noticed() {
 }
 
 #[test]
+fn zeros_within_a_queue_are_not_its_end() {
+    let (apache, _) = filled(45);
+    let path = apache.path(&format!("consumequeue/orders/0/{:020}", 0));
+    let mut entries = fs::read(&path).unwrap();
+    entries[20 * 20..30 * 20].fill(0);
+    fs::write(path, entries).unwrap();
+    assert_names(&[apache.refusal()], &["offset 20 of queue 0 of orders cannot be read"]);
+}
+
+#[test]
 fn store_or_folder_that_is_not_fit_is_refused() {
     let (mut apache, _) = filled(1);
     apache.run();

@@ -5,9 +5,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ogive_store::{Findings, OsDisk, QueueId, State, Store, Wait};
+use ogive_faulty_disk::FaultyDisk;
+use ogive_store::{Disk, Findings, OsDisk, QueueId, State, Store, Wait};
 
-use crate::rig::{A, B, Changes, Folder, Log, OTHER_TOPIC, body, flip, options, overwrite, truncate, unusable};
+use crate::rig::{
+    A, B, Changes, Folder, Log, OTHER_TOPIC, OpenLog, body, flip, options, overwrite, truncate, unusable,
+};
 
 /// Each queue's messages by their offsets, or nothing for one that is lost.
 pub type Contents = BTreeMap<(QueueId, u64), Option<String>>;
@@ -23,7 +26,10 @@ pub fn contents(store: &Store) -> Contents {
 
 /// Deleted, thinned, sealed and open segments, with timers and changes of state in them.
 pub fn varied(folder: &Folder) -> Log {
-    let mut log = folder.open();
+    vary(folder.open())
+}
+
+fn vary(mut log: Log) -> Log {
     log.fill(A, 30);
     for round in 0..16 {
         log.fill(A, if round < 8 { 6 } else { 1 });
@@ -187,4 +193,39 @@ fn torn_write_is_no_flaw_and_a_folder_in_use_is_refused() {
     let before = files(&folder);
     assert_eq!(check(&folder).1.flaws, []);
     assert_eq!(files(&folder), before);
+}
+
+#[test]
+fn repair_that_a_power_cut_interrupts_is_finished_by_the_next() {
+    let repair = |disk: &FaultyDisk, calls| {
+        let stopped = ogive_store::Folder::open(Arc::new(disk.clone()), &options(Path::new("/data"))).unwrap();
+        let mut state = Changes::default();
+        let findings = stopped.check(&mut state, |_, _| {}).unwrap();
+        disk.machine().calls_left = calls;
+        let repaired = stopped.repair(findings, state.snapshot(), Path::new("/data/aside"));
+        disk.machine().calls_left = usize::MAX;
+        disk.cut_power(0.5);
+        repaired.is_ok()
+    };
+    let outcome = |calls| {
+        let disk = FaultyDisk::new(calls as u64);
+        vary(disk.open_log()).close();
+        for path in disk.paths(".log").iter().rev().take(2) {
+            let file = disk.open(path).unwrap();
+            file.write(&[7; 300], 250).and_then(|()| file.sync()).unwrap();
+        }
+        let is_done = repair(&disk, calls);
+        assert!(is_done || repair(&disk, usize::MAX));
+        let log = disk.open_log();
+        (is_done, (contents(&log.store), log.changes.0))
+    };
+    let (_, whole) = outcome(usize::MAX);
+    assert!(whole.0.values().any(Option::is_none));
+    for calls in 0.. {
+        let (is_done, found) = outcome(calls);
+        assert_eq!(found, whole, "after {calls} calls");
+        if is_done {
+            break;
+        }
+    }
 }
