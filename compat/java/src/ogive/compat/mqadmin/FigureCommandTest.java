@@ -36,7 +36,8 @@ class FigureCommandTest extends MqadminScenario {
     @OgiveOnly("counts only at its next sample, up to ten minutes later")
     void statsAll() throws Exception {
         String printed = server.mqadmin("statsAll -t %s", topic);
-        assertTrue(printed.lines().anyMatch(line -> line.matches(".*\\s2\\s+[0-9.]+\\s+[0-9.]+\\s+5\\s+3\\s*")), printed);
+        assertTrue(printed.lines().anyMatch(line -> line.matches(".*\\s2\\s+[0-9.]+\\s+[0-9.]+\\s+5\\s+3\\s*")),
+            printed);
         assertEquals(3, admin.viewBrokerStatsData(server.brokerAddress(), "GROUP_GET_NUMS", topic + "@" + group)
             .getStatsHour().getSum());
     }
