@@ -18,7 +18,8 @@ use crate::replica::{Broker, Mode};
 pub const FAULTS: usize = 24;
 /// How long after the last fault all must be well again. Calls that were under way may take half of it to time out.
 pub const RECOVERY: Duration = Duration::from_secs(30);
-const COPY_BYTES_A_SECOND: u64 = 40_000;
+/// A copy must end before the frames after it expire, which here takes two seconds.
+const COPY_BYTES_A_SECOND: u64 = 200_000;
 
 #[derive(Clone)]
 pub struct Running {

@@ -149,7 +149,8 @@ impl Broker {
         loop {
             sleep(Duration::from_millis(fastrand::u64(20..200))).await;
             _ = self.store.maintain();
-            _ = self.store.free(|_| Vec::new(), fastrand::bool());
+            let is_short = self.disk.machine().is_full;
+            _ = self.store.free(|_| Vec::new(), is_short);
             for base in self.store.sparse() {
                 _ = self.store.copy_live(base, |_| Vec::new()).map(|copy| copy.map(|copy| self.store.thin(copy)));
             }
