@@ -98,6 +98,7 @@ impl Broker {
                 max_messages: AHEAD,
                 max_bytes: BYTES_AHEAD,
                 selector: search.selector.clone(),
+                expiry: self.expiry(&search.topic),
                 function: function.map(|function| (search.group.clone(), function.clone())),
             };
             let (next, items) =
@@ -108,7 +109,7 @@ impl Broker {
     }
 
     fn admissible(&self, search: &Search, scan: &Scan, wait: Wait) -> Result<(u64, Vec<(u64, Item)>), Error> {
-        let item = |size, lane| Item { size, lane, deliveries: 0, lease: None };
+        let item = |size, lane| Item { size, lane, deliveries: 0, lease: None, expires_ms: None };
         if scan.takes_all() && !search.ordered {
             let entries = self.store.entries(scan.queue, scan.offset, AHEAD, wait)?;
             let present = (scan.offset..).zip(&entries).filter(|(_, entry)| !entry.is_lost());
@@ -121,7 +122,8 @@ impl Broker {
             // Without a name for its lane, a message keeps the order of its queue.
             let name = || message.property(property::LITE_TOPIC).or_else(|| message.property(property::MESSAGE_GROUP));
             let lane = search.ordered.then(|| name().map_or(scan.queue.queue.into(), lane));
-            (message.stamp.offset, item(message.size() as u32, lane))
+            let expires_ms = scan.expiry.as_ref().and_then(|expiry| expiry.time_ms(&message));
+            (message.stamp.offset, Item { expires_ms, ..item(message.size() as u32, lane) })
         });
         Ok((scanned.next, items.collect()))
     }

@@ -65,7 +65,9 @@ pub(crate) struct Background {
     pub flusher: Alarm,
     /// Seals segments and deletes old ones.
     pub keeper: Alarm,
-    /// Fires timers and asks about transactions.
+    /// Applies topics' own retention, and thins segments.
+    thinner: Alarm,
+    /// Fires timers, asks about transactions and redrives dead letters.
     pub scheduler: Alarm,
     /// Does what must not wait behind a slow disk.
     ticker: Alarm,
@@ -82,6 +84,7 @@ type Round = fn(&Arc<Broker>) -> Result<Duration>;
 impl Broker {
     pub(crate) fn start_threads(self: &Arc<Self>) -> io::Result<()> {
         self.repeat("scheduler", |background| &background.scheduler, Self::schedule)?;
+        self.repeat("thinner", |background| &background.thinner, Self::weed)?;
         self.repeat("keeper", |background| &background.keeper, Self::keep)?;
         let broker = self.clone();
         let sequencer = Builder::new().name("sequencer".into()).spawn(move || broker.run_sequencer())?;
@@ -137,15 +140,22 @@ impl Broker {
             return Ok(TICK);
         }
         let (timer_ms, check_ms) = (self.fire_timers(self.now_ms()), self.check_transactions(self.now_ms()));
-        Ok(self.time_until(timer_ms?.min(check_ms?)))
+        let redrive_ms = self.advance_redrives(self.now_ms());
+        Ok(self.time_until(timer_ms?.min(check_ms?).min(redrive_ms?)))
     }
 
     fn keep(self: &Arc<Self>) -> Result<Duration> {
         // Deleting goes on even when sealing fails, because a full disk is the usual reason.
-        let (sealed, retained) = (self.store.maintain(), self.retain(self.now_ms()));
+        let (sealed, retained) = (self.store.maintain(), self.retain());
         sealed?;
         self.keep_offsets()?;
         retained.map(|()| KEEPER_TICK)
+    }
+
+    fn weed(self: &Arc<Self>) -> Result<Duration> {
+        let trimmed = if self.leads() { self.trim_topics() } else { Ok(()) };
+        let more = self.thin(TICK)?;
+        trimmed.map(|()| if more { Duration::ZERO } else { TICK })
     }
 
     fn tick(self: &Arc<Self>) -> Result<Duration> {
@@ -155,9 +165,10 @@ impl Broker {
             return self.watch_disk().map(|_| TICK);
         }
         self.expire_locks(uptime);
-        let positions = self.store.positions();
+        let (positions, now_ms) = (self.store.positions(), self.now_ms());
+        let has_leapt = self.state.read().leaps.steady_ms(now_ms, uptime) != Some(now_ms);
         // A frame that found the disk full is tried again before the next one.
-        if !self.unlogged_offsets.lock().is_empty() || positions.written < positions.applied {
+        if has_leapt || !self.unlogged_offsets.lock().is_empty() || positions.written < positions.applied {
             drop(self.log_offsets());
         }
         self.watch_disk().map(|_| TICK)

@@ -62,7 +62,7 @@ impl Topic {
 pub(crate) struct Seen {
     key: u128,
     stored: Stored,
-    /// The store time, which a clock that is put back does not lower.
+    /// The store time.
     time_ms: i64,
 }
 
@@ -106,6 +106,12 @@ impl Windows {
 
     pub fn remove(&mut self, topic: u32, key: u128) {
         self.0.get_mut(&topic).map(|window| window.places.remove(&key));
+    }
+
+    /// Follows a leap of the clock.
+    pub fn shift(&mut self, by_ms: i64) {
+        let seen = self.0.values_mut().flat_map(|window| &mut window.seen);
+        seen.for_each(|seen| seen.time_ms = seen.time_ms.saturating_add(by_ms));
     }
 
     pub fn drop_topic(&mut self, topic: u32) {

@@ -17,6 +17,8 @@ pub(crate) struct Slot {
     bytes: Range<usize>,
     keys: Range<usize>,
     tag: u32,
+    /// The message has an expiry of its own.
+    pub expires: bool,
 }
 
 /// Any number of drafts in two buffers.
@@ -26,12 +28,13 @@ pub(crate) struct Drafts {
     keys: Vec<u32>,
 }
 
-/// The properties by which a message is found.
+/// The properties by which a message is found, and whether it has an expiry.
 #[derive(Default, Clone, Copy)]
 pub(crate) struct Handles<'a> {
     pub tag: Option<&'a str>,
     pub keys: Option<&'a str>,
     pub unique_id: Option<&'a str>,
+    expires: bool,
 }
 
 impl<'a> Handles<'a> {
@@ -47,6 +50,7 @@ impl<'a> Handles<'a> {
             property::TAG => self.tag = Some(value),
             property::KEYS => self.keys = Some(value),
             property::UNIQUE_ID => self.unique_id = Some(value),
+            property::EXPIRES_AT_MS | property::EXPIRES_AFTER_MS => self.expires = true,
             _ => {}
         }
     }
@@ -73,6 +77,9 @@ impl Drafts {
     pub fn push_with(&mut self, message: &Message<'_>, handles: Handles<'_>, settings: &Settings) -> Result<Slot> {
         let (size, limit) = (message.properties.len(), property::MAX_BYTES);
         ensure!(size <= limit, BadMessage, "the properties take {size} bytes with the broker's own, and {limit} fit");
+        if handles.expires {
+            crate::expiry::check(message)?;
+        }
         let (bytes, keys) = (self.bytes.len(), self.keys.len());
         message.encode(&mut self.bytes);
         self.keys.extend(handles.unique_id.map(key_hash));
@@ -80,7 +87,7 @@ impl Drafts {
             self.keys.extend(handles.keys().map(key_hash));
         }
         let tag = ogive_filter::tag_hash(handles.tag);
-        Ok(Slot { bytes: bytes..self.bytes.len(), keys: keys..self.keys.len(), tag })
+        Ok(Slot { bytes: bytes..self.bytes.len(), keys: keys..self.keys.len(), tag, expires: handles.expires })
     }
 
     pub fn get(&self, slot: &Slot) -> Draft<'_> {

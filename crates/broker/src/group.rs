@@ -1,5 +1,6 @@
 //! Consumer groups: their settings, their function filters, and their creation and deletion.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -7,11 +8,13 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use foldhash::HashMap;
 use ogive_filter::Function;
+use ogive_protocol::attribute::{self, CONSUME_RATE, PAUSED};
 use ogive_protocol::body::GroupConfig;
 use ogive_protocol::{json, name};
 use ogive_store::QueueId;
 use parking_lot::Mutex;
 
+use crate::pace::Gate;
 use crate::priority::Reading;
 use crate::refusal::ensure;
 use crate::sequencer::Step;
@@ -31,6 +34,7 @@ pub(crate) struct Group {
     pub config: GroupConfig,
     /// By topic.
     pub functions: HashMap<String, Function>,
+    pub gate: Option<Gate>,
     /// A function's failure has been logged.
     pub function_failed: AtomicBool,
     /// How far its consumers have pulled. It is not logged, and outlives a change of settings.
@@ -53,6 +57,7 @@ impl Group {
         });
         Self {
             functions: functions.collect(),
+            gate: Gate::of(&config.attributes),
             config,
             function_failed: false.into(),
             reading: Arc::default(),
@@ -70,12 +75,14 @@ fn load_function(module: &str) -> Result<Function, String> {
 fn check_attribute(name: &str, value: &str) -> Result<(), String> {
     match (name, value) {
         (LITE_PARENT, topic) => return name::check_topic(topic).map_err(|error| error.to_string()),
-        ("lite.sub.model", "Shared") => return Ok(()),
+        ("lite.sub.model", "Shared") | (PAUSED, "true" | "false") => return Ok(()),
+        (PAUSED, _) => return Err(format!("{value:?} is neither true nor false")),
+        (CONSUME_RATE, _) => return attribute::parse_rate(value).map(drop),
         _ => {}
     }
-    let topic = name
-        .strip_prefix(FUNCTION_PREFIX)
-        .ok_or(format!("a group has only {FUNCTION_PREFIX}TOPIC, {LITE_PARENT} and lite.sub.model=Shared"))?;
+    let topic = name.strip_prefix(FUNCTION_PREFIX).ok_or(format!(
+        "a group has only {PAUSED}, {CONSUME_RATE}, {FUNCTION_PREFIX}TOPIC, {LITE_PARENT} and lite.sub.model=Shared"
+    ))?;
     name::check_topic(topic).map_err(|error| error.to_string())?;
     load_function(value).map(drop)
 }
@@ -167,6 +174,11 @@ impl Broker {
             step.effects.queues.extend(group.reading.lock().keys());
             Ok(())
         }))
+    }
+
+    /// Changes only a group's attributes, by an update like that of [`Broker::put_group`].
+    pub fn set_group_attributes(&self, group: &str, attributes: BTreeMap<String, String>) -> Result<Pending<()>> {
+        self.put_group(GroupConfig { attributes, ..self.group(group)? })
     }
 
     /// Deletes a group, and its offsets if asked. One that does not exist is no error.

@@ -36,6 +36,8 @@ pub(crate) struct Item {
     pub lane: Option<u64>,
     pub deliveries: u32,
     pub lease: Option<Lease>,
+    /// From when it is settled instead of being delivered.
+    pub expires_ms: Option<i64>,
 }
 
 #[derive(Default)]
@@ -52,7 +54,11 @@ pub(crate) struct Line {
 impl Line {
     /// The group's offset: all before it is settled.
     fn settled_until(&self) -> u64 {
-        self.items.first_key_value().map_or(self.cursor, |(offset, _)| *offset)
+        self.first_unsettled().unwrap_or(self.cursor)
+    }
+
+    pub fn first_unsettled(&self) -> Option<u64> {
+        self.items.keys().next().copied()
     }
 
     /// All before it has been delivered, or waits behind a message that has.
@@ -186,6 +192,27 @@ impl Shares {
 
     pub fn of(&self, group: &str) -> impl Iterator<Item = (u32, &Share)> {
         self.shares.get(group).into_iter().flatten().map(|(topic, share)| (*topic, share))
+    }
+
+    /// Those of all groups.
+    pub fn lines(&self) -> impl Iterator<Item = (QueueId, &Line)> {
+        let shares = self.shares.values().flatten();
+        shares
+            .flat_map(|(&topic, share)| share.lines.iter().map(move |(&queue, line)| (QueueId { topic, queue }, line)))
+    }
+
+    /// Follows a leap of the clock.
+    pub fn shift(&mut self, by_ms: i64) {
+        let shares = self.shares.values_mut().flat_map(HashMap::values_mut);
+        for line in shares.flat_map(|share| share.lines.values_mut()) {
+            let items = line.items.values_mut();
+            let times_ms = items.flat_map(|item| {
+                item.lease.as_mut().map(|lease| &mut lease.until_ms).into_iter().chain(&mut item.expires_ms)
+            });
+            times_ms.for_each(|time_ms| *time_ms = time_ms.saturating_add(by_ms));
+            line.leased =
+                line.leased.iter().map(|(until_ms, offset)| (until_ms.saturating_add(by_ms), *offset)).collect();
+        }
     }
 
     /// Returns the group's offsets in the queues that it touched.

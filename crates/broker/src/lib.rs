@@ -9,15 +9,19 @@ mod admit;
 mod background;
 mod clock;
 mod commit;
+mod dead_letter;
 mod dedup;
 mod draft;
+mod expiry;
 mod group;
 mod handover;
+mod leap;
 mod lease;
 mod lock;
 mod lookup;
 mod members;
 mod offset;
+mod pace;
 mod pop;
 mod priority;
 mod pull;
@@ -33,6 +37,7 @@ mod seed;
 mod send;
 mod sequencer;
 mod settings;
+mod space;
 mod start;
 mod state;
 mod stats;
@@ -95,6 +100,8 @@ pub struct Broker {
     replication: replica::Replication,
     /// Why sends are refused, while the disk is nearly full.
     disk_full: RwLock<Option<Refusal>>,
+    /// The segments that are to be thinned next, the oldest last.
+    ripe: Mutex<Vec<u64>>,
     meters: stats::Meters,
     background: background::Background,
     topic_observer: OnceLock<topic::Observer>,
@@ -129,6 +136,7 @@ impl Broker {
             unlogged_offsets: Default::default(),
             saved_offsets: Default::default(),
             disk_full: Default::default(),
+            ripe: Default::default(),
             background: Default::default(),
             topic_observer: OnceLock::new(),
         });

@@ -129,7 +129,7 @@ impl Broker {
         self.on_disk(client, move |broker| broker.search_time(queue, time_ms, boundary)).await
     }
 
-    /// Store times never fall along a queue, so a binary search is exact.
+    /// Store times fall along a queue only where the clock was put back, so elsewhere a binary search is exact.
     pub(crate) fn search_time(&self, queue: QueueId, time_ms: i64, boundary: Boundary) -> Result<u64> {
         let bounds = self.store.bounds(queue);
         let (mut low, mut high) = (bounds.start, bounds.end);

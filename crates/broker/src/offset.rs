@@ -39,6 +39,15 @@ impl Offsets {
         self.0.get(group).is_some_and(|progress| progress.offsets.range(queues).next().is_some())
     }
 
+    /// Each topic with each group that has an offset in it.
+    pub fn readers(&self) -> impl Iterator<Item = (u32, &String)> {
+        self.0.iter().flat_map(|(group, progress)| {
+            let mut last = None;
+            let topics = progress.offsets.keys().map(|queue| queue.topic);
+            topics.filter(move |topic| last.replace(*topic) != Some(*topic)).map(move |topic| (topic, group))
+        })
+    }
+
     pub fn set(&mut self, group: String, offsets: Vec<(QueueId, u64)>, resetting: bool) {
         let progress = self.0.entry(group).or_default();
         progress.resetting.extend(offsets.iter().filter(|_| resetting).map(|(queue, _)| queue));

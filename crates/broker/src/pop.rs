@@ -8,10 +8,12 @@ use std::time::Duration;
 use ogive_filter::Selector;
 use ogive_protocol::message::add_reconsume_times;
 use ogive_store::{Error, QueueId, Wait};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::admit::{self, Search};
+use crate::dead_letter::REDRIVEN;
 use crate::lease::{self, Event, Item, Lease, Place, Share};
+use crate::pace::Permit;
 use crate::priority::Priority;
 use crate::pull::MAX_HOLD;
 use crate::refusal::ensure;
@@ -98,7 +100,8 @@ impl Wish {
                 .collect();
             return Box::new(visible.into_iter().map(|(offset, queue)| (queue, offset)));
         }
-        let lines = || self.order.iter().filter_map(|queue| Some((*queue, share.lines.get(queue)?)));
+        let lines =
+            || [&REDRIVEN].into_iter().chain(&self.order).filter_map(|queue| Some((*queue, share.lines.get(queue)?)));
         let fresh = lines().flat_map(|(queue, line)| line.fresh.iter().map(move |offset| (queue, *offset)));
         let returned = lines().flat_map(move |(queue, line)| {
             line.leased.range(..=(now_ms, u64::MAX)).map(move |(_, offset)| (queue, *offset))
@@ -163,7 +166,8 @@ impl Step<'_> {
                     break 'ready;
                 }
                 taken.stamp_ms = taken.stamp_ms.max(item.lease.as_ref().map_or(0, |lease| lease.stamp_ms + 1));
-                if place.1 < self.batch.bounds(topic.queue(place.0)).start {
+                let has_expired = item.expires_ms.is_some_and(|expires_ms| expires_ms <= now_ms);
+                if has_expired || place.1 < self.batch.bounds(topic.queue(place.0)).start {
                     gone.push(place);
                     break;
                 } else if i64::from(item.deliveries) > max_retries.max(0).into() {
@@ -209,7 +213,7 @@ impl Broker {
             "the invisible time is 1 ms to 12 hours"
         );
         let (deadline, mut cancel) = (Instant::now() + pop.hold.min(MAX_HOLD), std::pin::pin!(cancel));
-        let mut tried = false;
+        let (mut tried, mut permit) = (false, None);
         loop {
             let (group, topic) = self.readable(&pop.group, &pop.topic)?;
             pop.queue.map(|queue| topic.existing_queue(queue)).transpose()?;
@@ -218,7 +222,7 @@ impl Broker {
             let lanes = group.lite_parent().map(|_| lanes.collect::<BTreeSet<_>>());
             let change = self.waiters.next_change(any_queue(topic.id));
             let order = serving_order(&topic, pop.queue, self.store.written());
-            let wish = Arc::new(Wish { pop: pop.clone(), topic: topic.clone(), order, lanes });
+            let mut wish = Wish { pop: pop.clone(), topic: topic.clone(), order, lanes };
             let (queues, from_start, is_ready, next_return_ms) = {
                 let (state, now_ms) = (self.state.read(), self.now_ms());
                 let share = state.shares.get(&pop.group, topic.id);
@@ -233,14 +237,23 @@ impl Broker {
                 break;
             }
             if is_ready || !queues.is_empty() {
+                wish.pop.max_messages = match self.pass_gate(&group, &mut permit, count, deadline) {
+                    Ok(allowed) => allowed,
+                    Err(pause) => tokio::select! {
+                        () = &mut cancel => break,
+                        () = sleep_until(deadline.min(Instant::now() + pause)) => continue,
+                    },
+                };
                 let ordered = pop.ordered || group.config.consume_message_orderly || group.lite_parent().is_some();
                 let search = Search { topic, group, selector: pop.selector.clone(), ordered, queues, from_start };
-                let popped = self.pop_once(client, search, wish).await?;
+                let popped = self.pop_once(client, search, wish.into()).await?;
+                Permit::spend(&mut permit, popped.places.len() as u32);
                 if !popped.places.is_empty() {
                     return Ok(popped);
                 }
                 continue;
             }
+            permit = None;
             let until =
                 next_return_ms.map_or(deadline, |return_ms| deadline.min(Instant::now() + self.time_until(return_ms)));
             tokio::select! {

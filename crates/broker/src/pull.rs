@@ -7,9 +7,10 @@ use std::time::Duration;
 use ogive_filter::Selector;
 use ogive_protocol::body::perm;
 use ogive_store::{Error, Wait};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::group::Group;
+use crate::pace::Permit;
 use crate::refusal::ensure;
 use crate::scan::{Scan, Scanned};
 use crate::topic::Topic;
@@ -107,7 +108,7 @@ impl Broker {
         if let Some(offset) = pull.commit {
             self.note_offset(&self.state.read(), pull.group, queue, offset);
         }
-        let (mut next, mut change, mut noted) = (pull.offset, None, None);
+        let (mut next, mut change, mut noted, mut permit) = (pull.offset, None, None, None);
         loop {
             let bounds = self.store.bounds(queue);
             let answer = |outcome, next| Ok(Pulled { outcome, next, bounds: bounds.clone(), next_node: 0 });
@@ -132,12 +133,15 @@ impl Broker {
                 true => Ok(()),
                 false => self.turn(&access.topic, &access.group, queue, next, &mut noted, arrived.elapsed()),
             };
-            if next < bounds.end && turn.is_ok() {
+            let gate = (next < bounds.end && turn.is_ok())
+                .then(|| self.pass_gate(&access.group, &mut permit, pull.max_messages, deadline));
+            if let Some(Ok(allowed)) = gate {
                 let began = self.clock.uptime();
                 let Scanned { messages, count, next: scanned, position } =
-                    self.scan_for(client, &pull, &access, next).await?;
+                    self.scan_for(client, &pull, &access, next, allowed).await?;
                 next = scanned;
                 if count > 0 {
+                    Permit::spend(&mut permit, count);
                     access.group.note_sent(queue, next, count);
                     self.count_delivery(&access.group, queue.topic, began, count as usize, messages.len());
                     let bounds = self.store.bounds(queue);
@@ -152,7 +156,13 @@ impl Broker {
                 tokio::task::yield_now().await;
             } else if Instant::now() >= deadline {
                 break;
+            } else if let Some(Err(pause)) = gate {
+                tokio::select! {
+                    () = sleep_until(deadline.min(Instant::now() + pause)) => {}
+                    () = &mut cancel => break,
+                }
             } else if let Some(change) = change.take() {
+                permit = None;
                 let until = turn.err().flatten().map_or(deadline, |patience| deadline.min(arrived + patience));
                 tokio::select! {
                     biased;
@@ -235,13 +245,15 @@ impl Broker {
         pull: &Pull<'_>,
         access: &Access,
         offset: u64,
+        max_messages: u32,
     ) -> Result<Scanned> {
         let scan = Scan {
             queue: access.topic.queue(pull.queue),
             offset,
-            max_messages: pull.max_messages.min(self.settings().max_pull_messages).max(1),
+            max_messages: max_messages.min(self.settings().max_pull_messages).max(1),
             max_bytes: pull.max_bytes.min(self.settings().max_pull_bytes),
             selector: access.selector.clone(),
+            expiry: self.expiry(&access.topic),
             function: access.group.functions.get(pull.topic).map(|function| (access.group.clone(), function.clone())),
         };
         if scan.function.is_none() {

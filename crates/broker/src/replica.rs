@@ -123,6 +123,8 @@ impl Replica for Broker {
         if term.is_some_and(|term| term != before) {
             let mut state = self.state.write();
             state.locks.renew_all(self.clock.uptime());
+            // The log's times are by another node's clock now.
+            state.leaps.origin_ms = None;
             self.drop_overtaken_offsets(&state);
         }
         self.replication.term.store(term.unwrap_or(FOLLOWING), Ordering::Release);

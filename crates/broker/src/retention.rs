@@ -1,71 +1,292 @@
-//! Deleting old messages, and refusing sends before the disk is full.
+//! Taking old messages out of their queues: by the broker's age limit, by a topic's own rules, or by a purge.
+//!
+//! The leader logs where queues now start, which hides the messages on every replica. [`crate::space`] frees the disk.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{Broker, Cause, Client, Result, clock};
+use foldhash::HashMap;
+use ogive_protocol::attribute::{self, FOREVER, RETENTION_AGE, RETENTION_CONSUMED, RETENTION_SIZE};
+use ogive_protocol::message::Message;
+use ogive_store::{Cutoff, Error, Extent, QueueId, Wait};
+use parking_lot::Mutex;
+
+use crate::dead_letter::REDRIVEN;
+use crate::dedup::parse_window;
+use crate::refusal::ensure;
+use crate::sequencer::Step;
+use crate::state::{Change, State};
+use crate::topic::Topic;
+use crate::{Boundary, Broker, Client, Pending, Result};
 
 /// Keeps one frame of new starts small.
 const QUEUES_A_FRAME: usize = 10_000;
+/// A topic is looked at again when it may be beyond its age or size by this share.
+const SLACK: u32 = 64;
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+
+/// A topic's own rules, in place of the broker's. A message goes as soon as one of them says so.
+pub(crate) struct Retention {
+    age: Option<Duration>,
+    bytes: Option<u64>,
+    until_consumed: bool,
+    watch: Mutex<Watch>,
+}
+
+/// What spares the next look.
+#[derive(Default, Clone, Copy)]
+struct Watch {
+    /// The uptime before which nothing is too old.
+    next_age: Duration,
+    /// The topic's count of added bytes when it was measured, and the count at which it may be too large.
+    added_bytes: (u64, u64),
+}
+
+pub(crate) fn parse_age(value: &str) -> Result<Option<Duration>, String> {
+    (value != FOREVER).then(|| parse_window(value).map_err(|cause| format!("{cause}, nor {FOREVER}"))).transpose()
+}
+
+impl Retention {
+    pub fn of(attributes: &BTreeMap<String, String>) -> Option<Self> {
+        let age = attributes.get(RETENTION_AGE).and_then(|age| parse_age(age).ok());
+        let bytes = attributes.get(RETENTION_SIZE).and_then(|size| attribute::parse_size(size).ok());
+        let until_consumed = attributes.get(RETENTION_CONSUMED).is_some_and(|value| value == "true");
+        let rules = Self { age: age.flatten(), bytes, until_consumed, watch: Mutex::default() };
+        (age.is_some() || bytes.is_some() || until_consumed).then_some(rules)
+    }
+}
+
+impl Step<'_> {
+    /// Moves queues' starts, but not past a message whose lease is running. False if that held one back.
+    fn trim(&mut self, starts: Vec<(QueueId, u64)>) -> bool {
+        let (mut starts, mut whole) = (BTreeMap::from_iter(starts), true);
+        for (queue, line) in self.state.shares.lines() {
+            let Some(start) = starts.get_mut(&queue) else { continue };
+            let running = line.leased.range((self.now_ms.saturating_add(1), 0)..).map(|(_, offset)| *offset);
+            if let Some(leased) = running.min().filter(|leased| leased < start) {
+                (*start, whole) = (leased, false);
+            }
+        }
+        for (queue, start) in starts {
+            if start > self.batch.bounds(queue).start {
+                self.batch.trim(queue, start);
+            }
+        }
+        whole
+    }
+
+    /// Returns how many messages it has removed.
+    fn purge(
+        &mut self,
+        topic: &Topic,
+        starts: Vec<(QueueId, u64)>,
+        offset_of: impl Fn(&State, &str, QueueId) -> Option<u64>,
+    ) -> u64 {
+        let mut removed = 0;
+        let groups: Vec<String> =
+            self.state.offsets.readers().filter(|(id, _)| *id == topic.id).map(|(_, group)| group.clone()).collect();
+        for group in groups {
+            let is_behind = |(queue, start): &&(QueueId, u64)| {
+                // A reset would have a group that pops forget what it has acknowledged beyond the new start.
+                let line = self.state.shares.get(&group, topic.id).and_then(|share| share.lines.get(&queue.queue));
+                line.is_none_or(|line| line.cursor <= *start)
+                    && queue.queue != REDRIVEN
+                    && offset_of(self.state, &group, *queue).is_some_and(|offset| offset < *start)
+            };
+            let offsets: Vec<_> = starts.iter().filter(is_behind).copied().collect();
+            if !offsets.is_empty() {
+                self.change(Change::Reset { group, offsets });
+            }
+        }
+        for (queue, start) in starts {
+            removed += start.saturating_sub(self.batch.bounds(queue).start);
+            self.batch.trim(queue, start);
+            self.effects.wake(topic.wakes(queue.queue));
+        }
+        removed
+    }
+}
 
 impl Broker {
-    /// Frees the segments that nothing needs. Each node does that by itself, after the leader's trims. Blocks.
-    pub(crate) fn retain(&self, now_ms: i64) -> Result<()> {
-        let trimmed = if self.leads() { self.trim(now_ms) } else { Ok(()) };
-        let _in_step = self.replication.forbid_reload();
-        let freed = self.store.free(|positions| self.state.read().transactions.within(positions), false)?;
-        if freed > 0 {
-            tracing::info!("deleted {freed} bytes of messages that had expired, or whose topics were deleted");
-        }
-        trimmed
+    /// How long a topic's messages are kept, unless their age does not count.
+    pub fn topic_retention(&self, topic: &str) -> Option<Duration> {
+        let topic = self.state.read().topics.get(topic)?.clone();
+        topic.retention.as_ref().map_or(Some(self.settings().retention), |own| own.age)
     }
 
-    /// Does at once what is otherwise done several times a second.
-    pub async fn delete_expired(self: &Arc<Self>, client: &Client) -> Result<()> {
-        self.on_disk(client, |broker| broker.retain(broker.now_ms())).await
+    /// Removes the messages that a topic's queues hold, or those stored before a time, and returns how many. Groups
+    /// that had not come so far are moved past them. Pending timers and transactions stay.
+    pub async fn purge(self: &Arc<Self>, client: &Client, topic: &str, before_ms: Option<i64>) -> Result<u64> {
+        let topic = self.state.read().topics.existing(topic)?.clone();
+        let id = topic.id;
+        let resolve = move |broker: &Self| {
+            let start = |Extent { queue, bounds, .. }| {
+                Ok((
+                    queue,
+                    before_ms.map_or(Ok(bounds.end), |time_ms| broker.search_time(queue, time_ms, Boundary::Lower))?,
+                ))
+            };
+            broker.store.extents(|topic| topic == id).into_iter().map(start).collect::<Result<Vec<_>>>()
+        };
+        let (starts, broker) = (self.on_disk(client, resolve).await?, self.clone());
+        self.write(starts.len() * 64, move |step| {
+            ensure!(step.state.topics.by_id(id).is_some(), NoTopic, "topic {} was deleted", topic.name());
+            let removed = step.purge(&topic, starts, |state, group, queue| broker.offset_of(state, group, queue));
+            // Drops the commits that this has overtaken.
+            step.log_offsets(std::mem::take(&mut broker.unlogged_offsets.lock()));
+            Ok(removed)
+        })
+        .await
     }
 
-    /// Logs where queues start once their old messages are gone.
-    fn trim(&self, now_ms: i64) -> Result<()> {
-        let mut cutoff = ogive_store::Cutoff::at(clock::before(now_ms, self.settings().retention));
+    /// What is older than `age`. Nothing is, until the sequencer has looked at the clock.
+    fn cutoff(&self, age: Duration) -> Cutoff {
+        let leaps = self.state.read().leaps.clone();
+        let steady_ms = leaps.steady_ms(self.now_ms(), self.clock.uptime());
+        steady_ms.map_or(Cutoff::at(i64::MIN), |now_ms| leaps.cutoff(now_ms, age))
+    }
+
+    fn trim(&self, starts: &[(QueueId, u64)]) -> Vec<Pending<bool>> {
+        let frames = starts.chunks(QUEUES_A_FRAME).map(<[_]>::to_vec);
+        frames.map(|starts| self.write(starts.len() * 32, |step| Ok(step.trim(starts)))).collect()
+    }
+
+    /// Applies `fileReservedTime`, a segment at a time. With `evict`, the oldest segment goes whatever its topics say.
+    pub(crate) fn trim_segments(&self, evict: bool) -> Result<()> {
+        let cutoff = self.cutoff(self.settings().retention);
         if self.store.is_open_since(&cutoff) {
             self.jobs.close_segment();
         }
-        let used_percent = self.watch_disk()?;
-        if self.settings().evict
-            && used_percent > self.settings().evict_above_percent.into()
-            && let Some(next) = self.store.next_expiry().filter(|_| !self.store.is_freeing())
-        {
-            tracing::warn!("the disk is {used_percent:.0}% full: cleanFileForciblyEnable deletes messages early");
-            cutoff = next;
+        let mut starts = self.store.expired(&cutoff)?;
+        let state = self.state.read();
+        starts.retain(|(queue, _)| state.topics.by_id(queue.topic).is_none_or(|topic| topic.retention.is_none()));
+        drop(state);
+        if let Some(oldest) = self.store.next_expiry().filter(|_| evict && starts.is_empty()) {
+            tracing::warn!("the disk is filling: cleanFileForciblyEnable deletes messages early");
+            starts = self.store.expired(&oldest)?;
         }
-        for starts in self.store.expired(&cutoff)?.chunks(QUEUES_A_FRAME).map(<[_]>::to_vec) {
-            let trim = self.write(starts.len() * 32, |step| {
-                starts.into_iter().for_each(|(queue, start)| step.batch.trim(queue, start));
-                Ok(())
-            });
-            // Not awaited: the sequencer may itself be waiting for this thread to seal a segment.
-            drop(trim);
-        }
+        // Not awaited: the sequencer may itself be waiting for this thread to seal a segment.
+        drop(self.trim(&starts));
         Ok(())
     }
 
-    /// Starts or stops refusing sends, and returns how much of the disk is in use. What remains is for offsets,
-    /// retries and verdicts, so that a full broker can still be drained.
-    pub(crate) fn watch_disk(&self) -> Result<f64> {
-        let used_percent = self.store.space()?.used_share() * 100.0;
-        let limit = self.settings().refuse_above_percent;
-        let refusal = (used_percent > limit.into()).then(|| {
-            Cause::Unavailable.because(format!(
-                "the disk of {} is {used_percent:.0}% full, above diskSpaceWarningLevelRatio ({limit}%): \
-                 sends are refused until there is space",
-                self.store.log_folder().display()
-            ))
-        });
-        match (std::mem::replace(&mut *self.disk_full.write(), refusal.clone()), refusal) {
-            (None, Some(refusal)) => tracing::error!("{refusal}"),
-            (Some(_), None) => tracing::info!("the disk has space again, and sends are accepted"),
-            _ => {}
+    /// Applies the topics' own rules. Blocks.
+    pub(crate) fn trim_topics(&self) -> Result<()> {
+        let topics: HashMap<u32, Arc<Topic>> = {
+            let state = self.state.read();
+            state
+                .topics
+                .iter()
+                .filter(|topic| topic.retention.is_some())
+                .map(|topic| (topic.id, topic.clone()))
+                .collect()
+        };
+        if topics.is_empty() {
+            return Ok(());
         }
-        Ok(used_percent)
+        let extents = self.store.extents(|topic| topics.contains_key(&topic));
+        let rules = |topic| topics.get(&topic).and_then(|topic| topic.retention.as_ref());
+        let consumed = self.consumed(&extents, |topic| rules(topic).is_some_and(|rules| rules.until_consumed));
+        let (mut starts, mut watches, mut result) = (consumed, Vec::new(), Ok(()));
+        for extents in extents.chunk_by(|a, b| a.queue.topic == b.queue.topic) {
+            let Some(rules) = extents.first().and_then(|first| rules(first.queue.topic)) else { continue };
+            match self.beyond_limits(rules, extents) {
+                Ok((beyond, watch)) => {
+                    watches.push((rules, watch, beyond.is_empty()));
+                    starts.extend(beyond);
+                }
+                // One topic that cannot be read must not let the others grow.
+                Err(error) => result = Err(error.into()),
+            }
+        }
+        // Of two starts for one queue, the later one counts.
+        starts.sort_unstable();
+        let whole =
+            self.trim(&starts).into_iter().try_fold(true, |whole, trim| trim.wait().map(|this| whole && this))?;
+        watches
+            .into_iter()
+            .filter(|(.., idle)| whole || *idle)
+            .for_each(|(rules, watch, _)| *rules.watch.lock() = watch);
+        result
+    }
+
+    fn beyond_limits(&self, rules: &Retention, extents: &[Extent]) -> Result<(Vec<(QueueId, u64)>, Watch), Error> {
+        let (mut starts, mut watch, uptime) = (Vec::new(), *rules.watch.lock(), self.clock.uptime());
+        if let Some(age) = rules.age.filter(|_| uptime >= watch.next_age) {
+            let cutoff = self.cutoff(age);
+            for extent in extents {
+                starts.extend(self.first_young(extent, &cutoff)?.map(|start| (extent.queue, start)));
+            }
+            watch.next_age = uptime + (age / SLACK).min(LONGEST_PAUSE);
+        }
+        let (added, (then, too_large)) =
+            (extents.iter().map(|extent| extent.added_bytes).sum::<u64>(), watch.added_bytes);
+        if let Some(limit) = rules.bytes.filter(|_| !(then..too_large).contains(&added)) {
+            let fit = self.store.fit(&Vec::from_iter(extents.iter().map(|extent| extent.queue)), limit)?;
+            let room = limit.saturating_sub(fit.bytes).saturating_add(limit.div_ceil(SLACK.into()));
+            watch.added_bytes = (added, added.saturating_add(room));
+            starts.extend(fit.starts);
+        }
+        Ok((starts, watch))
+    }
+
+    /// The offset of a queue's first young message, unless that is its start.
+    fn first_young(&self, Extent { queue, bounds, .. }: &Extent, cutoff: &Cutoff) -> Result<Option<u64>, Error> {
+        let (mut low, mut high, mut probe) = (bounds.start, bounds.end, bounds.start);
+        while low < high {
+            // A message that cannot be read is as old as the next one that can.
+            let mut stamps = (probe..high).map(|offset| self.stamp_at(*queue, offset).transpose());
+            let stamp = stamps.find_map(|stamp| stamp).transpose()?;
+            if stamp.is_some_and(|(position, stored_ms)| cutoff.covers(position, stored_ms)) {
+                low = probe + 1
+            } else {
+                high = probe
+            }
+            probe = low.midpoint(high);
+        }
+        Ok((low > bounds.start).then_some(low))
+    }
+
+    fn stamp_at(&self, queue: QueueId, offset: u64) -> Result<Option<(u64, i64)>, Error> {
+        let Some(entry) = self.store.entries(queue, offset, 1, Wait::Yes)?.pop() else { return Ok(None) };
+        let stored_ms =
+            |record: ogive_store::Record<'_>| Some(Message::decode(&mut record.payload()).ok()?.stamp.stored_ms);
+        match self.store.read_one(entry, Wait::Yes, stored_ms) {
+            Err(Error::Damaged { .. } | Error::Expired) => Ok(None),
+            stored_ms => Ok(stored_ms?.map(|stored_ms| (entry.position, stored_ms))),
+        }
+    }
+
+    /// How far all groups have consumed each queue of the `wanted` topics. A topic that no group reads is left out.
+    fn consumed(&self, extents: &[Extent], wanted: impl Fn(u32) -> bool) -> Vec<(QueueId, u64)> {
+        let extents: Vec<_> =
+            extents.iter().filter(|extent| wanted(extent.queue.topic) && !extent.bounds.is_empty()).collect();
+        if extents.is_empty() {
+            return Vec::new();
+        }
+        let (state, members) = (self.state.read(), self.members.read());
+        // A member that has just joined has no offset yet.
+        let subscribed = members.consumers.iter().flat_map(|(group, roster)| {
+            let consumer = roster.senior().and_then(|senior| senior.consumer.as_ref()).filter(|own| !own.broadcasting);
+            let topics = consumer.into_iter().flat_map(|consumer| consumer.subscriptions.keys());
+            topics.filter_map(|topic| state.topics.get(topic)).map(move |topic| (topic.id, group))
+        });
+        let mut readers = HashMap::<u32, Vec<&String>>::default();
+        for (topic, group) in state.offsets.readers().chain(subscribed) {
+            if wanted(topic) && state.groups.get(group).is_some() {
+                readers.entry(topic).or_default().push(group);
+            }
+        }
+        let starts = extents.into_iter().filter_map(|Extent { queue, bounds, .. }| {
+            // Redriven messages are only for the groups that have them among their unsettled ones.
+            let unsettled = |group| state.shares.get(group, queue.topic)?.lines.get(&REDRIVEN)?.first_unsettled();
+            let offsets = readers.get(&queue.topic)?.iter().map(|group| match queue.queue {
+                REDRIVEN => unsettled(group.as_str()).unwrap_or(bounds.end),
+                _ => state.offsets.get(group, *queue).unwrap_or(0),
+            });
+            Some((*queue, offsets.min()?.min(bounds.end))).filter(|(_, start)| *start > bounds.start)
+        });
+        starts.collect()
     }
 }

@@ -13,6 +13,7 @@ use ogive_protocol::{Malformed, compression};
 use ogive_store::{Entry, Error, QueueId, Record, Wait};
 
 use crate::Broker;
+use crate::expiry::Expiry;
 use crate::group::Group;
 
 /// One scan looks at no more entries than this, reads no more bytes, and runs functions for no longer, so that other
@@ -29,6 +30,7 @@ pub(crate) struct Scan {
     pub max_messages: u32,
     pub max_bytes: usize,
     pub selector: Selector,
+    pub expiry: Option<Expiry>,
     pub function: Option<(Arc<Group>, Function)>,
 }
 
@@ -63,14 +65,15 @@ impl Subject for Candidate<'_> {
 
 impl Scan {
     pub fn takes_all(&self) -> bool {
-        matches!(self.selector, Selector::All) && self.function.is_none()
+        matches!(self.selector, Selector::All) && self.function.is_none() && self.expiry.is_none()
     }
 
     /// What cannot be judged is delivered: an extra message can be ignored, and a missing one is lost.
     fn wants(&self, record: &Record<'_>) -> bool {
         let Ok(message) = Message::decode(&mut record.payload()) else { return true };
         let candidate = Candidate { message, body: OnceCell::new() };
-        if !self.selector.matches(&candidate) {
+        if self.expiry.as_ref().is_some_and(|expiry| expiry.has_passed(&message)) || !self.selector.matches(&candidate)
+        {
             return false;
         }
         let Some((group, function)) = &self.function else { return true };

@@ -80,6 +80,8 @@ pub struct Sends {
     stored: Vec<Stored>,
     text: String,
     scratch: String,
+    /// How long a topic's rate limit holds the answers back.
+    throttle: Duration,
 }
 
 impl Sends {
@@ -92,6 +94,7 @@ impl Sends {
             stored: Vec::new(),
             text: String::with_capacity(messages * 64),
             scratch: String::with_capacity(256),
+            throttle: Duration::ZERO,
         }
     }
 
@@ -214,6 +217,13 @@ impl Sends {
         })
     }
 
+    /// Waits for as long as a topic's rate limit asks. That is what slows a producer, so answer only afterwards.
+    pub async fn throttle(&self) {
+        if !self.throttle.is_zero() {
+            tokio::time::sleep(self.throttle).await;
+        }
+    }
+
     /// The position of the last message that was stored.
     pub fn last_position(&self) -> Option<u64> {
         self.stored.iter().map(|stored| stored.position).max().filter(|position| *position > 0)
@@ -230,6 +240,10 @@ impl Sends {
                 };
                 let queue = topic.queue_to_send_to(request.destination.queue, step.batch.end())?;
                 let slots = self.slots.get(request.messages.clone()).unwrap_or_default();
+                self.throttle = self.throttle.max(topic.throttle(slots.len(), step.uptime)?);
+                if slots.iter().any(|slot| slot.expires) {
+                    step.allow_expiry(topic.id)?;
+                }
                 for (slot, stored) in
                     slots.iter().zip(self.stored.get_mut(request.messages.clone()).unwrap_or_default())
                 {

@@ -177,6 +177,8 @@ impl Broker {
                 Ok(false) => return Ok(()),
                 Ok(true) => {
                     self.background.keeper.ring();
+                    // If the disk has filled up at once, the little that this segment has is not for sends.
+                    _ = self.watch_disk();
                     return Ok(());
                 }
                 Err(Error::Behind) if stalled < MAX_STALL => std::thread::sleep(PAUSE),
@@ -190,9 +192,17 @@ impl Broker {
         let (now_ms, uptime) = (self.clock.wall_ms(), self.clock.uptime());
         let (mut effects, reloads) = (Effects::default(), self.replication.reloads());
         let mut state = self.state.write();
+        let leap = state.leaps.notice(self.store.written(), writer.time_ms(), now_ms, uptime);
+        if leap.is_some() {
+            writer.forget_time();
+        }
         let (settings, meters, batch) = (&**self.settings(), &self.meters, writer.batch(now_ms));
         let mut step =
             Step { settings, meters, state: &mut state, batch, effects: &mut effects, now_ms, uptime, reloads };
+        if let Some(leap) = leap {
+            leap.report();
+            step.change(Change::Leap(leap));
+        }
         // A job may log far more than its size said, and a frame that is too large stops the store.
         let limit = step.batch.end() + 2 * FRAME_BYTES as u64;
         let (mut replies, mut jobs) = (Vec::<Reply>::with_capacity(jobs.len()), jobs.drain(..));

@@ -6,8 +6,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{User, Users};
+use crate::dead_letter::{Redrive, Redrives};
 use crate::dedup::{Seen, Windows};
 use crate::group::Groups;
+use crate::leap::{Leap, Leaps};
 use crate::lease::{Event, Shares};
 use crate::lock::Locks;
 use crate::offset::Offsets;
@@ -82,6 +84,12 @@ pub(crate) enum Change {
     UserDeleted {
         name: String,
     },
+    Leap(Leap),
+    /// Starts or ends a group's redrive.
+    Redrive {
+        group: String,
+        redrive: Option<Redrive>,
+    },
 }
 
 #[derive(Default)]
@@ -94,6 +102,8 @@ pub(crate) struct State {
     pub locks: Locks,
     pub transactions: Transactions,
     pub windows: Windows,
+    pub leaps: Leaps,
+    pub redrives: Redrives,
 }
 
 impl State {
@@ -120,6 +130,7 @@ impl State {
             Change::GroupDeleted { group, with_offsets } => {
                 self.groups.remove(&group);
                 self.shares.drop_group(&group);
+                self.redrives.set(group.clone(), None);
                 if with_offsets {
                     self.offsets.drop_group(&group);
                 }
@@ -144,6 +155,8 @@ impl State {
             }
             Change::Popping { group, topic, on: true } => _ = self.shares.popping.insert((group, topic)),
             Change::Popping { group, topic, on: false } => _ = self.shares.popping.remove(&(group, topic)),
+            Change::Leap(leap) => self.leap(leap),
+            Change::Redrive { group, redrive } => self.redrives.set(group, redrive),
             Change::Unseen { topic, key } => self.windows.remove(topic, key),
         }
         Ok(())
@@ -179,9 +192,10 @@ impl ogive_store::State for State {
     }
 
     fn snapshot(&self) -> Vec<u8> {
-        let settings = self.topics.changes().chain(self.groups.changes()).chain(self.users.changes());
+        let settings =
+            self.leaps.changes().chain(self.topics.changes()).chain(self.groups.changes()).chain(self.users.changes());
         let progress = self.offsets.changes().chain(self.shares.changes()).chain(self.locks.changes());
-        let messages = self.transactions.changes().chain(self.windows.changes());
+        let messages = self.transactions.changes().chain(self.windows.changes()).chain(self.redrives.changes());
         settings.chain(progress).chain(messages).fold(Vec::new(), |out, change| change.encode(out))
     }
 }

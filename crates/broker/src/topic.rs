@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use ogive_protocol::attribute::{self, EXPIRY, OWN, RETENTION_AGE, RETENTION_CONSUMED, RETENTION_SIZE, SEND_RATE};
 use ogive_protocol::body::{TopicConfig, perm};
 use ogive_protocol::{json, name};
 use ogive_store::QueueId;
@@ -11,8 +12,11 @@ use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::dedup::{self, Dedup};
+use crate::expiry::Lifetime;
+use crate::pace::Pace;
 use crate::priority::{self, Priority};
 use crate::refusal::ensure;
+use crate::retention::{self, Retention};
 use crate::sequencer::Step;
 use crate::state::Change;
 use crate::{Broker, Cause, Pending, Result, Settings, Tally};
@@ -48,6 +52,9 @@ pub(crate) struct Topic {
     pub config: TopicConfig,
     pub priority: Option<Priority>,
     pub dedup: Option<Dedup>,
+    pub retention: Option<Retention>,
+    pub lifetime: Option<Lifetime>,
+    pub pace: Option<Pace>,
     /// Not logged. It outlives a change of settings.
     pub sent: Arc<Mutex<Tally>>,
 }
@@ -116,6 +123,10 @@ impl Topics {
         self.by_id.get(&id)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.by_id.values()
+    }
+
     pub fn len(&self) -> usize {
         self.by_id.len()
     }
@@ -123,7 +134,9 @@ impl Topics {
     pub fn put(&mut self, id: u32, config: TopicConfig) -> Arc<Topic> {
         let (priority, dedup) = (Priority::of(&config.attributes), Dedup::of(&config.attributes));
         let sent = self.by_id(id).map(|old| old.sent.clone()).unwrap_or_default();
-        let topic = Arc::new(Topic { id, config, priority, dedup, sent });
+        let (retention, pace) = (Retention::of(&config.attributes), Pace::of(&config.attributes, SEND_RATE));
+        let lifetime = Lifetime::of(&config.topic_name, &config.attributes);
+        let topic = Arc::new(Topic { id, config, priority, dedup, retention, lifetime, pace, sent });
         self.last_id = self.last_id.max(id);
         self.by_name.insert(topic.name().into(), topic.clone());
         self.by_id.insert(id, topic.clone());
@@ -175,7 +188,17 @@ pub(crate) fn check_attribute(name: &str, value: &str) -> Result<(), String> {
         dedup::WINDOW => dedup::parse_window(value).map(drop),
         dedup::KEY if value.is_empty() => Err("it must name a property".into()),
         dedup::KEY => Ok(()),
-        _ => Err(format!("a topic has message.type, {}, {} and {}", priority::MODE, dedup::WINDOW, dedup::KEY)),
+        RETENTION_AGE => retention::parse_age(value).map(drop),
+        RETENTION_SIZE => attribute::parse_size(value).map(drop),
+        RETENTION_CONSUMED => one_of(&["true", "false"]),
+        EXPIRY => Lifetime::parse(value).map(drop),
+        SEND_RATE => attribute::parse_rate(value).map(drop),
+        _ => Err(format!(
+            "a topic has message.type, {RETENTION_AGE}, {RETENTION_SIZE}, {RETENTION_CONSUMED}, {EXPIRY}, {SEND_RATE}, {}, {} and {}",
+            priority::MODE,
+            dedup::WINDOW,
+            dedup::KEY
+        )),
     }
 }
 
@@ -221,6 +244,19 @@ impl Step<'_> {
         topic
     }
 
+    /// A topic's messages are checked for expiry from the first one that has a limit of its own. Dead letters never are.
+    #[cold]
+    pub fn allow_expiry(&mut self, id: u32) -> Result<()> {
+        let is_unchecked =
+            |topic: &&Arc<Topic>| topic.lifetime.is_none() && !topic.name().starts_with(name::DEAD_LETTER_PREFIX);
+        let Some(mut config) = self.state.topics.by_id(id).filter(is_unchecked).map(|topic| topic.config.clone())
+        else {
+            return Ok(());
+        };
+        config.attributes.insert(EXPIRY.into(), OWN.into());
+        self.put_topic(config).map(drop)
+    }
+
     /// A topic that the broker needs, created with `queues` if it is missing.
     pub fn ensure_topic(&mut self, name: &str, queues: u32) -> Result<Arc<Topic>> {
         self.state.topics.get(name).cloned().map_or_else(|| self.put_topic(TopicConfig::new(name, queues)), Ok)
@@ -256,6 +292,12 @@ impl Broker {
             ensure!(has(dedup::WINDOW) || !has(dedup::KEY), Invalid, "{} needs {}", dedup::KEY, dedup::WINDOW);
             step.put_topic(config).map(drop)
         })
+    }
+
+    /// Changes only a topic's attributes, by an update like that of [`Broker::put_topic`].
+    pub fn set_topic_attributes(&self, topic: &str, attributes: BTreeMap<String, String>) -> Result<Pending<()>> {
+        let config = self.state.read().topics.existing(topic)?.config.clone();
+        Ok(self.put_topic(TopicConfig { attributes, ..config }))
     }
 
     /// Deletes a topic with its messages, timers, transactions and offsets. One that does not exist is no error.

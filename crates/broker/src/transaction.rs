@@ -82,6 +82,14 @@ impl Transactions {
         self.undecided.remove(&position).map(|half| self.by_next_check.remove(&(half.next_check_ms, position)));
     }
 
+    /// Follows a leap of the clock.
+    pub fn shift(&mut self, by_ms: i64) {
+        for half in self.undecided.values_mut().filter(|half| !half.is_given_up()) {
+            half.next_check_ms = half.next_check_ms.saturating_add(by_ms).min(NEVER - 1);
+        }
+        self.by_next_check = self.iter().map(|(position, half)| (half.next_check_ms, position)).collect();
+    }
+
     pub fn drop_topic(&mut self, id: u32) {
         self.undecided.retain(|_, half| half.topic != id);
         self.by_next_check.retain(|(_, position)| self.undecided.contains_key(position));

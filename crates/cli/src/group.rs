@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand, value_parser};
 use ogive_client::Position;
+use ogive_client::admin::attribute::{CONSUME_RATE, PAUSED};
 use ogive_client::admin::{Admin, Move, Progress};
 
 use crate::failure::{Failure, note};
 use crate::output::{Cell, Consent, Output, Row, counted, each, row};
-use crate::when;
+use crate::{limits, when};
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -25,25 +26,35 @@ pub enum Action {
         group: String,
     },
     /// Change some of a group's settings
-    #[command(group(ArgGroup::new("change").required(true).multiple(true).args(["max_retries", "pause", "resume", "broadcasting", "create"])))]
+    #[command(group(ArgGroup::new("change").required(true).multiple(true).args(["max_retries", "rate", "enabled", "broadcasting", "create"])))]
     Update {
         /// Its name
         group: String,
         /// Retries before a message becomes a dead letter
         #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(0..))]
         max_retries: Option<i32>,
-        /// Stop delivering to it
-        #[arg(long, conflicts_with = "resume")]
-        pause: bool,
-        /// Deliver to it again
+        /// Give it at most so many messages a second on each broker, or off (Ogive only)
+        #[arg(long, value_name = "N", value_parser = limits::rate)]
+        rate: Option<String>,
+        /// Whether its members may consume; if not, they get errors
         #[arg(long)]
-        resume: bool,
+        enabled: Option<bool>,
         /// Whether its members may broadcast
         #[arg(long)]
         broadcasting: Option<bool>,
         /// Create the group if it does not exist
         #[arg(long)]
         create: bool,
+    },
+    /// Give a group no messages for now; its members see no error (Ogive only)
+    Pause {
+        /// Its name
+        group: String,
+    },
+    /// Give a paused group its messages again
+    Resume {
+        /// Its name
+        group: String,
     },
     /// Move a group back, so that it reads messages again
     Reset {
@@ -88,17 +99,32 @@ impl Action {
         match self {
             Self::List { all } => list(admin, output, all).await,
             Self::Show { group } => show(admin, output, &group).await,
-            Self::Update { group, max_retries, pause, resume, broadcasting, create } => {
+            Self::Update { group, max_retries, rate, enabled, broadcasting, create } => {
                 if !create {
                     admin.group(&group).await?;
                 }
                 let updated = admin.update_group(&group, |config| {
                     config.retry_max_times = max_retries.unwrap_or(config.retry_max_times);
-                    config.consume_enable = resume || (config.consume_enable && !pause);
+                    config.consume_enable = enabled.unwrap_or(config.consume_enable);
+                    limits::set(&mut config.attributes, CONSUME_RATE, &rate);
                     config.consume_broadcast_enable = broadcasting.unwrap_or(config.consume_broadcast_enable);
                 });
                 updated.await?;
                 output.done(format!("updated group {group}"), row![group: &group])
+            }
+            Self::Pause { group } => {
+                admin.group(&group).await?;
+                admin.update_group(&group, |config| _ = config.attributes.insert(PAUSED.into(), "true".into())).await?;
+                output.done(format!("paused group {group}"), row![group: &group])
+            }
+            Self::Resume { group } => {
+                if admin.group(&group).await?.values().any(|config| !config.consume_enable) {
+                    note(format_args!(
+                        "ogive: the group is also disabled; `ogive group update {group} --enabled true` ends that"
+                    ));
+                }
+                admin.update_group(&group, |config| _ = config.attributes.remove(PAUSED)).await?;
+                output.done(format!("resumed group {group}"), row![group: &group])
             }
             Self::Reset { scope, to, force } => scope.move_to(admin, output, to, force).await,
             Self::Skip(scope) => scope.move_to(admin, output, Position::End, true).await,
@@ -165,7 +191,9 @@ async fn show(admin: &Admin, output: Output, group: &str) -> Result<()> {
     let waits = each("reading queues", &queues, |at| behind(admin, at)).await?;
     let head = row![group: group, lag: lag(&queues), behind: waits.iter().copied().max().flatten()];
     let brokers = configs.iter().map(|(broker, config)| {
-        row![broker: broker, paused: !config.consume_enable, max_retries: config.retry_max_times, broadcasting: config.consume_broadcast_enable]
+        let paused = config.attributes.get(PAUSED).is_some_and(|value| value == "true");
+        let rate = config.attributes.get(CONSUME_RATE).and_then(|rate| rate.parse::<u32>().ok());
+        row![broker: broker, enabled: config.consume_enable, paused: paused, rate: rate, max_retries: config.retry_max_times, broadcasting: config.consume_broadcast_enable]
     });
     let members = members
         .iter()

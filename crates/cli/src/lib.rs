@@ -2,10 +2,12 @@
 
 mod cluster;
 mod dev;
+mod dlq;
 #[doc(hidden)]
 pub mod failure;
 mod filter;
 mod group;
+mod limits;
 mod login;
 mod message;
 #[doc(hidden)]
@@ -39,6 +41,8 @@ pub enum Command {
     Topic(Manage<topic::Action>),
     /// Inspect, change, move and delete consumer groups
     Group(Manage<group::Action>),
+    /// List, redrive and purge dead letters (Ogive only)
+    Dlq(Manage<dlq::Action>),
     /// Look a message up by its id or its key
     Message(Manage<message::Action>),
     /// List and cancel delayed messages (Ogive only)
@@ -151,6 +155,7 @@ impl Command {
             Self::Tail(tail) => tail.run().await,
             Self::Topic(manage) => manage.run(topic::Action::run).await,
             Self::Group(manage) => manage.run(group::Action::run).await,
+            Self::Dlq(manage) => manage.run(dlq::Action::run).await,
             Self::Message(manage) => manage.run(message::Action::run).await,
             Self::Timer(manage) => manage.run(pending::TimerAction::run).await,
             Self::Transaction(manage) => manage.run(pending::TransactionAction::run).await,

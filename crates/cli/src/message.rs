@@ -104,7 +104,7 @@ pub fn describe(message: &Received) -> Row {
     row
 }
 
-fn summarize(message: &Received) -> Row {
+pub fn summarize(message: &Received) -> Row {
     let body = String::from_utf8_lossy(message.body());
     let (start, rest) = body.split_at(body.floor_char_boundary(PREVIEW_BYTES));
     let preview = format!("{start}{}", if rest.is_empty() { "" } else { "…" });

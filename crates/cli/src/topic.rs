@@ -1,25 +1,29 @@
 //! `ogive topic`.
 
+use std::time::SystemTime;
+
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand, ValueEnum, value_parser};
 use ogive_client::admin::{Admin, Extent, TopicConfig, perm};
 
 use crate::failure::Failure;
+use crate::limits::{TopicLimits, changes_retention};
 use crate::output::{Cell, Consent, Output, counted, each, row};
-use crate::pair;
+use crate::{pair, when};
 
 const DEFAULT_QUEUES: u32 = 8;
 
 #[derive(Subcommand)]
 pub enum Action {
     /// Create a topic on every broker that lacks it
+    #[command(group(ArgGroup::new("change").multiple(true)))]
     Create {
         /// Its name
         topic: String,
         #[command(flatten)]
         settings: Settings,
         /// Succeed if it exists already
-        #[arg(long)]
+        #[arg(long, help_heading = None)]
         if_absent: bool,
     },
     /// List the topics
@@ -39,7 +43,17 @@ pub enum Action {
         /// Its name
         topic: String,
         #[command(flatten)]
+        consent: Consent,
+        #[command(flatten)]
         settings: Settings,
+    },
+    /// Delete a topic's messages, and keep the topic (Ogive only)
+    Purge {
+        /// Its name
+        topic: String,
+        /// Only those stored before then: a time, or how long ago
+        #[arg(long, value_name = "WHEN", value_parser = when::past)]
+        before: Option<SystemTime>,
         #[command(flatten)]
         consent: Consent,
     },
@@ -66,6 +80,8 @@ pub struct Settings {
     /// An attribute, like message.type=FIFO; an empty value removes it; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     attribute: Vec<(String, String)>,
+    #[command(flatten)]
+    limits: TopicLimits,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -90,6 +106,7 @@ impl Settings {
         config.write_queue_nums = self.write_queues.or(self.queues).unwrap_or(config.write_queue_nums);
         config.perm = self.access.map_or(config.perm, |access| config.perm & !perm::READ_WRITE | access as u32);
         config.attributes.extend(self.attribute.iter().cloned());
+        self.limits.apply(&mut config.attributes);
         config.attributes.retain(|_, value| !value.is_empty());
     }
 
@@ -146,14 +163,33 @@ impl Action {
             Self::List { all } => list(admin, output, all).await,
             Self::Show { topic } => show(admin, output, &topic).await,
             Self::Update { topic, settings, consent } => {
-                let mut fewer = false;
+                let (mut fewer, mut retention) = (false, false);
                 for old in admin.topic(&topic).await?.into_values() {
-                    fewer |= old.read_queue_nums > settings.applied(old.clone())?.read_queue_nums;
+                    let new = settings.applied(old.clone())?;
+                    fewer |= old.read_queue_nums > new.read_queue_nums;
+                    retention |= changes_retention(&old.attributes, &new.attributes);
+                }
+                if retention && messages(&admin.extents(&topic).await?) > 0 {
+                    consent.ask(format!(
+                        "delete at once any messages of topic {topic} that its new retention does not keep"
+                    ))?;
                 }
                 if fewer {
                     consent.ask(format!("hide the messages in the queues that topic {topic} loses"))?;
                 }
                 done("updated", &topic, admin.update_topic(&topic, |config| settings.apply(config)).await?)
+            }
+            Self::Purge { topic, before, consent } => {
+                let all = counted(messages(&admin.extents(&topic).await?), "message");
+                consent.ask(match before {
+                    Some(time) => format!("delete the messages of topic {topic} from before {}", when::local(time)),
+                    None => format!("delete the {all} of topic {topic}"),
+                })?;
+                let count = admin.purge_topic(&topic, before).await?;
+                output.done(
+                    format!("deleted {} of topic {topic}", counted(count, "message")),
+                    row![topic: &topic, messages: count],
+                )
             }
             Self::Delete { topic, consent } => {
                 let (brokers, extents) = (admin.topic(&topic).await?, admin.extents(&topic).await?);

@@ -89,6 +89,12 @@ pub mod request {
     pub const LIST_NODES: i32 = 9010;
     pub const ADD_NODE: i32 = 9011;
     pub const REMOVE_NODE: i32 = 9012;
+    pub const PURGE_TOPIC: i32 = 9050;
+    pub const DEAD_LETTER_QUEUES: i32 = 9051;
+    pub const LIST_DEAD_LETTERS: i32 = 9052;
+    pub const REDRIVE: i32 = 9053;
+    pub const STOP_REDRIVE: i32 = 9054;
+    pub const PURGE_DEAD_LETTERS: i32 = 9055;
     pub const BURY: i32 = 9020;
 
     // To a name server.

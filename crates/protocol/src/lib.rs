@@ -1,5 +1,6 @@
 //! RocketMQ's Remoting protocol as bytes: frames, headers, the message layout and the JSON dialect. No I/O.
 
+pub mod attribute;
 pub mod body;
 pub mod code;
 pub mod compression;

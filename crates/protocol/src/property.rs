@@ -17,6 +17,10 @@ pub const DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
 pub const DELAY_MS: &str = "TIMER_DELAY_MS";
 /// The time of delivery, in milliseconds since 1970.
 pub const DELIVER_MS: &str = "TIMER_DELIVER_MS";
+/// Ogive's own: the time from which the message is no longer delivered, in milliseconds since 1970.
+pub const EXPIRES_AT_MS: &str = "EXPIRES_AT_MS";
+/// Ogive's own: how many milliseconds after reaching its queue that is.
+pub const EXPIRES_AFTER_MS: &str = "EXPIRES_AFTER_MS";
 /// The topic that a delayed or half message is meant for.
 pub const REAL_TOPIC: &str = "REAL_TOPIC";
 /// The queue that a delayed or half message is meant for.

@@ -3,14 +3,18 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
 mod checkpoints;
+mod dead_letters;
 mod dedup;
 mod disk;
+mod expiry;
 mod filters;
+mod leaps;
 mod locks;
 mod lookup;
 mod machine;
 mod members;
 mod offsets;
+mod pace;
 mod pops;
 mod priority;
 mod pulls;

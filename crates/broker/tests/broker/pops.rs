@@ -9,9 +9,9 @@ use ogive_protocol::{name, property};
 
 use crate::rig::{GROUP, NOTHING, PATIENCE, Received, Rig, TOPIC, cause, ends_after};
 
-const INVISIBLE_MS: u64 = 10_000;
+pub const INVISIBLE_MS: u64 = 10_000;
 
-type Leased = Vec<(Received, Ticket)>;
+pub type Leased = Vec<(Received, Ticket)>;
 
 pub fn wish() -> Pop {
     Pop {
@@ -47,7 +47,7 @@ pub async fn acknowledge(rig: &Rig, ticket: Ticket) -> Result<()> {
     rig.acknowledge(GROUP.into(), TOPIC.into(), vec![ticket]).await?.remove(0)
 }
 
-async fn set_group(rig: &Rig, change: impl FnOnce(&mut GroupConfig)) {
+pub async fn set_group(rig: &Rig, change: impl FnOnce(&mut GroupConfig)) {
     let mut config = GroupConfig::new(GROUP);
     change(&mut config);
     rig.put_group(config).unwrap().await.unwrap();

@@ -2,6 +2,7 @@
 //!
 //! A change is made on one broker after another and is not atomic. Each is safe to repeat after a failure.
 
+mod dead_letters;
 mod groups;
 mod messages;
 mod nodes;
@@ -12,8 +13,9 @@ mod users;
 use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
+pub use ogive_protocol::attribute;
 use ogive_protocol::body::Table;
-pub use ogive_protocol::body::{Connection, GroupConfig, TopicConfig, perm};
+pub use ogive_protocol::body::{Connection, DeadLetterQueue, GroupConfig, TopicConfig, perm};
 use ogive_protocol::code::request as code;
 pub use ogive_protocol::frame::Command;
 use ogive_protocol::json;

@@ -41,6 +41,10 @@ pub(super) fn is_for_leader(context: &Context, header: &Header) -> bool {
                 | DELETE_GROUP
                 | CREATE_USER..=DELETE_USER
                 | CREATE_ACL..=DELETE_ACL
+                | PURGE_TOPIC
+                | REDRIVE
+                | STOP_REDRIVE
+                | PURGE_DEAD_LETTERS
                 | ADD_NODE
                 | REMOVE_NODE
                 | POP

@@ -3,6 +3,7 @@
 pub(crate) mod access;
 mod admin;
 mod consume;
+mod dead_letter;
 mod group;
 mod link;
 mod lookup;
@@ -185,6 +186,13 @@ impl Session for Connection {
             request::DELETE_ACL => run!(users::delete_acl),
             request::ACL => run!(users::acl),
             request::ALL_ACLS => run!(users::acls),
+
+            request::PURGE_TOPIC => run!(dead_letter::purge_topic),
+            request::DEAD_LETTER_QUEUES => run!(dead_letter::queues),
+            request::LIST_DEAD_LETTERS => run!(dead_letter::list),
+            request::REDRIVE => run!(dead_letter::redrive),
+            request::STOP_REDRIVE => run!(dead_letter::stop_redrive),
+            request::PURGE_DEAD_LETTERS => run!(dead_letter::purge),
 
             request::FIGURE => run!(status::figure),
             request::REPLICATION_STATUS => run!(status::replication),

@@ -159,6 +159,7 @@ async fn settle(context: &Context, pending: Result<Pending<Sends>>) -> Result<(S
             Err(Lag::SlowSlave) => reply::FLUSH_SLAVE_TIMEOUT,
         },
     };
+    sends.throttle().await;
     Ok((sends, code))
 }
 

@@ -70,10 +70,11 @@ fn groups() {
          group reset billing orders --to 1h --yes
          tail orders --group billing --count 1 --raw
          group skip billing orders --yes
-         group update billing --max-retries 3 --pause
+         group update billing --max-retries 3 --rate 500
+         group pause billing
          group show billing
          group list
-         group update biling --resume
+         group resume biling
          group delete billing --yes
          group list --json",
     );

@@ -86,6 +86,19 @@ bodies! {
     }
 
     /// Ogive's own.
+    pub struct DeadLetterQueues {
+        pub queues: Vec<DeadLetterQueue>,
+    }
+
+    pub struct DeadLetterQueue {
+        pub group: String,
+        pub count: u64,
+        /// How many of them a redrive has yet to give back, and at what rate.
+        pub redriving: u64,
+        pub per_second: Option<u32>,
+    }
+
+    /// Ogive's own.
     pub struct UndecidedTransactions {
         pub transactions: Vec<Undecided>,
     }

@@ -1,0 +1,78 @@
+//! The wall clock jumps a year. Nothing is deleted early, and nothing waits for it to come back.
+
+use ogive_protocol::property::UNIQUE_ID;
+
+use crate::machine::START_MS;
+use crate::pops::{INVISIBLE_MS, acknowledge, pop, wish};
+use crate::retention::sweep;
+use crate::rig::{HOUR_MS, Properties, Rig, TOPIC, eventually, inbox};
+
+const YEAR_MS: i64 = 365 * 24 * HOUR_MS as i64;
+
+/// One message is sent before the jumps and one a day later, after them. Each must last three days.
+async fn check_retention(attributes: Properties<'_>, jumps_ms: &[i64], restarts: bool) {
+    let mut rig = Rig::new().await;
+    rig.set_topic(TOPIC, attributes).await.unwrap();
+    rig.send("first", &[]).await;
+    rig.roll().await;
+    rig.clock.advance(24 * HOUR_MS);
+    rig.roll().await;
+    for jump_ms in jumps_ms {
+        if restarts {
+            rig.close().unwrap();
+        }
+        rig.clock.jump(*jump_ms);
+        if restarts {
+            rig.kill_and_restart();
+        }
+        _ = rig.delete_expired(&rig.client).await;
+        rig.roll().await;
+    }
+    rig.send("second", &[]).await;
+    rig.roll().await;
+    rig.restart();
+    sweep(&rig).await;
+    let stored_ms = rig.read(TOPIC).await[1].stamp.stored_ms;
+    assert_eq!(stored_ms, START_MS + 24 * HOUR_MS as i64 + jumps_ms.iter().sum::<i64>());
+    for (hours, start) in [(47, 0), (2, 1), (22, 1), (2, 2)] {
+        rig.clock.advance(hours * HOUR_MS);
+        sweep(&rig).await;
+        eventually("it expired", || rig.bounds(TOPIC, 0).start >= start).await;
+        assert_eq!(rig.bounds(TOPIC, 0).start, start, "{attributes:?} after {jumps_ms:?}");
+    }
+}
+
+#[tokio::test]
+async fn messages_are_kept_for_their_time_and_no_longer() {
+    for jumps_ms in [&[YEAR_MS][..], &[-YEAR_MS], &[YEAR_MS, -YEAR_MS], &[-YEAR_MS, YEAR_MS]] {
+        for restarts in [false, true] {
+            check_retention(&[], jumps_ms, restarts).await;
+            check_retention(&[("+retention.age", "72h")], jumps_ms, restarts).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn expiry_leases_checks_and_windows_go_by_the_time_that_has_passed() {
+    for jump_ms in [YEAR_MS, -YEAR_MS] {
+        let rig = Rig::new().await;
+        rig.set_topic(TOPIC, &[("+message.expiry", "1m"), ("+dedup.window", "30s")]).await.unwrap();
+        let producer = rig.join("producer", None).await;
+        let first = rig.send("0", &[(UNIQUE_ID, "id")]).await;
+        rig.send("1", &[]).await;
+        rig.send_half("half", &[]).await;
+        let leased = pop(&rig, wish()).await;
+
+        rig.clock.jump(jump_ms);
+        assert_eq!(rig.bodies().await, ["0", "1"]);
+        assert_eq!(rig.send("again", &[(UNIQUE_ID, "id")]).await, first);
+        assert_eq!(pop(&rig, wish()).await.len(), 0);
+        acknowledge(&rig, leased[0].1).await.unwrap();
+        rig.pass(INVISIBLE_MS).await;
+        assert_eq!(pop(&rig, wish()).await.len(), 1);
+        eventually("the producer was asked", || !inbox(&producer).checks.lock().is_empty()).await;
+        rig.clock.advance(50_000);
+        rig.send("later", &[(UNIQUE_ID, "id")]).await;
+        assert_eq!(rig.bodies().await, ["later"]);
+    }
+}
