@@ -15,5 +15,6 @@ mod folders;
 mod harness;
 mod name_server;
 mod process;
+mod retention;
 mod sending;
 mod tls;
