@@ -32,7 +32,7 @@ const LETTERS_A_FRAME: u32 = 256;
 const BYTES_A_FRAME: usize = 2 << 20;
 const MAX_LISTED: u32 = 1000;
 const MAX_LISTED_BYTES: usize = 8 << 20;
-/// How soon a redrive that had to wait is looked at again.
+/// How soon a redrive that waits for its pace is looked at again. One that waits for room has the scheduler's round.
 const PAUSE_MS: i64 = 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -82,7 +82,8 @@ impl Redrive {
 /// A letter on its way back.
 struct Letter {
     offset: u64,
-    slot: Slot,
+    /// Nothing if an import or a repair has lost it.
+    slot: Option<Slot>,
     /// The topic in which the group pops it, and its lane there. Otherwise it goes to the group's retry topic.
     popped: Option<(u32, Option<u64>)>,
 }
@@ -107,8 +108,8 @@ impl Step<'_> {
             .then(|| self.ensure_topic(&name::retry_topic(group), queues))
             .transpose()?;
         for Letter { offset, slot, popped } in letters.into_iter().filter(|letter| left.contains(&letter.offset)) {
-            let draft = drafts.get(&slot);
-            if let Some((id, lane)) = popped {
+            let draft = slot.map(|slot| drafts.get(&slot));
+            if let Some(((id, lane), draft)) = popped.zip(draft) {
                 let (Some(topic), Some(share)) =
                     (self.state.topics.by_id(id).cloned(), self.state.shares.get(group, id))
                 else {
@@ -124,7 +125,7 @@ impl Step<'_> {
                     id,
                     Event::Admitted { queue: REDRIVEN, cursor: placed + 1, items: vec![(placed, item)] },
                 );
-            } else if let Some(topic) = &retries {
+            } else if let Some((topic, draft)) = retries.as_ref().zip(draft) {
                 self.deliver(topic, topic.readable_queue(offset as u32 % queues), None, draft);
             }
             (given, start) = (given + 1, offset + 1);
@@ -175,7 +176,7 @@ impl Broker {
                     }
                     broker.store.read(&entries, Wait::Yes, |record| {
                         found.extend_from_slice(record.payload());
-                        (offset, left) = (offset + 1, left - 1);
+                        (offset, left) = (offset + 1, left - u32::from(!record.payload().is_empty()));
                         if found.len() < MAX_LISTED_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
                     })?;
                 }
@@ -251,12 +252,11 @@ impl Broker {
                 }));
                 continue;
             };
-            next_ms = now_ms + PAUSE_MS;
             let turn = pace.as_ref().map_or(u32::MAX, |pace| pace.a_turn()).min(LETTERS_A_FRAME);
             let count = (offsets.end - offsets.start).min(turn.into()) as u32;
-            if self.disk_full.read().is_none()
-                && pace.is_none_or(|pace| pace.book(count, self.clock.uptime(), Duration::ZERO).is_some())
-            {
+            if pace.is_some_and(|pace| pace.book(count, self.clock.uptime(), Duration::ZERO).is_none()) {
+                next_ms = now_ms + PAUSE_MS;
+            } else if self.disk_full.read().is_none() {
                 writes.push(self.give_back(group, queue, offsets.start, count));
             }
         }
@@ -294,6 +294,10 @@ impl Broker {
     }
 
     fn draft_letter(&self, group: &str, record: &Record<'_>, drafts: &mut Drafts) -> Result<Letter> {
+        let offset = record.offset().unwrap_or_default();
+        if record.payload().is_empty() {
+            return Ok(Letter { offset, slot: None, popped: None });
+        }
         let dead = Message::decode(&mut record.payload()).map_err(|error| Cause::Failed.because(error))?;
         let retry_topic = name::retry_topic(group);
         let (state, members) = (self.state.read(), self.members.read());
@@ -307,6 +311,6 @@ impl Broker {
         let topic = source.map_or(retry_topic.as_str(), |topic| topic.name());
         let slot = drafts.push(&Message { topic, properties, reconsume_times: 0, ..dead }, &self.settings())?;
         let popped = source.map(|topic| (topic.id, dead.property(property::LITE_TOPIC).map(admit::lane)));
-        Ok(Letter { offset: record.offset().unwrap_or_default(), slot, popped })
+        Ok(Letter { offset, slot: Some(slot), popped })
     }
 }

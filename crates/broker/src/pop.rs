@@ -239,6 +239,8 @@ impl Broker {
             if is_ready || !queues.is_empty() {
                 wish.pop.max_messages = match self.pass_gate(&group, &mut permit, count, deadline) {
                     Ok(allowed) => allowed,
+                    // A new group's start is settled now, or it would miss what comes while it waits.
+                    Err(_) if queues.iter().any(|(_, cursor)| cursor.is_none()) => 0,
                     Err(pause) => tokio::select! {
                         () = &mut cancel => break,
                         () = sleep_until(deadline.min(Instant::now() + pause)) => continue,

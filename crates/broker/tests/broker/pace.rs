@@ -1,9 +1,7 @@
 //! Pausing a group, and rate limits.
 
-use std::time::Duration;
-
 use futures_util::FutureExt;
-use ogive_broker::{Cause, Outcome, Pop, Pull};
+use ogive_broker::{Cause, Outcome, Pop};
 
 use crate::pops::{acknowledge, pop, set_group, wish};
 use crate::rig::{GROUP, PATIENCE, Rig, TOPIC, cause, ends_after, found, held, message, pull, to_queue};
@@ -27,6 +25,17 @@ async fn a_paused_group_gets_nothing_and_no_error_until_it_is_resumed() {
     let (pulled, popped) = ends_after(both, async { rig.pause_group(GROUP, false).unwrap().await }).await;
     assert_eq!((found(&pulled).len(), popped.len()), (3, 2));
     assert_eq!(cause(rig.pause_group("nobody", true)), Cause::NoGroup);
+}
+
+#[tokio::test]
+async fn a_group_that_begins_while_paused_misses_nothing_from_then_on() {
+    let rig = Rig::with(|settings| settings.replay_young_topics = false).await;
+    set_group(&rig, |group| group.attributes = [("+paused".into(), "true".into())].into()).await;
+    let from_end = || Pop { from_start: false, ..wish() };
+    assert_eq!(pop(&rig, from_end()).await.len(), 0);
+    rig.send("meanwhile", &[]).await;
+    rig.pause_group(GROUP, false).unwrap().await.unwrap();
+    assert_eq!(pop(&rig, from_end()).await.len(), 1);
 }
 
 #[tokio::test]
@@ -68,7 +77,7 @@ async fn held_pulls_take_turns_and_what_one_does_not_use_is_left_for_others() {
     assert_eq!(rig.pull(pull(0, 10)).await.outcome, Outcome::Empty, "the other was first");
     assert_eq!(found(&second.await).len(), 1);
     limit_group(&rig, "1").await;
-    assert_eq!(found(&rig.pull(Pull { hold: Duration::ZERO, ..held(0, 0) }).await).len(), 1);
+    assert_eq!(found(&rig.pull(pull(0, 0)).await).len(), 1);
 }
 
 #[tokio::test]

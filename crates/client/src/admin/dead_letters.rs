@@ -41,6 +41,9 @@ impl Admin {
                 read = if found.len() == before { limit } else { read.saturating_add((found.len() - before) as u32) };
             }
         }
+        // Pages overlap where a letter was lost to damage.
+        let mut seen = std::collections::HashSet::new();
+        found.retain(|letter| seen.insert((letter.queue().broker_name.clone(), letter.position)));
         found.sort_by_key(Received::stored_at);
         found.truncate(limit as usize);
         Ok(found)

@@ -101,6 +101,11 @@ pub(super) fn judge(broker: &Broker, caller: &Caller, header: &Header, body: &[u
         CANCEL_TIMER => topic(PUB | UPDATE),
         LIST_TIMERS | LIST_TRANSACTIONS if named("topic").is_empty() => cluster(GET),
         LIST_TIMERS | LIST_TRANSACTIONS => topic(GET),
+        PURGE_TOPIC => topic(DELETE),
+        DEAD_LETTER_QUEUES => cluster(GET),
+        LIST_DEAD_LETTERS => on_topic(SUB | GET, &name::dead_letter_topic(named("group"))),
+        REDRIVE | STOP_REDRIVE => on_group(UPDATE, named("group")),
+        PURGE_DEAD_LETTERS => on_topic(DELETE, &name::dead_letter_topic(named("group"))),
 
         PUT_TOPIC => topic(CREATE),
         PUT_TOPICS => (json::from_slice::<TopicConfigs>(body)?.topic_config_list.iter())
