@@ -4,7 +4,7 @@
 //! for both files, so a crash between the two loses only the work.
 
 use std::ops::{ControlFlow, Range};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::files::Name;
@@ -43,7 +43,13 @@ impl Store {
     pub fn copy_live(&self, base: u64, held: impl Fn(Range<u64>) -> Vec<u64>) -> Result<Option<Thinning>, Error> {
         let table = self.index.read().sealed.iter().find(|table| table.base() == base).cloned();
         let Some(table) = table.filter(|_| self.sparse().contains(&base)) else { return Ok(None) };
-        match self.copy(&table, held(base..table.end())) {
+        let held = held(base..table.end());
+        let copied = match self.copy(&table, &held, false) {
+            // Otherwise a full disk would stay full, if every segment holds a little that is live.
+            Err(error) if error.may_pass() => self.copy(&table, &held, true),
+            copied => copied,
+        };
+        match copied {
             // It has been deleted meanwhile.
             Err(Error::Expired) => Ok(None),
             copied => copied.map(Some).inspect_err(|error| {
@@ -53,7 +59,7 @@ impl Store {
         }
     }
 
-    fn copy(&self, table: &Arc<Table>, held: Vec<u64>) -> Result<Thinning, Error> {
+    fn copy(&self, table: &Arc<Table>, held: &[u64], in_spare: bool) -> Result<Thinning, Error> {
         let (base, end, queues) = (table.base(), table.end(), self.live_queues(table)?);
         let mut entries = self.with_table(table, Wait::Yes, |_, reader| {
             let mut entries = Vec::new();
@@ -62,27 +68,37 @@ impl Store {
             }
             Ok(entries)
         })?;
-        entries.extend(self.unqueued(table, &held)?);
+        entries.extend(self.unqueued(table, held)?);
         entries.sort_unstable_by_key(|entry| entry.position);
         let as_of = self.index.read().end;
 
         let path = self.files.path(Name::Log(base)).with_added_extension("thinning");
         let draft = Draft(self.files.disk.clone(), path.clone());
-        let file = self.files.disk.create(&path).map_err(at(&path))?;
+        let spare = if in_spare { self.take_spare(&path, &entries)? } else { None };
+        let file = spare.map_or_else(|| self.files.disk.create(&path), Ok).map_err(at(&path))?;
         let times_ms = table.times_ms().map_or([1, 0], Into::into);
         let thinned = Thinned::begin(&*file, base, end, times_ms, &entries).map_err(at(&path))?;
         let mut index =
             Index::new(Tip { end: base, ..Tip::default() }, queues.into_iter().map(|(row, _)| row).collect());
         self.copy_records(&entries, &mut index, (&*file, &path), thinned.records_at())?;
-        file.sync().map_err(at(&path))?;
+        file.truncate(thinned.records_at() + u64::from(thinned.bytes)).and_then(|()| file.sync()).map_err(at(&path))?;
         Ok(Thinning { table: table.clone(), index: index.of_thinned(&thinned), draft, as_of })
+    }
+
+    /// Gives the spare segment's space to a copy of `entries`, if that holds them and their index.
+    fn take_spare(&self, path: &Path, entries: &[Entry]) -> Result<Option<Arc<dyn File>>, Error> {
+        const ROW_BYTES: u64 = 48;
+        let bytes: u64 = entries.iter().map(|entry| u64::from(entry.size) + ROW_BYTES).sum();
+        let mut spare = self.spare.lock();
+        let Some(file) = spare.take_if(|file| file.size().is_ok_and(|size| size >= bytes)) else { return Ok(None) };
+        self.files.disk.rename(&self.files.spare_path(), path).map(|()| Some(file)).map_err(at(path))
     }
 
     fn copy_records(
         &self,
         entries: &[Entry],
         index: &mut Index,
-        (file, path): (&dyn File, &PathBuf),
+        (file, path): (&dyn File, &Path),
         mut offset: u64,
     ) -> Result<(), Error> {
         let (mut buffer, mut left) = (Vec::new(), entries);

@@ -167,13 +167,17 @@ fn a_power_cut_at_any_call_loses_nothing_and_the_work_is_done_again() {
 }
 
 #[test]
-fn a_full_disk_leaves_the_segment_whole() {
+fn on_a_full_disk_the_copy_takes_the_spare_or_else_the_segment_stays_whole() {
     let disk = FaultyDisk::new(0);
     let mut log = disk.open_log();
     let kept = Kept::among_trimmed(&mut log, 2);
     log.store.free(|range| Vec::from_iter((range.start == 0).then_some(kept.held)), false).unwrap();
-    disk.fail_next(Call::Write, ".log.thinning", ErrorKind::StorageFull);
-    assert!(log.store.copy_live(0, |_| vec![kept.held]).is_err_and(|error| error.may_pass()));
+    let copy = |failures| {
+        (0..failures).for_each(|_| disk.fail_next(Call::Create, ".log.thinning", ErrorKind::StorageFull));
+        log.store.copy_live(0, |_| vec![kept.held])
+    };
+    assert!(copy(1).unwrap().is_some() && disk.paths("spare").is_empty());
+    assert!(copy(2).is_err_and(|error| error.may_pass()));
     assert_eq!(disk.paths(".log.thinning").len(), 0);
     assert!(log.thin(&[kept.held]) > 0);
     kept.check(&log);

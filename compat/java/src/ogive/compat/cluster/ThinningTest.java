@@ -50,7 +50,7 @@ class ThinningTest extends ClusterScenario {
         List<String> kept = sendAmongBusy(master);
         awaitThinned(master);
 
-        Node slave = slave("slave", "haMasterAddress=" + master.replicationAddress()).start();
+        Node slave = slave("slave", SMALL_SEGMENTS, "haMasterAddress=" + master.replicationAddress()).start();
         kept.addAll(sendAll(List.of("after")));
         eventually(() -> assertEquals(kept, bodies(at(slave).stored(queue(0)))));
         awaitThinned(slave);
