@@ -230,9 +230,12 @@ impl Routes {
     pub async fn doubt(&self, topic: &str) {
         let due = self.cache.lock().get_mut(topic).filter(|cached| cached.asked.elapsed() >= FRESH).map(|cached| {
             cached.asked = Instant::now();
+            cached.route.borrowed
         });
-        if due.is_some() {
-            _ = self.fetch(topic).await;
+        match due {
+            Some(true) => _ = self.fetch_or_borrow(topic).await,
+            Some(false) => _ = self.fetch(topic).await,
+            None => {}
         }
     }
 

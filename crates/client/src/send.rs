@@ -30,6 +30,8 @@ const AVOID_FAILED: Duration = Duration::from_secs(30);
 const CONGESTION_PAUSE: Duration = Duration::from_millis(1);
 /// Before a retry, times the number of retries so far.
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// For this long, attempts that reach no broker use up no retries. It covers an election and a look at the route.
+const FAILOVER: Duration = Duration::from_secs(3);
 
 /// How safe a stored message is. All but the first mean that a broker which should have waited gave up waiting.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -297,7 +299,7 @@ impl Client {
 
     /// Sees a send through. Only one that is awaited from its start is `timed`: another's answer may have long been there.
     async fn land(&self, parcel: Parcel, mut flight: Result<Flight>, timed: bool) -> Result<Receipt, SendError> {
-        let (mut retries, mut may_be_stored) = (0, false);
+        let (mut retries, mut counted, mut may_be_stored) = (0, 0, false);
         loop {
             let (cause, broker) = match flight {
                 Ok((Target { route, queue }, call)) => {
@@ -328,9 +330,12 @@ impl Client {
             if let Some(broker) = broker.filter(|_| curable) {
                 self.0.health.avoid(&broker, if cause.code().is_some() { AVOID_SLOW } else { AVOID_FAILED });
             }
-            if !curable || retries == self.0.settings.retries {
+            if !curable || counted == self.0.settings.retries {
                 return Err(SendError::new(parcel.message, cause, may_be_stored));
             }
+            // It counts from the birth, so that sends which are awaited one after another do not each wait.
+            let is_young = time::from_ms(parcel.born_ms).elapsed().is_ok_and(|age| age < FAILOVER);
+            counted += u32::from(!(is_young && matches!(cause, Error::Unreachable { .. })));
             tracing::debug!("sending to {} again: {cause}", parcel.message.topic);
             flight = Box::pin(async {
                 sleep(RETRY_PAUSE * retries.min(20)).await;
