@@ -161,6 +161,7 @@ public final class Server implements AutoCloseable {
             Files.writeString(Files.createDirectory(home.resolve("conf")).resolve("tools.yml"), toolsFile);
         }
         List<String> command = Child.java(home, Implementation.APACHE_CLASS_PATH,
+            "-Drmq.logback.configurationFile=" + System.getProperty("rmq.logback.configurationFile"),
             "-Drocketmq.namesrv.addr=" + nameServerAddress(), "org.apache.rocketmq.tools.command.MQAdminStartup");
         command.addAll(List.of(arguments));
         MQADMIN_TURNS.acquire();

@@ -3,12 +3,16 @@ package ogive.compat.cluster;
 import static ogive.compat.harness.Await.eventually;
 import static ogive.compat.harness.Server.BROKER_NAME;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.net.ConnectException;
 import java.net.Socket;
 import java.util.List;
 import java.util.Set;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import ogive.compat.harness.Child;
 import ogive.compat.harness.Implementation;
 import ogive.compat.harness.Node;
@@ -42,9 +46,23 @@ class CommandLineTest extends ClusterScenario {
             eventually(() -> assertEquals(List.of("hello"), bodies(at(address).stored(queue(0)))));
         }
 
+        Matcher follower = Pattern.compile("(n\\d) +follower +(\\S+)").matcher(nodes());
+        assertTrue(follower.find());
+        Child.run(Implementation.OGIVE_BINARY, "cluster", "remove", follower.group(1), "--yes");
+        assertFalse(nodes().contains(follower.group(1)));
+        Child.run(Implementation.OGIVE_BINARY, "cluster", "add", follower.group(1), follower.group(2));
+        assertTrue(nodes().contains(follower.group(2)));
+
         dev.stop();
         for (int port : List.of(9876, 10911, 10921, 10931)) {
             assertThrows(ConnectException.class, () -> new Socket(LOOPBACK, port).close());
         }
+    }
+
+    private String nodes() throws Exception {
+        List<String> command = List.of(Implementation.OGIVE_BINARY, "cluster", "nodes");
+        Child nodes = new Child(Child.newFolder(topic), command, "");
+        assertEquals(0, nodes.awaitExit());
+        return nodes.stdout();
     }
 }

@@ -37,6 +37,8 @@ final class JavaMember {
     public static void main(String[] arguments) throws MQClientException {
         DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(arguments[2]);
         consumer.setNamesrvAddr(arguments[0]);
+        // A JVM that starts on a busy machine can spend the default 3 s on loading classes.
+        consumer.setMqClientApiTimeout(60_000);
         consumer.subscribe(arguments[1], "*");
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.setAllocateMessageQueueStrategy(strategy(arguments[3]));

@@ -83,6 +83,7 @@ class MixedGroupTest extends Scenario {
         Path folder = Child.newFolder("java-member");
         return join(folder, Child.java(folder, System.getProperty("java.class.path"),
             "-Drocketmq.client.rebalance.waitInterval=1000", "-Drocketmq.client.unlockDelayTimeMills=1000",
+            "-Drmq.logback.configurationFile=" + System.getProperty("rmq.logback.configurationFile"),
             JavaMember.class.getName()));
     }
 
