@@ -99,6 +99,10 @@ impl Groups {
         self.get(name).ok_or_else(|| missing(name))
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.0.keys()
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

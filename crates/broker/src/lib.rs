@@ -7,6 +7,8 @@
 mod access;
 mod admit;
 mod background;
+mod backlog;
+mod browse;
 mod clock;
 mod commit;
 mod dead_letter;
@@ -41,10 +43,12 @@ mod space;
 mod start;
 mod state;
 mod stats;
+mod story;
 mod subscription;
 mod tally;
 mod timer;
 mod topic;
+mod traffic;
 mod transaction;
 mod waiters;
 mod waiting;
@@ -56,6 +60,8 @@ use ogive_store::{Disk, Options, Store, Writer};
 use parking_lot::{Mutex, RwLock};
 
 pub use self::access::{Access, Actions, Caller, Grant, Resource, Sources, User};
+pub use self::backlog::{Backlog, QueueBacklog};
+pub use self::browse::Browse;
 pub use self::clock::{Clock, SystemClock};
 pub use self::commit::{Doubt, Pending};
 pub use self::lookup::{Boundary, Key};
@@ -72,9 +78,11 @@ pub use self::seed::Seed;
 pub use self::send::{Destination, Receipt, Sends, Stored};
 pub use self::settings::{Flush, Mode, Settings};
 pub use self::stats::{Activity, Consumption, Stats};
+pub use self::story::{Chapter, Fate, Phase, Story};
 pub use self::subscription::{Dialect, Subscription};
 pub use self::tally::{Amount, Tally};
 pub use self::topic::TopicEvent;
+pub use self::traffic::{Counts, Exchange, Histogram, TopicReport};
 pub use self::transaction::Verdict;
 
 /// The result of a request.

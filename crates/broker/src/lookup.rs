@@ -49,7 +49,7 @@ pub enum Boundary {
 /// A copy of a stored message, in the wire layout.
 pub(crate) struct Copy {
     pub queue: QueueId,
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
 }
 
 impl Copy {
@@ -107,7 +107,7 @@ impl Broker {
         self.read(client, move |broker, wait| broker.time_at(queue, offset, wait)).await
     }
 
-    fn time_at(&self, queue: QueueId, offset: u64, wait: Wait) -> Result<Option<i64>, Error> {
+    pub(crate) fn time_at(&self, queue: QueueId, offset: u64, wait: Wait) -> Result<Option<i64>, Error> {
         // A lost message has the time of the next.
         let mut entries =
             (offset..u64::MAX).map(|offset| self.store.entries(queue, offset, 1, wait).map(|mut one| one.pop()));
@@ -153,7 +153,7 @@ impl Broker {
     }
 
     /// What lies at a position counts only if the index of unique ids points there too.
-    fn unqueued_at(&self, position: u64) -> Option<Entry> {
+    pub(crate) fn unqueued_at(&self, position: u64) -> Option<Entry> {
         let entry = self.store.entry_at(position, Wait::Yes).ok()?;
         let copy = self
             .store

@@ -48,6 +48,13 @@ impl Offsets {
         })
     }
 
+    /// The topics in which a group has an offset, one look-up each.
+    pub fn topics_of(&self, group: &str) -> impl Iterator<Item = u32> {
+        let progress = self.0.get(group);
+        let from = move |topic| Some(progress?.offsets.range(QueueId { topic, queue: 0 }..).next()?.0.topic);
+        std::iter::successors(from(0), move |topic| from(topic.checked_add(1)?))
+    }
+
     pub fn set(&mut self, group: String, offsets: Vec<(QueueId, u64)>, resetting: bool) {
         let progress = self.0.entry(group).or_default();
         progress.resetting.extend(offsets.iter().filter(|_| resetting).map(|(queue, _)| queue));

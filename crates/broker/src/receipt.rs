@@ -119,6 +119,7 @@ impl Broker {
             let dead_letters = step.ensure_topic(&dead_letters, 1)?;
             if step.settle(&group, &topic, ticket)? {
                 step.deliver(&dead_letters, 0, None, drafts.get(&slot));
+                step.count_if_dead(&dead_letters, drafts.get(&slot));
             }
             Ok(())
         })

@@ -81,6 +81,7 @@ impl Broker {
             let topic = step.ensure_topic(&topic, queues)?;
             let due_ms = (!gives_up).then(|| clock::after(step.now_ms, delay));
             step.deliver(&topic, topic.queue_to_send_to(None, position)?, due_ms, drafts.get(&slot));
+            step.count_if_dead(&topic, drafts.get(&slot));
             consumption.lock().entry(source).or_default().retried.add(step.uptime, 1, drafts.size());
             Ok(())
         })

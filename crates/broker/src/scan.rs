@@ -69,7 +69,7 @@ impl Scan {
     }
 
     /// What cannot be judged is delivered: an extra message can be ignored, and a missing one is lost.
-    fn wants(&self, record: &Record<'_>) -> bool {
+    pub fn wants(&self, record: &Record<'_>) -> bool {
         let Ok(message) = Message::decode(&mut record.payload()) else { return true };
         let candidate = Candidate { message, body: OnceCell::new() };
         if self.expiry.as_ref().is_some_and(|expiry| expiry.has_passed(&message)) || !self.selector.matches(&candidate)

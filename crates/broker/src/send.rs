@@ -250,7 +250,10 @@ impl Sends {
                     *stored = step.accept(topic, queue, &request.kind, self.drafts.get(slot))?;
                 }
                 let bytes = slots.iter().map(|slot| self.drafts.get(slot).size()).sum();
-                topic.sent.lock().add(step.uptime, slots.len(), bytes);
+                let delay_ms =
+                    if let Kind::Later { due_ms, .. } = request.kind { Some(due_ms - step.now_ms) } else { None };
+                let is_half = matches!(request.kind, Kind::Half { .. });
+                topic.traffic.lock().add(step.uptime, slots.len(), bytes, is_half, delay_ms);
                 let mut activity = meters.activity.lock();
                 activity.sent.add(step.uptime, slots.len(), bytes);
                 if matches!(request.kind, Kind::Later { .. }) {
@@ -273,6 +276,7 @@ impl Step<'_> {
     #[inline]
     fn accept(&mut self, topic: &Topic, queue: u32, kind: &Kind, draft: Draft<'_>) -> Result<Stored> {
         let queue = topic.queue_by_priority(draft).unwrap_or(queue);
+        self.count_if_dead(topic, draft);
         let due_ms = match kind {
             Kind::Now => None,
             Kind::Later { due_ms, .. } => Some(*due_ms),

@@ -21,6 +21,8 @@ pub struct Activity {
     pub scheduled: Tally,
     /// Timers that fired.
     pub fired: Tally,
+    /// Syncs of the log, with microseconds in place of bytes.
+    pub syncs: Tally,
     /// The longest that a write has waited for its commit.
     pub slowest_write: Duration,
     /// The longest that a pull has spent reading.
@@ -34,6 +36,8 @@ pub struct Consumption {
     pub pulled: Tally,
     /// Messages that it sent back.
     pub retried: Tally,
+    /// Messages that became its dead letters.
+    pub dead: u64,
 }
 
 /// A broker's figures.
@@ -65,6 +69,7 @@ pub struct Stats {
 pub(crate) struct Meters {
     started_ms: i64,
     pub activity: Mutex<Activity>,
+    pub latencies: crate::traffic::Latencies,
     last_damage: Mutex<String>,
 }
 
@@ -92,8 +97,8 @@ impl Broker {
     pub fn stats(&self) -> Result<Stats> {
         let (uptime, space) = (self.clock.uptime(), self.store.space()?);
         let mut activity = self.meters.activity.lock().clone();
-        let Activity { sent, pulled, missed, scheduled, fired, .. } = &mut activity;
-        [sent, pulled, missed, scheduled, fired].into_iter().for_each(|tally| *tally = tally.read_at(uptime));
+        let Activity { sent, pulled, missed, scheduled, fired, syncs, .. } = &mut activity;
+        [sent, pulled, missed, scheduled, fired, syncs].into_iter().for_each(|tally| *tally = tally.read_at(uptime));
         let oldest_write =
             self.uncommitted.lock().front().map_or(Duration::ZERO, |oldest| uptime.saturating_sub(oldest.at));
         let state = self.state.read();
@@ -126,7 +131,7 @@ impl Broker {
             .read()
             .topics
             .get(topic)
-            .map(|topic| topic.sent.lock().read_at(self.clock.uptime()))
+            .map(|topic| topic.traffic.lock().sent.read_at(self.clock.uptime()))
             .unwrap_or_default()
     }
 
@@ -135,7 +140,7 @@ impl Broker {
         let (state, uptime) = (self.state.read(), self.clock.uptime());
         let found = state.groups.get(group).zip(state.topics.get(topic));
         let found = found.and_then(|(group, topic)| group.consumption.lock().get(&topic.id).cloned());
-        let Consumption { pulled, retried } = found.unwrap_or_default();
-        Consumption { pulled: pulled.read_at(uptime), retried: retried.read_at(uptime) }
+        let Consumption { pulled, retried, dead } = found.unwrap_or_default();
+        Consumption { pulled: pulled.read_at(uptime), retried: retried.read_at(uptime), dead }
     }
 }

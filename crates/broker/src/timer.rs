@@ -143,6 +143,7 @@ impl Broker {
                     step.state.topics.by_id(queue.topic).filter(|_| step.batch.is_pending(*timer)).cloned()
                 {
                     step.deliver(&topic, topic.readable_queue(queue.queue), None, loaded.drafts.get(slot));
+                    topic.traffic.lock().counts.fired += 1;
                 }
             }
             step.batch.fired(last, horizon);
@@ -150,6 +151,12 @@ impl Broker {
             Ok(())
         });
         fire.wait().map(|()| now_ms)
+    }
+
+    /// How many timers are overdue, up to 10,000, and when the first of them was due. Blocks.
+    pub fn overdue_timers(&self) -> Result<(usize, Option<i64>)> {
+        let timers = self.store.due_timers(self.now_ms(), 10_000)?.timers;
+        Ok((timers.len(), timers.first().map(|timer| timer.due_ms)))
     }
 
     /// When the next timer is due.

@@ -19,7 +19,8 @@ use crate::refusal::ensure;
 use crate::retention::{self, Retention};
 use crate::sequencer::Step;
 use crate::state::Change;
-use crate::{Broker, Cause, Pending, Result, Settings, Tally};
+use crate::traffic::Traffic;
+use crate::{Broker, Cause, Pending, Result, Settings};
 
 /// With one retry topic for each of the most groups, as many again are left for users.
 pub(crate) const MAX_TOPICS: usize = 200_000;
@@ -56,7 +57,7 @@ pub(crate) struct Topic {
     pub lifetime: Option<Lifetime>,
     pub pace: Option<Pace>,
     /// Not logged. It outlives a change of settings.
-    pub sent: Arc<Mutex<Tally>>,
+    pub traffic: Arc<Mutex<Traffic>>,
 }
 
 impl Topic {
@@ -133,10 +134,10 @@ impl Topics {
 
     pub fn put(&mut self, id: u32, config: TopicConfig) -> Arc<Topic> {
         let (priority, dedup) = (Priority::of(&config.attributes), Dedup::of(&config.attributes));
-        let sent = self.by_id(id).map(|old| old.sent.clone()).unwrap_or_default();
+        let traffic = self.by_id(id).map(|old| old.traffic.clone()).unwrap_or_default();
         let (retention, pace) = (Retention::of(&config.attributes), Pace::of(&config.attributes, SEND_RATE));
         let lifetime = Lifetime::of(&config.topic_name, &config.attributes);
-        let topic = Arc::new(Topic { id, config, priority, dedup, retention, lifetime, pace, sent });
+        let topic = Arc::new(Topic { id, config, priority, dedup, retention, lifetime, pace, traffic });
         self.last_id = self.last_id.max(id);
         self.by_name.insert(topic.name().into(), topic.clone());
         self.by_id.insert(id, topic.clone());

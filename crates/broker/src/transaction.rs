@@ -186,6 +186,7 @@ impl Broker {
                 .ok_or_else(|| already_decided(position))?
                 .clone();
             step.change(Change::Decided { position });
+            topic.traffic.lock().count_verdict(verdict);
             if let Some(draft) = slot.map(|slot| drafts.get(&slot)) {
                 step.once(&topic, topic.dedup_key(draft), |step| {
                     step.deliver(&topic, topic.readable_queue(queue.queue), due_ms, draft)

@@ -3,6 +3,7 @@
 mod cluster;
 mod dev;
 mod dlq;
+mod doctor;
 #[doc(hidden)]
 pub mod failure;
 mod filter;
@@ -55,6 +56,8 @@ pub enum Command {
     User(Manage<user::Action>),
     /// Inspect the cluster, change its nodes, or start one to try
     Cluster(Manage<cluster::Action>),
+    /// Say what is wrong, why, and what to do about it
+    Doctor(doctor::Doctor),
     /// Print a script that completes these commands in a shell
     Completions {
         /// The shell
@@ -163,6 +166,7 @@ impl Command {
             Self::User(manage) => manage.run(user::Action::run).await,
             Self::Cluster(Manage { action: cluster::Action::Dev(dev), .. }) => dev.run().await,
             Self::Cluster(manage) => manage.run(cluster::Action::run).await,
+            Self::Doctor(doctor) => doctor.run().await,
             Self::Completions { shell } => {
                 let (name, mut script) = (root.get_name().to_owned(), Vec::new());
                 clap_complete::generate(shell, &mut root, name, &mut script);

@@ -83,6 +83,11 @@ impl Master {
         self.slaves.borrow().iter().map(|(id, slave)| (*id, slave.flushed, slave.flushed >= near)).collect()
     }
 
+    /// How many of the slaves that each send needs are not connected.
+    pub fn missing(&self) -> usize {
+        self.settings.slaves.saturating_sub(self.slaves.borrow().len())
+    }
+
     /// Waits until enough slaves have the record at `position` on their disks.
     pub async fn confirm(&self, position: u64) -> Result<(), Lag> {
         let MasterSettings { slaves: needed, timeout: patience } = self.settings;

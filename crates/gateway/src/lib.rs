@@ -4,10 +4,16 @@ mod grpc;
 mod remoting;
 mod route;
 
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 
 use ogive_broker::Broker;
 use ogive_cluster::{Advertised, Configuration, Master, Raft, Registrar};
+use ogive_protocol::frame::Command;
+
+/// Answers a request elsewhere.
+pub type Relay =
+    Box<dyn Fn(Command) -> Pin<Box<dyn Future<Output = ogive_broker::Result<Command>> + Send>> + Send + Sync>;
 
 pub use self::remoting::access::Warden;
 
@@ -27,6 +33,8 @@ pub struct Gateway {
     pub registrar: OnceLock<Registrar>,
     /// For a slave, where its master is.
     pub own_master: Box<dyn Fn() -> Option<String> + Send + Sync>,
+    /// Set once its console, which a follower and `ogive doctor` reach over Remoting, has started.
+    pub console: OnceLock<Relay>,
     /// Its configuration.
     pub configuration: Arc<dyn Configuration>,
 }

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod config;
+mod console;
 mod folder;
 mod host;
 mod replicate;
@@ -71,6 +72,10 @@ struct Flags {
     /// The least severe messages to log
     #[arg(long, value_name = "LEVEL", env = "OGIVE_LOG", default_value = "info", value_parser = level)]
     log: Level,
+    /// Log lines of text, or of JSON
+    #[arg(long, value_name = "text|json", env = "OGIVE_LOG_FORMAT", default_value = "text", hide_possible_values = true,
+        value_parser = ["text", "json", ""])]
+    log_format: String,
 }
 
 #[derive(Args)]
@@ -100,11 +105,13 @@ impl Flags {
     /// The file counts least, then `--set`, then the other flags.
     fn serve(self, role: Role, shorthands: Vec<Shorthand>) -> anyhow::Result<()> {
         let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let (logs, is_json) = (logs.log_internal_errors(false), self.log_format == "json");
+        let logs = if is_json { logs.json().flatten_event(true).boxed() } else { logs.boxed() };
         // What matters of openraft's flood is said in Ogive's own words.
         let sources = Targets::new()
             .with_target("ogive", self.log)
             .with_default(Some(self.log).filter(|level| *level > Level::INFO));
-        tracing_subscriber::registry().with(logs.log_internal_errors(false)).with(sources).init();
+        tracing_subscriber::registry().with(logs).with(sources).init();
         let file = self.config.filter(|file| !file.is_empty()).map(PathBuf::from);
         let mut assignments = file.as_deref().map(Assignment::read_file).transpose()?.unwrap_or_default();
         for pairs in std::env::var("OGIVE_SET").iter().chain(&self.set) {

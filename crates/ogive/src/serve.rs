@@ -153,6 +153,7 @@ async fn start_broker(
         raft: Default::default(),
         registrar: Default::default(),
         own_master: Box::new(|| None),
+        console: Default::default(),
         configuration: live.clone(),
     };
     let (gateway, member) = match live.name_server.get() {
@@ -170,6 +171,8 @@ async fn start_broker(
         gateway.serve_grpc(listener, config.tls.to_nodes.clone());
         say(format_args!("gRPC         {bound}"));
     }
+    crate::console::start(config, server, &gateway, bound)?;
+
     // Old Java clients, and new ones on request, send to the port two below.
     let is_free = |port: &u16| *port > 0 && (config.role == Role::Broker || *port != config.name_server_port);
     let second = config.port.checked_sub(2).filter(is_free).map(|port| listen(config, port, "listenPort - 2"));

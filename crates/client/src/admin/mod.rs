@@ -3,6 +3,7 @@
 //! A change is made on one broker after another and is not atomic. Each is safe to repeat after a failure.
 
 mod dead_letters;
+mod doctor;
 mod groups;
 mod messages;
 mod nodes;
@@ -15,7 +16,7 @@ use std::collections::BTreeMap;
 use futures_util::future::try_join_all;
 pub use ogive_protocol::attribute;
 use ogive_protocol::body::Table;
-pub use ogive_protocol::body::{Connection, DeadLetterQueue, GroupConfig, TopicConfig, perm};
+pub use ogive_protocol::body::{Connection, DeadLetterQueue, Finding, GroupConfig, TopicConfig, perm};
 use ogive_protocol::code::request as code;
 pub use ogive_protocol::frame::Command;
 use ogive_protocol::json;

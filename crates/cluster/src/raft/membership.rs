@@ -53,6 +53,20 @@ impl Raft {
         Members { leader: metrics.current_leader.and_then(|id| Some(group.get_node(&id)?.name.clone())), members }
     }
 
+    /// On a follower: whether a leader has reached it lately. It goes on naming one that has died until another wins.
+    pub fn is_led(&self, within: Duration) -> bool {
+        self.led_at.lock().is_some_and(|at| at.elapsed() < within)
+    }
+
+    /// On the leader: how many frames a node has and should have, and how long it has been silent, if it ever spoke.
+    pub fn progress(&self, name: &str) -> Option<(u64, u64, Option<Duration>)> {
+        let (id, metrics) = (node_id(name), self.core.metrics().borrow_watched().clone());
+        let held = metrics.replication.as_ref()?.get(&id).copied().flatten().map_or(0, |last| last.index + 1);
+        let heard = metrics.heartbeat.as_ref().and_then(|all| *all.get(&id)?);
+        let silent = heard.map(|heard| openraft::Instant::elapsed(&*heard));
+        Some((held, metrics.last_log_index.map_or(0, |last| last + 1), silent))
+    }
+
     /// On the leader: has a running node copy the log, and then vote. If it takes too long, ask again.
     pub async fn add(&self, Peer { name, address }: Peer) -> Result<(), String> {
         let (id, group) = (node_id(&name), self.core.server_metrics().borrow_watched().membership_config.clone());

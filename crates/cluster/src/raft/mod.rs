@@ -71,6 +71,8 @@ pub struct Raft {
     holding: Mutex<()>,
     /// It follows no leader of an earlier term.
     least_term: AtomicU64,
+    /// When a leader last reached it.
+    led_at: parking_lot::Mutex<Option<tokio::time::Instant>>,
     /// The node that files are being copied from, and their list.
     copying: Mutex<Option<(String, Manifest)>>,
 }
@@ -140,6 +142,7 @@ impl Raft {
             log,
             forwarder: Forwarder::new(),
             holding: Mutex::default(),
+            led_at: Default::default(),
             copying: Mutex::default(),
         });
 

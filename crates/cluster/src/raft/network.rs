@@ -224,6 +224,9 @@ impl Raft {
             .leader_commit
             .is_some_and(|commit| term_of(&commit) == request.vote.leader_id.term && last >= Some(commit));
         let answer = self.core.append_entries(request).await.map_err(io::Error::other)?;
+        if !matches!(answer, AppendEntriesResponse::HigherVote(_)) {
+            *self.led_at.lock() = Some(tokio::time::Instant::now());
+        }
         if has_all && matches!(answer, AppendEntriesResponse::Success) && self.log.ballot().catching_up {
             // On its own, because the leader drops a request that takes as long as a sync.
             let this = self.clone();

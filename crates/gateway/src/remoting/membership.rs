@@ -45,7 +45,7 @@ pub(super) async fn heartbeat(context: &Context, request: &Command) -> Answer {
     let heartbeat = Heartbeat {
         client_id: body.client_id,
         language: request.header.fields.get(LANGUAGE).map_or(request.header.language, Language::named).name(),
-        version: request.header.version,
+        version: if request.header.fields.get(LANGUAGE).is_some() { 0 } else { request.header.version },
         producers: body.producer_data_set.into_iter().map(|producer| producer.group_name).collect(),
         consumers: consumers.map(|data| consumer(context, data)).collect::<Result<_>>()?,
     };

@@ -104,7 +104,10 @@ impl Session for Connection {
                     {
                         return refuse(refusal);
                     }
-                    $handler(&context, &request).await.unwrap_or_else(refuse)
+                    let began = context.broker.start_timing();
+                    let answer = $handler(&context, &request).await.unwrap_or_else(refuse);
+                    status::note_exchanges(&context, began, request.header.code, answer.header.code, 1);
+                    answer
                 })
             }};
         }
@@ -194,6 +197,8 @@ impl Session for Connection {
             request::STOP_REDRIVE => run!(dead_letter::stop_redrive),
             request::PURGE_DEAD_LETTERS => run!(dead_letter::purge),
 
+            request::DIAGNOSE => run!(status::ask_console),
+            request::RELAY_HTTP if self.context.is_forwarded => run!(status::ask_console),
             request::FIGURE => run!(status::figure),
             request::REPLICATION_STATUS => run!(status::replication),
             request::BROKER_STATUS => run!(status::status),

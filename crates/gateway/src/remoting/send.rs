@@ -125,9 +125,11 @@ impl Gathered {
         let Some(sends) = self.sends.take().filter(|_| !self.reply_to.is_empty()) else { return };
         let (context, reply_to) = (context.clone(), std::mem::take(&mut self.reply_to));
         self.last = (reply_to.len(), std::mem::take(&mut self.bytes));
-        let pending = context.broker.send(sends);
+        let (began, pending) = (context.broker.start_timing(), context.broker.send(sends));
         replies.later_encoded(self.last.1, async move {
             let stored = settle(&context, pending).await;
+            let code = stored.as_ref().map_or_else(code_of, |(_, code)| *code);
+            super::status::note_exchanges(&context, began, request::SEND_V2, code, reply_to.len());
             let (mut frames, mut ids) = (Vec::with_capacity(reply_to.len() * 288), String::with_capacity(64));
             let mut receipts =
                 stored.iter().flat_map(|(sends, code)| sends.receipts().map(|receipt| Ok((receipt?, *code))));

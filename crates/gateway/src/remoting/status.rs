@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use ogive_broker::{Activity, Amount, Cause, Stats, Tally};
+use ogive_broker::{Activity, Amount, Cause, Exchange, Stats, Tally};
 use ogive_protocol::VERSION;
 use ogive_protocol::body::{Figure, OwnCopy, ReplicationStatus, SlaveStatus, Span, Table};
+use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
 
 use super::{Answer, Context};
@@ -41,6 +42,17 @@ fn per_second(of: impl Fn(Duration) -> f64) -> String {
     [10, 60, 600].map(|seconds| format!("{:.2}", of(Duration::from_secs(seconds)))).join(" ")
 }
 
+#[inline]
+pub(super) fn note_exchanges(context: &Context, began: Option<Duration>, request: i32, reply: i32, count: usize) {
+    let is_held = matches!(request, request::PULL | request::LITE_PULL | request::POP);
+    context.broker.note_exchanges(began, Exchange { request, reply, is_held }, count);
+}
+
+pub(super) async fn ask_console(context: &Context, request: &Command) -> Answer {
+    let console = context.gateway.console.get().ok_or_else(|| Cause::Unavailable.because("the broker is starting"))?;
+    console(request.clone()).await
+}
+
 pub(super) async fn status(context: &Context, _: &Command) -> Answer {
     let Stats {
         started_ms,
@@ -54,7 +66,7 @@ pub(super) async fn status(context: &Context, _: &Command) -> Answer {
         totals,
         space,
     } = context.broker.stats()?;
-    let Activity { sent, pulled, missed, scheduled, fired, slowest_write, slowest_read } = activity;
+    let Activity { sent, pulled, missed, scheduled, fired, slowest_write, slowest_read, .. } = activity;
     let now_ms = context.broker.now_ms();
     // Days begin at midnight UTC.
     let today = Duration::from_millis(now_ms.rem_euclid(DAY.as_millis() as i64).unsigned_abs());

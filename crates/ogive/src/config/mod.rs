@@ -2,6 +2,7 @@
 
 mod access;
 mod assignment;
+mod http;
 mod keys;
 mod live;
 mod replication;
@@ -63,6 +64,7 @@ pub struct Config {
     segment_bytes: u64,
     pub broker: Settings,
     pub replication: Replication,
+    pub http: http::Http,
 
     pub name_server_port: u16,
     kv_path: PathBuf,
@@ -80,6 +82,7 @@ impl Config {
         if role != Role::NameServer {
             config.read_broker(&mut keys);
             config.read_store(&mut keys);
+            config.http.read(role, config.port, &mut keys);
             read_delivery(&mut config.broker, &mut keys);
             config.replication.read(role, config.port, &mut config.broker, &mut keys);
             refuse_unsupported(&mut keys);
@@ -125,6 +128,7 @@ impl Config {
             segment_bytes: 1 << 30,
             broker,
             replication: Replication::default(),
+            http: Default::default(),
             name_server_port: 9876,
             kv_path: host::home().join("namesrv/kvConfig.json"),
             order_topics: false,

@@ -23,7 +23,7 @@ pub struct Kind<T> {
     pub show: Box<dyn Fn(&T) -> String>,
 }
 
-fn kind<T>(
+pub fn kind<T>(
     expected: impl Into<String>,
     read: impl Fn(&str) -> Option<T> + 'static,
     show: impl Fn(&T) -> String + 'static,
@@ -167,6 +167,7 @@ pub fn addresses() -> Kind<Vec<String>> {
 
 /// A port that is opened only if it is set.
 pub fn optional_port() -> Kind<Option<u16>> {
-    let show = |port: &Option<u16>| port.map(|port| port.to_string()).unwrap_or_default();
-    kind("a port from 0 to 65535", |text| text.parse().ok().map(Some), show)
+    let show = |port: &Option<u16>| port.map_or("off".into(), |port| port.to_string());
+    let read = |text: &str| if text.eq_ignore_ascii_case("off") { Some(None) } else { text.parse().ok().map(Some) };
+    kind("a port from 0 to 65535, or off", read, show)
 }

@@ -153,6 +153,11 @@ impl Store {
         Ok(DueTimers { timers, horizon, next_due_ms })
     }
 
+    /// Whether a timer has neither fired nor been recalled.
+    pub fn is_pending(&self, timer: Timer) -> bool {
+        self.index.read().timers.is_pending(timer)
+    }
+
     /// The first `count` pending timers of a sealed segment.
     pub(crate) fn pending_timers(&self, table: &Table, count: usize) -> Result<Vec<Timer>, Error> {
         const ROWS_A_READ: u32 = 512;

@@ -119,7 +119,7 @@ pub(super) fn judge(broker: &Broker, caller: &Caller, header: &Header, body: &[u
         ALL_GROUPS => on_group(LIST, "*"),
 
         BROKER_CONFIG | BROKER_STATUS | FIGURE | ALL_PROGRESS | PRODUCER_CONNECTIONS | ALL_PRODUCERS => cluster(GET),
-        REPLICATION_STATUS | LIST_NODES | NAME_SERVER_CONFIG => cluster(GET),
+        DIAGNOSE | REPLICATION_STATUS | LIST_NODES | NAME_SERVER_CONFIG => cluster(GET),
         CHANGE_BROKER_CONFIG | CLEAN_EXPIRED_QUEUES | CLEAN_UNUSED_TOPICS | DELETE_EXPIRED => cluster(UPDATE),
         CHANGE_NAME_SERVER_CONFIG | PUT_KV | DELETE_KV | WIPE_WRITE_PERM | ADD_WRITE_PERM => cluster(UPDATE),
         code if only_reads_routes(code) => Ok(()),

@@ -141,3 +141,35 @@ async fn every_grpc_method() {
         assert_eq!(call(Some(("nobody", "secret-of-nobody"))).await, expected, "{method}");
     }
 }
+
+#[tokio::test]
+async fn every_http_route() {
+    let server = guarded();
+    user(&server, "nobody", &["Allow All Topic:other", "Allow All Group:other", "Allow All Cluster:other"]).await;
+    user(&server, "granted", &["Allow All *"]).await;
+    let signed = |pair: String| {
+        server.http().with(&format!("Authorization: Basic {}", base64::engine::general_purpose::STANDARD.encode(pair)))
+    };
+    let [nobody, granted] = ["nobody", "granted"].map(|name| signed(format!("{name}:{SECRET}{name}")));
+    let (open, mut guarded) =
+        (["GET /", "GET /main.js", "GET /openapi.json"].map(String::from), granted.routes().await);
+    guarded.push("GET /metrics".into());
+    for line in open.iter().chain(&guarded) {
+        for stranger in [server.http(), signed("admin:guess".into()), server.http().with("Authorization: Basic !")] {
+            stranger.refused(line, "", 401, "password").await;
+        }
+        if !open.contains(line) {
+            nobody.refused(line, "", 403, "lacks the permission").await;
+        }
+        let (status, answer) = granted.ask(line, "").await;
+        assert!(![401, 403].contains(&status) && !answer.contains(SECRET), "{line}: {status} {answer}");
+    }
+    assert_eq!(server.http().ask("GET /readyz", "").await.0, 200);
+
+    nobody.ok("POST /api/topics/other/messages").await;
+    nobody.ok("POST /api/topics/other/groups/other/receive").await;
+    nobody.ok("GET /api/timers?topic=other").await;
+    nobody.refused("POST /api/topics/other/groups/readers/receive", "", 403, "lacks the permission").await;
+    let closed = granted.ok("POST /api/topics/closed/messages").await;
+    nobody.refused(&format!("GET /api/topics/other/messages/{}", closed["position"]), "", 404, "no message").await;
+}

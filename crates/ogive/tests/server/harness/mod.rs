@@ -1,12 +1,14 @@
 //! Servers that end with their test, and clients that make raw requests.
 
 mod client;
+mod http;
 mod process;
 mod shell;
 
 use std::time::{Duration, Instant};
 
 pub use self::client::{Client, Raw, bodies, frame, heartbeat, messages, offset, pull, send};
+pub use self::http::Http;
 pub use self::process::{Home, Server, refusal};
 pub use self::shell::Shell;
 

@@ -1,0 +1,270 @@
+//! `/metrics`, under Apache RocketMQ's names and labels. Nothing is kept for it: a scrape reads what the broker knows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{Display, Write};
+use std::sync::Arc;
+
+use ogive_broker::{Broker, Counts, Exchange, Histogram, Result, Stats, TopicReport};
+use ogive_protocol::name;
+
+use crate::Console;
+use crate::api::{is_system, release};
+
+type Labels<'a> = &'a [(&'a str, &'a str)];
+
+const STORAGE: [(&str, &str); 2] = [("storage_type", "local"), ("storage_medium", "disk")];
+
+/// Each name's kind and meaning. Those that begin with `ogive_` are not Apache's.
+const FAMILIES: &str = "\
+rocketmq_messages_in_total counter Messages that producers sent.
+rocketmq_throughput_in_total counter Bytes that producers sent.
+rocketmq_message_size histogram Sizes of sent messages, in bytes.
+rocketmq_messages_out_total counter Messages that consumers were given.
+rocketmq_throughput_out_total counter Bytes that consumers were given.
+rocketmq_send_to_dlq_messages_total counter Messages that became dead letters.
+rocketmq_consumer_lag_messages gauge Messages that are not consumed.
+rocketmq_consumer_ready_messages gauge Messages that no consumer has.
+rocketmq_consumer_inflight_messages gauge Messages that a consumer has.
+rocketmq_consumer_lag_latency_milliseconds gauge Age of the oldest message that is not consumed.
+rocketmq_consumer_queueing_latency_milliseconds gauge Age of the oldest message that was not delivered.
+rocketmq_producer_connections gauge Connected producers.
+rocketmq_consumer_connections gauge Connected consumers.
+rocketmq_rpc_latency_milliseconds histogram Time from a request to its answer, since the first scrape.
+rocketmq_storage_size_bytes gauge Size of the log.
+rocketmq_storage_flush_behind_bytes gauge Written, and not yet on the disk.
+rocketmq_storage_dispatch_behind_bytes gauge Written, and not yet visible to consumers.
+rocketmq_storage_message_reserve_time_milliseconds gauge Age of the oldest stored message.
+rocketmq_timer_enqueue_lag gauge Always zero: a timer is set as it is stored.
+rocketmq_timer_enqueue_latency_milliseconds gauge Always zero: a timer is set as it is stored.
+rocketmq_timer_dequeue_lag gauge Timers that are overdue, up to 10,000.
+rocketmq_timer_dequeue_latency_milliseconds gauge How long the earliest timer is overdue.
+rocketmq_timing_messages gauge Pending timers.
+rocketmq_timer_enqueue_total counter Timers that producers set.
+rocketmq_timer_dequeue_total counter Timers that fired.
+rocketmq_delay_message_latency_seconds histogram How far ahead producers set timers.
+rocketmq_half_messages gauge Transactions that wait for a verdict.
+rocketmq_commit_messages_total counter Transactions that were committed.
+rocketmq_rollback_messages_total counter Transactions that were rolled back.
+rocketmq_topic_number gauge Topics.
+rocketmq_consumer_group_number gauge Consumer groups.
+rocketmq_broker_permission gauge brokerPermission.
+rocketmq_processor_watermark gauge Writes that wait for the sequencer.
+ogive_leader gauge 1 on the node that decides writes.
+ogive_accepting_sends gauge 0 while the disk is too full, or has failed.
+ogive_disk_used_ratio gauge Share of the log's disk that is in use.
+ogive_syncs_total counter Syncs of the log.
+ogive_sync_seconds_total counter Time that they took.
+ogive_dead_letters gauge Dead letters that are kept.
+ogive_replica_healthy gauge 1 while a replica is in touch with this leader and keeps up.";
+
+/// Prometheus's text format, in which all lines of a name stand together.
+struct Page {
+    /// The labels that every line has.
+    common: String,
+    lines: BTreeMap<&'static str, String>,
+}
+
+fn push_labels(text: &mut String, labels: Labels<'_>) {
+    for (label, value) in labels {
+        _ = write!(text, ",{label}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
+    }
+}
+
+impl Page {
+    fn line(&mut self, name: &'static str, suffix: &str, labels: Labels<'_>, value: impl Display) {
+        let lines = self.lines.entry(name).or_default();
+        _ = write!(lines, "{name}{suffix}{{{}", self.common);
+        push_labels(lines, labels);
+        _ = writeln!(lines, "}} {value}");
+    }
+
+    fn put(&mut self, name: &'static str, labels: Labels<'_>, value: impl Display) {
+        self.line(name, "", labels, value);
+    }
+
+    /// One of the name's units is `unit` of the histogram's.
+    fn histogram<const N: usize>(
+        &mut self,
+        name: &'static str,
+        labels: Labels<'_>,
+        (bounds, unit): ([u64; N], f64),
+        histogram: &Histogram<N>,
+    ) {
+        let mut below = 0;
+        for (bound, count) in bounds.iter().zip(histogram.buckets) {
+            below += count;
+            let bound = format!("{:.1}", *bound as f64 / unit);
+            self.line(name, "_bucket", &[labels, &[("le", &bound)]].concat(), below);
+        }
+        self.line(name, "_bucket", &[labels, &[("le", "+Inf")]].concat(), histogram.count);
+        self.line(name, "_count", labels, histogram.count);
+        self.line(name, "_sum", labels, histogram.sum as f64 / unit);
+    }
+
+    fn finish(self) -> String {
+        let mut text = String::new();
+        for family in FAMILIES.lines() {
+            if let [name, kind, help] = family.splitn(3, ' ').collect::<Vec<_>>()[..]
+                && let Some(lines) = self.lines.get(name)
+            {
+                _ = write!(text, "# HELP {name} {help}\n# TYPE {name} {kind}\n{lines}");
+            }
+        }
+        text
+    }
+}
+
+fn flag(holds: bool) -> &'static str {
+    if holds { "true" } else { "false" }
+}
+
+pub async fn render(console: &Arc<Console>) -> Result<String> {
+    console
+        .blocking(|console, broker| {
+            let (settings, mut common) = (broker.settings(), "node_type=\"broker\"".to_owned());
+            push_labels(&mut common, &[("cluster", &settings.cluster), ("node_id", &settings.name)]);
+            let (mut page, system) = (Page { common, lines: BTreeMap::new() }, broker.system_topics());
+            topics(&mut page, broker, &system);
+            groups(&mut page, broker, &system);
+            connections(&mut page, broker);
+            store(&mut page, broker)?;
+            for replica in console.replicas().iter().filter(|_| broker.leads()) {
+                page.put("ogive_replica_healthy", &[("replica", &replica.name)], u8::from(replica.is_healthy()));
+            }
+            Ok(page.finish())
+        })
+        .await
+}
+
+fn topics(page: &mut Page, broker: &Broker, system: &[String]) {
+    let undecided = broker.undecided_by_topic();
+    for TopicReport { config, counts, messages, .. } in broker.topic_reports(None) {
+        let (name, topic) = (&config.topic_name, ("topic", config.topic_name.as_str()));
+        let plain = match config.attributes.get("message.type").map(String::as_str) {
+            Some("FIFO") => "fifo",
+            Some("PRIORITY") => "priority",
+            _ => "normal",
+        };
+        for (kind, sizes) in [(plain, counts.plain), ("delay", counts.delayed), ("transaction", counts.half)] {
+            let labels = [topic, ("message_type", kind), ("is_system", flag(system.contains(name)))];
+            if sizes.count > 0 {
+                page.put("rocketmq_messages_in_total", &labels, sizes.count);
+                page.put("rocketmq_throughput_in_total", &labels, sizes.sum);
+                page.histogram("rocketmq_message_size", &labels, (Counts::BYTES, 1.0), &sizes);
+            }
+        }
+        if counts.delays.count + counts.fired > 0 {
+            let labels = [&STORAGE[..], &[topic]].concat();
+            page.put("rocketmq_timer_enqueue_total", &labels, counts.delays.count);
+            page.put("rocketmq_timer_dequeue_total", &labels, counts.fired);
+            page.histogram("rocketmq_delay_message_latency_seconds", &labels, (Counts::SECONDS, 1.0), &counts.delays);
+        }
+        let open = undecided.get(name).copied().unwrap_or(0);
+        if open + counts.committed + counts.rolled_back > 0 {
+            page.put("rocketmq_half_messages", &[topic], open);
+            page.put("rocketmq_commit_messages_total", &[topic], counts.committed);
+            page.put("rocketmq_rollback_messages_total", &[topic], counts.rolled_back);
+        }
+        if let Some(group) = name.strip_prefix(name::DEAD_LETTER_PREFIX) {
+            page.put("ogive_dead_letters", &[("consumer_group", group)], messages);
+        }
+    }
+}
+
+fn groups(page: &mut Page, broker: &Broker, system: &[String]) {
+    let labels = |group: &str, topic: &str| {
+        let is_system = is_system(group) || system.iter().any(|own| own == topic);
+        [("topic", topic.to_owned()), ("consumer_group", group.to_owned()), ("is_system", flag(is_system).into())]
+    };
+    for (group, topic, consumption) in broker.consumptions() {
+        let labels = labels(&group, &topic);
+        let labels = labels.each_ref().map(|(label, value)| (*label, value.as_str()));
+        page.put("rocketmq_messages_out_total", &labels, consumption.pulled.total.count);
+        page.put("rocketmq_throughput_out_total", &labels, consumption.pulled.total.bytes);
+        page.put("rocketmq_send_to_dlq_messages_total", &labels, consumption.dead);
+    }
+    // A sum over the nodes of a group must count each backlog once.
+    for mut backlog in if broker.leads() { broker.backlogs(None, None) } else { Vec::new() } {
+        broker.date(&mut backlog);
+        let (labels, is_retry) =
+            (labels(&backlog.group, &backlog.topic), backlog.topic.starts_with(name::RETRY_PREFIX));
+        let labels = labels.iter().map(|(label, value)| (*label, value.as_str()));
+        let labels: Vec<_> = labels.chain([("is_retry", flag(is_retry))]).collect();
+        let age = |since_ms: Option<i64>| since_ms.map_or(0, |since_ms| (broker.now_ms() - since_ms).max(0));
+        let next_ms = backlog.queues.iter().filter_map(|queue| queue.next_ms).min();
+        page.put("rocketmq_consumer_lag_messages", &labels, backlog.lag());
+        page.put("rocketmq_consumer_ready_messages", &labels, backlog.lag() - backlog.in_flight());
+        page.put("rocketmq_consumer_inflight_messages", &labels, backlog.in_flight());
+        page.put("rocketmq_consumer_lag_latency_milliseconds", &labels, age(backlog.oldest_ms()));
+        page.put("rocketmq_consumer_queueing_latency_milliseconds", &labels, age(next_ms));
+    }
+}
+
+fn connections(page: &mut Page, broker: &Broker) {
+    let producers = broker.all_producers().into_iter().map(|(_, member, _)| (String::new(), member));
+    let consumers = broker.group_names().into_iter();
+    let consumers =
+        consumers.flat_map(|group| broker.consumers(&group).into_iter().map(move |own| (group.clone(), own)));
+    let mut sockets = BTreeMap::<_, BTreeSet<_>>::new();
+    for (group, member) in producers.chain(consumers) {
+        let mode = member.consumer.map(|own| {
+            if own.pops {
+                "pop"
+            } else if own.push {
+                "push"
+            } else {
+                "pull"
+            }
+        });
+        // The gRPC endpoint names no release of Remoting for its clients.
+        let protocol = if member.version == 0 { "grpc" } else { "remoting" };
+        let kind = (group, mode, member.language, member.version, protocol);
+        sockets.entry(kind).or_default().insert(member.client.link.address());
+    }
+    for ((group, mode, language, version, protocol), sockets) in sockets {
+        let version = release(version).map_or("unknown".into(), |release| format!("v{}", release.replace('.', "_")));
+        let language = language.to_lowercase();
+        let labels = [("language", language.as_str()), ("version", &version), ("protocol_type", protocol)];
+        let Some(mode) = mode else {
+            page.put("rocketmq_producer_connections", &labels, sockets.len());
+            continue;
+        };
+        let more = [("consumer_group", group.as_str()), ("consume_mode", mode), ("is_system", flag(is_system(&group)))];
+        page.put("rocketmq_consumer_connections", &[labels, more].concat(), sockets.len());
+    }
+    for (Exchange { request, reply, is_held }, latencies) in broker.latencies() {
+        let (request, reply) = (request.to_string(), reply.to_string());
+        let labels = [("protocol_type", "remoting"), ("request_code", &request), ("response_code", &reply)];
+        let labels = [&labels[..], &[("result", "success"), ("is_long_polling", flag(is_held))]].concat();
+        page.histogram("rocketmq_rpc_latency_milliseconds", &labels, (Exchange::MICROSECONDS, 1000.0), &latencies);
+    }
+}
+
+fn store(page: &mut Page, broker: &Broker) -> Result<()> {
+    let Stats { activity, topics, groups, queued_writes, positions, totals, space, .. } = broker.stats()?;
+    let (now_ms, (overdue, due_ms)) = (broker.now_ms(), broker.overdue_timers()?);
+    let age = |since_ms: Option<i64>| since_ms.map_or(0, |since_ms| (now_ms - since_ms).max(0).unsigned_abs());
+    for (name, value) in [
+        ("rocketmq_storage_size_bytes", totals.bytes),
+        ("rocketmq_storage_flush_behind_bytes", positions.written.saturating_sub(positions.flushed)),
+        ("rocketmq_storage_dispatch_behind_bytes", positions.written.saturating_sub(positions.committed)),
+        ("rocketmq_storage_message_reserve_time_milliseconds", age(totals.earliest_ms)),
+        ("rocketmq_timer_enqueue_lag", 0),
+        ("rocketmq_timer_enqueue_latency_milliseconds", 0),
+        ("rocketmq_timer_dequeue_lag", overdue as u64),
+        ("rocketmq_timer_dequeue_latency_milliseconds", age(due_ms)),
+        ("rocketmq_timing_messages", totals.timers as u64),
+    ] {
+        page.put(name, &STORAGE, value);
+    }
+    page.put("rocketmq_topic_number", &[], topics);
+    page.put("rocketmq_consumer_group_number", &[], groups);
+    page.put("rocketmq_broker_permission", &[], broker.settings().permission);
+    page.put("rocketmq_processor_watermark", &[("processor", "send")], queued_writes);
+    page.put("ogive_leader", &[], u8::from(broker.leads()));
+    page.put("ogive_accepting_sends", &[], u8::from(broker.check_disk().is_ok()));
+    page.put("ogive_disk_used_ratio", &[], space.used_share());
+    page.put("ogive_syncs_total", &[], activity.syncs.total.count);
+    page.put("ogive_sync_seconds_total", &[], activity.syncs.total.bytes as f64 / 1e6);
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! What reaches the console over Remoting: the requests that a follower passes on, and `ogive doctor`.
+
+use std::sync::Arc;
+
+use ogive_broker::{Cause, NOT_LEADING, Result};
+use ogive_protocol::body::Findings;
+use ogive_protocol::code::{reply, request};
+use ogive_protocol::frame::Command;
+
+use crate::operation::{Answer, Operation, Request, parse};
+use crate::{Console, doctor};
+
+impl Console {
+    /// Only the leader has the rates and leases, and may write. Without one, a follower still shows what it has.
+    pub(crate) async fn dispatch(self: &Arc<Self>, operation: &Operation, request: Request) -> Answer {
+        let is_read = operation.method.is_safe();
+        if !operation.is_local && self.follows(is_read) {
+            let relayed = Command::new(request::RELAY_HTTP).body(request.body.clone());
+            match self.ask_leader(relayed.field("request", serde_json::to_string(&request).unwrap_or_default())).await {
+                Ok(answer) => return Answer(answer.header.fields.required("status").unwrap_or(502), answer.body),
+                Err(refusal) if !is_read => return refusal.into(),
+                Err(_) => {}
+            }
+        }
+        operation.run(self, request).await.map_or_else(Answer::from, |body| Answer(200, body))
+    }
+
+    /// Whether another node should answer. A write waits for an election, and a read does not.
+    pub(crate) fn follows(&self, is_read: bool) -> bool {
+        self.node.raft.is_some() && !self.node.broker.leads() && !(is_read && self.lacks_leader())
+    }
+
+    pub(crate) async fn ask_leader(&self, request: Command) -> Result<Command> {
+        let raft = self.node.raft.as_ref().ok_or_else(|| Cause::Unavailable.because(NOT_LEADING))?;
+        match raft.forward(&request, |answer| answer.header.remark == NOT_LEADING).await {
+            Ok(answer) if answer.header.code == reply::SUCCESS => Ok(answer),
+            Ok(answer) => Err(Cause::Unavailable.because(answer.header.remark)),
+            Err(cause) => Err(Cause::Unavailable.because(cause)),
+        }
+    }
+
+    /// Answers `DIAGNOSE` and `RELAY_HTTP`. The second has been admitted, so it must come from a node of the group.
+    pub async fn answer(self: Arc<Self>, command: Command) -> Result<Command> {
+        let fields = &command.header.fields;
+        if command.header.code == request::DIAGNOSE {
+            let findings = doctor::examine(&self, parse(fields.get("limits").unwrap_or_default())?).await?;
+            return Ok(Command::success().json(&Findings { findings }));
+        }
+        if !self.node.broker.leads() {
+            return Err(Cause::Unavailable.because(NOT_LEADING));
+        }
+        let request: Request = serde_json::from_str(fields.text("request")?).map_err(|e| Cause::Invalid.because(e))?;
+        let operation = self.operations.iter().find(|operation| operation.name == request.operation);
+        let operation = operation.ok_or_else(|| Cause::Invalid.because("the leader's Ogive lacks this route"))?;
+        let Answer(status, body) = match operation.run(&self, Request { body: command.body, ..request }).await {
+            Ok(body) => Answer(200, body),
+            Err(refusal) if refusal.text == NOT_LEADING => return Err(refusal),
+            Err(refusal) => refusal.into(),
+        };
+        Ok(Command::success().field("status", u32::from(status)).body(body))
+    }
+}

@@ -1,0 +1,92 @@
+//! Metrics and logs.
+
+use ogive_protocol::code::request;
+use ogive_protocol::frame::Command;
+use serde_json::Value;
+
+use crate::harness::{
+    Home, Http, Server, assert_contains, eventually, heartbeat, messages, offset, pull, refusal, send,
+};
+
+/// The page without the labels that every line must have.
+async fn scrape(http: &Http) -> String {
+    let (status, page) = http.ask("GET /metrics", "").await;
+    let common = r#"node_type="broker",cluster="DefaultCluster",node_id="broker-a""#;
+    assert!(status == 200 && page.lines().all(|line| line.starts_with('#') || line.contains(common)), "{page}");
+    page.replace(&format!("{common},"), "").replace(&format!("{{{common}}}"), "")
+}
+
+#[tokio::test]
+async fn metrics_count_what_happened_under_apaches_names() {
+    let server = Server::with(&[
+        "--set",
+        "metricsExporterType=PROM,metricsPromExporterPort=0,maxTransferCountOnMessageInMemory=2",
+    ]);
+    let (http, broker) = (server.http(), server.broker().await);
+    scrape(&http).await;
+    for size in [10, 2000, 10] {
+        broker.ok(send("orders", 0, "", vec![b'x'; size])).await;
+    }
+    broker.ok(send("orders", 1, "TIMER_DELAY_SEC\x01300", "later")).await;
+    broker.ok(send("orders", 1, "TRAN_MSG\x01true\x02PGROUP\x01shop", "half")).await;
+    broker.ok(heartbeat("one", "orders", "*")).await;
+    let pulled = broker.ok(pull("orders", 0, 0, 0).field("subVersion", 1)).await;
+    let back = Command::new(request::SEND_BACK).field("group", "readers").field("delayLevel", -1);
+    broker.ok(back.field("offset", messages(&pulled)[0].stamp.position)).await;
+    broker.ok(offset(request::COMMIT_OFFSET, "orders", 0).field("commitOffset", 1)).await;
+
+    let sent = r#"topic="orders",message_type="normal",is_system="false""#;
+    let read = r#"topic="orders",consumer_group="readers",is_system="false""#;
+    let stored = r#"storage_type="local",storage_medium="disk""#;
+    let expected = format!(
+        r#"rocketmq_messages_in_total{{{sent}}} 3
+        rocketmq_messages_in_total{{topic="orders",message_type="delay",is_system="false"}} 1
+        rocketmq_message_size_bucket{{{sent},le="1024.0"}} 2
+        rocketmq_message_size_bucket{{{sent},le="4096.0"}} 3
+        rocketmq_messages_out_total{{{read}}} 2
+        rocketmq_throughput_out_total{{{read}}} {}
+        rocketmq_send_to_dlq_messages_total{{{read}}} 1
+        rocketmq_consumer_lag_messages{{{read},is_retry="false"}} 2
+        rocketmq_consumer_inflight_messages{{{read},is_retry="false"}} 1
+        rocketmq_consumer_ready_messages{{{read},is_retry="false"}} 1
+        protocol_type="remoting",consumer_group="readers",consume_mode="push",is_system="false"}} 1
+        _count{{protocol_type="remoting",request_code="310",response_code="0",result="success",is_long_polling="false"}} 5
+        rocketmq_timing_messages{{{stored}}} 1
+        rocketmq_delay_message_latency_seconds_bucket{{{stored},topic="orders",le="60.0"}} 0
+        rocketmq_delay_message_latency_seconds_bucket{{{stored},topic="orders",le="600.0"}} 1
+        rocketmq_half_messages{{topic="orders"}} 1
+        rocketmq_consumer_group_number 1
+        ogive_dead_letters{{consumer_group="readers"}} 1
+        ogive_leader 1"#,
+        pulled.body.len()
+    );
+    let exporter = Http::at(server.printed_address("exporter")).with("Host: broker.example");
+    for page in [scrape(&http).await, scrape(&exporter).await] {
+        expected.lines().for_each(|line| assert_contains(&page, &format!("{}\n", line.trim())));
+    }
+    assert_eq!(exporter.ask("GET /api/topics", "").await.0, 404);
+
+    let (page, alerts) = (scrape(&http).await, include_str!("../../../../examples/monitoring/alerts.yml"));
+    let words = alerts.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let names: Vec<_> = words.filter(|word| word.starts_with("rocketmq_") || word.starts_with("ogive_")).collect();
+    assert!(names.len() > 8);
+    names.iter().for_each(|name| assert_contains(&page, &format!("# TYPE {name} ")));
+}
+
+#[test]
+fn exporter_that_pushes_is_refused() {
+    assert_contains(&refusal(Home::new().plain().args(["--set", "metricsExporterType=OTLP_GRPC"])), "PROM or DISABLE");
+}
+
+#[tokio::test]
+async fn json_logs_are_one_object_a_line() {
+    let server = Server::with(&["--log-format", "json"]);
+    let (one, two) = (server.broker().await, server.broker().await);
+    one.ok(heartbeat("one", "orders", "a")).await;
+    two.ok(heartbeat("two\n\"}", "orders", "b")).await;
+    eventually("the conflict is logged", async || server.log().contains("conflict")).await;
+    let lines: Vec<Value> = server.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let last = lines.last().unwrap();
+    assert!(last["level"] == "WARN" && last["timestamp"].is_string(), "{last}");
+    assert_contains(last["message"].as_str().unwrap(), "subscription conflict");
+}
