@@ -51,6 +51,18 @@ def rows: [
    workload: "timers", name: "timers", value: "p99_ms", less: true, limit: 100},
   {title: "5 million pending timers: peak memory in MB",
    workload: "pending", name: "pending", value: "peak_mb", less: true, limit: 200},
+  {title: "1 KiB sends per second, before adding 100,000 queues, 10,000 groups and their long polls",
+   workload: "crowd", name: "alone", value: "per_second"},
+  {title: "the same, after", workload: "crowd", name: "crowded", value: "per_second"},
+  {title: "idle with those, in percent of a core",
+   workload: "crowd", name: "idle", value: "cpu_percent", less: true, limit: 1},
+  {title: "creating one of the first 200 topics, median in ms",
+   workload: "crowd", name: "first topics", value: "p50_ms"},
+  {title: "the same for the last 200 of 6,250", workload: "crowd", name: "last topics", value: "p50_ms"},
+  {title: "send to receipt, p99 in ms, before a backlog is read from the disk",
+   workload: "cold", name: "alone", value: "p99_ms"},
+  {title: "the same, while it is read", workload: "cold", name: "beside", value: "p99_ms"},
+  {title: "reading that backlog, per second", workload: "cold", name: "cold read", value: "per_second"},
   {title: "the Java and the Rust client, 1 KiB sends with 256 in flight: per client CPU-second",
    workload: "client", name: "send", value: "per_cpu_second", times: 5},
   {title: "the same, consuming them with a handler",
@@ -62,7 +74,9 @@ def derive:
   def times($factor): if . then . * $factor else null end;
   . as $all | [to_entries[] | ($all[.key + 1] | if .name == "read" then .broker_peak_mib else null end) as $reading
     | .value + {peak_mib: ([.value.broker_peak_mib, $reading] | max)}
-    | . + {p99_ms: .latency_ms.p99, peak_mb: (.peak_mib | times(1.048576)),
+    | . + {p50_ms: .latency_ms.p50, p99_ms: .latency_ms.p99,
+           cpu_percent: (if .name == "idle" then 100 * .broker_cpu_seconds / .seconds else null end),
+           peak_mb: (.peak_mib | times(1.048576)),
            idle_mib: (.idle_kib | times(1 / 1024)), ready_s: (.ready_us | times(1e-6))}];
 
 def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;

@@ -5,6 +5,7 @@
 
 mod clock;
 mod consumer;
+mod crowd;
 mod ledger;
 mod link;
 mod meter;
@@ -66,6 +67,9 @@ pub struct Bench {
     /// The broker's process on this machine, to report its CPU time and memory too (Linux)
     #[arg(long)]
     pid: Option<u32>,
+    /// The broker's data folder, whose files `cold` drops from the page cache
+    #[arg(long, value_name = "FOLDER")]
+    data: Option<std::path::PathBuf>,
     /// Print one JSON object a line instead of a table
     #[arg(long)]
     json: bool,

@@ -56,21 +56,24 @@ impl Link {
 
     /// Sends one request and waits for it to succeed.
     pub fn call(&mut self, request: &Command) -> Result<Command> {
-        let (code, start) = (request.header.code, Instant::now());
-        request.encode_request(0, &mut self.out);
-        let mut answer = None;
-        loop {
+        self.call_all(std::slice::from_ref(request))
+    }
+
+    /// Sends requests at once, waits for all to succeed, and gives the answer that came last.
+    pub fn call_all(&mut self, requests: &[Command]) -> Result<Command> {
+        let (code, start) = (requests.first().map_or(0, |request| request.header.code), Instant::now());
+        requests.iter().for_each(|request| request.encode_request(0, &mut self.out));
+        let mut answers = Vec::new();
+        while answers.len() < requests.len() {
             let left = PATIENCE.checked_sub(start.elapsed());
             exchange([&mut *self], left.with_context(|| format!("request {code} had no answer in {PATIENCE:?}"))?)?;
             self.replies(|header, body, _| {
                 ensure!(header.code == reply::SUCCESS, "request {code} got code {}: {}", header.code, header.remark);
-                answer = Some(Command { header: header.clone(), body: body.to_vec().into() });
+                answers.push(Command { header: header.clone(), body: body.to_vec().into() });
                 Ok(())
             })?;
-            if let Some(answer) = answer {
-                return Ok(answer);
-            }
         }
+        answers.pop().context("no request was given")
     }
 
     fn write(&mut self) -> Result<()> {

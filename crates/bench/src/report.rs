@@ -50,6 +50,10 @@ impl Row {
         }
     }
 
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
     pub fn with_latency(self, micros: &Histogram<u64>) -> Self {
         let [p50, p99, p999, max] = [0.5, 0.99, 0.999, 1.0].map(|rank| micros.value_at_quantile(rank) as f64 / 1000.0);
         Self { latency_ms: (!micros.is_empty()).then_some(Percentiles { p50, p99, p999, max }), ..self }

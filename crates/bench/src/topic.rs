@@ -45,15 +45,7 @@ impl Topic {
         let mut admin = Link::connect(&broker_address)?;
         let names = Names { run, topic: name.clone(), broker, queues };
         let topic = Self { names, broker_address, namesrv_address };
-        let put_topic = Command::new(request::PUT_TOPIC)
-            .field("topic", &name)
-            .field("defaultTopic", "TBW102")
-            .field("readQueueNums", queues)
-            .field("writeQueueNums", queues)
-            .field("perm", perm::READ_WRITE)
-            .field("topicFilterType", "SINGLE_TAG")
-            .field("order", false);
-        admin.call(&put_topic).context("cannot create a topic")?;
+        admin.call(&creation(&name, queues)).context("cannot create a topic")?;
         let put_group = Command::new(request::PUT_GROUP).json(&GroupConfig::new(GROUP));
         admin.call(&put_group).context("cannot create a consumer group")?;
         Ok(topic)
@@ -101,6 +93,18 @@ impl Drop for Topic {
             eprintln!("the topic {} may be left behind: {error:#}", self.names.topic);
         }
     }
+}
+
+/// The request that creates a topic.
+pub fn creation(name: &str, queues: u32) -> Command {
+    Command::new(request::PUT_TOPIC)
+        .field("topic", name)
+        .field("defaultTopic", "TBW102")
+        .field("readQueueNums", queues)
+        .field("writeQueueNums", queues)
+        .field("perm", perm::READ_WRITE)
+        .field("topicFilterType", "SINGLE_TAG")
+        .field("order", false)
 }
 
 /// A broker's name and address.

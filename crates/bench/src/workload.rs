@@ -1,8 +1,10 @@
 //! The workloads. Each has a topic of its own, and reads back what it sent.
 
 use std::mem::take;
+use std::path::Path;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 
 use crate::clock::{self, SECOND_US, Schedule};
 use crate::consumer::{Consumer, Lateness};
@@ -13,7 +15,7 @@ use crate::producer::{Plan, Producer};
 use crate::report::Row;
 use crate::template::{Kind, Template};
 use crate::topic::Topic;
-use crate::{Bench, MAX_MESSAGES};
+use crate::{Bench, MAX_MESSAGES, crowd};
 
 const HOUR_US: u64 = 3600 * SECOND_US;
 /// The step of a timer's due time.
@@ -31,6 +33,10 @@ pub enum Workload {
     Timers,
     /// Send timers that are due in 1 to 25 hours, to see the memory that they take. The broker is left with them
     Pending,
+    /// Send before and after adding 100,000 queues, 10,000 groups and their long polls. The broker is left with them
+    Crowd,
+    /// Measure `latency` alone, and then while a backlog of --count messages is read from the disk. Needs --data
+    Cold,
 }
 
 impl Workload {
@@ -41,6 +47,8 @@ impl Workload {
             Self::Transactions => "transactions",
             Self::Timers => "timers",
             Self::Pending => "pending",
+            Self::Crowd => "crowd",
+            Self::Cold => "cold",
         }
     }
 
@@ -64,6 +72,11 @@ impl Workload {
                 let messages = rate + messages.min(rate.saturating_mul(seconds));
                 let plan = Plan { in_flight: u32::MAX, messages, until_us: u64::MAX, pace: Some(pace), ..plan };
                 run.timed(Kind::Plain, plan, Lateness::new(pace, rate)?)
+            }
+            Self::Crowd => run.crowd(),
+            Self::Cold => {
+                let messages = bench.count.unwrap_or(2_000_000);
+                run.cold(Plan { connections: 4, in_flight: 64, messages, until_us: u64::MAX, pace: None })
             }
             Self::Timers => {
                 let (messages, first_us) = (bench.count.unwrap_or(50_000), now_us + u64::from(bench.lead) * SECOND_US);
@@ -122,6 +135,43 @@ impl Run<'_> {
         Ok(vec![Row::new(self.name, ledger.acknowledged, meter.stop(), ledger.problems)])
     }
 
+    fn crowd(&self) -> Result<Vec<Row>> {
+        const SAMPLE: u32 = 200;
+        const IDLE: Duration = Duration::from_secs(10);
+        let send = |name| anyhow::Ok(Workload::Send.run(self.bench)?.into_iter().next().context("no row")?.named(name));
+        let create = |name, first| {
+            let (meter, micros) = (Meter::start(None)?, crowd::create_topics(self.topic, first..first + SAMPLE)?);
+            anyhow::Ok(Row::new(name, SAMPLE, meter.stop(), Default::default()).with_latency(&micros))
+        };
+        let (alone, first) = (send("alone")?, create("first topics", 0)?);
+        crowd::create_topics(self.topic, SAMPLE..crowd::TOPICS - SAMPLE)?;
+        let (last, _polls) = (create("last topics", crowd::TOPICS - SAMPLE)?, crowd::start_polls(self.topic)?);
+        let meter = Meter::start(self.bench.pid)?;
+        std::thread::sleep(IDLE);
+        Ok(vec![alone, first, last, Row::new("idle", 0, meter.stop(), Default::default()), send("crowded")?])
+    }
+
+    fn cold(&self, plan: Plan) -> Result<Vec<Row>> {
+        let folder = self.bench.data.as_ref().context("--data must name the broker's folder")?;
+        let (template, mut ledger) = (self.template(Kind::Plain)?, Ledger::default());
+        self.send(&template, plan, None, &mut ledger)?;
+        let ends = self.topic.ends(ledger.acknowledged)?;
+        evict(folder).with_context(|| format!("cannot drop {} from the page cache", folder.display()))?;
+        let latency = |name| anyhow::Ok(Workload::Latency.run(self.bench)?.pop().context("no row")?.named(name));
+        let alone = latency("alone")?;
+        let mut consumer = Consumer::connect(self.topic, &template, self.bench.pull, None)?;
+        let (beside, usage) = std::thread::scope(|scope| {
+            let reader = scope.spawn(|| {
+                let meter = Meter::start(None)?;
+                consumer.drain(&ends, &mut ledger).map(|()| meter.stop())
+            });
+            anyhow::Ok((latency("beside")?, reader.join().map_err(|_| anyhow!("the reader failed"))??))
+        })?;
+        ledger.balance();
+        ledger.note("read before the other was timed", u64::from(usage.seconds < 2.0));
+        Ok(vec![alone, beside, Row::new("cold read", ledger.received, usage, ledger.problems)])
+    }
+
     fn template(&self, kind: Kind) -> Result<Template> {
         Template::new(&self.topic.names, kind, self.bench.size)
     }
@@ -141,4 +191,17 @@ impl Run<'_> {
         }
         Ok(())
     }
+}
+
+/// Writes a folder's files to the disk and drops them from the page cache.
+fn evict(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        return path.read_dir()?.try_for_each(|entry| evict(&entry?.path()));
+    }
+    // The broker may have renamed it meanwhile.
+    let Ok(file) = std::fs::File::open(path) else { return Ok(()) };
+    file.sync_data()?;
+    #[cfg(target_os = "linux")]
+    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
+    Ok(())
 }
