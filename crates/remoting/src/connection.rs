@@ -6,9 +6,9 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use ogive_protocol::code::reply;
 use ogive_protocol::frame::{self, Command, Header, MAX_FRAME_BYTES, ReplyTo};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
@@ -70,19 +70,22 @@ impl Replies {
 
     /// Answers when `reply` is ready. It holds about `bytes` until then, and runs on even if the peer closes.
     pub fn later(&mut self, to: Option<ReplyTo>, bytes: usize, reply: impl Future<Output = Command> + Send + 'static) {
-        self.later_encoded(bytes, async move {
-            let reply = reply.await;
-            let mut frame = Vec::with_capacity(to.map_or(0, |_| 256 + reply.body.len()));
-            encode(to, &reply, &mut frame);
-            frame
-        });
+        // An async block would hold `reply` twice.
+        self.later_encoded(
+            bytes,
+            reply.map(move |reply| {
+                let mut frame = Vec::with_capacity(to.map_or(0, |_| 256 + reply.body.len()));
+                encode(to, &reply, &mut frame);
+                frame
+            }),
+        );
     }
 
     /// Like [`Replies::later`], for any number of whole frames.
     pub fn later_encoded(&mut self, bytes: usize, frames: impl Future<Output = Vec<u8>> + Send + 'static) {
         let bytes = bytes + TASK_BYTES;
         self.unanswered_bytes += bytes;
-        self.tasks.push(Box::pin(async move { (bytes, frames.await) }));
+        self.tasks.push(Box::pin(frames.map(move |frames| (bytes, frames))));
     }
 
     fn append(&mut self, frames: Vec<u8>) {

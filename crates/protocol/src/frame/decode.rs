@@ -4,6 +4,7 @@
 //! A property test holds it to `serde_json`'s results.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use super::{Fields, Format, Header, Language, MAX_HEADER_BYTES};
 use crate::Malformed;
@@ -29,7 +30,8 @@ impl Header {
         match format {
             0 => {
                 let text = lossy(header);
-                let mut json = Json { rest: &text };
+                self.fields.text.push_str(&text);
+                let mut json = Json { rest: &text, length: text.len() };
                 self.read_json(&mut json).ok_or_else(|| {
                     Malformed::new(format!("the JSON header is broken at byte {}", text.len() - json.rest.len()))
                 })?;
@@ -90,6 +92,8 @@ fn lossy(bytes: &[u8]) -> Cow<'_, str> {
 
 struct Json<'a> {
     rest: &'a str,
+    /// Of the whole header.
+    length: usize,
 }
 
 impl<'a> Json<'a> {
@@ -130,21 +134,31 @@ impl<'a> Json<'a> {
     }
 
     fn field(&mut self, fields: &mut Fields) -> Option<()> {
-        let name = fields.text.len();
-        self.string(&mut fields.text)?;
+        let name = self.span(&mut fields.text)?;
         self.expect(b':')?;
-        let value = fields.text.len();
-        if self.peek()? == b'"' {
-            self.string(&mut fields.text)?;
-        } else if !self.null() {
-            fields.text.push_str(self.scalar()?);
-        }
-        fields.spans.push([name, value, fields.text.len()]);
+        let value = match self.peek()? {
+            b'"' => self.span(&mut fields.text)?,
+            _ if self.null() => 0..0,
+            _ => self.length - self.rest.len()..self.scalar().map(|_| self.length - self.rest.len())?,
+        };
+        fields.spans.push([name, value]);
         Some(())
     }
 
+    /// Where a string is in `copy`, which begins with the whole header. Only one with escapes has to be added to it.
+    #[inline(always)]
+    fn span(&mut self, copy: &mut String) -> Option<Range<usize>> {
+        let before = self.rest;
+        if let Some(text) = self.plain_string() {
+            let end = self.length - self.rest.len() - 1;
+            return Some(end - text.len()..end);
+        }
+        self.rest = before;
+        Some(copy.len()..self.string(copy).map(|()| copy.len())?)
+    }
+
     /// Text up to the next quote or backslash, which is consumed and returned too. Looks at eight bytes at a time.
-    #[inline]
+    #[inline(always)]
     fn run(&mut self) -> Option<(&'a str, u8)> {
         const ONES: u64 = u64::MAX / 255;
         let zero_bytes = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
@@ -160,7 +174,7 @@ impl<'a> Json<'a> {
     }
 
     /// A string without escapes, as the header's own names are.
-    #[inline]
+    #[inline(always)]
     fn plain_string(&mut self) -> Option<&'a str> {
         self.expect(b'"')?;
         self.run().and_then(|(text, end)| (end == b'"').then_some(text))
@@ -210,7 +224,7 @@ impl<'a> Json<'a> {
 
     fn surrogate_pair(&mut self, high: u16) -> char {
         let pair = self.rest.strip_prefix("\\u").and_then(|rest| {
-            let mut ahead = Json { rest };
+            let mut ahead = Json { rest, length: 0 };
             let character = char::decode_utf16([high, ahead.code_unit()?]).next()?.ok()?;
             self.rest = ahead.rest;
             Some(character)

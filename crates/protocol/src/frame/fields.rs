@@ -1,5 +1,6 @@
 //! A header's named values.
 
+use std::ops::Range;
 use std::str::FromStr;
 
 use crate::Malformed;
@@ -55,11 +56,11 @@ macro_rules! integer_values {
 integer_values!(i32, i64, u32, u64, usize);
 
 /// Names and values in one reusable buffer, so that reading a header allocates nothing.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default)]
 pub struct Fields {
     pub(super) text: String,
-    /// Where each name starts, its value starts, and its value ends.
-    pub(super) spans: Vec<[usize; 3]>,
+    /// Where each name and its value lie in the text.
+    pub(super) spans: Vec<[Range<usize>; 2]>,
 }
 
 impl Fields {
@@ -73,25 +74,24 @@ impl Fields {
         let start = self.text.len();
         self.text.push_str(name);
         value.with_text(|value| self.text.push_str(value));
-        self.spans.push([start, start + name.len(), self.text.len()]);
+        self.spans.push([start..start + name.len(), start + name.len()..self.text.len()]);
     }
 
-    /// The bytes of all names and values.
+    /// The bytes that they take.
     pub fn size(&self) -> usize {
         self.text.len()
     }
 
     /// Every name and value, in the order in which they came.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.spans.iter().filter_map(|&[name, value, end]| self.text.get(name..value).zip(self.text.get(value..end)))
+        self.spans.iter().filter_map(|[name, value]| self.text.get(name.clone()).zip(self.text.get(value.clone())))
     }
 
     /// A value. An empty one counts as absent, as it does for every client.
     pub fn get(&self, name: &str) -> Option<&str> {
         let text = self.text.as_bytes();
-        let &[_, value, end] =
-            self.spans.iter().find(|&&[at, value, _]| text.get(at..value) == Some(name.as_bytes()))?;
-        self.text.get(value..end).filter(|value| !value.is_empty())
+        let [_, value] = self.spans.iter().find(|[known, _]| text.get(known.clone()) == Some(name.as_bytes()))?;
+        self.text.get(value.clone()).filter(|value| !value.is_empty())
     }
 
     /// A value that must be there.
@@ -115,6 +115,14 @@ impl Fields {
 fn missing(name: &str) -> Malformed {
     Malformed::new(format!("the field {name} is missing"))
 }
+
+impl PartialEq for Fields {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl Eq for Fields {}
 
 impl std::fmt::Debug for Fields {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
