@@ -100,7 +100,10 @@ impl Broker {
         self.repeat(
             "watchdog",
             |background| &background.watchdog,
-            |broker| Ok(broker.answer_overdue(broker.clock.uptime()).min(TICK)),
+            |broker| {
+                broker.jobs.watch();
+                Ok(broker.answer_overdue(broker.clock.uptime()).min(TICK))
+            },
         )?;
         self.repeat("ticker", |background| &background.ticker, Self::tick)
     }

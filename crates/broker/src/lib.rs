@@ -17,6 +17,7 @@ mod draft;
 mod expiry;
 mod group;
 mod handover;
+mod jobs;
 mod leap;
 mod lease;
 mod lock;
@@ -53,7 +54,7 @@ mod transaction;
 mod waiters;
 mod waiting;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use arc_swap::ArcSwap;
 use ogive_store::{Disk, Options, Store, Writer};
@@ -98,7 +99,7 @@ pub struct Broker {
     writer: Mutex<Writer>,
     /// Includes what is not yet committed. Only the holder of `writer` changes it. Lock it before any lock below.
     state: RwLock<state::State>,
-    jobs: sequencer::Jobs,
+    jobs: jobs::Jobs,
     uncommitted: commit::Uncommitted,
     waiters: waiters::Waiters,
     members: RwLock<members::Members>,
@@ -113,6 +114,7 @@ pub struct Broker {
     meters: stats::Meters,
     background: background::Background,
     topic_observer: OnceLock<topic::Observer>,
+    this: Weak<Self>,
 }
 
 impl Broker {
@@ -128,7 +130,8 @@ impl Broker {
         let (store, writer) =
             Store::open(disk, &Options { replicated: settings.mode == Mode::Group, ..options.clone() }, &mut state)?;
         state.locks.renew_all(clock.uptime());
-        let broker = Arc::new(Self {
+        let broker = Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             replication: replica::Replication::new(settings.mode),
             settings: ArcSwap::from_pointee(settings),
             access: ArcSwap::default(),

@@ -229,9 +229,20 @@ impl Sends {
         self.stored.iter().map(|stored| stored.position).max().filter(|position| *position > 0)
     }
 
-    fn place(&mut self, step: &mut Step<'_>) {
+    /// The order in which to store them. Each queue's lie together, so a consumer far behind reads several at once.
+    fn order(&self) -> Vec<(Option<u32>, usize)> {
+        let is_plain = |request: &Request| matches!(request.kind, Kind::Now) && request.destination.queue.is_some();
+        let sorts = self.requests.iter().all(is_plain);
+        let mut order: Vec<_> =
+            self.requests.iter().map(|request| request.destination.queue.filter(|_| sorts)).zip(0..).collect();
+        order.sort_unstable();
+        order
+    }
+
+    fn place(&mut self, order: Vec<(Option<u32>, usize)>, step: &mut Step<'_>) {
         let (mut topic, meters) = (None::<Arc<Topic>>, step.meters);
-        for request in &mut self.requests {
+        for (_, nth) in order {
+            let Some(request) = self.requests.get_mut(nth) else { continue };
             let name = self.text.get(request.topic.clone()).unwrap_or_default();
             let mut place = || {
                 let topic = match &topic {
@@ -293,8 +304,9 @@ impl Broker {
             return Err(refusal.clone());
         }
         sends.stored.resize(sends.slots.len(), Stored::default());
+        let order = sends.order();
         Ok(self.write(sends.drafts.size(), move |step| {
-            sends.place(step);
+            sends.place(order, step);
             Ok(sends)
         }))
     }

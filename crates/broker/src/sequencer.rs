@@ -1,100 +1,41 @@
-//! The one thread that decides writes. It takes whatever is queued, without lingering, as one frame and one write.
+//! Decides writes, one at a time. It takes whatever is queued, without lingering, as one frame and one write.
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ogive_store::{Batch, Error, State as _, Writer};
-use parking_lot::{Condvar, Mutex};
 
 use crate::commit::{Effects, Pending, Reply, Written};
+use crate::jobs::{Decide, FRAME_BYTES, Job};
 use crate::state::{Change, State};
 use crate::stats::Meters;
 use crate::{Broker, Cause, Mode, Result, Settings};
 
-/// A frame takes jobs up to this size. It then still fits the processor's cache, and readers wait for it only briefly.
-const FRAME_BYTES: usize = 512 << 10;
-/// Beyond this many queued bytes a write is refused as busy.
-const MAX_QUEUED_BYTES: usize = 64 << 20;
 /// What a job is taken to cost beside its messages.
 const JOB_BYTES: usize = 256;
+/// A job this large is worth a write of its own, while its messages are still in the processor's cache.
+const WORTH_A_WRITE_BYTES: usize = 32 << 10;
 /// How long writes wait for closed segments to be sealed before they are refused.
 const MAX_STALL: Duration = Duration::from_secs(2);
 
-/// Decides a write and says how to answer, or answers at once that it cannot be done.
-type Decide = Box<dyn for<'a, 'b> FnOnce(Result<&'a mut Step<'b>>) -> Option<Reply> + Send>;
+/// A task's promise to see to the queued jobs. It is kept even if the task is dropped.
+struct Loan(Arc<Broker>);
 
-struct Job {
-    bytes: usize,
-    decide: Decide,
-}
-
-#[derive(Default)]
-struct Queue {
-    jobs: VecDeque<Job>,
-    bytes: usize,
-    /// Asks for the open segment to be closed, so that it can expire.
-    close_segment: bool,
-    /// Jobs wait while replication needs the log to itself.
-    held: bool,
-    /// The sequencer has jobs in hand.
-    busy: bool,
-    stopped: bool,
-}
-
-#[derive(Default)]
-pub(crate) struct Jobs {
-    queue: Mutex<Queue>,
-    arrived: Condvar,
-}
-
-impl Jobs {
-    pub fn close_segment(&self) {
-        self.queue.lock().close_segment = true;
-        self.arrived.notify_one();
-    }
-
-    pub fn len(&self) -> usize {
-        self.queue.lock().jobs.len()
-    }
-
-    /// Returns whether the sequencer is idle.
-    pub fn hold(&self, held: bool) -> bool {
-        let mut queue = self.queue.lock();
-        queue.held = held;
-        self.arrived.notify_one();
-        !queue.busy
-    }
-
-    /// Lets the sequencer end once it has done what is queued.
-    pub fn stop(&self) {
-        self.queue.lock().stopped = true;
-        self.arrived.notify_one();
-    }
-
-    /// Returns jobs that did not fit their frame to the front.
-    fn put_back(&self, jobs: impl DoubleEndedIterator<Item = Job>) {
-        for job in jobs.rev() {
-            let mut queue = self.queue.lock();
-            queue.bytes += job.bytes;
-            queue.jobs.push_front(job);
+impl Loan {
+    async fn run(self, at_once: bool) {
+        if !at_once {
+            // Lets the worker read its other sockets first, so that their jobs share the frame.
+            tokio::task::yield_now().await;
+        }
+        while self.0.jobs.borrow(|jobs, bytes| self.0.sequence_if_ready(jobs, bytes)) {
+            tokio::task::yield_now().await;
         }
     }
+}
 
-    /// Waits for a frame's worth of jobs. Returns their size, and whether to close the segment first.
-    fn take(&self, jobs: &mut Vec<Job>) -> Option<(usize, bool)> {
-        let mut queue = self.queue.lock();
-        queue.busy = false;
-        self.arrived.wait_while(&mut queue, |queue| {
-            !queue.stopped && (queue.held || queue.jobs.is_empty() && !queue.close_segment)
-        });
-        queue.busy = true;
-        let mut bytes = 0;
-        while let Some(job) = queue.jobs.pop_front_if(|job| bytes == 0 || bytes + job.bytes <= FRAME_BYTES) {
-            bytes += job.bytes;
-            jobs.push(job);
-        }
-        queue.bytes -= bytes;
-        (bytes > 0 || !queue.stopped).then(|| (bytes, std::mem::take(&mut queue.close_segment)))
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.0.jobs.hand_over();
     }
 }
 
@@ -138,18 +79,19 @@ impl Broker {
                 None
             }
         });
-        let mut queue = self.jobs.queue.lock();
-        if queue.stopped {
-            decide(Err(Cause::Unavailable.because("the broker is shutting down")));
-        } else if queue.bytes > MAX_QUEUED_BYTES {
-            decide(Err(Cause::Busy.because(format!("over {MAX_QUEUED_BYTES} bytes are waiting for the disk"))));
-        } else {
-            queue.bytes += bytes + JOB_BYTES;
-            queue.jobs.push_back(Job { bytes: bytes + JOB_BYTES, decide });
-            drop(queue);
-            self.jobs.arrived.notify_one();
+        let runtime = self.jobs.push(Job { bytes: bytes + JOB_BYTES, decide });
+        if let Some((runtime, broker)) = runtime.and_then(|runtime| Some((runtime, self.this.upgrade()?))) {
+            runtime.spawn(Loan(broker).run(bytes >= WORTH_A_WRITE_BYTES));
         }
         pending
+    }
+
+    /// Leaves the jobs as they are if anything but the write itself could take time.
+    fn sequence_if_ready(&self, jobs: &mut Vec<Job>, bytes: usize) {
+        let Some(mut writer) = self.writer.try_lock() else { return };
+        if writer.is_ready_for(bytes) && self.replication.leads_in(writer.term()).is_ok() {
+            self.sequence(&mut writer, jobs);
+        }
     }
 
     pub(crate) fn run_sequencer(&self) {

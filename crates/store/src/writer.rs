@@ -43,11 +43,16 @@ impl Writer {
     /// its checkpoint, and the answer is true: [`Store::maintain`] has work.
     pub fn prepare(&mut self, bytes: usize, snapshot: impl FnOnce() -> Vec<u8>) -> Result<bool, Error> {
         self.write()?;
-        let fits = self.tip.end - self.base + bytes as u64 <= self.store.segment_bytes;
-        if fits && !self.store.index.read().is_full() {
+        if self.is_ready_for(bytes) {
             return Ok(false);
         }
         self.close_segment(snapshot)
+    }
+
+    /// Whether [`Writer::prepare`] has nothing to do.
+    pub fn is_ready_for(&self, bytes: usize) -> bool {
+        let fits = self.tip.end - self.base + bytes as u64 <= self.store.segment_bytes;
+        fits && self.frame.is_empty() && self.store.health().is_ok() && !self.store.index.read().is_full()
     }
 
     /// Starts a new segment, unless the open one is empty. Only a closed segment can expire.
