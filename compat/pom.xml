@@ -10,6 +10,7 @@
   <modules>
     <module>apache</module>
     <module>apache4</module>
+    <module>grpc</module>
     <module>harness</module>
     <module>java</module>
     <module>java4</module>
@@ -60,6 +61,12 @@
         <version>3.6.0</version>
         <configuration>
           <configLocation>checkstyle.xml</configLocation>
+          <sourceDirectories>
+            <directory>${project.build.sourceDirectory}</directory>
+            <!-- These exist only beside the parent. -->
+            <directory>../bench/load</directory>
+            <directory>../examples/java/src</directory>
+          </sourceDirectories>
           <consoleOutput>true</consoleOutput>
         </configuration>
         <dependencies>

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Apache RocketMQ's broker, name server and mqadmin, as published. Nothing is compiled. -->
+<!-- Apache RocketMQ's broker, name server, proxy and mqadmin, as published. Nothing is compiled. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <parent>
@@ -19,6 +19,11 @@
     <dependency>
       <groupId>org.apache.rocketmq</groupId>
       <artifactId>rocketmq-namesrv</artifactId>
+      <version>${rocketmq.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.rocketmq</groupId>
+      <artifactId>rocketmq-proxy</artifactId>
       <version>${rocketmq.version}</version>
     </dependency>
     <dependency>

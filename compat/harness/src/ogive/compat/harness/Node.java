@@ -53,6 +53,15 @@ public final class Node implements AutoCloseable {
         return this;
     }
 
+    /** Makes an Ogive broker serve gRPC. Apache's ignores the setting. */
+    public Node withGrpc() {
+        return set("grpcServerPort=" + (port + 2));
+    }
+
+    public String grpcAddress() {
+        return host + ":" + (port + 2);
+    }
+
     /** Starts it through a command that replaces itself with its arguments, such as {@code env} or {@code nsenter}. */
     public Node through(List<String> command) {
         launcher = command;

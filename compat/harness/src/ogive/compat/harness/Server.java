@@ -28,7 +28,8 @@ public final class Server implements AutoCloseable {
     static final List<String> LIKE_PLAIN_OGIVE = List.of(
         "brokerName=" + BROKER_NAME, "enablePropertyFilter=true", "recallMessageEnable=true", "traceTopicEnable=true",
         "timerMaxDelaySec=31536000", "brokerFastFailureEnable=false", "osPageCacheBusyTimeOutMills=60000",
-        "transactionOpBatchInterval=100", "maxHashSlotNum=100000", "maxIndexNum=1000000");
+        "transactionOpBatchInterval=100", "maxHashSlotNum=100000", "maxIndexNum=1000000", "enableLmq=true",
+        "enableMultiDispatch=true");
 
     static final AtomicInteger PORTS = new AtomicInteger(20_000);
     private static final Semaphore MQADMIN_TURNS = new Semaphore(Runtime.getRuntime().availableProcessors());
@@ -36,10 +37,12 @@ public final class Server implements AutoCloseable {
 
     private final int nameServerPort = PORTS.addAndGet(10);
     private final int brokerPort = nameServerPort + 5;
+    private final int grpcPort = nameServerPort + 7;
     private final List<Child> processes = new ArrayList<>();
     private final Path folder;
     private final String host;
     private String toolsFile = "";
+    private Child proxy;
 
     private Server(String name, String host) throws IOException {
         this.folder = Child.newFolder(name);
@@ -79,7 +82,7 @@ public final class Server implements AutoCloseable {
 
     private void startPlainOgive(String... settings) throws IOException {
         List<String> command = new ArrayList<>(List.of(Implementation.OGIVE_BINARY, "--data", store().toString(),
-            "--listen", host, "--set", "namesrvListenPort=" + nameServerPort));
+            "--listen", host, "--set", "namesrvListenPort=" + nameServerPort, "--set", "grpcServerPort=" + grpcPort));
         brokerSettings(List.of(), settings)
             .forEach((key, value) -> command.addAll(List.of("--set", key + "=" + value)));
         processes.add(new Child(folder, command, "ready"));
@@ -117,6 +120,15 @@ public final class Server implements AutoCloseable {
 
     public String brokerAddress() {
         return address(brokerPort);
+    }
+
+    /** Where the gRPC SDKs connect. Apache needs its proxy for that, which the first call starts. */
+    public synchronized String grpcAddress() throws IOException {
+        if (Implementation.UNDER_TEST == Implementation.APACHE && proxy == null) {
+            proxy = ApacheProxy.start(folder, nameServerAddress(), grpcPort);
+            processes.add(0, proxy);
+        }
+        return address(grpcPort);
     }
 
     public int brokerPort() {

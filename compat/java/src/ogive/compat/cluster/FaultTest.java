@@ -16,12 +16,14 @@ import java.util.Map;
 import java.util.Queue;
 import java.util.Random;
 import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import ogive.compat.cluster.History.OffsetEvent;
 import ogive.compat.cluster.History.OffsetStep;
 import ogive.compat.cluster.History.Place;
+import ogive.compat.cluster.History.Pop;
 import ogive.compat.cluster.History.Read;
 import ogive.compat.cluster.History.Send;
 import ogive.compat.cluster.History.Violation;
@@ -30,6 +32,7 @@ import ogive.compat.harness.Child;
 import ogive.compat.harness.Network;
 import ogive.compat.harness.Node;
 import ogive.compat.harness.OgiveOnly;
+import ogive.compat.support.Popper;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.PullResult;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
@@ -67,6 +70,8 @@ class FaultTest extends ClusterScenario {
     private final History history = new History();
     private final AtomicInteger numbers = new AtomicInteger();
     private final List<Repeater> clients = new ArrayList<>();
+    /** What the consumer that pops has tried to acknowledge. Every other message must come to it again. */
+    private final Set<Read> finished = ConcurrentHashMap.newKeySet();
     private Repeater routedSender;
     private Repeater committer;
     private long lastOffset;
@@ -104,6 +109,7 @@ class FaultTest extends ClusterScenario {
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
         });
         start(consumer);
+        closeLater(new Repeater(SEND_PAUSE, this::popAndAcknowledge));
         awaitServing();
     }
 
@@ -133,6 +139,7 @@ class FaultTest extends ClusterScenario {
             awaitCaughtUp();
         }
         stopLoad();
+        eventually(() -> assertTrue(finished.containsAll(history.copies.get("n0")), "a message is never popped"));
 
         Map<Violation, Set<String>> violations = history.check();
         report(seed, seconds, violations);
@@ -291,6 +298,26 @@ class FaultTest extends ClusterScenario {
         }
     }
 
+    /** Leaves the first delivery of every tenth message unacknowledged. */
+    private void popAndAcknowledge() throws Exception {
+        Direct leader = at(at(nameServer).brokers(BROKER_NAME).get(Direct.MASTER));
+        Popper popper = new Popper(leader.api(), leader.address(), topic, "poppers", PATIENCE_MILLIS);
+        long began = System.nanoTime();
+        List<MessageExt> batch = popper.pop(popper.request(32, History.INVISIBLE));
+        long ended = System.nanoTime();
+        List<MessageExt> done =
+            batch.stream().filter(each -> each.getReconsumeTimes() > 0 || each.getQueueOffset() % 10 > 0).toList();
+        List<Read> acknowledged = List.of();
+        try {
+            acknowledged = !done.isEmpty() && popper.ackBatch(done) ? reads(done) : List.of();
+        } finally {
+            for (Read read : reads(batch)) {
+                history.pops.add(new Pop(read, began, ended, acknowledged.contains(read)));
+            }
+            finished.addAll(reads(done));
+        }
+    }
+
     private static List<Read> reads(List<MessageExt> messages) {
         return messages.stream().map(each -> new Read(new Place(each.getQueueId(), each.getQueueOffset()), body(each)))
             .toList();
@@ -322,8 +349,9 @@ class FaultTest extends ClusterScenario {
         long acknowledged = history.acknowledged().count();
         text.append("\nsends: %,d acknowledged, %,d not; %,d stored\n".formatted(acknowledged,
             history.sends.size() - acknowledged, history.copies.get("n0").size()));
-        text.append("reads: %,d by pull, %,d by push\n".formatted(
-            history.pulls.values().stream().mapToInt(Queue::size).sum(), history.deliveries.size()));
+        text.append("reads: %,d by pull, %,d by push, %,d by pop\n".formatted(
+            history.pulls.values().stream().mapToInt(Queue::size).sum(), history.deliveries.size(),
+            history.pops.size()));
         text.append("offset commits: %,d acknowledged, %,d not\n".formatted(commits(OffsetStep.ACKNOWLEDGED),
             commits(OffsetStep.UNCONFIRMED)));
         for (Violation kind : Violation.values()) {

@@ -1,5 +1,6 @@
 package ogive.compat.cluster;
 
+import java.time.Duration;
 import java.util.Comparator;
 import java.util.HashMap;
 import java.util.HashSet;
@@ -14,6 +15,9 @@ import java.util.stream.Stream;
 
 /** What clients asked of a broker group and what they were told, and the check of its promises against that. */
 final class History {
+    /** Of every pop. */
+    static final Duration INVISIBLE = Duration.ofSeconds(3);
+
     enum Violation {
         /** A message that was acknowledged or read is missing from a node at the end. */
         LOST,
@@ -23,7 +27,9 @@ final class History {
         TWO_AT_ONE_OFFSET,
         /** A message lies before one that was acknowledged before it was sent, or a reader was led astray. */
         OUT_OF_ORDER,
-        OFFSET_MOVED_BACK
+        OFFSET_MOVED_BACK,
+        POPPED_AFTER_ACKNOWLEDGEMENT,
+        POPPED_WHILE_INVISIBLE
     }
 
     record Place(int queue, long offset) {
@@ -36,6 +42,10 @@ final class History {
     record Read(Place place, String body) {
     }
 
+    /** One delivery to the consumer that pops, and whether the broker confirmed its acknowledgement. */
+    record Pop(Read read, long beganNanos, long endedNanos, boolean acknowledged) {
+    }
+
     enum OffsetStep { ACKNOWLEDGED, UNCONFIRMED, READ }
 
     record OffsetEvent(int queue, OffsetStep step, long offset) {
@@ -46,6 +56,8 @@ final class History {
     final Map<String, Queue<Read>> pulls = new ConcurrentHashMap<>();
     /** To a push consumer, which may be given a message again. */
     final Queue<Read> deliveries = new ConcurrentLinkedQueue<>();
+    /** One client pops and acknowledges, one request at a time. */
+    final Queue<Pop> pops = new ConcurrentLinkedQueue<>();
     /** One client commits rising offsets and reads them back, one request at a time. */
     final Queue<OffsetEvent> offsets = new ConcurrentLinkedQueue<>();
     /** By node: all that it holds at the end. */
@@ -59,6 +71,7 @@ final class History {
         Set<Read> claims = new HashSet<>(deliveries);
         acknowledged().forEach(send -> claims.add(new Read(send.place(), send.body())));
         pulls.values().forEach(claims::addAll);
+        pops.forEach(pop -> claims.add(pop.read()));
         copies.values().forEach(claims::addAll);
 
         copies.forEach((node, copy) -> {
@@ -69,6 +82,7 @@ final class History {
         pulls.forEach(this::checkUnbroken);
         copies.forEach(this::checkUnbroken);
         checkOffsets();
+        checkPops();
         return found;
     }
 
@@ -126,6 +140,19 @@ final class History {
                 case UNCONFIRMED -> unconfirmed.add(place);
                 case READ -> require(event.offset() == expected || unconfirmed.contains(place),
                     Violation.OFFSET_MOVED_BACK, expected, event);
+            }
+        }
+    }
+
+    private void checkPops() {
+        Map<Read, Pop> latest = new HashMap<>();
+        for (Pop pop : pops) {
+            Pop before = latest.put(pop.read(), pop);
+            if (before != null) {
+                require(!before.acknowledged(), Violation.POPPED_AFTER_ACKNOWLEDGEMENT, before, pop);
+                // The broker's clock counts whole milliseconds.
+                require(pop.endedNanos() - before.beganNanos() >= INVISIBLE.minusMillis(1).toNanos(),
+                    Violation.POPPED_WHILE_INVISIBLE, before, pop);
             }
         }
     }

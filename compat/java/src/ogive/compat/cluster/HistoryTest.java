@@ -12,6 +12,7 @@ import java.util.stream.IntStream;
 import ogive.compat.cluster.History.OffsetEvent;
 import ogive.compat.cluster.History.OffsetStep;
 import ogive.compat.cluster.History.Place;
+import ogive.compat.cluster.History.Pop;
 import ogive.compat.cluster.History.Read;
 import ogive.compat.cluster.History.Send;
 import ogive.compat.cluster.History.Violation;
@@ -88,6 +89,26 @@ class HistoryTest {
     void offsetMovesBack() {
         offset(READ, 2);
         assertFinds(Violation.OFFSET_MOVED_BACK);
+    }
+
+    @Test
+    void acknowledgedMessageIsPoppedAgain() {
+        pop(0, false);
+        pop(10, true);
+        assertFinds();
+        pop(20, false);
+        assertFinds(Violation.POPPED_AFTER_ACKNOWLEDGEMENT);
+    }
+
+    @Test
+    void invisibleMessageIsPoppedAgain() {
+        pop(0, false);
+        pop(1, false);
+        assertFinds(Violation.POPPED_WHILE_INVISIBLE);
+    }
+
+    private void pop(long second, boolean acknowledged) {
+        history.pops.add(new Pop(log("a").get(0), second * 1_000_000_000, second * 1_000_000_000, acknowledged));
     }
 
     private static List<Read> log(String... bodies) {
