@@ -75,13 +75,13 @@ fn load_function(module: &str) -> Result<Function, String> {
 fn check_attribute(name: &str, value: &str) -> Result<(), String> {
     match (name, value) {
         (LITE_PARENT, topic) => return name::check_topic(topic).map_err(|error| error.to_string()),
-        ("lite.sub.model", "Shared") | (PAUSED, "true" | "false") => return Ok(()),
+        ("lite.sub.model", "Shared" | "Exclusive") | (PAUSED, "true" | "false") => return Ok(()),
         (PAUSED, _) => return Err(format!("{value:?} is neither true nor false")),
         (CONSUME_RATE, _) => return attribute::parse_rate(value).map(drop),
         _ => {}
     }
     let topic = name.strip_prefix(FUNCTION_PREFIX).ok_or(format!(
-        "a group has only {PAUSED}, {CONSUME_RATE}, {FUNCTION_PREFIX}TOPIC, {LITE_PARENT} and lite.sub.model=Shared"
+        "a group has only {PAUSED}, {CONSUME_RATE}, {FUNCTION_PREFIX}TOPIC, {LITE_PARENT} and lite.sub.model"
     ))?;
     name::check_topic(topic).map_err(|error| error.to_string())?;
     load_function(value).map(drop)

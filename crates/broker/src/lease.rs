@@ -5,7 +5,6 @@
 //! one *lane* are delivered in order: only the first is ever ready.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use foldhash::HashMap;
 use ogive_store::QueueId;
@@ -25,8 +24,8 @@ pub(crate) struct Lease {
     /// The wall clock when it was given, and later than that of the one before: a receipt names it.
     pub stamp_ms: i64,
     pub until_ms: i64,
-    /// The client for as long as whose life it is renewed.
-    pub holder: Option<Arc<str>>,
+    /// The connection for whose life it is renewed. A client that has come back on another may never have got it.
+    pub holder: Option<u64>,
 }
 
 /// A message that was admitted.
@@ -98,6 +97,12 @@ impl Share {
         self.lines
             .iter()
             .flat_map(|(&queue, line)| line.items.iter().map(move |(&offset, item)| ((queue, offset), item)))
+    }
+
+    /// If it is full, the messages that lie before their queue's `start`. No pop may ever come upon them.
+    pub fn outlived(&self, start: impl Fn(u32) -> u64) -> impl Iterator<Item = Place> {
+        let lines = self.is_full().then_some(&self.lines).into_iter().flatten();
+        lines.flat_map(move |(&queue, line)| line.items.range(..start(queue)).map(move |(&offset, _)| (queue, offset)))
     }
 
     /// A lane's messages, in order.

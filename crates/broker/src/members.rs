@@ -5,9 +5,10 @@
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
@@ -39,7 +40,8 @@ pub trait Link: Any + Send + Sync {
 
 /// One connection.
 pub struct Client {
-    number: u64,
+    /// Leases name it in the log, so no other run or node may use it too.
+    pub(crate) number: u64,
     /// The way back to it.
     pub link: Box<dyn Link>,
     pub(crate) cold_reads: Semaphore,
@@ -48,7 +50,7 @@ pub struct Client {
 impl Client {
     /// A connection that is in no group yet. End it with [`Broker::disconnect`].
     pub fn new(link: impl Link) -> Arc<Self> {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
+        static COUNT: LazyLock<AtomicU64> = LazyLock::new(|| RandomState::new().hash_one(0).into());
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
         Arc::new(Self { number, link: Box::new(link), cold_reads: Semaphore::new(COLD_READS) })
     }
@@ -217,8 +219,8 @@ impl Members {
         Ok(())
     }
 
-    /// Returns the consumer group and the client's id, if a consumer has left.
-    fn leave(&mut self, role: &Role, client: u64) -> Option<(String, String)> {
+    /// Returns the consumer group, if a consumer has left.
+    fn leave(&mut self, role: &Role, client: u64) -> Option<String> {
         self.roles.get_mut(&client).map(|roles| roles.remove(role));
         let (rosters, group) = self.rosters(role);
         let roster = rosters.get_mut(group)?;
@@ -227,7 +229,7 @@ impl Members {
         if roster.members.is_empty() {
             rosters.remove(group);
         }
-        left.consumer.map(|_| (group.clone(), left.client_id))
+        left.consumer.map(|_| group.clone())
     }
 
     /// Removes the members that have not been heard since `uptime`.
@@ -245,10 +247,10 @@ impl Members {
         }
     }
 
-    pub fn has(&self, group: &str, client_id: &str) -> bool {
+    pub fn has(&self, group: &str, client: u64) -> bool {
         self.consumers
             .get(group)
-            .is_some_and(|roster| roster.members.iter().any(|member| member.client_id == client_id))
+            .is_some_and(|roster| roster.members.iter().any(|member| member.client.number == client))
     }
 
     /// Members that pop may read different topics, but a topic has one filter: the longest-standing reader's.
@@ -344,7 +346,7 @@ impl Broker {
     fn part(&self, client: &Client, roles: impl Iterator<Item = Role>) {
         for role in roles {
             let left = self.members.write().leave(&role, client.number);
-            left.into_iter().for_each(|(group, client_id)| self.release_leases(group, client_id));
+            left.into_iter().for_each(|group| self.release_leases(group, client.number));
         }
     }
 

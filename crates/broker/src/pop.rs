@@ -49,8 +49,8 @@ pub struct Pop {
     pub max_messages: u32,
     /// How long until they return, unless they are acknowledged.
     pub invisible: Duration,
-    /// The id of the client for whose life the leases are renewed instead.
-    pub renew_for: Option<String>,
+    /// Renew the leases instead, for as long as the connection is in the group.
+    pub renew: bool,
     /// How long to wait for a message.
     pub hold: Duration,
     /// Keep the order within each message group, whatever the consumer group's setting.
@@ -141,19 +141,19 @@ fn serving_order(topic: &Topic, only: Option<u32>, spread: u64) -> Vec<u32> {
 }
 
 impl Step<'_> {
-    fn take(&mut self, wish: &Wish, max_retries: i32, is_alive: impl Fn(&str) -> bool) -> Taken {
+    fn take(&mut self, wish: &Wish, client: u64, max_retries: i32, is_alive: impl Fn(u64) -> bool) -> Taken {
         let (Wish { pop, topic, .. }, now_ms) = (wish, self.now_ms);
         let Some(share) = self.state.shares.get(&pop.group, topic.id) else { return Taken::default() };
         let mut taken = Taken { stamp_ms: now_ms, ..Taken::default() };
-        let (mut gone, mut renewed, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut gone: Vec<_> = share.outlived(|queue| self.batch.bounds(topic.queue(queue)).start).collect();
+        let (mut renewed, mut bytes) = (Vec::new(), 0);
         'ready: for first in wish.ready(share, now_ms).take(pop.max_messages as usize + MAX_PASSED_OVER) {
             let behind =
                 share.item(first).and_then(|item| item.lane).into_iter().flat_map(|lane| share.lane(lane).skip(1));
             for (place, item) in [first].into_iter().chain(behind).filter_map(|place| Some((place, share.item(place)?)))
             {
                 let renews = |lease: &&Lease| {
-                    lease.holder.as_deref().is_some_and(&is_alive)
-                        && now_ms < clock::after(lease.stamp_ms, MAX_RENEWING)
+                    lease.holder.is_some_and(&is_alive) && now_ms < clock::after(lease.stamp_ms, MAX_RENEWING)
                 };
                 if !item.is_visible(now_ms) {
                     break;
@@ -177,14 +177,11 @@ impl Step<'_> {
                 taken.delivered.push((place, item.deliveries));
             }
             // A listener gets a batch one message after another, so there one stuck lane would hold up the others.
-            if pop.renew_for.is_some()
-                && !taken.delivered.is_empty()
-                && share.item(first).is_some_and(|item| item.lane.is_some())
-            {
+            if pop.renew && !taken.delivered.is_empty() && share.item(first).is_some_and(|item| item.lane.is_some()) {
                 break;
             }
         }
-        let holder: Option<Arc<str>> = pop.renew_for.as_deref().map(Into::into);
+        let holder = pop.renew.then_some(client);
         let lease = |time, holder| Lease { stamp_ms: taken.stamp_ms, until_ms: clock::after(now_ms, time), holder };
         let delivered = lease(if holder.is_some() { RENEWAL } else { pop.invisible }, holder);
         let leases = [
@@ -229,7 +226,10 @@ impl Broker {
                 (
                     self.queues_to_scan(&state, &pop.group, &topic, &wish.order),
                     pop.from_start || wish.lanes.is_some() || state.offsets.reads_topic(&pop.group, topic.id),
-                    share.is_some_and(|share| wish.ready(share, now_ms).next().is_some()),
+                    share.is_some_and(|share| {
+                        let outlived = share.outlived(|queue| self.store.bounds(topic.queue(queue)).start);
+                        wish.ready(share, now_ms).chain(outlived).next().is_some()
+                    }),
                     share.and_then(|share| wish.next_return_ms(share, now_ms)),
                 )
             };
@@ -271,13 +271,13 @@ impl Broker {
     async fn pop_once(self: &Arc<Self>, client: &Client, search: Search, wish: Arc<Wish>) -> Result<Popped> {
         let (group, topic) = (search.group.clone(), search.topic.clone());
         let admissions = self.read(client, move |broker, wait| broker.search(&search, wait)).await?;
-        let (broker, max_retries) = (self.clone(), group.config.retry_max_times);
+        let (broker, number, max_retries) = (self.clone(), client.number, group.config.retry_max_times);
         let take = self.write(admissions.len() << 10, move |step| {
             let Wish { pop, topic, .. } = &*wish;
             ensure!(step.state.topics.by_id(topic.id).is_some(), NoTopic, "topic {} was deleted", topic.name());
             step.ensure_group(&pop.group)?;
             admissions.into_iter().for_each(|admission| step.admit(&pop.group, topic, admission));
-            Ok(step.take(&wish, max_retries, |id| broker.members.read().has(&pop.group, id)))
+            Ok(step.take(&wish, number, max_retries, |holder| broker.members.read().has(&pop.group, holder)))
         });
         let Taken { stamp_ms, delivered, out_of_attempts } = take.await?;
         for (queue, offset) in out_of_attempts {

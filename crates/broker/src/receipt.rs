@@ -127,7 +127,7 @@ impl Broker {
     }
 
     /// Lets the messages return that were leased for the life of a client which has left its group.
-    pub(crate) fn release_leases(&self, group: String, client_id: String) {
+    pub(crate) fn release_leases(&self, group: String, client: u64) {
         if self.state.read().shares.of(&group).all(|(_, share)| share.len == 0) {
             return;
         }
@@ -135,13 +135,12 @@ impl Broker {
             let until_ms = clock::after(step.now_ms, PARTING);
             let held = step.state.shares.of(&group).flat_map(|(topic, share)| {
                 let leases = share.items().filter_map(move |(place, item)| Some((topic, place, item.lease.as_ref()?)));
-                leases.filter(|(_, _, lease)| lease.holder.as_deref() == Some(&client_id))
+                leases.filter(|(_, _, lease)| lease.holder == Some(client))
             });
             let held: Vec<_> = held.map(|(topic, place, lease)| (topic, lease.stamp_ms, place)).collect();
             for same in held.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
                 let Some(&(topic, stamp_ms, _)) = same.first() else { continue };
-                let (runs, holder) =
-                    (lease::runs(same.iter().map(|(_, _, place)| *place)), Some(client_id.as_str().into()));
+                let (runs, holder) = (lease::runs(same.iter().map(|(_, _, place)| *place)), Some(client));
                 step.pop_event(
                     &group,
                     topic,

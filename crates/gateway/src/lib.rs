@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 
 use ogive_broker::Broker;
-use ogive_cluster::{Advertised, Configuration, Master, Raft, Registrar};
+use ogive_cluster::{Advertised, Configuration, Master, NameServer, Raft, Registrar};
 use ogive_protocol::frame::Command;
 
 /// Answers a request elsewhere.
@@ -31,6 +31,8 @@ pub struct Gateway {
     pub raft: OnceLock<Arc<Raft>>,
     /// Set if the broker registers with name servers of their own.
     pub registrar: OnceLock<Registrar>,
+    /// The one in this process, which a broker asks in place of any other.
+    pub name_server: Option<Arc<NameServer>>,
     /// For a slave, where its master is.
     pub own_master: Box<dyn Fn() -> Option<String> + Send + Sync>,
     /// Set once its console, which a follower and `ogive doctor` reach over Remoting, has started.

@@ -16,7 +16,8 @@ impl Gateway {
             Some(registrar) => registrar.ask(&question).await,
             None => None,
         };
-        let mut route: Route = answer.and_then(|answer| json::from_slice(&answer.body).ok()).unwrap_or_default();
+        let route = answer.and_then(|answer| json::from_slice(&answer.body).ok());
+        let mut route: Route = route.or_else(|| self.name_server.as_ref()?.local_route(topic)).unwrap_or_default();
         let settings = self.broker.settings();
         let is_listed = route.queue_datas.iter().any(|queues| queues.broker_name == settings.name);
         if let Some(own) = self.broker.topic(topic).ok().filter(|_| !is_listed).map(|own| settings.routed(own)) {

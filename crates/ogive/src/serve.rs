@@ -152,6 +152,7 @@ async fn start_broker(
         master: None,
         raft: Default::default(),
         registrar: Default::default(),
+        name_server: live.name_server.get().cloned(),
         own_master: Box::new(|| None),
         console: Default::default(),
         configuration: live.clone(),

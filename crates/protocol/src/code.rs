@@ -96,6 +96,7 @@ pub mod request {
     pub const STOP_REDRIVE: i32 = 9054;
     pub const PURGE_DEAD_LETTERS: i32 = 9055;
     pub const BURY: i32 = 9020;
+    pub const CLAIM_LITE_TOPICS: i32 = 9021;
     pub const RELAY_HTTP: i32 = 9030;
     pub const DIAGNOSE: i32 = 9031;
 

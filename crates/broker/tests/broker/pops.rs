@@ -21,7 +21,7 @@ pub fn wish() -> Pop {
         selector: Selector::All,
         max_messages: 32,
         invisible: Duration::from_millis(INVISIBLE_MS),
-        renew_for: None,
+        renew: false,
         hold: Duration::ZERO,
         ordered: false,
         from_start: true,
@@ -151,13 +151,26 @@ async fn a_lease_is_renewed_for_as_long_as_its_client_lives() {
     let rig = Rig::new().await;
     rig.send_many(0, 2, &[]).await;
     let member = rig.join("c1", Some(Consumer { pops: true, ..rig.consumer("*") })).await;
-    let leased = pop_as(&rig, &member, Pop { renew_for: Some("c1".into()), ..wish() }).await.unwrap();
+    let leased = pop_as(&rig, &member, Pop { renew: true, ..wish() }).await.unwrap();
     rig.clock.advance(90_000);
     assert_eq!(bodies(&pop(&rig, wish()).await), NOTHING);
     rig.disconnect(&member);
     acknowledge(&rig, leased[0].1).await.unwrap();
     rig.clock.advance(1000);
     assert_eq!(bodies(&pop(&rig, wish()).await), ["1"]);
+}
+
+#[tokio::test]
+async fn a_lease_whose_answer_was_lost_in_a_kill_is_not_renewed_for_the_client_that_comes_back() {
+    let mut rig = Rig::new().await;
+    rig.send("a", &[]).await;
+    let consumer = Consumer { pops: true, ..rig.consumer("*") };
+    let member = rig.join("c1", Some(consumer.clone())).await;
+    pop_as(&rig, &member, Pop { renew: true, ..wish() }).await.unwrap();
+    rig.kill_and_restart();
+    let member = rig.join("c1", Some(consumer)).await;
+    rig.clock.advance(60_000);
+    assert_eq!(bodies(&pop_as(&rig, &member, Pop { renew: true, ..wish() }).await.unwrap()), ["a"]);
 }
 
 #[tokio::test]

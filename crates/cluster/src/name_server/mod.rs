@@ -73,6 +73,11 @@ impl NameServer {
         }
     }
 
+    /// A topic's route, for the broker that runs in this process.
+    pub fn local_route(&self, topic: &str) -> Option<ogive_protocol::body::Route> {
+        self.routes.read().route(topic, std::net::Ipv4Addr::LOCALHOST.into())
+    }
+
     /// Removes a topic of the broker that runs in this process.
     pub fn remove_local(&self, broker: &Identity, topic: &str) {
         self.routes.write().remove_topic(topic, |name, _| name == broker.name);

@@ -161,7 +161,7 @@ pub async fn receive(call: Call, receive: Receive) -> Result<Messages> {
         selector,
         max_messages: limit.unwrap_or(1),
         invisible: Duration::from_millis(invisible_ms.unwrap_or(30_000)),
-        renew_for: None,
+        renew: false,
         hold: Duration::from_millis(wait_ms.unwrap_or(0)),
         ordered: false,
         from_start: true,

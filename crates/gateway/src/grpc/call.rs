@@ -1,5 +1,6 @@
 //! One gRPC call: messages with a length before each, on an HTTP/2 stream.
 
+use std::borrow::Cow;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,20 +18,26 @@ use tokio::time::timeout;
 pub(super) const CONNECTION_BYTES: usize = 64 << 20;
 /// An answer this small is written without waiting for the client to have room.
 const SMALL_BYTES: usize = 16 << 10;
+/// Of a failure, which travels in a header.
+const MAX_TEXT_BYTES: usize = 1024;
 /// How long a client has to send a request, or to take an answer.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// One of gRPC's own statuses, for a call that cannot be answered in the service's terms.
-pub(super) struct Failure(u16, &'static str);
+pub(super) struct Failure(u16, Cow<'static, str>);
 
 impl Failure {
-    pub const UNKNOWN_METHOD: Self = Self(12, "this method is not supported");
-    const GONE: Self = Self(1, "the stream has ended");
-    const MALFORMED: Self = Self(3, "the request is malformed");
-    const SLOW: Self = Self(4, "the client is too slow");
-    const TOO_LARGE: Self = Self(8, "the request exceeds 16 MiB");
-    const CONGESTED: Self = Self(8, "this connection has 64 MiB in flight");
-    const COMPRESSED: Self = Self(12, "compressed requests are not supported");
+    pub const UNKNOWN_METHOD: Self = Self(12, Cow::Borrowed("this method is not supported"));
+    const GONE: Self = Self(1, Cow::Borrowed("the stream has ended"));
+    const MALFORMED: Self = Self(3, Cow::Borrowed("the request is malformed"));
+    const SLOW: Self = Self(4, Cow::Borrowed("the client is too slow"));
+    const TOO_LARGE: Self = Self(8, Cow::Borrowed("the request exceeds 16 MiB"));
+    const CONGESTED: Self = Self(8, Cow::Borrowed("this connection has 64 MiB in flight"));
+    const COMPRESSED: Self = Self(12, Cow::Borrowed("compressed requests are not supported"));
+
+    pub fn invalid(text: String) -> Self {
+        Self(3, text.into())
+    }
 }
 
 impl From<h2::Error> for Failure {
@@ -150,7 +157,12 @@ impl Call {
             Ok(()) => trailers.insert("grpc-status", HeaderValue::from_static("0")),
             Err(Failure(code, text)) => {
                 trailers.insert("grpc-status", code.into());
-                trailers.insert("grpc-message", HeaderValue::from_static(text))
+                let escape = |byte: u8| match byte {
+                    b' '..=b'~' if byte != b'%' => char::from(byte).to_string(),
+                    _ => format!("%{byte:02X}"),
+                };
+                let text: String = text.bytes().take(MAX_TEXT_BYTES).map(escape).collect();
+                trailers.insert("grpc-message", text.try_into().unwrap_or(HeaderValue::from_static("")))
             }
         };
         // A client that has gone needs no word.

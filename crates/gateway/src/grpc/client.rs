@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::consume::Receipt;
 use super::layout::Place;
 use super::status::{self, Code, Result};
-use super::wire::{Check, Filter, Telemetry};
+use super::wire::{Check, Filter, Telemetry, Time};
 use super::{Endpoint, message, produce};
 use crate::remoting::{access, membership};
 
@@ -34,6 +34,8 @@ pub(super) struct Profile {
     pub subscriptions: BTreeMap<String, Filter>,
     /// Set for a consumer of lite topics.
     pub lite_topics: Option<BTreeSet<String>>,
+    /// How long a receive waits that does not say, as those of Go's simple consumer do not.
+    pub hold: Option<Time>,
     /// What its last receives were given, by their attempt ids.
     pub attempts: VecDeque<(String, Vec<Receipt>)>,
     pub telemetry: Option<mpsc::Sender<Telemetry>>,
@@ -47,12 +49,13 @@ pub(super) struct Client {
     /// Set while access control is on.
     pub user: Option<String>,
     pub profile: Arc<Mutex<Profile>>,
-    language: &'static str,
+    pub language: &'static str,
     /// Its own, and the one that it came to.
     addresses: (SocketAddr, SocketAddr),
     /// By broker group.
     links: Mutex<HashMap<String, Link>>,
     left: CancellationToken,
+    pub forgotten: CancellationToken,
 }
 
 impl Client {
@@ -70,13 +73,29 @@ impl Client {
             "HTTP" => "NODE_JS",
             other => ogive_protocol::frame::Language::named(other).name(),
         };
-        let (profile, links, left) = Default::default();
-        Self { endpoint, id: id.into(), user, profile, language, addresses, links, left }
+        let (profile, links, forgotten): (_, _, CancellationToken) = Default::default();
+        Self {
+            endpoint,
+            id: id.into(),
+            user,
+            profile,
+            language,
+            addresses,
+            links,
+            left: forgotten.child_token(),
+            forgotten,
+        }
     }
 
     /// Closes its connections, which takes it out of its groups.
     pub fn leave(&self) {
         self.left.cancel();
+    }
+
+    /// Leaves, and ends its stream too. If it was only silent, it then opens another and says anew who it is. The
+    /// stream of one that leaves by itself must stay: Node would open another, and never exit.
+    pub fn forget(&self) {
+        self.forgotten.cancel();
     }
 
     pub fn has_left(&self) -> bool {
@@ -184,6 +203,13 @@ impl Client {
 }
 
 impl Profile {
+    /// Drops the command if the client has no stream, or is behind in reading it.
+    pub fn tell(&self, command: Telemetry) {
+        if let Some(stream) = &self.telemetry {
+            _ = stream.try_send(command);
+        }
+    }
+
     fn subscription_set(&self) -> Vec<SubscriptionData> {
         let describe = |(topic, filter): (&String, &Filter)| SubscriptionData {
             topic: topic.clone(),
@@ -209,12 +235,10 @@ impl Session for Relay {
                 let transaction_id = produce::transaction_id(&self.broker, half.stamp.position);
                 let check = Some(Check { message: Some(message::deliver(&half)), transaction_id });
                 // One that is dropped here is repeated at the next round of checks.
-                _ = self
-                    .profile
-                    .lock()
-                    .telemetry
-                    .as_ref()
-                    .map(|to| to.try_send(Telemetry { check, ..Default::default() }));
+                self.profile.lock().tell(Telemetry { check, ..Telemetry::default() });
+            }
+            request::CLAIM_LITE_TOPICS => {
+                String::from_utf8_lossy(body).lines().for_each(|name| self.profile.lock().displace(name));
             }
             request::CONSUMER_STATUS => {
                 let subscriptions = self.profile.lock().subscription_set();

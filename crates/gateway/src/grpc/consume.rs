@@ -7,13 +7,14 @@ use ogive_broker::Ticket;
 use ogive_protocol::code::request;
 use ogive_protocol::frame::{Command, MAX_FRAME_BYTES};
 use ogive_protocol::message::{Message, checksum};
+use ogive_protocol::property;
 use tokio::time::{Instant, sleep_until};
 
 use super::call::{Call, Failure, frame};
 use super::client::Client;
-use super::message;
 use super::status::{Code, Result, ensure};
 use super::wire::{self, AckResult, AckResults, Answer, AnswerWithText, Received, Status, Time};
+use super::{lite, message};
 
 pub(super) const MAX_BATCH: i32 = 32;
 pub(super) const HOLD: Duration = Duration::from_secs(20);
@@ -89,21 +90,14 @@ impl<'a> Reader<'a> {
         let mut pop = Command::new(request::POP).field("consumerGroup", self.group).field("topic", self.topic);
         pop = pop.field("expType", filter.dialect()).field("exp", &filter.expression);
         pop = pop.field("maxMsgNums", request.batch_size.min(MAX_BATCH)).field("invisibleTime", invisible_ms);
-        if request.auto_renew {
-            pop = pop.field("renewFor", &client.id);
-        }
+        pop = pop.field("renew", request.auto_renew);
         let asked = request.queue.as_ref().and_then(|queue| queue.broker.as_ref()).map_or("", |broker| &broker.name);
         let mut is_new_topic = false;
         loop {
             let layout = client.layout(self.topic).await?;
             let place =
                 layout.place(asked).or_else(|status| layout.parts.first().map(|part| &part.place).ok_or(status))?;
-            let lite_topics = client
-                .profile
-                .lock()
-                .lite_topics
-                .as_ref()
-                .map(|names| names.iter().flat_map(|name| [name, "\n"]).collect::<String>());
+            let lite_topics = client.profile.lock().lite_topics.as_ref().map(lite::lines);
             let until = if lite_topics.is_some() || layout.is_future {
                 deadline.min(Instant::now() + LOOK_AGAIN)
             } else {
@@ -141,8 +135,10 @@ impl<'a> Reader<'a> {
         while let Ok(stored) = Message::decode(&mut rest) {
             let ticket = Ticket { queue: stored.stamp.queue, offset: stored.stamp.offset, stamp_ms };
             let receipt = Receipt { broker: broker.clone(), ticket };
-            // Compressed bodies can grow beyond any limit.
-            if frames.len() > MAX_FRAME_BYTES {
+            // Compressed bodies can grow beyond any limit, and a lite topic may have been given up during the pop.
+            if frames.len() > MAX_FRAME_BYTES
+                || !self.client.profile.lock().wants(stored.property(property::LITE_TOPIC))
+            {
                 left_out.push(receipt);
                 continue;
             }
@@ -160,7 +156,8 @@ impl<'a> Reader<'a> {
 pub(super) async fn receive(client: &Client, call: &mut Call) -> std::result::Result<(), Failure> {
     let request: wire::Receive = call.request().await?;
     let reader = Reader::new(client, &request.group, request.queue.as_ref().map_or(&None, |queue| &queue.topic));
-    let hold = request.hold.as_ref().map_or(HOLD, |hold| Duration::from_millis(hold.millis().max(0) as u64));
+    let hold = request.hold.clone().or_else(|| client.profile.lock().hold.clone());
+    let hold = hold.map_or(HOLD, |hold| Duration::from_millis(hold.millis().max(0) as u64));
     let hold = hold.min(call.timeout.map_or(MAX_HOLD, |timeout| timeout.saturating_sub(MARGIN))).min(MAX_HOLD);
     let mut frames = Vec::new();
     let receipts = reader.receive(&request, Instant::now() + hold, &mut frames).await.unwrap_or_else(|status| {

@@ -6,6 +6,7 @@ mod call;
 mod client;
 mod consume;
 mod layout;
+mod lite;
 mod message;
 mod produce;
 mod settings;
@@ -91,7 +92,7 @@ impl Clients {
     }
 
     fn forget_silent(&mut self) {
-        self.by_id.extract_if(|_, (_, heard)| !std::mem::take(heard)).for_each(|(_, (client, _))| client.leave());
+        self.by_id.extract_if(|_, (_, heard)| !std::mem::take(heard)).for_each(|(_, (client, _))| client.forget());
     }
 }
 
@@ -162,7 +163,7 @@ async fn dispatch(path: &str, client: &Client, call: &mut Call) -> std::result::
         "AckMessage" => run!(consume::acknowledge),
         "ChangeInvisibleDuration" => run!(consume::change_invisible_time),
         "ForwardMessageToDeadLetterQueue" => run!(consume::bury),
-        "SyncLiteSubscription" => run!(settings::subscribe_lite),
+        "SyncLiteSubscription" => run!(lite::subscribe),
         "QueryRoute" => run!(layout::route),
         "QueryAssignment" => run!(layout::assignments),
         "Telemetry" => Box::pin(settings::telemetry(client, call)).await,

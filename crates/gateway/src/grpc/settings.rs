@@ -9,19 +9,24 @@ use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
 use ogive_protocol::{json, name};
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 
 use super::call::{Call, Failure, frame};
 use super::client::Client;
 use super::consume::{HOLD, MAX_BATCH};
+use super::lite::MAX_LITE_TOPICS;
 use super::message::MAX_LANE_BYTES;
 use super::status::{Code, Result, ensure};
 use super::wire::{self, Answer, BackOff, Exponential, Filter, Listed, Settings, Status, Telemetry, Time};
 
 /// Of one client.
 const MAX_TOPICS: usize = 10_000;
-const MAX_LITE_TOPICS: usize = 2000;
-/// Checks of transactions that wait for a client to read them.
-const MAX_UNSENT_CHECKS: usize = 256;
+/// Commands that wait for a client to read them.
+const MAX_UNSENT: usize = 256;
+const NODE: i32 = 8;
+/// Node overlooks settings that come while it still fetches routes, and then never starts. So it gets them again after
+/// each of these pauses.
+const REPEATS_MS: [u64; 4] = [200, 1000, 5000, 30_000];
 const LITE_CONSUMERS: [i32; 2] = [5, 6];
 /// The back-off of a group that has none of its own.
 const RETRY_SECONDS: [i64; 18] =
@@ -101,7 +106,26 @@ fn back_off(group: &GroupConfig) -> BackOff {
     BackOff { max_attempts, exponential: None, listed: Some(Listed { next }) }
 }
 
+/// Whether these are the settings of Node's SDK up to 1.0.8, which has two faults that a server can make up for.
+fn is_old_node(settings: &Settings) -> bool {
+    let agent = settings.user_agent.as_ref().filter(|agent| agent.language == NODE);
+    agent.and_then(|agent| agent.version.strip_prefix("1.0.")?.parse::<u32>().ok()).is_some_and(|patch| patch <= 8)
+}
+
+/// It reads only an exponential back-off, and takes its seconds for milliseconds. With any other it uses up a
+/// message's attempts without a pause.
+fn suit_old_node(back_off: BackOff) -> BackOff {
+    let (first, last, multiplier) = match (&back_off.exponential, &back_off.listed) {
+        (Some(growth), _) => (growth.initial.as_ref(), growth.max.as_ref(), growth.multiplier as u64),
+        (None, Some(listed)) => (listed.next.first(), listed.next.last(), 2),
+        (None, None) => return back_off,
+    };
+    let [initial, max] = [first, last].map(|time| (time.map_or(0, Time::millis) as u64).saturating_mul(1000));
+    exponential(back_off.max_attempts, initial, max, multiplier)
+}
+
 async fn complete(client: &Client, mut settings: Settings) -> Result<Settings> {
+    let is_old_node = is_old_node(&settings);
     if let Some(publishing) = &mut settings.publishing {
         ensure!(publishing.topics.len() <= MAX_TOPICS, BadRequest, "a client has at most {MAX_TOPICS} topics");
         client.may(Actions::PUB, publishing.topics.iter().map(|topic| Topic(&topic.name)))?;
@@ -118,15 +142,16 @@ async fn complete(client: &Client, mut settings: Settings) -> Result<Settings> {
         let any_topic = subscription.entries.first().map_or("", |entry| wire::name(&entry.topic));
         let group = client.group(wire::name(&subscription.group), any_topic).await?;
         subscription.fifo = Some(group.consume_message_orderly);
-        (subscription.batch_size, subscription.hold) = (Some(MAX_BATCH), Some(Time::of(HOLD.as_millis() as i64)));
+        subscription.batch_size = Some(MAX_BATCH);
+        let own_hold = subscription.hold.replace(Time::of(HOLD.as_millis() as i64));
         (subscription.lite_quota, subscription.max_lite_topic_bytes) =
             (Some(MAX_LITE_TOPICS as i32), Some(MAX_LANE_BYTES as i32));
-        settings.back_off = Some(back_off(&group));
+        settings.back_off = Some(if is_old_node { suit_old_node(back_off(&group)) } else { back_off(&group) });
         let entries = subscription.entries.iter();
         let mut profile = client.profile.lock();
         profile.subscriptions =
             entries.map(|entry| (wire::name(&entry.topic).into(), entry.filter.clone().unwrap_or_default())).collect();
-        profile.group = group.group_name;
+        (profile.group, profile.hold) = (group.group_name, own_hold);
         if settings.client_type.is_some_and(|kind| LITE_CONSUMERS.contains(&kind)) {
             profile.lite_topics.get_or_insert_default();
         }
@@ -135,18 +160,29 @@ async fn complete(client: &Client, mut settings: Settings) -> Result<Settings> {
     Ok(Settings { metrics: Some(wire::Empty {}), ..settings })
 }
 
-/// Answers each of the client's settings, and passes checks of transactions on to it.
+/// Answers each of the client's settings, and passes the brokers' commands on to it.
 pub(super) async fn telemetry(client: &Client, call: &mut Call) -> std::result::Result<(), Failure> {
-    let (sender, mut checks) = mpsc::channel(MAX_UNSENT_CHECKS);
+    let (sender, mut commands) = mpsc::channel(MAX_UNSENT);
     client.profile.lock().telemetry = Some(sender);
+    let (mut answer, mut pauses_ms) = (Telemetry::default(), &REPEATS_MS[..0]);
     loop {
+        let pause = Duration::from_millis(pauses_ms.first().copied().unwrap_or_default());
         let command = tokio::select! {
-            Some(check) = checks.recv() => check,
+            Some(command) = commands.recv() => command,
+            () = client.forgotten.cancelled() => return Ok(()),
+            () = sleep(pause), if !pauses_ms.is_empty() => {
+                pauses_ms.split_off_first();
+                answer.clone()
+            }
             command = call.next() => match command? {
-                Some(Telemetry { settings: Some(settings), .. }) => match complete(client, settings).await {
-                    Ok(settings) => Telemetry { status: Status::ok(), settings: Some(settings), check: None },
-                    Err(status) => Telemetry { status: Some(status), ..Telemetry::default() },
-                },
+                Some(Telemetry { settings: Some(settings), .. }) => {
+                    pauses_ms = if is_old_node(&settings) { &REPEATS_MS } else { &[] };
+                    answer = match complete(client, settings).await {
+                        Ok(settings) => Telemetry { status: Status::ok(), settings: Some(settings), ..answer },
+                        Err(status) => Telemetry { status: Some(status), ..Telemetry::default() },
+                    };
+                    answer.clone()
+                }
                 Some(_) => continue,
                 None => return Ok(()),
             },
@@ -154,6 +190,10 @@ pub(super) async fn telemetry(client: &Client, call: &mut Call) -> std::result::
         let mut frames = Vec::new();
         frame(&command, &mut frames);
         call.write(frames).await?;
+        // Go goes on waiting for settings unless the stream fails. Node would take a failure for a reason to try again.
+        if let Some(refusal) = command.status.filter(|status| !status.is(Code::Ok) && client.language != "NODE_JS") {
+            return Err(Failure::invalid(refusal.message));
+        }
     }
 }
 
@@ -169,38 +209,5 @@ pub(super) async fn heartbeat(client: &Client, heartbeat: wire::Heartbeat) -> Re
 
 pub(super) async fn leave(client: &Client, _: wire::Empty) -> Result<Answer> {
     client.leave();
-    Ok(Answer { status: Status::ok() })
-}
-
-pub(super) async fn subscribe_lite(client: &Client, request: wire::LiteSubscription) -> Result<Answer> {
-    let (topic, named) = (wire::name(&request.topic), request.lite_topics);
-    let group = client.group(wire::name(&request.group), topic).await?;
-    let is_bound = group.attributes.get("lite.bind.topic").is_some_and(|bound| bound == topic);
-    ensure!(is_bound, BadGroup, "group {} lacks the attribute lite.bind.topic={topic}", group.group_name);
-    ensure!(
-        request.start.is_none(),
-        BadRequest,
-        "a lite topic is read from where its group has come to, and no other offset"
-    );
-    let fits = |name: &String| name.len() <= MAX_LANE_BYTES && !name.contains(char::is_control);
-    ensure!(
-        named.iter().all(fits),
-        BadRequest,
-        "a lite topic has at most {MAX_LANE_BYTES} bytes, and no control character"
-    );
-    let mut profile = client.profile.lock();
-    let mut wanted = profile.lite_topics.clone().unwrap_or_default();
-    match request.action {
-        0 => wanted.extend(named),
-        1 => named.iter().for_each(|name| _ = wanted.remove(name)),
-        2 => wanted = named.into_iter().collect(),
-        _ => wanted.clear(),
-    }
-    ensure!(
-        wanted.len() <= MAX_LITE_TOPICS,
-        BadRequest,
-        "a client subscribes to at most {MAX_LITE_TOPICS} lite topics"
-    );
-    profile.lite_topics = Some(wanted);
     Ok(Answer { status: Status::ok() })
 }

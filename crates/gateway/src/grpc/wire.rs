@@ -197,6 +197,14 @@ messages! {
         1 status: Option<Status> [message, optional],
         2 settings: Option<Settings> [message, optional],
         5 check: Option<Check> [message, optional],
+        9 displaced: Option<Displaced> [message, optional],
+    }
+    Displaced {
+        1 lite_topic: String [string],
+    }
+    UserAgent {
+        1 language: i32 [int32],
+        2 version: String [string],
     }
     Check {
         1 message: Option<Message> [message, optional],
@@ -209,7 +217,7 @@ messages! {
         4 request_timeout: Option<Time> [message, optional],
         5 publishing: Option<Publishing> [message, optional],
         6 subscription: Option<Subscription> [message, optional],
-        7 user_agent: Option<Bytes> [bytes = "bytes", optional],
+        7 user_agent: Option<UserAgent> [message, optional],
         8 metrics: Option<Empty> [message, optional],
     }
     BackOff {

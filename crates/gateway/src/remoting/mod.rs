@@ -134,6 +134,7 @@ impl Session for Connection {
             request::ACKNOWLEDGE_MANY => run!(pop::acknowledge_many),
             request::CHANGE_INVISIBLE_TIME => run!(pop::change_invisible_time),
             request::BURY => run!(pop::bury),
+            request::CLAIM_LITE_TOPICS => run!(pop::claim_lite_topics),
             request::SET_MODE => run!(pop::set_mode),
             request::ASSIGNMENT => run!(pop::assignment),
 

@@ -1,6 +1,7 @@
 //! POP over Remoting, and telling a push consumer which queues are its own.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
@@ -12,7 +13,7 @@ use ogive_protocol::frame::{Command, Fields};
 use ogive_protocol::{json, name};
 
 use super::consume::unsigned;
-use super::{Answer, Context, membership};
+use super::{Answer, Context, link, membership};
 
 /// Apache's number for the queue that revives a message. Clients only hand it back, and know this one as "in order".
 const ORDERED: i32 = 999;
@@ -23,7 +24,7 @@ fn millis(fields: &Fields, name: &str) -> Result<Duration> {
     Ok(Duration::from_millis(fields.required(name)?))
 }
 
-/// `renewFor` and the body, which lists lite topics one to a line, are Ogive's own.
+/// `renew` and the body, which lists lite topics one to a line, are Ogive's own.
 pub(super) async fn pop(context: &Context, request: &Command) -> Answer {
     let (fields, broker) = (&request.header.fields, &context.broker);
     let dialect = membership::dialect(fields.get("expType").unwrap_or_default())?;
@@ -34,7 +35,7 @@ pub(super) async fn pop(context: &Context, request: &Command) -> Answer {
         selector: broker.selector(dialect, fields.get("exp").unwrap_or_default())?,
         max_messages: fields.required("maxMsgNums")?,
         invisible: millis(fields, "invisibleTime")?,
-        renew_for: fields.get("renewFor").map(Into::into),
+        renew: fields.optional("renew")?.unwrap_or(false),
         hold: Duration::from_millis(unsigned(fields, "pollTime")?.unwrap_or(0)),
         ordered: fields.optional("order")?.unwrap_or(false),
         from_start: fields.optional("initMode")? == Some(0),
@@ -112,6 +113,18 @@ pub(super) async fn change_invisible_time(context: &Context, request: &Command) 
 pub(super) async fn bury(context: &Context, request: &Command) -> Answer {
     let (group, topic, ticket) = receipt(&request.header.fields)?;
     context.broker.bury(&context.client, &group, &topic, ticket).await?;
+    Ok(Command::success())
+}
+
+/// Tells a group's other gRPC consumers to give up the lite topics that the body lists.
+pub(super) async fn claim_lite_topics(context: &Context, request: &Command) -> Answer {
+    let claim = Command::new(request.header.code).body(request.body.clone());
+    for member in context.broker.consumers(request.header.fields.text("consumerGroup")?) {
+        if !Arc::ptr_eq(&member.client, &context.client) && member.consumer.is_some_and(|consumer| consumer.pops) {
+            // One that cannot be told is on its way out of the group.
+            _ = link::notify(&member.client, &claim);
+        }
+    }
     Ok(Command::success())
 }
 

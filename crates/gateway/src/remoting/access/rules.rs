@@ -68,7 +68,7 @@ pub(super) fn judge(broker: &Broker, caller: &Caller, header: &Header, body: &[u
         SEND_BACK => on_group(SUB, named("group")),
         END_TRANSACTION | FIND_BY_POSITION => Ok(()),
 
-        PULL | LITE_PULL | POP | ACKNOWLEDGE | CHANGE_INVISIBLE_TIME | BURY => both(SUB),
+        PULL | LITE_PULL | POP | ACKNOWLEDGE | CHANGE_INVISIBLE_TIME | BURY | CLAIM_LITE_TOPICS => both(SUB),
         GROUP_OFFSET => both(SUB | GET),
         COMMIT_OFFSET => both(SUB | UPDATE),
         ACKNOWLEDGE_MANY => (json::from_slice::<Acks>(body)?.acks.iter())
