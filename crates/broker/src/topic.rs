@@ -304,8 +304,8 @@ impl Broker {
     /// Deletes a topic with its messages, timers, transactions and offsets. One that does not exist is no error.
     pub fn delete_topic(&self, name: String) -> Pending<()> {
         self.write(0, |step| {
-            let Some(topic) = step.state.topics.get(&name).cloned() else { return Ok(()) };
             check_not_internal(&name)?;
+            let Some(topic) = step.state.topics.get(&name).cloned() else { return Ok(()) };
             step.change(Change::TopicDeleted { id: topic.id });
             step.batch.drop_topic(topic.id);
             step.effects.queues.extend(topic.queues());

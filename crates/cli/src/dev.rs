@@ -13,9 +13,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
 use crate::failure::Failure;
-use crate::output;
+use crate::{LOCAL_NAME_SERVER as NAME_SERVER, output};
 
-const NAME_SERVER: &str = "127.0.0.1:9876";
 const BROKER_NAME: &str = "broker-a";
 /// Each node's name, its port for clients, and its port for the other nodes.
 const NODES: [(&str, u16, u16); 3] = [("n0", 10911, 40911), ("n1", 10921, 40921), ("n2", 10931, 40931)];

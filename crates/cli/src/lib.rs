@@ -26,7 +26,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use ogive_client::admin::Admin;
-use ogive_client::{Client, ClientBuilder};
+use ogive_client::{Client, ClientBuilder, Error};
 
 use crate::failure::Failure;
 use crate::output::Output;
@@ -65,6 +65,8 @@ pub enum Command {
     },
 }
 
+const LOCAL_NAME_SERVER: &str = "127.0.0.1:9876";
+
 /// The options that every command has.
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
@@ -75,8 +77,9 @@ struct Common {
         long,
         global = true,
         env = "NAMESRV_ADDR",
-        default_value = "127.0.0.1:9876",
-        value_name = "ADDRESSES"
+        default_value = LOCAL_NAME_SERVER,
+        value_name = "ADDRESSES",
+        value_parser = name_servers
     )]
     namesrv: String,
     /// How long to wait for a connection, and for each answer
@@ -132,8 +135,11 @@ impl<A: Subcommand> Manage<A> {
         let admin = self.cluster.into_iter().fold(admin, Admin::on_cluster);
         let admin = self.broker.into_iter().fold(admin, Admin::on_broker);
         admin.brokers().await.map_err(|error| match error {
-            ogive_client::Error::Refused { .. } => Failure::from(error),
-            _ => Failure::from(error).next("`ogive cluster show` shows the brokers that have registered"),
+            Error::Refused { .. } => Failure::from(error),
+            Error::Unsupported { server } => {
+                Failure::usage(format!("{server} is no name server")).next("a name server's port is usually 9876")
+            }
+            error => Failure::from(error).next("`ogive cluster show` shows the brokers that have registered"),
         })?;
         run(self.action, &admin, self.common.output()).await
     }
@@ -176,6 +182,31 @@ impl Command {
     }
 }
 
+/// The program's arguments, with `ogive -n ADDRESS COMMAND` turned into `ogive COMMAND -n ADDRESS`.
+pub fn arguments() -> Vec<std::ffi::OsString> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    if let Some(first) = arguments.get_mut(1..4)
+        && first.first().is_some_and(|flag| flag == "-n" || flag == "--namesrv")
+    {
+        first.rotate_right(1);
+    }
+    arguments
+}
+
+/// Gives a host the usual port. An empty variable is no setting.
+fn name_servers(text: &str) -> Result<String, &'static str> {
+    let addresses = text.split([';', ',']).map(str::trim).filter(|address| !address.is_empty());
+    let addresses = addresses.map(|address| match address.rsplit_once(':') {
+        _ if address.parse::<u32>().is_ok() => Err("-n names the name servers, as HOST:PORT"),
+        _ if address.contains('/') => Err("write HOST:PORT, not a URL"),
+        Some((_, port)) if port.parse::<u16>().is_ok() => Ok(address.into()),
+        Some(_) if !address.ends_with(']') => Err("a port is a number up to 65535"),
+        _ => Ok(format!("{address}:9876")),
+    });
+    let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
+    Ok(if addresses.is_empty() { LOCAL_NAME_SERVER.into() } else { addresses.join(";") })
+}
+
 /// Reads `NAME=VALUE`.
 fn pair(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
@@ -201,3 +232,15 @@ fn read_file(path: &std::path::Path) -> Result<Vec<u8>> {
 
 /// The most that a consumer inflates. A broker's own limit, on the compressed size, is usually 4 MiB.
 const MAX_INPUT_BYTES: u64 = 64 << 20;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn name_servers_get_the_usual_port_and_mistakes_are_refused() {
+        assert_eq!(name_servers("mq1, mq2:1;[::1];[::1]:2;").unwrap(), "mq1:9876;mq2:1;[::1]:9876;[::1]:2");
+        assert_eq!(name_servers("").unwrap(), LOCAL_NAME_SERVER);
+        assert!(["5", "http://mq1:9876", "mq1:98765", "mq1:"].iter().all(|typed| name_servers(typed).is_err()));
+    }
+}

@@ -27,7 +27,7 @@ pub struct Tail {
     /// The topic. If it does not exist yet, it is waited for
     topic: String,
     /// Where to begin: start, a time, or how long ago, like 1h [default: end]
-    #[arg(long, value_name = "WHEN", value_parser = when::position)]
+    #[arg(long, value_name = "WHEN", value_parser = when::position, allow_hyphen_values = true)]
     from: Option<Position>,
     /// Only messages with this tag; may be repeated
     #[arg(short = 't', long)]
@@ -41,6 +41,9 @@ pub struct Tail {
     /// End once what is there now has been printed. It begins at the start unless given --from
     #[arg(short = 'e', long)]
     no_follow: bool,
+    /// Accepted for the sake of habit: following is the default
+    #[arg(short = 'f', long, hide = true, conflicts_with = "no_follow")]
+    follow: bool,
     /// Join this consumer group, and commit what is printed. --from counts only where it has no offset
     #[arg(short = 'g', long)]
     group: Option<String>,

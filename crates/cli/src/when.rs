@@ -24,13 +24,16 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub fn date(text: &str) -> Result<SystemTime, String> {
-    date_from(text.trim(), &ZonedDateTime::now())
+    match text.trim().strip_prefix("in ") {
+        Some(later) => SystemTime::now().checked_add(duration(later)?).ok_or_else(|| DURATIONS.into()),
+        None => date_from(text.trim(), &ZonedDateTime::now()),
+    }
 }
 
 /// A date, or a duration that counts back from now.
 pub fn past(text: &str) -> Result<SystemTime, String> {
     let text = text.trim();
-    match duration(text.strip_suffix(" ago").unwrap_or(text)) {
+    match duration(text.strip_suffix(" ago").or(text.strip_prefix('-')).unwrap_or(text)) {
         // 14:30:00 reads as a duration too, and means a time of day.
         Ok(ago) if !text.contains(':') => Ok(SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH)),
         _ => date(text).map_err(|cause| cause.replace(DATES, &format!("{DATES}, or how long ago, like 1h"))),
@@ -39,15 +42,22 @@ pub fn past(text: &str) -> Result<SystemTime, String> {
 
 pub fn position(text: &str) -> Result<Position, String> {
     match text {
-        "start" => Ok(Position::First),
-        "end" | "now" => Ok(Position::End),
+        "start" | "beginning" | "earliest" => Ok(Position::First),
+        "end" | "now" | "latest" => Ok(Position::End),
         _ => past(text).map(Position::Time).map_err(|cause| cause.replace("write a time", "write start, end, a time")),
     }
 }
 
+/// `14:30`, `9:30`, `9am` or `2:30 pm`.
+fn time_of_day(text: &str) -> Option<Time> {
+    let text = text.replace(' ', "").to_uppercase();
+    let twelve_hours = ["%I%p", "%I:%M%p"].iter().find_map(|format| Time::strptime(format, &text).ok());
+    // 9 or 1430 alone could be anything.
+    let padded = text.find(':').map(|colon| format!("{}{text}", if colon == 1 { "0" } else { "" }));
+    twelve_hours.or_else(|| padded?.parse().ok())
+}
+
 fn date_from(text: &str, now: &ZonedDateTime) -> Result<SystemTime, String> {
-    let time_of_day =
-        |text: &str| format!("{}{text}", if text.find(':') == Some(1) { "0" } else { "" }).parse::<Time>();
     let (word, rest) = text.split_once(' ').unwrap_or((text, "00:00"));
     let day = match word.to_lowercase().as_str() {
         "yesterday" => now.date().yesterday().ok(),
@@ -70,8 +80,7 @@ fn date_from(text: &str, now: &ZonedDateTime) -> Result<SystemTime, String> {
     } else if text.contains('/') || word.matches('.').count() == 2 {
         return Err(format!("the order of day and month is ambiguous; {DATES}"));
     } else {
-        let plain =
-            |text: &str| Some(text).filter(|text| !text.contains(['+', '-'])).and_then(|text| time_of_day(text).ok());
+        let plain = |text: &str| Some(text).filter(|text| !text.contains(['+', '-'])).and_then(time_of_day);
         let civil: Option<DateTime> = match day.or_else(|| word.parse::<Date>().ok().filter(|_| word.len() == 10)) {
             Some(day) => plain(rest).map(|time| day.to_datetime(time)),
             None => text.parse().ok().or_else(|| plain(text).map(|time| now.date().to_datetime(time))),
@@ -125,6 +134,8 @@ mod tests {
         let cases = [
             ("14:30", "2027-01-10T13:30:00"),
             ("tomorrow 9:00", "2027-01-11T08:00:00"),
+            ("tomorrow 5pm", "2027-01-11T16:00:00"),
+            ("12:30 AM", "2027-01-09T23:30:00"),
             ("yesterday", "2027-01-08T23:00:00"),
             ("2027-07-01", "2027-06-30T22:00:00"),
             ("2027-03-04 9:30:05.000", "2027-03-04T08:30:05"),
@@ -149,6 +160,7 @@ mod tests {
             "14:30+08:00",
             "",
             "soon",
+            "tomorrow 10",
         ] {
             assert!(in_berlin(typed).is_err(), "{typed}");
         }

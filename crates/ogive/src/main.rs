@@ -19,12 +19,17 @@ use tracing_subscriber::prelude::*;
 
 use crate::config::{Assignment, Config, Role};
 
+const FIRST_STEPS: &str = "First steps:
+  ogive                             starts a server; then, in another terminal:
+  ogive send orders '2 apples'
+  ogive tail orders --from start";
+
 /// A message broker for RocketMQ's clients.
 ///
 /// With no command it is a name server and a broker in one process, on loopback, and flushes every message before it
 /// acknowledges it.
 #[derive(Parser)]
-#[command(version, args_conflicts_with_subcommands = true)]
+#[command(version, args_conflicts_with_subcommands = true, after_help = FIRST_STEPS)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -137,7 +142,7 @@ impl BrokerFlags {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(ogive_cli::arguments());
     let result = match cli.command {
         None => cli.broker.serve(Role::Both, Vec::new()),
         Some(Command::Namesrv(flags)) => flags.serve(Role::NameServer, Vec::new()),

@@ -162,10 +162,14 @@ fn mistakes() {
          send orders x --delay '30 days'
          send 'two words' x
          tail orders --from soon
+         tail orders -n 5
+         topic delete TBW102 --yes
+         timer cancel orders ABC --yes
          cluster nodes",
     );
     let (_held, dead) = dead_address();
-    shell.run(&format!("topic list -n {dead}"));
+    shell.run(&format!("-n {dead} topic list"));
+    shell.run(&format!("topic list -n {}", shell.server.broker_address()));
     shell.pipe(b"\xff\xfex\0\n\0", "send orders");
     shell.pipe(b"x\n", "send 'two words'");
     shell.check("mistakes");

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use ogive_client::admin::TopicConfig;
 use ogive_client::{Client, Durability, Error};
 use rustix::process::Signal;
 
@@ -113,12 +112,23 @@ async fn clients_follow_a_broker_to_its_new_address() {
 }
 
 #[tokio::test]
+async fn the_first_send_to_a_topic_follows_a_broker_that_has_moved() {
+    let cluster = Cluster::new();
+    let old = cluster.master("a").await;
+    let scene = Scene::at(&cluster.address, 0).await;
+    // The route is borrowed for a send that is refused, and so creates nothing.
+    scene.client.send_batch(vec![scene.message("x".repeat(5 << 20))]).await.unwrap_err();
+    old.stop();
+    let _new = cluster.master("a").await;
+    eventually(async || scene.client.send(scene.message("x")).await.is_ok()).await;
+}
+
+#[tokio::test]
 async fn traffic_outlives_the_name_servers() {
     let cluster = Cluster::new();
     let _broker = cluster.master("a").await;
     let (_held, gone) = dead_address();
-    let scene = Scene::at(&format!("{gone};{}", cluster.address), 0).await;
-    scene.client.admin().create_topic(&TopicConfig::new(&scene.topic, 1)).await.unwrap();
+    let scene = Scene::at(&format!("{gone};{}", cluster.address), 1).await;
     let mut consumer = scene.member().start().await.unwrap();
     cluster.name_server.kill();
     scene.send(["x"]).await;
