@@ -23,6 +23,7 @@ use crate::topic::{MAX_QUEUES, updated_attributes};
 use crate::{Broker, Cause, Consumption, Pending, Refusal, Result};
 
 pub(crate) const MAX_GROUPS: usize = 100_000;
+const MAX_STAND_INS: usize = 1024;
 /// Followed by a topic's name. The value is a WebAssembly module in base64.
 const FUNCTION_PREFIX: &str = "filter.wasm.";
 /// Names the topic whose lite topics the group's members choose among.
@@ -88,11 +89,15 @@ fn check_attribute(name: &str, value: &str) -> Result<(), String> {
 }
 
 #[derive(Default)]
-pub(crate) struct Groups(HashMap<String, Arc<Group>>);
+pub(crate) struct Groups {
+    logged: HashMap<String, Arc<Group>>,
+    /// Groups that are read before they are logged. Each then hands on what it has counted.
+    stand_ins: Mutex<HashMap<String, Arc<Group>>>,
+}
 
 impl Groups {
     pub fn get(&self, name: &str) -> Option<&Arc<Group>> {
-        self.0.get(name)
+        self.logged.get(name)
     }
 
     pub fn existing(&self, name: &str) -> Result<&Arc<Group>> {
@@ -104,28 +109,38 @@ impl Groups {
     }
 
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.logged.len()
     }
 
     pub fn put(&mut self, config: GroupConfig) {
-        let kept = self.get(&config.group_name).map(|old| (old.reading.clone(), old.consumption.clone()));
+        let stand_in = self.stand_ins.get_mut().remove(&config.group_name);
+        let old = self.get(&config.group_name).or(stand_in.as_ref());
+        let kept = old.map(|old| (old.reading.clone(), old.consumption.clone()));
         let (reading, consumption) = kept.unwrap_or_default();
-        self.0.insert(config.group_name.clone(), Arc::new(Group { reading, consumption, ..Group::new(config) }));
+        self.logged.insert(config.group_name.clone(), Arc::new(Group { reading, consumption, ..Group::new(config) }));
+    }
+
+    fn stand_in(&self, name: &str) -> Arc<Group> {
+        let mut stand_ins = self.stand_ins.lock();
+        if stand_ins.len() >= MAX_STAND_INS {
+            stand_ins.clear();
+        }
+        stand_ins.entry(name.into()).or_insert_with(|| Arc::new(Group::new(GroupConfig::new(name)))).clone()
     }
 
     pub fn remove(&mut self, name: &str) {
-        self.0.remove(name);
+        self.logged.remove(name);
     }
 
     pub fn drop_topic(&mut self, id: u32) {
-        for group in self.0.values() {
+        for group in self.logged.values() {
             group.reading.lock().retain(|queue, _| queue.topic != id);
             group.consumption.lock().remove(&id);
         }
     }
 
     pub fn changes(&self) -> impl Iterator<Item = Change> {
-        self.0.values().map(|group| Change::Group { config: json::to_vec(&group.config) })
+        self.logged.values().map(|group| Change::Group { config: json::to_vec(&group.config) })
     }
 }
 
@@ -198,7 +213,7 @@ impl Broker {
 
     /// Every group's settings.
     pub fn groups(&self) -> Vec<GroupConfig> {
-        let groups: Vec<_> = self.state.read().groups.0.values().cloned().collect();
+        let groups: Vec<_> = self.state.read().groups.logged.values().cloned().collect();
         groups.iter().map(|group| group.config.clone()).collect()
     }
 
@@ -216,8 +231,10 @@ impl Broker {
         if !self.settings().auto_create_groups && !is_of_tools(name) {
             return Err(missing(name));
         }
-        let owned = name.to_owned();
+        let (state, owned) = (self.state.read(), name.to_owned());
+        let group = state.groups.get(name).cloned().unwrap_or_else(|| state.groups.stand_in(name));
+        drop(state);
         drop(self.write(0, move |step| step.ensure_group(&owned)));
-        Ok(Arc::new(Group::new(GroupConfig::new(name))))
+        Ok(group)
     }
 }

@@ -20,6 +20,15 @@ async fn a_pull_keeps_to_its_limits_but_returns_at_least_one_message() {
 }
 
 #[tokio::test]
+async fn the_pull_that_creates_a_group_is_counted() {
+    let rig = Rig::new().await;
+    rig.send_many(0, 3, &[]).await;
+    rig.pull(Pull { group: "new", ..pull(0, 0) }).await;
+    rig.send("after the group's record", &[]).await;
+    assert_eq!(rig.consumption("new", TOPIC).pulled.total.count, 3);
+}
+
+#[tokio::test]
 async fn a_held_pull_is_woken_by_a_message() {
     let rig = Rig::new().await;
     assert_eq!(found(&ends_after(rig.pull(held(0, 0)), rig.send("new", &[])).await), ["new"]);
