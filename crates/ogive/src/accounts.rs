@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use ogive_broker::{Access, Actions, Broker, Grant, Sources, User};
 use ogive_protocol::signature::Password;
 use serde::Deserialize;
@@ -40,6 +40,19 @@ struct Account {
     group_perms: Option<Vec<String>>,
 }
 
+impl File {
+    fn parse(text: &str) -> Result<Self> {
+        // Web pages bring spaces that do not break.
+        let parsed = serde_yaml_ng::from_str::<Option<Self>>(&text.replace(":\u{A0}", ": "));
+        parsed.map(Option::unwrap_or_default).map_err(|error| {
+            // The parser quotes text that is out of place, which may hold a password.
+            let error = error.to_string();
+            let around = error.split_once(" \"").zip(error.rsplit_once('"'));
+            anyhow!(around.map_or(error.clone(), |((before, _), (_, after))| format!("{before}{after}")))
+        })
+    }
+}
+
 #[derive(Default)]
 pub struct Accounts {
     pub users: BTreeMap<String, Arc<User>>,
@@ -57,8 +70,7 @@ impl Accounts {
         let (mut users, mut trusted) = (BTreeMap::new(), Vec::new());
         for (path, text) in texts {
             let path = path.display();
-            let file =
-                serde_yaml_ng::from_str::<Option<File>>(text).with_context(|| path.to_string())?.unwrap_or_default();
+            let file = File::parse(text).with_context(|| path.to_string())?;
             let addresses: Vec<_> = file.global_white_remote_addresses.into_iter().flatten().flatten().collect();
             Sources::parse(&addresses).with_context(|| format!("{path}: globalWhiteRemoteAddresses"))?;
             trusted.extend(addresses);

@@ -8,6 +8,7 @@ use ogive_protocol::body::{
 };
 use ogive_protocol::code::request::*;
 use ogive_protocol::frame::Header;
+use ogive_protocol::message::pull_flag;
 use ogive_protocol::{json, name};
 
 use crate::remoting::{link, users};
@@ -68,6 +69,12 @@ pub(super) fn judge(broker: &Broker, caller: &Caller, header: &Header, body: &[u
         SEND_BACK => on_group(SUB, named("group")),
         END_TRANSACTION | FIND_BY_POSITION => Ok(()),
 
+        // Tools read in this group, which is no more than a look-up while it commits nothing.
+        PULL if named("consumerGroup") == "TOOLS_CONSUMER"
+            && named("sysFlag").parse().is_ok_and(|flags: i32| flags & pull_flag::COMMIT == 0) =>
+        {
+            topic(SUB | GET)
+        }
         PULL | LITE_PULL | POP | ACKNOWLEDGE | CHANGE_INVISIBLE_TIME | BURY | CLAIM_LITE_TOPICS => both(SUB),
         GROUP_OFFSET => both(SUB | GET),
         COMMIT_OFFSET => both(SUB | UPDATE),

@@ -83,12 +83,15 @@ fn wrong_file_stops_the_start() {
     let home = Home::new();
     for (right, wrong, cause) in [
         ("topicPerms", "topicPerm", "unknown field `topicPerm`"),
+        ("- accessKey: admin", "- secretKey:secret-of-admin\n  - accessKey: admin", "accounts[1]: invalid type"),
         ("news=SUB", "news", "account \"shop\": \"news\" must be like"),
         ("accessKey: admin", "accessKey: shop", "listed twice"),
         ("secretKey: 00012345", "secretKey:", "needs a password"),
         ("10.10.103.*", "10.10.103", "globalWhiteRemoteAddresses"),
     ] {
         fs::write(home.path("plain_acl.yml"), FILE.replace(right, wrong)).unwrap();
-        assert_contains(&refusal(home.plain().args(["--set", "aclEnable=true"])), cause);
+        let log = refusal(home.plain().args(["--set", "aclEnable=true"]));
+        assert_contains(&log, cause);
+        assert!(!log.contains(SECRET));
     }
 }
