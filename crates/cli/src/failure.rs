@@ -67,6 +67,9 @@ impl From<Error> for Failure {
                 Exit::Unreachable,
                 Some("`ogive cluster show` shows each broker's address, which must be reachable from here"),
             ),
+            Error::Unanswered { cause, .. } if cause.contains("closed") => {
+                (Exit::Unknown, Some("see whether it was done; a server that takes only TLS needs --tls"))
+            }
             Error::Unanswered { .. } => (Exit::Unknown, Some("see whether it was done, or wait longer with --timeout")),
             Error::Unsupported { .. } => {
                 (Exit::Unsupported, Some("this needs an Ogive broker; --broker keeps a command to one"))
