@@ -18,8 +18,10 @@ struct Slaves {
     needed: usize,
     master: Option<Arc<Master>>,
     /// Each slave's every life, with the number of its node.
-    lives: Arc<Mutex<Vec<(usize, Arc<Broker>)>>>,
+    lives: Arc<Mutex<Vec<Life>>>,
 }
+
+type Life = (usize, Arc<Broker>);
 
 fn registrar() -> Registrar {
     let (cluster, name, replication, stands_by) = Default::default();
