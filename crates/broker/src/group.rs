@@ -105,7 +105,7 @@ impl Groups {
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.0.keys()
+        self.logged.keys()
     }
 
     pub fn len(&self) -> usize {
