@@ -96,7 +96,13 @@ impl Consumer {
 
 async fn attempt<E: Display>(member: &Member, call: impl Future<Output = Result<(), E>>) -> bool {
     let limit = member.settings.handler_timeout;
-    let failure = match tokio::time::timeout(limit, AssertUnwindSafe(call).catch_unwind()).await {
+    let mut call = std::pin::pin!(AssertUnwindSafe(call).catch_unwind());
+    // A handler that never waits needs no timer.
+    let outcome = match call.as_mut().now_or_never() {
+        Some(outcome) => Ok(outcome),
+        None => tokio::time::timeout(limit, call).await,
+    };
+    let failure = match outcome {
         Ok(Ok(Ok(()))) => return true,
         Ok(Ok(Err(error))) => format!("failed: {error}"),
         Ok(Err(_)) => "panicked".into(),
