@@ -96,18 +96,17 @@ impl Consumer {
 
 async fn attempt<E: Display>(member: &Member, call: impl Future<Output = Result<(), E>>) -> bool {
     let limit = member.settings.handler_timeout;
-    let mut call = std::pin::pin!(AssertUnwindSafe(call).catch_unwind());
+    let call = AssertUnwindSafe(call).catch_unwind().map(|outcome| match outcome {
+        Ok(result) => result.err().map(|error| format!("failed: {error}")),
+        Err(_) => Some("panicked".into()),
+    });
+    let mut call = std::pin::pin!(call);
     // A handler that never waits needs no timer.
-    let outcome = match call.as_mut().now_or_never() {
-        Some(outcome) => Ok(outcome),
-        None => tokio::time::timeout(limit, call).await,
+    let failure = match call.as_mut().now_or_never() {
+        Some(failure) => failure,
+        None => tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Some(format!("took more than {limit:?}"))),
     };
-    let failure = match outcome {
-        Ok(Ok(Ok(()))) => return true,
-        Ok(Ok(Err(error))) => format!("failed: {error}"),
-        Ok(Err(_)) => "panicked".into(),
-        Err(_) => format!("took more than {limit:?}"),
-    };
+    let Some(failure) = failure else { return true };
     tracing::warn!("the handler of group {} {failure}", member.settings.group);
     false
 }
