@@ -64,6 +64,7 @@ impl Broker {
         group: &str,
         topic: &Topic,
         order: &[u32],
+        is_starved: bool,
     ) -> Vec<(u32, Option<u64>)> {
         let share = state.shares.get(group, topic.id);
         let has_room = share.is_none_or(|share| !share.is_full());
@@ -71,7 +72,7 @@ impl Broker {
         let (new, known): (Vec<_>, Vec<_>) = cursors.partition(|(_, cursor)| cursor.is_none());
         let behind = known.into_iter().filter(|&(queue, cursor)| {
             let ready = share.and_then(|share| share.lines.get(&queue)).map_or(0, |line| line.fresh.len());
-            has_room && ready < READY && cursor < Some(self.store.bounds(topic.queue(queue)).end)
+            has_room && (is_starved || ready < READY) && cursor < Some(self.store.bounds(topic.queue(queue)).end)
         });
         // A group's start is settled for all queues at once.
         behind.take(QUEUES_A_POP).chain(new).collect()

@@ -8,6 +8,7 @@ use std::time::Duration;
 use ogive_filter::Selector;
 use ogive_protocol::message::add_reconsume_times;
 use ogive_store::{Error, QueueId, Wait};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::admit::{self, Search};
@@ -223,13 +224,16 @@ impl Broker {
             let (queues, from_start, is_ready, next_return_ms) = {
                 let (state, now_ms) = (self.state.read(), self.now_ms());
                 let share = state.shares.get(&pop.group, topic.id);
+                let is_ready = share.is_some_and(|share| {
+                    let outlived = share.outlived(|queue| self.store.bounds(topic.queue(queue)).start);
+                    wish.ready(share, now_ms).chain(outlived).next().is_some()
+                });
+                // What is ready for other lite consumers is no reason to look no further.
+                let is_starved = wish.lanes.is_some() && !is_ready;
                 (
-                    self.queues_to_scan(&state, &pop.group, &topic, &wish.order),
+                    self.queues_to_scan(&state, &pop.group, &topic, &wish.order, is_starved),
                     pop.from_start || wish.lanes.is_some() || state.offsets.reads_topic(&pop.group, topic.id),
-                    share.is_some_and(|share| {
-                        let outlived = share.outlived(|queue| self.store.bounds(topic.queue(queue)).start);
-                        wish.ready(share, now_ms).chain(outlived).next().is_some()
-                    }),
+                    is_ready,
                     share.and_then(|share| wish.next_return_ms(share, now_ms)),
                 )
             };
@@ -272,15 +276,20 @@ impl Broker {
         let (group, topic) = (search.group.clone(), search.topic.clone());
         let admissions = self.read(client, move |broker, wait| broker.search(&search, wait)).await?;
         let (broker, number, max_retries) = (self.clone(), client.number, group.config.retry_max_times);
+        let taken = Arc::new(Mutex::new(Taken::default()));
+        let decided = taken.clone();
         let take = self.write(admissions.len() << 10, move |step| {
             let Wish { pop, topic, .. } = &*wish;
             ensure!(step.state.topics.by_id(topic.id).is_some(), NoTopic, "topic {} was deleted", topic.name());
             step.ensure_group(&pop.group)?;
             admissions.into_iter().for_each(|admission| step.admit(&pop.group, topic, admission));
-            Ok(step.take(&wish, number, max_retries, |holder| broker.members.read().has(&pop.group, holder)))
+            *decided.lock() =
+                step.take(&wish, number, max_retries, |holder| broker.members.read().has(&pop.group, holder));
+            Ok(())
         });
-        let Taken { stamp_ms, delivered, out_of_attempts } = take.await?;
-        for (queue, offset) in out_of_attempts {
+        let committed = take.await;
+        let Taken { stamp_ms, delivered, out_of_attempts } = std::mem::take(&mut *taken.lock());
+        for (queue, offset) in out_of_attempts.into_iter().filter(|_| committed.is_ok()) {
             let ticket = crate::Ticket { queue, offset, stamp_ms };
             if let Err(refusal) = self.bury(client, &group.config.group_name, topic.name(), ticket).await {
                 tracing::error!(
@@ -290,14 +299,27 @@ impl Broker {
             }
         }
         let (began, id) = (self.clock.uptime(), topic.id);
-        let popped = self.read(client, move |broker, wait| broker.read_leased(id, &delivered, stamp_ms, wait)).await?;
+        let delivered: Arc<[_]> = delivered.into();
+        let leased = delivered.clone();
+        let popped = match committed {
+            Ok(()) => self.read(client, move |broker, wait| broker.read_leased(id, &leased, stamp_ms, wait)).await,
+            Err(refusal) => Err(refusal),
+        };
+        // What the consumer does not get returns at once, as the same attempt. A message that cannot be read stands back.
+        let given = popped.as_ref().map_or(0, |popped| popped.places.len());
+        for (nth, &((queue, offset), _)) in delivered.iter().skip(given).enumerate() {
+            let (ticket, is_unreadable) = (crate::Ticket { queue, offset, stamp_ms }, nth == 0 && popped.is_ok());
+            let pause = if is_unreadable { BURIAL } else { Duration::ZERO };
+            drop(self.extend(group.config.group_name.clone(), topic.name().into(), ticket, pause, is_unreadable));
+        }
+        let popped = popped?;
         if !popped.places.is_empty() {
             self.count_delivery(&group, id, began, popped.places.len(), popped.messages.len());
         }
         Ok(popped)
     }
 
-    /// A message that cannot be read is left out, with those after it, which may be in its lane. They return later.
+    /// A message that cannot be read is left out, with those after it, which may be in its lane.
     fn read_leased(&self, topic: u32, leased: &[(Place, u32)], stamp_ms: i64, wait: Wait) -> Result<Popped, Error> {
         let mut popped = Popped { stamp_ms, ..Popped::default() };
         let read =

@@ -70,7 +70,7 @@ impl Files {
     pub fn segments(&self) -> Result<Vec<u64>, Error> {
         let names = self.disk.list(&self.log_folder).map_err(at(&self.log_folder))?;
         if names.iter().any(|name| name.len() == 20 && name.parse::<u64>().is_ok()) {
-            let cause = "this is Apache RocketMQ's commit log, which Ogive does not read: choose another folder".into();
+            let cause = "this is Apache RocketMQ's commit log, which `ogive import` can copy to another folder".into();
             return Err(Error::Unusable { path: self.log_folder.clone(), cause });
         }
         let mut bases: Vec<u64> = names.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok()).collect();

@@ -7,7 +7,8 @@ use ogive_filter::Selector;
 use ogive_protocol::body::GroupConfig;
 use ogive_protocol::{name, property};
 
-use crate::rig::{GROUP, NOTHING, PATIENCE, Received, Rig, TOPIC, cause, ends_after};
+use crate::machine::Mode;
+use crate::rig::{GROUP, NOTHING, PATIENCE, Received, Rig, TOPIC, cause, ends_after, eventually};
 
 pub const INVISIBLE_MS: u64 = 10_000;
 
@@ -190,6 +191,34 @@ async fn a_lite_consumer_gets_only_the_lite_topics_that_it_names() {
     assert_eq!(bodies(&pop(&rig, wish()).await), NOTHING);
     assert_eq!(bodies(&pop(&rig, Pop { lite_topics: vec!["a".into()], ..wish() }).await), ["a1", "a2"]);
     assert_eq!(bodies(&pop(&rig, Pop { lite_topics: vec!["b".into()], ..wish() }).await), ["b1"]);
+}
+
+#[tokio::test]
+async fn unread_lite_topics_starve_no_other() {
+    let rig = Rig::new().await;
+    set_group(&rig, |group| group.attributes = [("+lite.bind.topic".into(), TOPIC.into())].into()).await;
+    let wanted = || Pop { lite_topics: vec!["wanted".into()], ..wish() };
+    for lane in (0..40).map(|number| number.to_string()) {
+        rig.send(&lane, &[(property::LITE_TOPIC, &lane)]).await;
+    }
+    assert_eq!(bodies(&pop(&rig, wanted()).await), NOTHING);
+    rig.send("a", &[(property::LITE_TOPIC, "wanted")]).await;
+    assert_eq!(bodies(&pop(&rig, wanted()).await), ["a"]);
+}
+
+#[tokio::test]
+async fn a_pop_that_fails_keeps_no_message() {
+    let rig = Rig::new().await;
+    rig.send("a", &[]).await;
+    rig.faults.syncs.set(Mode::Hangs);
+    let overdue = async {
+        eventually("a sync hangs", || rig.faults.syncs.is_hanging()).await;
+        rig.clock.advance(5000);
+    };
+    assert_eq!(cause(tokio::join!(pop_as(&rig, &rig.client, wish()), overdue).0), Cause::Failed);
+    rig.faults.syncs.set(Mode::Works);
+    let again = pop(&rig, Pop { hold: PATIENCE, ..wish() }).await;
+    assert_eq!((bodies(&again), again[0].0.reconsume_times), (vec!["a"], 0));
 }
 
 #[tokio::test]

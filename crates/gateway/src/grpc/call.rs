@@ -9,7 +9,6 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use http::{HeaderMap, HeaderValue, Response};
-use ogive_protocol::frame::MAX_FRAME_BYTES;
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
@@ -31,7 +30,7 @@ impl Failure {
     const GONE: Self = Self(1, Cow::Borrowed("the stream has ended"));
     const MALFORMED: Self = Self(3, Cow::Borrowed("the request is malformed"));
     const SLOW: Self = Self(4, Cow::Borrowed("the client is too slow"));
-    const TOO_LARGE: Self = Self(8, Cow::Borrowed("the request exceeds 16 MiB"));
+    const TOO_LARGE: Self = Self(8, Cow::Borrowed("a send takes at most 16 MiB, and any other request 1 MiB"));
     const CONGESTED: Self = Self(8, Cow::Borrowed("this connection has 64 MiB in flight"));
     const COMPRESSED: Self = Self(12, Cow::Borrowed("compressed requests are not supported"));
 
@@ -54,6 +53,8 @@ pub(super) struct Call {
     room: Arc<Semaphore>,
     /// For the request that is being read, or was read last.
     reserved: Option<OwnedSemaphorePermit>,
+    /// For one request. Decoding can multiply its size.
+    pub limit_bytes: usize,
     /// How long the client waits, if it says.
     pub timeout: Option<Duration>,
 }
@@ -76,7 +77,16 @@ fn parse_timeout(text: &str) -> Option<Duration> {
 impl Call {
     pub fn new(headers: &HeaderMap, input: RecvStream, respond: SendResponse<Bytes>, room: Arc<Semaphore>) -> Self {
         let timeout = headers.get("grpc-timeout").and_then(|value| parse_timeout(value.to_str().ok()?));
-        Self { input, unread: BytesMut::new(), respond, output: None, room, reserved: None, timeout }
+        Self {
+            input,
+            unread: BytesMut::new(),
+            respond,
+            output: None,
+            room,
+            reserved: None,
+            limit_bytes: 1 << 20,
+            timeout,
+        }
     }
 
     fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Failure> {
@@ -90,14 +100,17 @@ impl Call {
                 let length = u32::from_be_bytes([a, b, c, d]) as usize;
                 if compressed != 0 {
                     return Err(Failure::COMPRESSED);
-                } else if length > MAX_FRAME_BYTES {
+                } else if length > self.limit_bytes {
                     return Err(Failure::TOO_LARGE);
                 } else if self.reserved.as_ref().is_none_or(|reserved| reserved.num_permits() != length) {
                     self.reserved = Some(self.reserve(length)?);
                 }
                 if self.unread.len() >= 5 + length {
                     self.unread.advance(5);
-                    return M::decode(self.unread.split_to(length).freeze()).map(Some).map_err(|_| Failure::MALFORMED);
+                    // The rest is copied, so that a large buffer goes with its message.
+                    let rest = BytesMut::from(self.unread.get(length..).unwrap_or_default());
+                    let message = std::mem::replace(&mut self.unread, rest).freeze().slice(..length);
+                    return M::decode(message).map(Some).map_err(|_| Failure::MALFORMED);
                 }
             }
             let Some(data) = self.input.data().await.transpose()? else { return Ok(None) };

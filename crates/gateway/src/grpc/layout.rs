@@ -16,7 +16,7 @@ use parking_lot::RwLock;
 use tokio::time::Instant;
 
 use super::client::Client;
-use super::status::{Code, Result};
+use super::status::{Code, Result, ensure};
 use super::wire::{self, Assignment, Resource, Status};
 
 /// How long it takes an endpoint to notice a new leader or a changed topic.
@@ -40,6 +40,8 @@ pub(super) struct Layout {
     pub parts: Vec<Part>,
     /// The topic does not exist. Its first send creates it, on the one broker that is listed.
     pub is_future: bool,
+    /// None of its broker groups is left out for lack of a leader.
+    pub is_whole: bool,
     pub accepted_types: Vec<i32>,
     made_at: Instant,
 }
@@ -102,14 +104,20 @@ impl Client {
         let parts: Vec<Part> = parts.take(if is_future { 1 } else { usize::MAX }).collect();
         let first =
             parts.first().ok_or_else(|| Code::Failed.because(format!("no broker of topic {topic} has a leader")))?;
+        let is_whole = is_future || parts.len() == route.queue_datas.len();
         let mut config = gateway.broker.topic(topic).ok();
         if config.is_none() && !is_future {
             let answer =
                 self.call(&first.place, Command::new(request::TOPIC_CONFIG).field("topic", topic), Duration::ZERO);
             config = answer.await.ok().and_then(|answer| json::from_slice(&answer.body).ok());
         }
-        let layout =
-            Arc::new(Layout { parts, is_future, accepted_types: accepted_types(config), made_at: Instant::now() });
+        let layout = Arc::new(Layout {
+            parts,
+            is_future,
+            is_whole,
+            accepted_types: accepted_types(config),
+            made_at: Instant::now(),
+        });
         let mut layouts = self.endpoint.layouts.layouts.write();
         if layouts.len() >= MAX_CACHED {
             layouts.clear();
@@ -148,8 +156,16 @@ fn queue(layout: &Layout, part: &Part, id: i32, topic: &Option<Resource>, endpoi
     }
 }
 
+/// The answer repeats much of the request for every queue.
+fn check_size(request: &impl prost::Message) -> Result<()> {
+    const MAX_BYTES: usize = 2048;
+    ensure!(request.encoded_len() <= MAX_BYTES, BadRequest, "a request for queues takes at most {MAX_BYTES} bytes");
+    Ok(())
+}
+
 pub(super) async fn route(client: &Client, request: wire::RouteRequest) -> Result<wire::Route> {
     client.may(Actions::PUB | Actions::SUB | Actions::GET, [Topic(wire::name(&request.topic))])?;
+    check_size(&request)?;
     let layout = client.look_up(wire::name(&request.topic)).await?;
     let ids =
         layout.parts.iter().flat_map(|part| (0..part.readable.max(part.writable).max(1)).map(move |id| (part, id)));
@@ -160,6 +176,7 @@ pub(super) async fn route(client: &Client, request: wire::RouteRequest) -> Resul
 /// A push consumer receives once at a time for each. A FIFO group gets several, since each receive gives it one lane.
 pub(super) async fn assignments(client: &Client, request: wire::AssignmentRequest) -> Result<wire::Assignments> {
     const MAX_RECEIVES: u32 = 16;
+    check_size(&request)?;
     let topic = wire::name(&request.topic);
     let (layout, fifo) =
         (client.layout(topic).await?, client.group(wire::name(&request.group), topic).await?.consume_message_orderly);

@@ -156,7 +156,10 @@ async fn dispatch(path: &str, client: &Client, call: &mut Call) -> std::result::
         };
     }
     match path.strip_prefix(SERVICE).unwrap_or_default() {
-        "SendMessage" => run!(produce::send),
+        "SendMessage" => {
+            call.limit_bytes = ogive_protocol::frame::MAX_FRAME_BYTES;
+            run!(produce::send)
+        }
         "EndTransaction" => run!(produce::end_transaction),
         "RecallMessage" => run!(produce::recall),
         "ReceiveMessage" => Box::pin(consume::receive(client, call)).await,

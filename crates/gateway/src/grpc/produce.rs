@@ -23,7 +23,14 @@ pub(super) async fn send(client: &Client, request: wire::SendRequest) -> Result<
         "a send has 1 to {MAX_MESSAGES} messages"
     );
     let mut entries = Vec::with_capacity(request.messages.len());
-    for mut message in request.messages {
+    for encoded in request.messages {
+        let mut message: wire::Message = match prost::Message::decode(encoded) {
+            Ok(message) => message,
+            Err(error) => {
+                entries.push(SendResult { status: Some(Code::BadRequest.because(error)), ..SendResult::default() });
+                continue;
+            }
+        };
         let system = message.system.take().unwrap_or_default();
         let sent = send_one(client, &message, &system).await;
         let sent = sent.unwrap_or_else(|status| SendResult { status: Some(status), ..SendResult::default() });
@@ -43,6 +50,8 @@ async fn send_one(client: &Client, message: &wire::Message, system: &wire::Syste
     let properties = message::properties(topic, message, system)?;
     let body = message::body(message, system, client.endpoint.gateway.broker.settings().max_body_bytes)?;
     let lane = system.message_group.as_deref().or(system.lite_topic.as_deref());
+    // Elsewhere it would overtake those of its lane that wait at the missing broker.
+    ensure!(lane.is_none() || layout.is_whole, Failed, "a broker of topic {topic} has no leader");
     let picked = client.endpoint.layouts.pick(&layout, lane);
     let (part, queue) = picked.ok_or_else(|| Code::Forbidden.because(format!("topic {topic} is not writable")))?;
     if kind == wire::TRANSACTION {

@@ -21,6 +21,7 @@ use super::wire::{self, Answer, BackOff, Exponential, Filter, Listed, Settings, 
 
 /// Of one client.
 const MAX_TOPICS: usize = 10_000;
+const MAX_FILTER_BYTES: usize = 1 << 20;
 /// Commands that wait for a client to read them.
 const MAX_UNSENT: usize = 256;
 const NODE: i32 = 8;
@@ -61,6 +62,13 @@ impl Client {
                 return Ok(());
             }
             ensure!(profile.subscriptions.len() < MAX_TOPICS, BadRequest, "a client has at most {MAX_TOPICS} topics");
+            let held_bytes: usize =
+                profile.subscriptions.values().chain([filter]).map(|filter| filter.expression.len()).sum();
+            ensure!(
+                held_bytes <= MAX_FILTER_BYTES,
+                BadFilter,
+                "a client's filters take at most {MAX_FILTER_BYTES} bytes"
+            );
             profile.group = group.into();
             profile.subscriptions.insert(topic.into(), filter.clone());
         }

@@ -112,7 +112,7 @@ messages! {
     }
 
     SendRequest {
-        1 messages: Vec<Message> [message, repeated],
+        1 messages: Vec<Bytes> [bytes = "bytes", repeated],
     }
     SendResults {
         1 status: Option<Status> [message, optional],
