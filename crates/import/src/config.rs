@@ -93,7 +93,15 @@ impl Config {
             store.display()
         );
         let groups: GroupTable = load(&folder, "subscriptionGroup.json", omissions)?;
-        let offsets: Offsets<_> = load(&folder, "consumerOffset.json", omissions)?;
+        // With enableLmq a broker keeps all offsets in the first, and leaves the other as it was.
+        let written = |name: &str| {
+            let times =
+                [name.into(), format!("{name}.bak")].map(|name| folder.join(name).metadata().ok()?.modified().ok());
+            times.into_iter().max().flatten()
+        };
+        let (with_lmq, plain) = ("lmqConsumerOffset.json", "consumerOffset.json");
+        let offsets: Offsets<_> =
+            load(&folder, if written(with_lmq) > written(plain) { with_lmq } else { plain }, omissions)?;
         let delays: Offsets<_> = load(&folder, "delayOffset.json", omissions)?;
         let check = read(&folder.join("timercheck"))?;
         let timers = (number::<8>(&check, 0).unwrap_or(0) as i64, number::<8>(&check, 16).unwrap_or(0));

@@ -45,7 +45,8 @@ import org.junit.jupiter.api.Test;
 abstract class ImportTest extends Scenario {
     /** The last level outlasts the test. */
     private static final List<String> SETTINGS = List.of("messageDelayLevel=1s 1s 1s 2h", "transactionCheckMax=100000",
-        "flushConsumerOffsetInterval=100", "mappedFileSizeCommitLog=1048576", "mappedFileSizeConsumeQueue=2000");
+        "flushConsumerOffsetInterval=100", "mappedFileSizeCommitLog=1048576", "mappedFileSizeConsumeQueue=2000",
+        "enableLmq=false", "enableMultiDispatch=false");
     private static final int LAST_LEVEL = 4;
 
     private final Implementation apache;
@@ -85,7 +86,8 @@ abstract class ImportTest extends Scenario {
         List<String> farOff = leavePendingWork();
         commit(0, 149);
         commit(1, 12);
-        Path offsets = server.store().resolve("config/consumerOffset.json.bak");
+        String file = settings.contains("enableLmq=true") ? "lmqConsumerOffset" : "consumerOffset";
+        Path offsets = server.store().resolve("config/" + file + ".json.bak");
         eventually(() -> assertContains(Files.readString(offsets), "1:12"));
         List<List<String>> before = List.of(described(stored(queue(0))), described(stored(queue(1))));
 
@@ -204,7 +206,7 @@ abstract class ImportTest extends Scenario {
     @OgiveOnly("is only one half of this")
     static class StoppedImportTest extends ImportTest {
         StoppedImportTest() {
-            super(APACHE);
+            super(APACHE, "enableLmq=true", "enableMultiDispatch=true");
         }
     }
 
