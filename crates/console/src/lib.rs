@@ -1,6 +1,6 @@
 //! A broker over HTTP: its API, the console that is built on it, its metrics, and the doctor's diagnosis.
 //!
-//! Each route is one row of [`api`]'s table, which the router, access control, `/openapi.json` and a follower's
+//! Each route is one row of `api`'s table, which the router, access control, `/openapi.json` and a follower's
 //! forwarding all read.
 
 mod api;
