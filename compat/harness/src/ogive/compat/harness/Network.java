@@ -18,6 +18,7 @@ public final class Network implements AutoCloseable {
     private static final AtomicInteger SUBNETS = new AtomicInteger();
 
     private final List<Child> namespaces = new ArrayList<>();
+    private final List<String> links = new ArrayList<>();
     private final List<String> cuts = new ArrayList<>();
 
     public Node broker(String test, String name) throws IOException, InterruptedException {
@@ -36,6 +37,7 @@ public final class Network implements AutoCloseable {
             %3$s ip link set eth0 up
             %3$s ip route add default via 198.18.%1$d.1
             """.formatted(subnet, holder.pid(), enter));
+        links.add("node" + subnet);
         return Node.broker(test, name, "198.18." + subnet + ".2").through(List.of(enter.split(" ")));
     }
 
@@ -61,8 +63,17 @@ public final class Network implements AutoCloseable {
         cuts.clear();
     }
 
+    /** Removes the links now. The kernel would do it later, and a client that lists interfaces just then fails. */
     @Override
     public void close() {
-        namespaces.forEach(Child::kill);
+        try {
+            for (String link : links) {
+                Child.run("ip", "link", "delete", link);
+            }
+        } catch (IOException | InterruptedException e) {
+            throw new AssertionError("cannot remove a link", e);
+        } finally {
+            namespaces.forEach(Child::kill);
+        }
     }
 }

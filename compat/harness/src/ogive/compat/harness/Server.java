@@ -168,6 +168,17 @@ public final class Server implements AutoCloseable {
     /** The same, for a command that may print a stack trace, which is mqadmin's only sign of failure. */
     public String mqadminMayFail(String format, Object... values) throws IOException, InterruptedException {
         String[] arguments = format.formatted(values).split(" ");
+        for (int tries = 1;; tries++) {
+            String printed = runMqadmin(arguments);
+            // On a busy machine a cold JVM can miss its first question to the name server, which changes nothing.
+            boolean unheard = printed.contains("invokeSync call the addr[" + nameServerAddress() + "] timeout");
+            if (!unheard || tries == 3) {
+                return printed;
+            }
+        }
+    }
+
+    private String runMqadmin(String[] arguments) throws IOException, InterruptedException {
         Path home = Child.newFolder("mqadmin-" + arguments[0]);
         if (!toolsFile.isEmpty()) {
             Files.writeString(Files.createDirectory(home.resolve("conf")).resolve("tools.yml"), toolsFile);

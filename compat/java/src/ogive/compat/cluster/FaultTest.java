@@ -45,12 +45,14 @@ import org.apache.rocketmq.common.message.MessageQueue;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.api.parallel.Isolated;
 
 /**
  * Three nodes under load, each in a network namespace of its own. Beside the clients that follow the routes, each node
  * has a sender and a reader that never leave it, so a deposed leader has every chance to tell a lie.
  */
 @OgiveOnly("keeps offsets out of DLedger, so they move back with each change of leader")
+@Isolated("a Java client cannot be made while network interfaces come and go")
 class FaultTest extends ClusterScenario {
     private static final int QUEUES = 2;
     private static final int ROUTED_SENDERS = 3;
