@@ -1,7 +1,8 @@
 //! The writes that wait for the sequencer, and which thread runs it.
 //!
-//! The sequencer has a thread of its own. But moving many messages to that thread's core costs more than deciding and
-//! writing them. So while it is idle and writes are quick, the worker that has read them lends its thread for a frame.
+//! The sequencer has a thread of its own. But waking that, and moving messages to its core and answers back, costs
+//! more than deciding and writing them. So while writes are light and quick, a worker that has run out of requests
+//! lends its thread for a frame.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -15,8 +16,6 @@ use crate::{Cause, Result};
 
 /// A frame takes jobs up to this size. It then still fits the processor's cache, and readers wait for it only briefly.
 pub(crate) const FRAME_BYTES: usize = 512 << 10;
-/// Less is left to the sequencer's own thread, which gathers more jobs into a write while it wakes.
-const WORTH_A_LOAN_BYTES: usize = 32 << 10;
 /// Beyond this many queued bytes a write is refused as busy.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
 /// After a frame that kept a worker this long, none is asked for the second time.
@@ -113,10 +112,10 @@ impl Jobs {
                 if matches!(queue.runner, Runner::OwnThread) || queue.asked && queue.is_light() {
                     return None;
                 }
-                let is_worth_it = queue.is_light() && queue.bytes >= WORTH_A_LOAN_BYTES;
                 // The only worker must never wait for the disk.
-                let runtime =
-                    Handle::try_current().ok().filter(|runtime| is_worth_it && runtime.metrics().num_workers() > 1);
+                let runtime = Handle::try_current()
+                    .ok()
+                    .filter(|runtime| queue.is_light() && runtime.metrics().num_workers() > 1);
                 queue.asked |= runtime.is_some();
                 drop(queue);
                 if runtime.is_none() {

@@ -13,6 +13,8 @@ use crate::{Broker, Cause, Mode, Result, Settings};
 
 /// What a job is taken to cost beside its messages.
 const JOB_BYTES: usize = 256;
+/// A job this large is worth a write of its own, while its messages are still in the processor's cache.
+const WORTH_A_WRITE_BYTES: usize = 32 << 10;
 /// How long writes wait for closed segments to be sealed before they are refused.
 const MAX_STALL: Duration = Duration::from_secs(2);
 
@@ -20,7 +22,11 @@ const MAX_STALL: Duration = Duration::from_secs(2);
 struct Loan(Arc<Broker>);
 
 impl Loan {
-    async fn run(self) {
+    async fn run(self, at_once: bool) {
+        if !at_once {
+            // Lets the worker read its other sockets first, so that their jobs share the frame.
+            tokio::task::yield_now().await;
+        }
         while self.0.jobs.borrow(|jobs, bytes| self.0.sequence_if_ready(jobs, bytes)) {
             tokio::task::yield_now().await;
         }
@@ -75,7 +81,7 @@ impl Broker {
         });
         let runtime = self.jobs.push(Job { bytes: bytes + JOB_BYTES, decide });
         if let Some((runtime, broker)) = runtime.and_then(|runtime| Some((runtime, self.this.upgrade()?))) {
-            runtime.spawn(Loan(broker).run());
+            runtime.spawn(Loan(broker).run(bytes >= WORTH_A_WRITE_BYTES));
         }
         pending
     }
