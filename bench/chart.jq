@@ -31,7 +31,7 @@ def chart:
   derive | [rows[] as $row | select($row.chart) | $row + {bars: bars($row)} | select(.bars != [])]
   | "<svg xmlns='http://www.w3.org/2000/svg' role='img' viewBox='0 0 \(2 * panel_width + 20) \(
       (length / 2 | ceil) * panel_height + 10)' font-family='sans-serif' font-size='12' fill='#1f2328'>",
-    "<title>Ogive beside Apache RocketMQ, Kafka and NATS JetStream</title>",
+    "<title>Ogive beside other brokers</title>",
     "<rect width='100%' height='100%' fill='#fff'/>",
     (to_entries[] | .key as $place | .value | panel($place)),
     "</svg>";
