@@ -42,7 +42,8 @@ public final class Child implements AutoCloseable {
     /** The command for a JVM that starts fast and keeps its files in the folder. */
     public static List<String> java(Path folder, String classPath, String... arguments) {
         List<String> command = new ArrayList<>(List.of("java", "-Xmx768m", "-XX:+UseSerialGC",
-            "-XX:TieredStopAtLevel=1", "-Duser.home=" + folder, "-Drocketmq.home.dir=" + folder, "-cp", classPath));
+            "-XX:TieredStopAtLevel=1", "-Dcom.rocketmq.remoting.client.connect.timeout=20000",
+            "-Duser.home=" + folder, "-Drocketmq.home.dir=" + folder, "-cp", classPath));
         for (String opened : List.of("java.nio", "sun.nio.ch", "jdk.internal.misc", "jdk.internal.ref")) {
             command.add("--add-opens=java.base/" + opened + "=ALL-UNNAMED");
         }

@@ -171,7 +171,8 @@ public final class Server implements AutoCloseable {
         for (int tries = 1;; tries++) {
             String printed = runMqadmin(arguments);
             // On a busy machine a cold JVM can miss its first question to the name server, which changes nothing.
-            boolean unheard = printed.contains("invokeSync call the addr[" + nameServerAddress() + "] timeout");
+            boolean unheard = printed.lines()
+                .anyMatch(line -> line.contains(".remoting.exception.") && line.contains(nameServerAddress()));
             if (!unheard || tries == 3) {
                 return printed;
             }

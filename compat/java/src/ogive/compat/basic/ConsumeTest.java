@@ -104,6 +104,8 @@ class ConsumeTest extends Scenario {
         DefaultMQPushConsumer first = member();
         DefaultMQPushConsumer second = member();
         Inbox ofFirst = start(first);
+        // It takes them one by one, so on its way to four it would pass for a member with two.
+        awaitQueues(first, 4);
         Inbox ofSecond = start(second);
         awaitQueues(first, 2);
         awaitQueues(second, 2);

@@ -38,6 +38,8 @@ final class Member {
         String topic = arguments[1];
         DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(arguments[2]);
         consumer.setNamesrvAddr(arguments[0]);
+        // A JVM that starts on a busy machine can spend the default 3 s on loading classes.
+        consumer.setMqClientApiTimeout(60_000);
         consumer.subscribe(topic, "*");
         consumer.setAllocateMessageQueueStrategy(new AllocateMessageQueueAveragely() {
             @Override
