@@ -48,12 +48,20 @@ impl Session for () {
 }
 
 /// Where a session puts its answers. A request that is one-way has no [`ReplyTo`], and its answer is dropped.
-#[derive(Default)]
 pub struct Replies {
     unwritten: Vec<u8>,
     written: usize,
+    /// One of them never ends. A set that has just polled all of its tasks wakes itself, which would wake another
+    /// thread for every request of a client that sends one at a time.
     tasks: FuturesUnordered<BoxFuture<'static, (usize, Vec<u8>)>>,
     unanswered_bytes: usize,
+}
+
+impl Default for Replies {
+    fn default() -> Self {
+        let tasks = [std::future::pending().boxed()].into_iter().collect();
+        Self { unwritten: Vec::new(), written: 0, tasks, unanswered_bytes: 0 }
+    }
 }
 
 impl Replies {
@@ -201,7 +209,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
             }
             progress |= self.poll_write(context);
             if !progress {
-                let done = !self.reading && self.replies.tasks.is_empty() && self.replies.unwritten.is_empty();
+                let done = !self.reading && self.replies.unanswered_bytes == 0 && self.replies.unwritten.is_empty();
                 return if done { Poll::Ready(()) } else { Poll::Pending };
             }
         }
@@ -268,5 +276,35 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
             }
         }
         Ok(self.received.len() - rest.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::task::{Wake, Waker};
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Wakes(AtomicUsize);
+
+    impl Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    #[test]
+    fn a_request_that_waits_does_not_wake_its_connection() {
+        let (mut replies, wakes) = (Replies::default(), Arc::new(Wakes::default()));
+        let waker = Waker::from(wakes.clone());
+        let poll = |replies: &mut Replies| replies.tasks.poll_next_unpin(&mut Context::from_waker(&waker));
+        assert!(poll(&mut replies).is_pending());
+        let before = wakes.0.load(Relaxed);
+        replies.later_encoded(0, std::future::pending());
+        assert!(poll(&mut replies).is_pending());
+        assert_eq!(wakes.0.load(Relaxed), before);
     }
 }
