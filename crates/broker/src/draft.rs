@@ -65,6 +65,10 @@ impl Drafts {
         Self { bytes: Vec::with_capacity(bytes), keys: Vec::with_capacity(2 * messages) }
     }
 
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity()
+    }
+
     /// About what they add to a frame.
     pub fn size(&self) -> usize {
         self.bytes.len() + 36 * self.keys.len()

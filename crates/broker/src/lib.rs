@@ -76,7 +76,7 @@ pub use self::replica::NOT_LEADING;
 pub use self::reset::Target;
 pub use self::salvage::Salvage;
 pub use self::seed::Seed;
-pub use self::send::{Destination, Receipt, Sends, Stored};
+pub use self::send::{Destination, Receipt, Room, Sends, Stored};
 pub use self::settings::{Flush, Mode, Settings};
 pub use self::stats::{Activity, Consumption, Stats};
 pub use self::story::{Chapter, Fate, Phase, Story};

@@ -84,15 +84,40 @@ pub struct Sends {
     throttle: Duration,
 }
 
+/// How large some [`Sends`] are.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Room {
+    /// Single messages and batches.
+    pub requests: usize,
+    /// All their messages.
+    pub messages: usize,
+    /// About what those take in the log.
+    pub bytes: usize,
+}
+
 impl Sends {
-    /// With room for this many messages, of `bytes` in all.
-    pub fn with_capacity(messages: usize, bytes: usize) -> Self {
+    /// The room that they take.
+    pub fn room(&self) -> Room {
+        Room { requests: self.requests.len(), messages: self.slots.len(), bytes: self.drafts.size() }
+    }
+
+    /// About the memory that they hold until they are dropped, unused room included.
+    pub fn held_bytes(&self) -> usize {
+        let lists =
+            self.requests.capacity() * size_of::<Request>() + self.slots.capacity() * size_of::<(Slot, Stored)>();
+        self.drafts.capacity() + lists + self.text.capacity()
+    }
+
+    /// With a little more room than this, so that as many again are not moved while they are added.
+    pub fn with_room(Room { requests, messages, bytes }: Room) -> Self {
+        let more = |count: usize, most: usize| (count + count / 8).min(most);
+        let (requests, messages) = (more(requests, 4096), more(messages, 4096));
         Self {
-            requests: Vec::with_capacity(messages),
-            drafts: Drafts::with_capacity(messages, bytes),
+            requests: Vec::with_capacity(requests),
+            drafts: Drafts::with_capacity(messages, more(bytes, 1 << 20)),
             slots: Vec::with_capacity(messages),
             stored: Vec::new(),
-            text: String::with_capacity(messages * 64),
+            text: String::with_capacity(requests * 64),
             scratch: String::with_capacity(256),
             throttle: Duration::ZERO,
         }

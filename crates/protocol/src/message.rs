@@ -104,26 +104,28 @@ impl<'a> Message<'a> {
         use system_flag::{BORN_HOST_V6, STORE_HOST_V6};
         let bit = |host: SocketAddr, bit| if host.is_ipv6() { bit } else { 0 };
         let hosts = bit(self.born_host, BORN_HOST_V6) | bit(self.store_host, STORE_HOST_V6);
+        let mut head = Head { bytes: [0; _], length: 0 };
+        head.put((self.size() as i32).to_be_bytes());
+        head.put(MAGIC.to_be_bytes());
+        head.put(checksum(self.body).to_be_bytes());
+        head.put(self.stamp.queue.to_be_bytes());
+        head.put(self.flag.to_be_bytes());
+        head.put(self.stamp.offset.to_be_bytes());
+        head.put(self.stamp.position.to_be_bytes());
+        head.put((self.system_flag & !(BORN_HOST_V6 | STORE_HOST_V6) | hosts).to_be_bytes());
+        head.put(self.born_ms.to_be_bytes());
+        head.put_host(self.born_host);
+        head.put(self.stamp.stored_ms.to_be_bytes());
+        head.put_host(self.store_host);
+        head.put(self.reconsume_times.to_be_bytes());
+        head.put(self.half_position.to_be_bytes());
+        head.put((self.body.len() as i32).to_be_bytes());
         out.reserve(self.size());
-        put(out, (self.size() as i32).to_be_bytes());
-        put(out, MAGIC.to_be_bytes());
-        put(out, checksum(self.body).to_be_bytes());
-        put(out, self.stamp.queue.to_be_bytes());
-        put(out, self.flag.to_be_bytes());
-        put(out, self.stamp.offset.to_be_bytes());
-        put(out, self.stamp.position.to_be_bytes());
-        put(out, (self.system_flag & !(BORN_HOST_V6 | STORE_HOST_V6) | hosts).to_be_bytes());
-        put(out, self.born_ms.to_be_bytes());
-        put_host(out, self.born_host);
-        put(out, self.stamp.stored_ms.to_be_bytes());
-        put_host(out, self.store_host);
-        put(out, self.reconsume_times.to_be_bytes());
-        put(out, self.half_position.to_be_bytes());
-        put(out, (self.body.len() as i32).to_be_bytes());
+        out.extend_from_slice(head.bytes.get(..head.length).unwrap_or_default());
         out.extend_from_slice(self.body);
         out.push(self.topic.len() as u8);
         out.extend_from_slice(self.topic.as_bytes());
-        put(out, (self.properties.len() as i16).to_be_bytes());
+        out.extend_from_slice(&(self.properties.len() as i16).to_be_bytes());
         out.extend_from_slice(self.properties.as_bytes());
     }
 
@@ -233,6 +235,21 @@ pub fn push_offset_id(out: &mut String, store_host: SocketAddr, position: u64) {
     push_hex(out, &position.to_be_bytes());
 }
 
+/// Appends offset ids, separated by commas.
+pub fn push_offset_ids(out: &mut String, store_host: SocketAddr, mut positions: impl Iterator<Item = u64>) {
+    let Some(first) = positions.next() else { return };
+    let start = out.len();
+    push_offset_id(out, store_host, first);
+    // The positions of a batch differ only in their last digits.
+    let first_end = out.len();
+    for position in positions {
+        let same = (position ^ first).leading_zeros() as usize / 8;
+        out.push(',');
+        out.extend_from_within(start..first_end - 2 * (8 - same));
+        push_hex(out, position.to_be_bytes().get(same..).unwrap_or_default());
+    }
+}
+
 /// Appends bytes in upper-case hex.
 pub fn push_hex(out: &mut String, bytes: &[u8]) {
     let digit = |nibble: u8| char::from((nibble + if nibble < 10 { b'0' } else { b'A' - 10 }) & 0x7F);
@@ -242,20 +259,52 @@ pub fn push_hex(out: &mut String, bytes: &[u8]) {
     }
 }
 
-#[inline]
-fn put<const N: usize>(out: &mut Vec<u8>, bytes: [u8; N]) {
-    out.extend_from_slice(&bytes);
+/// All that comes before a body. Filling it on the stack spares a vector's checks for each field.
+struct Head {
+    bytes: [u8; 112],
+    length: usize,
 }
 
-fn put_host(out: &mut Vec<u8>, host: SocketAddr) {
-    match host.ip() {
-        IpAddr::V4(ip) => put(out, ip.octets()),
-        IpAddr::V6(ip) => put(out, ip.octets()),
+impl Head {
+    #[inline(always)]
+    fn put<const N: usize>(&mut self, bytes: [u8; N]) {
+        if let Some(room) = self.bytes.get_mut(self.length..self.length + N) {
+            room.copy_from_slice(&bytes);
+        }
+        self.length += N;
     }
-    put(out, u32::from(host.port()).to_be_bytes());
+
+    #[inline(always)]
+    fn put_host(&mut self, host: SocketAddr) {
+        match host.ip() {
+            IpAddr::V4(ip) => self.put(ip.octets()),
+            IpAddr::V6(ip) => self.put(ip.octets()),
+        }
+        self.put(u32::from(host.port()).to_be_bytes());
+    }
 }
 
 fn read_host(reader: &mut Reader<'_>, v6: bool) -> Result<SocketAddr, Malformed> {
     let ip = if v6 { IpAddr::from(reader.array::<16>()?) } else { IpAddr::from(reader.array::<4>()?) };
     Ok(SocketAddr::new(ip, reader.i32()? as u16))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ids_of_a_batch_are_those_of_its_messages() {
+        let positions = [0x1234_56FF, 0x1234_56FF, 0x1234_5700, 0x1235_0000, 0, u64::MAX];
+        for host in ["10.0.0.7:10911", "[fe80::1]:1"].map(|host| host.parse().unwrap()) {
+            let alone = positions.map(|position| {
+                let mut id = String::new();
+                push_offset_id(&mut id, host, position);
+                id
+            });
+            let mut ids = String::from("before ");
+            push_offset_ids(&mut ids, host, positions.into_iter());
+            assert_eq!(ids, format!("before {}", alone.join(",")));
+        }
+    }
 }

@@ -61,12 +61,14 @@ pub const LITE_TOPIC: &str = "__LITE_TOPIC";
 pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
 
 /// Each name and value. Entries without either are skipped, as clients skip them.
+#[inline]
 pub fn iter(mut properties: &str) -> impl Iterator<Item = (&str, &str)> {
     std::iter::from_fn(move || {
         while !properties.is_empty() {
             let entry;
-            (entry, properties) = cut(properties, 2);
-            let (name, value) = cut(entry, 1);
+            (entry, properties) = cut(properties, memchr::memchr(2, properties.as_bytes()));
+            // Names are too short for a vector search to pay.
+            let (name, value) = cut(entry, entry.bytes().position(|byte| byte == 1));
             if !name.is_empty() && !value.is_empty() {
                 return Some((name, value));
             }
@@ -76,8 +78,7 @@ pub fn iter(mut properties: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 #[inline]
-fn cut(text: &str, separator: u8) -> (&str, &str) {
-    let at = text.bytes().position(|byte| byte == separator);
+fn cut(text: &str, at: Option<usize>) -> (&str, &str) {
     at.and_then(|at| text.get(..at).zip(text.get(at + 1..))).unwrap_or((text, ""))
 }
 

@@ -237,7 +237,7 @@ impl Batch<'_> {
 
     /// Appends a message to its queue. `stamp` may write the place into the copy of `message`.
     pub fn enqueue(&mut self, label: Label<'_>, message: &[u8], stamp: impl FnOnce(Placed, &mut [u8])) -> Placed {
-        self.push(Kind::Queued, label, self.bounds(label.queue).end, message, stamp)
+        self.push(Kind::Queued, label, self.index.next_offset(label.queue), message, stamp)
     }
 
     /// Takes up the queue's next offset with a message that [is lost](crate::Entry::is_lost).

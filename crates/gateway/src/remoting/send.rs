@@ -4,11 +4,11 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_broker::{Cause, Destination, Doubt, Pending, Receipt, Refusal, Result, Sends};
+use ogive_broker::{Cause, Destination, Doubt, Pending, Receipt, Refusal, Result, Room, Sends};
 use ogive_cluster::Lag;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Command, Header, ReplyTo, Value};
-use ogive_protocol::message::{Message, Stamp, push_offset_id};
+use ogive_protocol::message::{Message, Stamp, push_offset_ids};
 use ogive_protocol::{name, property};
 use ogive_remoting::Replies;
 
@@ -16,6 +16,8 @@ use super::{Answer, Context, code_of, group, link, outcome};
 
 /// How long a requester has to take its reply.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+/// An offset id with an IPv4 address, and its comma.
+const ID_BYTES: usize = 33;
 
 /// A send's fields, which have long names in one version of the request and letters in the other.
 #[derive(Default)]
@@ -98,39 +100,37 @@ impl<'a> Named<'a> {
 pub(super) struct Gathered {
     sends: Option<Sends>,
     reply_to: Vec<Option<ReplyTo>>,
-    bytes: usize,
     /// The size of the last read's, which the next one probably repeats.
-    last: (usize, usize),
+    last: Room,
 }
 
 impl Gathered {
-    /// About what a message takes beside its body.
-    const OVERHEAD_BYTES: usize = 320;
-
     pub fn push(&mut self, context: &Context, header: &Header, body: &[u8]) -> Result<()> {
         let named = Named::of(header);
         let (message, destination) = named.parse(context, body)?;
         let sends = self.sends.get_or_insert_with(|| {
-            self.reply_to.reserve(self.last.0);
-            Sends::with_capacity(self.last.0, self.last.1.min(1 << 20))
+            self.reply_to.reserve(self.last.requests);
+            Sends::with_room(self.last)
         });
         let push = if named.batch { Sends::push_batch } else { Sends::push };
         push(sends, &context.broker, &message, destination)?;
         self.reply_to.push(header.reply_to());
-        self.bytes += body.len() + message.properties.len() + Self::OVERHEAD_BYTES;
         Ok(())
     }
 
     pub fn submit(&mut self, context: &Arc<Context>, replies: &mut Replies) {
         let Some(sends) = self.sends.take().filter(|_| !self.reply_to.is_empty()) else { return };
         let (context, reply_to) = (context.clone(), std::mem::take(&mut self.reply_to));
-        self.last = (reply_to.len(), std::mem::take(&mut self.bytes));
-        let (began, pending) = (context.broker.start_timing(), context.broker.send(sends));
-        replies.later_encoded(self.last.1, async move {
+        let Room { requests, messages, .. } = sends.room();
+        self.last = sends.room();
+        let (bytes, began) = (sends.held_bytes(), context.broker.start_timing());
+        let pending = context.broker.send(sends);
+        replies.later_encoded(bytes, async move {
             let stored = settle(&context, pending).await;
             let code = stored.as_ref().map_or_else(code_of, |(_, code)| *code);
             super::status::note_exchanges(&context, began, request::SEND_V2, code, reply_to.len());
-            let (mut frames, mut ids) = (Vec::with_capacity(reply_to.len() * 288), String::with_capacity(64));
+            let mut frames = Vec::with_capacity(requests * 256 + messages * ID_BYTES);
+            let mut ids = String::with_capacity(messages / requests.max(1) * ID_BYTES);
             let mut receipts =
                 stored.iter().flat_map(|(sends, code)| sends.receipts().map(|receipt| Ok((receipt?, *code))));
             for to in reply_to {
@@ -186,11 +186,7 @@ impl TakesFields for Command {
 fn describe<R: TakesFields>(context: &Context, receipt: &Receipt<'_>, ids: &mut String, mut reply: R) -> R {
     let (settings, first) = (context.broker.settings(), receipt.stored.first().copied().unwrap_or_default());
     ids.clear();
-    for stored in receipt.stored {
-        push_offset_id(ids, context.store_host, stored.position);
-        ids.push(',');
-    }
-    ids.pop();
+    push_offset_ids(ids, context.store_host, receipt.stored.iter().map(|stored| stored.position));
     reply = reply.with("msgId", &*ids).with("queueId", first.queue).with("queueOffset", first.offset);
     if let Some(unique_id) = receipt.unique_id {
         reply = reply.with("transactionId", unique_id);

@@ -183,6 +183,10 @@ impl Index {
         self.queues.get(&queue).map_or(0..0, |queue| queue.start..queue.offset_at(position).max(queue.start))
     }
 
+    pub fn next_offset(&self, queue: QueueId) -> u64 {
+        self.queues.get(&queue).map_or(0, |queue| queue.next)
+    }
+
     pub fn is_full(&self) -> bool {
         self.open.frames + self.open.messages + self.open.keys.len() >= MAX_ROWS
     }
