@@ -1,7 +1,8 @@
 # Turns the runs that `compare` saved into a Markdown table.
 
 # A row's figure is `value` of each run with its `workload` and `name`; `apache` names another workload for that side.
-# `times` bounds Ogive's figure over Apache's, `limit` bounds the figure itself, and `less` says that less is better.
+# `times` bounds Ogive's figure over Apache's, or over its own with the name `before`.
+# `limit` bounds the figure itself, and `less` says that less is better.
 # A row with a `chart` is drawn under that heading.
 def rows: [
   {title: "1 KiB sends, 4 connections with 64 in flight each: per broker CPU-second",
@@ -45,6 +46,7 @@ def rows: [
   {title: "the same after kill -9 with 10 GB stored",
    workload: "restart", name: "restart", value: "ready_s", less: true, limit: 1,
    chart: "Restart after kill -9 with 10 GB, in seconds"},
+  {title: "memory after that restart, in MiB", workload: "restart", name: "restart", value: "idle_mib", less: true},
   {title: "transactions, half message and commit, per second",
    workload: "transactions", name: "transactions", value: "per_second"},
   {title: "50,000 timers due within one second: p99 lateness in ms",
@@ -53,16 +55,22 @@ def rows: [
    workload: "pending", name: "pending", value: "peak_mb", less: true, limit: 200},
   {title: "1 KiB sends per second, before adding 100,000 queues, 10,000 groups and their long polls",
    workload: "crowd", name: "alone", value: "per_second"},
-  {title: "the same, after", workload: "crowd", name: "crowded", value: "per_second"},
+  {title: "the same, after", workload: "crowd", name: "crowded", value: "per_second", before: "alone", times: 0.7},
   {title: "idle with those, in percent of a core",
    workload: "crowd", name: "idle", value: "cpu_percent", less: true, limit: 1},
   {title: "creating one of the first 200 topics, median in ms",
    workload: "crowd", name: "first topics", value: "p50_ms"},
-  {title: "the same for the last 200 of 6,250", workload: "crowd", name: "last topics", value: "p50_ms"},
+  {title: "the same for the last 200 of 6,250",
+   workload: "crowd", name: "last topics", value: "p50_ms", before: "first topics"},
   {title: "send to receipt, p99 in ms, before a backlog is read from the disk",
    workload: "cold", name: "alone", value: "p99_ms"},
-  {title: "the same, while it is read", workload: "cold", name: "beside", value: "p99_ms"},
+  {title: "the same, while it is read",
+   workload: "cold", name: "beside", value: "p99_ms", before: "alone", less: true, times: 2},
   {title: "reading that backlog, per second", workload: "cold", name: "cold read", value: "per_second"},
+  {title: "the sequencer alone: 1 KiB sends per second of its CPU time",
+   workload: "serial", name: "send", value: "per_serial_second"},
+  {title: "its share of the CPU time for sending those and reading them once, in percent",
+   workload: "serial", name: "send", value: "serial_percent"},
   {title: "the Java and the Rust client, 1 KiB sends with 256 in flight: per client CPU-second",
    workload: "client", name: "send", value: "per_cpu_second", times: 5},
   {title: "the same, consuming them with a handler",
@@ -76,6 +84,8 @@ def derive:
     | .value + {peak_mib: ([.value.broker_peak_mib, $reading] | max)}
     | . + {p50_ms: .latency_ms.p50, p99_ms: .latency_ms.p99,
            cpu_percent: (if .name == "idle" then 100 * .broker_cpu_seconds / .seconds else null end),
+           per_serial_second: (if .own_ns then .messages / .own_ns * 1e9 else null end),
+           serial_percent: (if .own_ns then 100 * .own_ns / .all_ns else null end),
            peak_mb: (.peak_mib | times(1.048576)),
            idle_mib: (.idle_kib | times(1 / 1024)), ready_s: (.ready_us | times(1e-6))}];
 
@@ -94,18 +104,20 @@ def figures($row): map(select(.name == $row.name) | .[$row.value] // empty);
 def problems: map(.problems // {} | to_entries[]) | group_by(.key) | map("\(map(.value) | add) \(.[0].key)");
 
 def cell($row):
-  if length == 0 then "not run" else figures($row)
+  if length == 0 then "" else figures($row)
     | if length == 0 then "failed" elif length == 1 then first | figure
       else "\(median | figure) (\(min | figure) to \(max | figure))" end end;
 
 def line($row):
   runs("apache"; $row.apache // $row.workload) as $apache | runs("ogive"; $row.workload) as $ogive
-  | [$apache, $ogive | figures($row) | if length > 0 then median else null end] as [$theirs, $ours]
+  | [(if $row.before then $ogive | figures($row + {name: $row.before}) else $apache | figures($row) end),
+     ($ogive | figures($row)) | if length > 0 then median else null end] as [$theirs, $ours]
   | (if $ours and $theirs > 0 then $ours / $theirs else null end) as $ratio
   | ($row.times // $row.limit) as $bound | (if $row.times then $ratio else $ours end) as $held
   | [$row.title,
      (runs("kafka", "nats"; $row.workload) | if $row.apache or figures($row) == [] then "" else cell($row) end),
-     ($apache, $ogive | cell($row)), ($ratio | if . then "\(figure)×" else "" end),
+     ($apache, $ogive | cell($row)),
+     ($ratio | if . then "\(figure)×\(if $row.before then " the row above" else "" end)" else "" end),
      if $bound then "\(if $row.less then "≤" else "≥" end) \($bound)\(if $row.times then "×" else "" end)" else "" end,
      if $ogive | problems != [] then "**missed**" elif $bound and $held | not then ""
      elif (if $row.less then $held <= $bound else $held >= $bound end) then "met" else "**missed**" end]
