@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Encoder, Format, Header};
+use ogive_protocol::id::OffsetId;
 use ogive_protocol::message::system_flag;
 
 use crate::clock::{self, Schedule};
@@ -119,9 +120,7 @@ impl<'a> Producer<'a> {
 
 /// Unlike the Java client's, this commit asks for a reply, so that a broker cannot fall behind or fail unseen.
 fn commit(names: &Names, key: &str, stored: &Header, out: &mut Vec<u8>) -> Result<()> {
-    let id = stored.fields.text("msgId")?;
-    let position = id.get(id.len().saturating_sub(16)..).and_then(|digits| u64::from_str_radix(digits, 16).ok());
-    let position = position.with_context(|| format!("the offset id {id:?} holds no position"))?;
+    let OffsetId { position, .. } = stored.fields.required("msgId")?;
     Encoder::request(out, Format::Json, request::END_TRANSACTION, !stored.opaque)
         .field("producerGroup", GROUP)
         .field("topic", &names.topic)

@@ -46,12 +46,6 @@ pub(crate) fn client_id(host: IpAddr) -> String {
     format!("{host}@{}#{:08x}", std::process::id(), fastrand::u32(..))
 }
 
-/// The position in its broker's log at which an offset id says that its message lies.
-pub(crate) fn position(offset_id: &str) -> Option<i64> {
-    let well_formed = matches!(offset_id.len(), 32 | 56) && offset_id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    i64::from_str_radix(offset_id.get(offset_id.len().checked_sub(16)?..).filter(|_| well_formed)?, 16).ok()
-}
-
 /// Java's `String.hashCode`, by which its clients place keys and Apache's broker compares tags.
 pub(crate) fn java_hash(text: &str) -> i32 {
     text.encode_utf16().fold(0, |hash: i32, unit| hash.wrapping_mul(31).wrapping_add(unit.into()))

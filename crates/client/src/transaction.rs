@@ -7,13 +7,14 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use ogive_protocol::code::request as code;
 use ogive_protocol::frame::{Command, Fields};
+use ogive_protocol::id::OffsetId;
 use ogive_protocol::message::system_flag;
 use ogive_protocol::property;
 use ogive_remoting::Peer;
 use tokio::sync::Semaphore;
 
 use crate::links::request;
-use crate::{Client, Error, Message, Receipt, Received, Result, SendError, id};
+use crate::{Client, Error, Message, Receipt, Received, Result, SendError};
 
 /// How a transaction ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -93,8 +94,7 @@ impl Transaction {
 
     async fn end(self, verdict: Verdict) -> Result<()> {
         let (Receipt { id, offset_id, queue, offset, .. }, client) = (&self.receipt, &self.client.0);
-        let position =
-            id::position(offset_id).ok_or_else(|| Error::Malformed(format!("{offset_id:?} is no offset id")))?;
+        let position = offset_id.parse::<OffsetId>()?.position as i64;
         let half = Half { topic: &queue.topic, group: &client.settings.group, id, position, offset: *offset as i64 };
         let route = client.routes.get_for_send(&queue.topic).await?;
         client.links.call(route.master(&queue.broker_name)?, &half.end(verdict)).await.map(drop)

@@ -5,6 +5,7 @@ pub mod body;
 pub mod code;
 pub mod compression;
 pub mod frame;
+pub mod id;
 pub mod json;
 pub mod message;
 pub mod name;

@@ -1,18 +1,17 @@
 //! Finding stored messages.
 
-use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
 use ogive_protocol::code::{reply, request as code};
 use ogive_protocol::frame::Command;
-use ogive_protocol::message::push_offset_id;
+use ogive_protocol::id::OffsetId;
 use ogive_protocol::name;
 
 use super::Admin;
 use crate::error::absent_on;
 use crate::links::request;
-use crate::{Received, Result, id, time};
+use crate::{Received, Result, time};
 
 /// Apache's brokers give no more for one question.
 const MAX_FOUND: u32 = 64;
@@ -21,18 +20,13 @@ impl Admin {
     /// The message with this [offset id](Received::offset_id). Only brokers that the name server lists are asked,
     /// whatever address the id holds.
     pub async fn message_at(&self, offset_id: &str) -> Result<Option<Received>> {
-        let Some(position) = id::position(offset_id) else { return Ok(None) };
+        let Ok(OffsetId { store_host, position }) = offset_id.parse() else { return Ok(None) };
         // Apache answers with whatever lies at a position, so a broker that the id cannot be from is not asked.
         let mut brokers = self.masters().await?;
-        let made_by = |host: SocketAddr| {
-            let mut id = String::new();
-            push_offset_id(&mut id, host, position as u64);
-            id.eq_ignore_ascii_case(offset_id)
-        };
-        let port =
-            offset_id.get(offset_id.len() - 24..offset_id.len() - 16).and_then(|hex| u32::from_str_radix(hex, 16).ok());
-        brokers.retain(|broker| broker.address.rsplit(':').next().and_then(|own| own.parse().ok()) == port);
-        if let Some(index) = brokers.iter().position(|broker| broker.address.parse().is_ok_and(made_by)) {
+        brokers.retain(|broker| {
+            broker.address.rsplit(':').next().and_then(|own| own.parse().ok()) == Some(store_host.port())
+        });
+        if let Some(index) = brokers.iter().position(|broker| broker.address.parse() == Ok(store_host)) {
             brokers = vec![brokers.swap_remove(index)];
         }
         // It also wants a topic, which it does not compare.

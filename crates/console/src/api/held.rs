@@ -2,6 +2,7 @@
 
 use ogive_broker::{Cause, Result, Verdict};
 use ogive_protocol::body::DeadLetterQueue;
+use ogive_protocol::id::OffsetId;
 use ogive_protocol::message::Message;
 use ogive_protocol::{name, property};
 
@@ -77,8 +78,7 @@ pub async fn timers(call: Call, first: First) -> Result<Listed<Timer>> {
         call.broker.timers(&call.console.client, first.topic.as_deref(), limit(first.limit, MAX_PAGE)?).await?;
     let total = if first.topic.is_some() { timers.len() } else { call.broker.stats()?.totals.timers };
     let items = timers.into_iter().map(|timer| {
-        let position = timer.offset_id.get(timer.offset_id.len().saturating_sub(16)..).unwrap_or_default();
-        let (position, id) = (u64::from_str_radix(position, 16).unwrap_or(0), timer.unique_id);
+        let (position, id) = (timer.offset_id.parse().map_or(0, |id: OffsetId| id.position), timer.unique_id);
         Timer { topic: timer.topic, id, position, due_ms: timer.due_ms, tag: timer.tag, keys: timer.keys }
     });
     Ok(Listed { total, items: items.collect() })

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ogive_broker::{Broker, Browse, Cause, Result};
+use ogive_protocol::id::OffsetId;
 use ogive_protocol::message::Message as Stored;
 use ogive_protocol::{compression, property};
 
@@ -180,10 +181,8 @@ pub async fn search(call: Call, search: Search) -> Result<Messages> {
     };
     let name = topic.clone();
     let mut messages = call.console.blocking(move |_, broker| decode(&broker.browse(&name, &browse)?, preview)).await?;
-    let offset_id =
-        key.filter(|key| messages.is_empty() && [32, 56].contains(&key.len()) && after.or(before).is_none());
-    if let Some(id) = offset_id
-        && let Some(position) = id.get(id.len() - 16..).and_then(|hex| u64::from_str_radix(hex, 16).ok())
+    if let Some(id) = key.filter(|_| messages.is_empty() && after.or(before).is_none())
+        && let Ok(OffsetId { position, .. }) = id.parse()
         && let Some(bytes) = call.broker.message_at(&call.console.client, position).await?
         && Stored::decode(&mut &bytes[..]).is_ok_and(|it| it.topic == topic && it.offset_id().eq_ignore_ascii_case(&id))
     {

@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use ogive_protocol::code::request;
 use ogive_protocol::frame::{Command, Fields};
+use ogive_protocol::id::OffsetId;
 use ogive_protocol::message::system_flag;
 use ogive_protocol::name;
 
@@ -70,14 +71,11 @@ async fn send_one(client: &Client, message: &wire::Message, system: &wire::Syste
     let answer = client.call(&part.place, send.body(body), Duration::ZERO).await;
     let exactly = if kind == wire::DELAY { Code::BadDeliveryTime } else { Code::BadRequest };
     let fields = answer.map_err(|status| status.or_exactly(exactly))?.header.fields;
-    let offset_id = fields.text("msgId")?;
-    let position =
-        offset_id.get(offset_id.len().saturating_sub(16)..).and_then(|hex| u64::from_str_radix(hex, 16).ok());
-    let position = position.filter(|_| kind == wire::TRANSACTION);
+    let half = (kind == wire::TRANSACTION).then(|| fields.required::<OffsetId>("msgId")).transpose()?;
     Ok(SendResult {
         status: Status::ok(),
         message_id: String::new(),
-        transaction_id: position.map(|position| transaction_id(&part.place.name, position)).unwrap_or_default(),
+        transaction_id: half.map(|half| transaction_id(&part.place.name, half.position)).unwrap_or_default(),
         offset: fields.required("queueOffset")?,
         recall_handle: fields.get("recallHandle").unwrap_or_default().into(),
     })

@@ -7,6 +7,7 @@ use std::time::Duration;
 use ogive_broker::{Cause, Client, Refusal, Result};
 use ogive_protocol::code::request;
 use ogive_protocol::frame::{Command, Fields};
+use ogive_protocol::id::OffsetId;
 use ogive_protocol::message::Message;
 use ogive_protocol::{property, signature};
 use ogive_remoting::{CallError, Peer};
@@ -82,12 +83,7 @@ pub(super) async fn relay(context: &Context, request: &Command) -> Answer {
     call(&member.client, &kept.fold(unsigned, |request, (name, value)| request.field(name, value)), RELAY_TIMEOUT).await
 }
 
-pub(super) fn position_in(id: &str) -> Result<u64> {
-    let position = id.get(id.len().saturating_sub(16)..).and_then(|hex| u64::from_str_radix(hex, 16).ok());
-    position.ok_or_else(|| Cause::Invalid.because(format!("{id} is not an offset id")))
-}
-
 pub(super) async fn consume_now(context: &Context, request: &Command) -> Answer {
-    let message = lookup::message_at(context, position_in(request.header.fields.text("msgId")?)?).await?;
+    let message = lookup::message_at(context, request.header.fields.required::<OffsetId>("msgId")?.position).await?;
     relay(context, &request.clone().field("brokerName", &context.broker.settings().name).body(message)).await
 }

@@ -8,10 +8,11 @@ use ogive_protocol::body::{
 };
 use ogive_protocol::code::request::*;
 use ogive_protocol::frame::Header;
+use ogive_protocol::id::OffsetId;
 use ogive_protocol::message::pull_flag;
 use ogive_protocol::{json, name};
 
-use crate::remoting::{link, users};
+use crate::remoting::users;
 
 const PUB: Actions = Actions::PUB;
 const SUB: Actions = Actions::SUB;
@@ -28,7 +29,7 @@ pub(super) fn at_position(header: &Header) -> Result<Option<(Actions, u64)>> {
         SEND_BACK => (SUB, fields.required("offset")?),
         END_TRANSACTION => (PUB | UPDATE, fields.required("commitLogOffset")?),
         FIND_BY_POSITION => (SUB | GET, fields.required("offset")?),
-        CONSUME_NOW => (SUB | GET, link::position_in(fields.text("msgId")?)?),
+        CONSUME_NOW => (SUB | GET, fields.required::<OffsetId>("msgId")?.position),
         _ => return Ok(None),
     }))
 }
