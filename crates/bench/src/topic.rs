@@ -8,6 +8,7 @@ use ogive_protocol::body::{ClusterInfo, GroupConfig, perm};
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
 use ogive_protocol::json;
+use ogive_protocol::name::TEMPLATE_TOPIC;
 
 use crate::clock;
 use crate::link::{Link, PATIENCE};
@@ -99,7 +100,7 @@ impl Drop for Topic {
 pub fn creation(name: &str, queues: u32) -> Command {
     Command::new(request::PUT_TOPIC)
         .field("topic", name)
-        .field("defaultTopic", "TBW102")
+        .field("defaultTopic", TEMPLATE_TOPIC)
         .field("readQueueNums", queues)
         .field("writeQueueNums", queues)
         .field("perm", perm::READ_WRITE)

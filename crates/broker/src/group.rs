@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use foldhash::HashMap;
 use ogive_filter::Function;
-use ogive_protocol::attribute::{self, CONSUME_RATE, PAUSED};
+use ogive_protocol::attribute::{self, CONSUME_RATE, FUNCTION_PREFIX, LITE_MODEL, LITE_PARENT, PAUSED};
 use ogive_protocol::body::GroupConfig;
 use ogive_protocol::{json, name};
 use ogive_store::QueueId;
@@ -24,10 +24,6 @@ use crate::{Broker, Cause, Consumption, Pending, Refusal, Result};
 
 pub(crate) const MAX_GROUPS: usize = 100_000;
 const MAX_STAND_INS: usize = 1024;
-/// Followed by a topic's name. The value is a WebAssembly module in base64.
-const FUNCTION_PREFIX: &str = "filter.wasm.";
-/// Names the topic whose lite topics the group's members choose among.
-const LITE_PARENT: &str = "lite.bind.topic";
 /// All of a group's settings, as JSON. It has room for a dozen of the largest modules.
 const MAX_CONFIG_BYTES: usize = 4 << 20;
 
@@ -76,13 +72,13 @@ fn load_function(module: &str) -> Result<Function, String> {
 fn check_attribute(name: &str, value: &str) -> Result<(), String> {
     match (name, value) {
         (LITE_PARENT, topic) => return name::check_topic(topic).map_err(|error| error.to_string()),
-        ("lite.sub.model", "Shared" | "Exclusive") | (PAUSED, "true" | "false") => return Ok(()),
+        (LITE_MODEL, "Shared" | "Exclusive") | (PAUSED, "true" | "false") => return Ok(()),
         (PAUSED, _) => return Err(format!("{value:?} is neither true nor false")),
         (CONSUME_RATE, _) => return attribute::parse_rate(value).map(drop),
         _ => {}
     }
     let topic = name.strip_prefix(FUNCTION_PREFIX).ok_or(format!(
-        "a group has only {PAUSED}, {CONSUME_RATE}, {FUNCTION_PREFIX}TOPIC, {LITE_PARENT} and lite.sub.model"
+        "a group has only {PAUSED}, {CONSUME_RATE}, {FUNCTION_PREFIX}TOPIC, {LITE_PARENT} and {LITE_MODEL}"
     ))?;
     name::check_topic(topic).map_err(|error| error.to_string())?;
     load_function(value).map(drop)
@@ -148,11 +144,6 @@ fn missing(name: &str) -> Refusal {
     Cause::NoGroup.because(format!("group {name} does not exist on this broker"))
 }
 
-/// RocketMQ's own tools use these without creating them.
-fn is_of_tools(name: &str) -> bool {
-    ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"].contains(&name) || name.starts_with("CID_RMQ_SYS_")
-}
-
 impl Step<'_> {
     fn put_group(&mut self, config: &GroupConfig) -> Result<Arc<Group>> {
         let groups = &self.state.groups;
@@ -169,7 +160,9 @@ impl Step<'_> {
     pub fn ensure_group(&mut self, name: &str) -> Result<Arc<Group>> {
         match self.state.groups.get(name) {
             Some(group) => Ok(group.clone()),
-            None if self.settings.auto_create_groups || is_of_tools(name) => self.put_group(&GroupConfig::new(name)),
+            None if self.settings.auto_create_groups || name::is_of_tools(name) => {
+                self.put_group(&GroupConfig::new(name))
+            }
             None => Err(missing(name)),
         }
     }
@@ -228,7 +221,7 @@ impl Broker {
             return Ok(group.clone());
         }
         name::check_group(name)?;
-        if !self.settings().auto_create_groups && !is_of_tools(name) {
+        if !self.settings().auto_create_groups && !name::is_of_tools(name) {
             return Err(missing(name));
         }
         let (state, owned) = (self.state.read(), name.to_owned());

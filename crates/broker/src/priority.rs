@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ogive_protocol::attribute::MESSAGE_TYPE;
 use ogive_protocol::property;
 use ogive_store::QueueId;
 
@@ -26,7 +27,7 @@ pub(crate) enum Priority {
 
 impl Priority {
     pub fn of(attributes: &BTreeMap<String, String>) -> Option<Self> {
-        match (attributes.get(MODE).map(String::as_str), attributes.get("message.type").map(String::as_str)) {
+        match (attributes.get(MODE).map(String::as_str), attributes.get(MESSAGE_TYPE).map(String::as_str)) {
             (Some("weighted"), _) => Some(Self::Weighted),
             (Some(_), _) | (_, Some("PRIORITY")) => Some(Self::Strict),
             _ => None,

@@ -239,6 +239,5 @@ impl Broker {
 
 /// The topic that a message was first sent to. One id can be in several, and a group's retries are of them all.
 fn origin_of<'a>(message: &Message<'a>) -> &'a str {
-    let is_copy = [name::RETRY_PREFIX, name::DEAD_LETTER_PREFIX].iter().any(|start| message.topic.starts_with(start));
-    message.property(property::RETRY_TOPIC).filter(|_| is_copy).unwrap_or(message.topic)
+    message.property(property::RETRY_TOPIC).filter(|_| name::group_of(message.topic).is_some()).unwrap_or(message.topic)
 }

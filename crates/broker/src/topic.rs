@@ -181,7 +181,7 @@ pub(crate) fn check_attribute(name: &str, value: &str) -> Result<(), String> {
         false => Err(format!("{value:?} is not supported; use {}", allowed.join(" or "))),
     };
     match name {
-        "message.type" => one_of(&MESSAGE_TYPES),
+        attribute::MESSAGE_TYPE => one_of(&MESSAGE_TYPES),
         "queue.type" => one_of(&["SimpleCQ"]),
         "cleanup.policy" => one_of(&["DELETE"]),
         "reserve.time" => one_of(&["-1"]),
@@ -217,7 +217,7 @@ impl Settings {
 
     /// The topics that clients and tools expect of every broker. Tools find brokers by the first two.
     fn expected_topics(&self) -> impl Iterator<Item = String> + use<> {
-        let names = [self.cluster.clone(), self.name.clone(), format!("{}_REPLY_TOPIC", self.cluster)];
+        let names = [self.cluster.clone(), self.name.clone(), name::reply_topic(&self.cluster)];
         names
             .into_iter()
             .chain(self.trace.then(|| self.trace_topic.clone()))
@@ -265,9 +265,10 @@ impl Step<'_> {
 
     pub fn topic_to_send_to(&mut self, name: &str, create_queues: Option<u32>) -> Result<Arc<Topic>> {
         check_not_internal(name).map_err(|refusal| Cause::Forbidden.because(refusal))?;
-        let of_group = name.strip_prefix(name::RETRY_PREFIX).or(name.strip_prefix(name::DEAD_LETTER_PREFIX));
         let topic = match create_queues.filter(|_| self.settings.auto_create_topics) {
-            _ if of_group.is_some_and(|group| self.ensure_group(group).is_ok()) => self.ensure_topic(name, 1)?,
+            _ if name::group_of(name).is_some_and(|group| self.ensure_group(group).is_ok()) => {
+                self.ensure_topic(name, 1)?
+            }
             Some(queues) => self.ensure_topic(name, queues.min(self.settings.default_queues).max(1))?,
             None => self.state.topics.existing(name)?.clone(),
         };

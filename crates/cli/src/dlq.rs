@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::value_parser;
 use ogive_client::Received;
 use ogive_client::admin::{Admin, attribute};
+use ogive_protocol::property::RETRY_TOPIC;
 
 use crate::failure::note;
 use crate::output::{Consent, Output, Row, counted, progress, row};
@@ -61,7 +62,7 @@ async fn counts(admin: &Admin, group: &str) -> Result<(u64, u64)> {
 
 fn summarize(letter: &Received) -> Row {
     let mut row = message::summarize(letter);
-    row.splice(1..1, row![topic: letter.property("RETRY_TOPIC"), retries: letter.retries()]);
+    row.splice(1..1, row![topic: letter.property(RETRY_TOPIC), retries: letter.retries()]);
     row
 }
 

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use ogive_client::{Error, SendError};
+use ogive_protocol::code::reply;
 
 use crate::output::printable;
 
@@ -74,10 +75,10 @@ impl From<Error> for Failure {
             Error::Unsupported { .. } => {
                 (Exit::Unsupported, Some("this needs an Ogive broker; --broker keeps a command to one"))
             }
-            Error::Refused { code: 16, reason, .. } if reason.contains("password") => {
+            Error::Refused { code: reply::NO_PERMISSION, reason, .. } if reason.contains("password") => {
                 (Exit::Failed, Some("set OGIVE_USER and OGIVE_PASSWORD, or give --user and --password"))
             }
-            Error::Refused { code: 23, .. } => {
+            Error::Refused { code: reply::BAD_FILTER, .. } => {
                 (Exit::Usage, Some("a condition looks like \"region = 'eu' AND total > 100\""))
             }
             _ => (Exit::Failed, None),

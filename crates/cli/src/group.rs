@@ -7,6 +7,7 @@ use clap::{ArgGroup, Args, Subcommand, value_parser};
 use ogive_client::Position;
 use ogive_client::admin::attribute::{CONSUME_RATE, PAUSED};
 use ogive_client::admin::{Admin, Move, Progress};
+use ogive_protocol::name;
 
 use crate::failure::{Failure, note};
 use crate::output::{Cell, Consent, Output, Row, counted, each, row};
@@ -145,14 +146,15 @@ impl Action {
 }
 
 fn is_internal(group: &str) -> bool {
-    ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP", "FILTERSRV_CONSUMER"].contains(&group)
-        || ["CID_RMQ_SYS_", "CID_ONS", "CID_SYS_"].iter().any(|prefix| group.starts_with(prefix))
+    name::is_of_tools(group)
+        || group == "FILTERSRV_CONSUMER"
+        || ["CID_ONS", "CID_SYS_"].iter().any(|own| group.starts_with(own))
 }
 
 /// A group's progress, without a retry topic in which nothing waits.
 async fn progress(admin: &Admin, group: &str) -> ogive_client::Result<Vec<Progress>> {
     let mut queues = admin.progress(group, None).await?;
-    queues.retain(|at| at.lag() > 0 || !at.queue.topic.starts_with("%RETRY%"));
+    queues.retain(|at| at.lag() > 0 || !at.queue.topic.starts_with(name::RETRY_PREFIX));
     Ok(queues)
 }
 

@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ogive_client::Received;
 use ogive_client::admin::Admin;
+use ogive_protocol::property::{KEYS, TAG, UNIQUE_ID};
 
 use crate::failure::{Failure, note};
 use crate::output::{Cell, Output, Row, each, row};
@@ -96,7 +97,7 @@ pub fn describe(message: &Received) -> Row {
         retries: message.retries(),
         tag: message.tag(),
         keys: Cell::list(message.keys()),
-        properties: Cell::pairs(message.properties().filter(|(name, _)| !["UNIQ_KEY", "TAGS", "KEYS"].contains(name))),
+        properties: Cell::pairs(message.properties().filter(|(name, _)| ![UNIQUE_ID, TAG, KEYS].contains(name))),
     ];
     row.extend(
         str::from_utf8(body).map_or_else(|_| row![body_base64: &STANDARD.encode(body)], |text| row![body: text]),

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand, ValueEnum, value_parser};
 use ogive_client::admin::{Admin, Extent, TopicConfig, perm};
+use ogive_protocol::name;
 
 use crate::failure::Failure;
 use crate::limits::{TopicLimits, changes_retention};
@@ -124,16 +125,16 @@ impl Settings {
 /// Whether brokers make a topic of this name for themselves. They also name one after each broker and each cluster.
 pub fn is_internal(topic: &str) -> bool {
     const NAMES: [&str; 6] = [
-        "TBW102",
+        name::TEMPLATE_TOPIC,
         "BenchmarkTest",
         "SELF_TEST_TOPIC",
         "OFFSET_MOVED_EVENT",
         "SCHEDULE_TOPIC_XXXX",
-        "TRANS_CHECK_MAX_TIME_TOPIC",
+        name::UNDECIDED_TOPIC,
     ];
     NAMES.contains(&topic)
         || topic.ends_with("_REPLY_TOPIC")
-        || ["%RETRY%", "RMQ_SYS_", "rmq_sys_"].iter().any(|prefix| topic.starts_with(prefix))
+        || [name::RETRY_PREFIX, "RMQ_SYS_", "rmq_sys_"].iter().any(|prefix| topic.starts_with(prefix))
 }
 
 fn messages(extents: &[Extent]) -> u64 {

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use ogive_protocol::code::request as code;
 use ogive_protocol::frame::Fields;
 use ogive_protocol::message::{self, Stamp};
+use ogive_protocol::name::reply_topic;
 use ogive_protocol::property::{self, CORRELATION_ID, REPLY_TO, TTL};
 use ogive_remoting::Peer;
 use parking_lot::Mutex;
@@ -95,8 +96,4 @@ impl Client {
         parcel.code = code::SEND_REPLY_V2;
         Ok(self.send_parcel(parcel).await.map(drop)?)
     }
-}
-
-fn reply_topic(cluster: &str) -> String {
-    format!("{cluster}_REPLY_TOPIC")
 }

@@ -5,10 +5,10 @@ use std::fmt::{Display, Write};
 use std::sync::Arc;
 
 use ogive_broker::{Broker, Counts, Exchange, Histogram, Result, Stats, TopicReport};
-use ogive_protocol::name;
+use ogive_protocol::{attribute, name};
 
 use crate::Console;
-use crate::api::{is_system, release};
+use crate::api::release;
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
@@ -140,7 +140,7 @@ fn topics(page: &mut Page, broker: &Broker, system: &[String]) {
     let undecided = broker.undecided_by_topic();
     for TopicReport { config, counts, messages, .. } in broker.topic_reports(None) {
         let (name, topic) = (&config.topic_name, ("topic", config.topic_name.as_str()));
-        let plain = match config.attributes.get("message.type").map(String::as_str) {
+        let plain = match config.attributes.get(attribute::MESSAGE_TYPE).map(String::as_str) {
             Some("FIFO") => "fifo",
             Some("PRIORITY") => "priority",
             _ => "normal",
@@ -173,7 +173,7 @@ fn topics(page: &mut Page, broker: &Broker, system: &[String]) {
 
 fn groups(page: &mut Page, broker: &Broker, system: &[String]) {
     let labels = |group: &str, topic: &str| {
-        let is_system = is_system(group) || system.iter().any(|own| own == topic);
+        let is_system = name::is_of_tools(group) || system.iter().any(|own| own == topic);
         [("topic", topic.to_owned()), ("consumer_group", group.to_owned()), ("is_system", flag(is_system).into())]
     };
     for (group, topic, consumption) in broker.consumptions() {
@@ -229,7 +229,11 @@ fn connections(page: &mut Page, broker: &Broker) {
             page.put("rocketmq_producer_connections", &labels, sockets.len());
             continue;
         };
-        let more = [("consumer_group", group.as_str()), ("consume_mode", mode), ("is_system", flag(is_system(&group)))];
+        let more = [
+            ("consumer_group", group.as_str()),
+            ("consume_mode", mode),
+            ("is_system", flag(name::is_of_tools(&group))),
+        ];
         page.put("rocketmq_consumer_connections", &[labels, more].concat(), sockets.len());
     }
     for (Exchange { request, reply, is_held }, latencies) in broker.latencies() {

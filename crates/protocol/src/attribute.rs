@@ -1,5 +1,12 @@
-//! Ogive's own attributes of topics and groups that brokers and tools both name, and how their values are written.
+//! The attributes of topics and groups that several crates name, and how their values are written. All but the first
+//! three are Ogive's own.
 
+/// Of a topic: the one type of message that it takes over gRPC.
+pub const MESSAGE_TYPE: &str = "message.type";
+/// Of a group: the topic whose lite topics its members choose among.
+pub const LITE_PARENT: &str = "lite.bind.topic";
+/// Of a group: `Exclusive` if a lite topic has one subscriber at a time, or else `Shared`.
+pub const LITE_MODEL: &str = "lite.sub.model";
 /// Of a topic: how long its messages are kept, or [`FOREVER`].
 pub const RETENTION_AGE: &str = "retention.age";
 /// Of a topic: how much of it each broker keeps.
@@ -14,6 +21,8 @@ pub const SEND_RATE: &str = "rate.send";
 pub const CONSUME_RATE: &str = "rate.consume";
 /// Of a group: `true` gives it no messages.
 pub const PAUSED: &str = "paused";
+/// Of a group, and followed by a topic's name: its function filter, a WebAssembly module in base64.
+pub const FUNCTION_PREFIX: &str = "filter.wasm.";
 /// No limit on age.
 pub const FOREVER: &str = "forever";
 /// Only messages that have a limit of their own expire.

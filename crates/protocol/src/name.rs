@@ -6,6 +6,8 @@ use crate::Malformed;
 pub const TEMPLATE_TOPIC: &str = "TBW102";
 /// Where transactions that ran out of checks are listed.
 pub const UNDECIDED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
+/// The group in whose name tools pull. Every broker knows it, and nothing is committed for it.
+pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 /// Starts the name of a group's retry topic.
 pub const RETRY_PREFIX: &str = "%RETRY%";
 /// Starts the name of a group's dead-letter topic.
@@ -22,6 +24,21 @@ pub fn retry_topic(group: &str) -> String {
 /// The topic in which a group's failed messages end.
 pub fn dead_letter_topic(group: &str) -> String {
     format!("{DEAD_LETTER_PREFIX}{group}")
+}
+
+/// The group whose retries or dead letters a topic holds.
+pub fn group_of(topic: &str) -> Option<&str> {
+    topic.strip_prefix(RETRY_PREFIX).or(topic.strip_prefix(DEAD_LETTER_PREFIX))
+}
+
+/// The topic that takes the replies to a cluster's requests.
+pub fn reply_topic(cluster: &str) -> String {
+    format!("{cluster}_REPLY_TOPIC")
+}
+
+/// Whether it is a group that RocketMQ's own tools use without creating it.
+pub fn is_of_tools(group: &str) -> bool {
+    [TOOLS_GROUP, "SELF_TEST_C_GROUP"].contains(&group) || group.starts_with("CID_RMQ_SYS_")
 }
 
 /// Refuses a name that no topic may have.

@@ -6,19 +6,17 @@ use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
+use ogive_protocol::attribute::FUNCTION_PREFIX;
 use ogive_protocol::body::{ConsumerConnections, GroupProgress, GroupTable};
 use ogive_protocol::code::{reply, request as code};
-use ogive_protocol::name;
+use ogive_protocol::name::{self, TOOLS_GROUP};
 
 use super::{Admin, Connection, GroupConfig, attribute_changes, unsigned};
-use crate::consumer::{Fetch, TOOLS_GROUP};
+use crate::consumer::Fetch;
 use crate::error::absent_on;
 use crate::links::request;
 use crate::routes::about;
 use crate::{Error, Filter, Position, Queue, Result, time};
-
-/// Followed by a topic's name, it is the attribute that holds a group's function filter.
-const FUNCTION_PREFIX: &str = "filter.wasm.";
 
 /// How far a group has read a queue.
 #[derive(Debug, Clone, PartialEq, Eq)]

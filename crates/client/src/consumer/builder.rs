@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ogive_protocol::name::TOOLS_GROUP;
+
 use super::member::Running;
-use super::{Allocation, Consumer, Filter, FlowControl, Position, PullConsumer, TOOLS_GROUP};
+use super::{Allocation, Consumer, Filter, FlowControl, Position, PullConsumer};
 use crate::{Client, Error, Queue, Result, time};
 
 type QueueListener = dyn Fn(&str, &[Queue], &[Queue]) + Send + Sync;

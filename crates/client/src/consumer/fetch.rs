@@ -11,9 +11,6 @@ use crate::links::{Links, failed, refusal, request};
 use crate::routes::{MASTER, Routes, about};
 use crate::{Queue, Received, Result, id, time};
 
-/// The group in whose name tools pull. Every broker knows it, and nothing is committed for it.
-pub(crate) const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
-
 /// Which of a topic's messages a consumer wants. A string converts to [`Filter::tags`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Filter {

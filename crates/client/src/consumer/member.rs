@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use futures_util::future::join_all;
-use ogive_protocol::body::{ConsumerData, ConsumerStatus, Heartbeat, MessageModel, Offsets, QueueBuffer};
+use ogive_protocol::body::{ConsumerData, ConsumerStatus, Heartbeat, MessageModel, Offsets, QueueBuffer, consume_type};
 use ogive_protocol::code::{reply, request as code};
 use ogive_protocol::frame::{Command, Header};
 use ogive_protocol::{json, name};
@@ -109,7 +109,7 @@ fn describe(settings: &ConsumerBuilder, version: i64) -> ConsumerData {
     };
     ConsumerData {
         group_name: settings.group.clone(),
-        consume_type: if settings.manual { "CONSUME_ACTIVELY" } else { "CONSUME_PASSIVELY" }.into(),
+        consume_type: if settings.manual { consume_type::PULL } else { consume_type::PUSH }.into(),
         message_model: if broadcasting { MessageModel::Broadcasting } else { MessageModel::Clustering },
         consume_from_where: start.into(),
         subscription_data_set: settings

@@ -17,7 +17,7 @@ mod workers;
 pub use self::allocation::Allocation;
 pub use self::builder::ConsumerBuilder;
 pub use self::delivery::Delivery;
-pub(crate) use self::fetch::{Fetch, Fetched, TOOLS_GROUP};
+pub(crate) use self::fetch::{Fetch, Fetched};
 pub use self::fetch::{Filter, Position};
 pub use self::ledger::FlowControl;
 pub use self::pull::PullConsumer;

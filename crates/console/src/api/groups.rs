@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use ogive_broker::{Backlog, Broker, Cause, Result, Target};
 use ogive_protocol::body::GroupConfig;
-use ogive_protocol::name;
+use ogive_protocol::{attribute, name};
 
-use super::{Done, Listed, Listing, attribute_update, is_system, release};
+use super::{Done, Listed, Listing, attribute_update, release};
 use crate::operation::{Call, inputs, outputs};
 
 /// A group's details show no more of its topics than this, those with the most lag.
@@ -164,7 +164,7 @@ fn lag_ms(broker: &Broker, backlogs: &mut [Backlog]) -> u64 {
 }
 
 fn listed(broker: &Broker, listing: &Listing) -> Result<Listed<Group>> {
-    let names = broker.group_names().into_iter().filter(|name| listing.wants(name, is_system(name)));
+    let names = broker.group_names().into_iter().filter(|name| listing.wants(name, name::is_of_tools(name)));
     let mut backlogs: HashMap<_, _> = names.map(|name| (name.clone(), broker.backlogs(Some(&name), None))).collect();
     let groups = backlogs.iter().map(|(name, backlogs)| summary(broker, name.clone(), backlogs));
     let mut listed = listing.page(groups.collect(), |group| (&group.name, group.rate, group.lag))?;
@@ -195,7 +195,7 @@ fn member(member: ogive_broker::Member) -> Option<Member> {
 
 fn details(broker: &Broker, name: String) -> Result<GroupDetails> {
     let (mut config, mut backlogs) = (broker.group(&name)?, broker.backlogs(Some(&name), None));
-    for (_, module) in config.attributes.iter_mut().filter(|(name, _)| name.starts_with("filter.wasm.")) {
+    for (_, module) in config.attributes.iter_mut().filter(|(name, _)| name.starts_with(attribute::FUNCTION_PREFIX)) {
         *module = format!("{} bytes", module.trim_end_matches('=').len() * 3 / 4);
     }
     backlogs.sort_by_cached_key(|backlog| (!backlog.lag(), backlog.topic.clone()));

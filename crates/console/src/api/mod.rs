@@ -153,11 +153,6 @@ fn attribute_update(family: std::collections::BTreeMap<String, String>) -> std::
         .collect()
 }
 
-/// Whether a group is one of those that RocketMQ's tools use.
-pub fn is_system(group: &str) -> bool {
-    ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"].contains(&group) || group.starts_with("CID_RMQ_SYS_")
-}
-
 /// The release that an ordinal stands for. From 4.0.0 on, each has ten of each digit, and a snapshot before it.
 pub fn release(ordinal: i32) -> Option<String> {
     let nth = ordinal.checked_sub(212).filter(|nth| *nth >= 0)? / 2;

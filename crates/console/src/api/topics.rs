@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use ogive_broker::{Backlog, Broker, Cause, Result, TopicReport};
 use ogive_protocol::body::{TopicConfig, perm};
-use ogive_protocol::name;
+use ogive_protocol::{attribute, name};
 
 use super::groups::Progress;
 use super::{Counted, Done, Listed, Listing, attribute_update};
@@ -70,7 +70,7 @@ fn summary(TopicReport { config, messages, rate, .. }: &TopicReport, backlogs: &
     Topic {
         name: config.topic_name.clone(),
         queues: config.read_queue_nums.max(config.write_queue_nums),
-        kind: config.attributes.get("message.type").cloned(),
+        kind: config.attributes.get(attribute::MESSAGE_TYPE).cloned(),
         messages: *messages,
         rate: *rate,
         groups: backlogs.len(),
@@ -85,9 +85,8 @@ fn listed(broker: &Broker, listing: &Listing) -> Result<Listed<Topic>> {
     }
     let topics = broker.topic_reports(None).into_iter().filter_map(|report| {
         let name = &report.config.topic_name;
-        let of_group = name.starts_with(name::RETRY_PREFIX) || name.starts_with(name::DEAD_LETTER_PREFIX);
         let backlogs = backlogs.get(name).map(Vec::as_slice).unwrap_or_default();
-        listing.wants(name, of_group || system.contains(name)).then(|| summary(&report, backlogs))
+        listing.wants(name, name::group_of(name).is_some() || system.contains(name)).then(|| summary(&report, backlogs))
     });
     listing.page(topics.collect(), |topic| (&topic.name, topic.rate, topic.lag))
 }

@@ -12,7 +12,6 @@ use ogive_protocol::name;
 
 use super::{Kind, Limits, Report, roughly, values};
 use crate::Console;
-use crate::api::is_system;
 
 /// Java's consumers report their offsets every 5 s.
 const STUCK_AFTER_MS: u64 = 60_000;
@@ -140,7 +139,9 @@ fn stuck(console: &Console, backlogs: &[Backlog], after_ms: u64, report: &mut Re
 }
 
 fn expiring(broker: &Broker, backlog: &mut Backlog, report: &mut Report) {
-    let Some(lifetime) = broker.topic_retention(&backlog.topic).filter(|_| !is_system(&backlog.group)) else { return };
+    let Some(lifetime) = broker.topic_retention(&backlog.topic).filter(|_| !name::is_of_tools(&backlog.group)) else {
+        return;
+    };
     broker.date(backlog);
     let Some(age_ms) = backlog.oldest_ms().and_then(|since_ms| u64::try_from(broker.now_ms() - since_ms).ok()) else {
         return;

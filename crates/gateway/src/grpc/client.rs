@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_protocol::body::{ConsumerData, Heartbeat, ProducerData, SubscriptionData};
+use ogive_protocol::body::{ConsumerData, Heartbeat, ProducerData, SubscriptionData, consume_type};
 use ogive_protocol::code::request;
 use ogive_protocol::frame::{Command, Format, Header};
 use ogive_protocol::message::Message;
@@ -172,7 +172,7 @@ impl Client {
         let profile = self.profile.lock();
         let consumer = ConsumerData {
             group_name: profile.group.clone(),
-            consume_type: membership::POP.into(),
+            consume_type: consume_type::POP.into(),
             consume_from_where: "CONSUME_FROM_LAST_OFFSET".into(),
             subscription_data_set: profile.subscription_set(),
             ..ConsumerData::default()
@@ -242,7 +242,7 @@ impl Session for Relay {
             }
             request::CONSUMER_STATUS => {
                 let subscriptions = self.profile.lock().subscription_set();
-                let properties = serde_json::json!({ "PROP_CONSUME_TYPE": membership::POP });
+                let properties = serde_json::json!({ "PROP_CONSUME_TYPE": consume_type::POP });
                 let status = serde_json::json!({ "properties": properties, "subscriptionSet": subscriptions });
                 replies.now(header.reply_to(), &Command::success().json(&status));
             }

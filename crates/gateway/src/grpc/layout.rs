@@ -11,7 +11,7 @@ use ogive_broker::Resource::Topic;
 use ogive_protocol::body::{QueueData, Route, TopicConfig, perm};
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
-use ogive_protocol::{json, message, name};
+use ogive_protocol::{attribute, json, message, name};
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
@@ -79,7 +79,7 @@ impl Layout {
 }
 
 fn accepted_types(topic: Option<TopicConfig>) -> Vec<i32> {
-    let declared = topic.and_then(|mut topic| topic.attributes.remove("message.type")).unwrap_or_default();
+    let declared = topic.and_then(|mut topic| topic.attributes.remove(attribute::MESSAGE_TYPE)).unwrap_or_default();
     let only = wire::MESSAGE_TYPES.iter().zip(1..).find(|(name, _)| **name == declared);
     only.map_or_else(|| (1..=wire::MESSAGE_TYPES.len() as i32).collect(), |(_, only)| vec![only])
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ogive_protocol::attribute::{LITE_MODEL, LITE_PARENT};
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
 
@@ -41,8 +42,8 @@ pub(super) async fn subscribe(client: &Client, request: wire::LiteSubscription) 
     let (topic, named) = (wire::name(&request.topic), request.lite_topics);
     let group = client.group(wire::name(&request.group), topic).await?;
     let attribute = |name: &str| group.attributes.get(name).map(String::as_str);
-    let is_bound = attribute("lite.bind.topic") == Some(topic);
-    ensure!(is_bound, BadGroup, "group {} lacks the attribute lite.bind.topic={topic}", group.group_name);
+    let is_bound = attribute(LITE_PARENT) == Some(topic);
+    ensure!(is_bound, BadGroup, "group {} lacks the attribute {LITE_PARENT}={topic}", group.group_name);
     ensure!(request.start.is_none(), BadRequest, "a lite topic is read from where its group has come to");
     let fits = |name: &String| name.len() <= MAX_LANE_BYTES && !name.contains(char::is_control);
     ensure!(
@@ -52,7 +53,7 @@ pub(super) async fn subscribe(client: &Client, request: wire::LiteSubscription) 
     );
 
     // Every member is connected to every broker of the topic, so one of them can tell all.
-    if attribute("lite.sub.model") == Some("Exclusive")
+    if attribute(LITE_MODEL) == Some("Exclusive")
         && [ADD, SET].contains(&request.action)
         && let Some(part) = client.layout(topic).await?.parts.first()
     {

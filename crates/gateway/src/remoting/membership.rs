@@ -1,6 +1,7 @@
 //! Heartbeats, and who is in which group.
 
 use ogive_broker::{Cause, Consumer, Dialect, Heartbeat, Member, Result, Subscription};
+use ogive_protocol::body::consume_type::{POP, PULL, PUSH};
 use ogive_protocol::body::{self, Connection, ConsumerData, MessageModel, SubscriptionData};
 use ogive_protocol::code::reply;
 use ogive_protocol::frame::{Command, Language};
@@ -8,11 +9,8 @@ use ogive_protocol::json;
 
 use super::{Answer, Context};
 
-const PUSH: &str = "CONSUME_PASSIVELY";
-pub(crate) const POP: &str = "CONSUME_POP";
 /// The field in which a proxy names its client's language.
 pub(crate) const LANGUAGE: &str = "clientLanguage";
-const PULL: &str = "CONSUME_ACTIVELY";
 
 pub(super) fn dialect(expression_type: &str) -> Result<Dialect> {
     match expression_type {
@@ -104,6 +102,14 @@ fn describe((topic, subscription): (&String, &Subscription)) -> (String, Subscri
     (topic.clone(), data)
 }
 
+fn mode(consumer: &Consumer) -> &'static str {
+    match consumer {
+        Consumer { pops: true, .. } => POP,
+        Consumer { push: true, .. } => PUSH,
+        _ => PULL,
+    }
+}
+
 pub(super) async fn consumer_connections(context: &Context, request: &Command) -> Answer {
     let group = request.header.fields.text("consumerGroup")?;
     let members = context.broker.consumers(group);
@@ -115,14 +121,7 @@ pub(super) async fn consumer_connections(context: &Context, request: &Command) -
     Ok(Command::success().json(&body::ConsumerConnections {
         connection_set: connections(&members),
         subscription_table: senior.subscriptions.iter().map(describe).collect(),
-        consume_type: if senior.pops {
-            POP
-        } else if senior.push {
-            PUSH
-        } else {
-            PULL
-        }
-        .into(),
+        consume_type: mode(senior).into(),
         message_model: if senior.broadcasting { MessageModel::Broadcasting } else { MessageModel::Clustering },
         consume_from_where: senior.start.clone(),
     }))

@@ -7,6 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::{Queue, bodies};
 use crate::json::QueueMap;
 
+/// The kinds of consumer.
+pub mod consume_type {
+    pub const PUSH: &str = "CONSUME_PASSIVELY";
+    pub const PULL: &str = "CONSUME_ACTIVELY";
+    pub const POP: &str = "CONSUME_POP";
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum MessageModel {
@@ -35,7 +42,7 @@ bodies! {
 
     pub struct ConsumerData {
         pub group_name: String,
-        /// `CONSUME_PASSIVELY` for a push consumer, `CONSUME_ACTIVELY` for one that pulls.
+        /// One of [`consume_type`].
         pub consume_type: String,
         #[serde(deserialize_with = "message_model")]
         pub message_model: MessageModel,

@@ -71,7 +71,7 @@ pub(super) fn judge(broker: &Broker, caller: &Caller, header: &Header, body: &[u
         END_TRANSACTION | FIND_BY_POSITION => Ok(()),
 
         // Tools read in this group, which is no more than a look-up while it commits nothing.
-        PULL if named("consumerGroup") == "TOOLS_CONSUMER"
+        PULL if named("consumerGroup") == name::TOOLS_GROUP
             && named("sysFlag").parse().is_ok_and(|flags: i32| flags & pull_flag::COMMIT == 0) =>
         {
             topic(SUB | GET)
