@@ -12,7 +12,7 @@ use crate::draft::{Drafts, stamp};
 use crate::group::MAX_GROUPS;
 use crate::refusal::ensure;
 use crate::state::{Change, State};
-use crate::topic::{MAX_QUEUES, MAX_TOPICS, check_attribute};
+use crate::topic::{MAX_QUEUES, MAX_TOPICS, check_attribute, check_queues};
 use crate::transaction::{Half, MAX_UNDECIDED};
 use crate::{Cause, Result, Settings};
 
@@ -78,8 +78,7 @@ impl Seed {
     /// Creates a topic without the attributes that a topic cannot have, and says why of each.
     pub fn put_topic(&mut self, mut config: TopicConfig) -> Result<Vec<String>> {
         name::check_topic(&config.topic_name)?;
-        let queues = config.read_queue_nums.max(config.write_queue_nums);
-        ensure!(queues <= MAX_QUEUES, Invalid, "a topic has at most {MAX_QUEUES} queues, not {queues}");
+        check_queues(&config)?;
         let mut refused = Vec::new();
         config.attributes.retain(|name, value| {
             check_attribute(name, value).map_err(|cause| refused.push(format!("{name}={value}: {cause}"))).is_ok()

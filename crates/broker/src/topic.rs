@@ -71,7 +71,7 @@ impl Topic {
 
     /// Those that can be read or written.
     pub fn queue_count(&self) -> u32 {
-        self.config.read_queue_nums.max(self.config.write_queue_nums)
+        self.config.queue_count()
     }
 
     pub fn queues(&self) -> impl Iterator<Item = QueueId> {
@@ -203,6 +203,12 @@ pub(crate) fn check_attribute(name: &str, value: &str) -> Result<(), String> {
     }
 }
 
+pub(crate) fn check_queues(config: &TopicConfig) -> Result<()> {
+    let queues = config.queue_count();
+    ensure!(queues <= MAX_QUEUES, Invalid, "a topic has at most {MAX_QUEUES} queues, not {queues}");
+    Ok(())
+}
+
 fn check_not_internal(name: &str) -> Result<()> {
     name::check_topic(name)?;
     ensure!(!INTERNAL.contains(&name) && !name.starts_with("rmq_sys_"), Invalid, "topic {name} is the broker's own");
@@ -285,8 +291,7 @@ impl Broker {
     pub fn put_topic(&self, mut config: TopicConfig) -> Pending<()> {
         self.write(0, |step| {
             check_not_internal(&config.topic_name)?;
-            let queues = config.read_queue_nums.max(config.write_queue_nums);
-            ensure!(queues <= MAX_QUEUES, Invalid, "a topic has at most {MAX_QUEUES} queues, not {queues}");
+            check_queues(&config)?;
             ensure!(config.perm < 8, Invalid, "permission {} is none of 2 (write), 4 (read) and 6", config.perm);
             let old = step.state.topics.get(&config.topic_name).map(|old| old.config.attributes.clone());
             config.attributes = updated_attributes(old.unwrap_or_default(), config.attributes, check_attribute)?;
@@ -294,12 +299,6 @@ impl Broker {
             ensure!(has(dedup::WINDOW) || !has(dedup::KEY), Invalid, "{} needs {}", dedup::KEY, dedup::WINDOW);
             step.put_topic(config).map(drop)
         })
-    }
-
-    /// Changes only a topic's attributes, by an update like that of [`Broker::put_topic`].
-    pub fn set_topic_attributes(&self, topic: &str, attributes: BTreeMap<String, String>) -> Result<Pending<()>> {
-        let config = self.state.read().topics.existing(topic)?.config.clone();
-        Ok(self.put_topic(TopicConfig { attributes, ..config }))
     }
 
     /// Deletes a topic with its messages, timers, transactions and offsets. One that does not exist is no error.

@@ -1,7 +1,7 @@
 //! Which broker groups have a topic, for clients that leave it to a broker to find out.
 
 use ogive_broker::{Cause, Result};
-use ogive_protocol::body::{QueueData, Route};
+use ogive_protocol::body::Route;
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
 use ogive_protocol::json;
@@ -21,13 +21,7 @@ impl Gateway {
         let settings = self.broker.settings();
         let is_listed = route.queue_datas.iter().any(|queues| queues.broker_name == settings.name);
         if let Some(own) = self.broker.topic(topic).ok().filter(|_| !is_listed).map(|own| settings.routed(own)) {
-            route.queue_datas.push(QueueData {
-                broker_name: settings.name.clone(),
-                perm: own.perm,
-                read_queue_nums: own.read_queue_nums,
-                topic_sys_flag: own.topic_sys_flag,
-                write_queue_nums: own.write_queue_nums,
-            });
+            route.queue_datas.push(own.queues_on(&settings.name));
         }
         route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
         match route.queue_datas.is_empty() {

@@ -93,10 +93,8 @@ impl Routes {
             if self.topics.len() >= MAX_TOPICS && !self.topics.contains_key(&topic.topic_name) {
                 return Err(format!("a name server holds at most {MAX_TOPICS} topics"));
             }
-            let TopicConfig { topic_name, perm, read_queue_nums, write_queue_nums, topic_sys_flag, .. } = topic;
-            let queues =
-                QueueData { broker_name: name.into(), perm, read_queue_nums, topic_sys_flag, write_queue_nums };
-            self.topics.entry(topic_name).or_default().insert(name.into(), queues);
+            let queues = topic.queues_on(name);
+            self.topics.entry(topic.topic_name).or_default().insert(name.into(), queues);
         }
         Ok(())
     }

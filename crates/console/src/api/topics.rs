@@ -69,7 +69,7 @@ outputs! {
 fn summary(TopicReport { config, messages, rate, .. }: &TopicReport, backlogs: &[Backlog]) -> Topic {
     Topic {
         name: config.topic_name.clone(),
-        queues: config.read_queue_nums.max(config.write_queue_nums),
+        queues: config.queue_count(),
         kind: config.attributes.get(attribute::MESSAGE_TYPE).cloned(),
         messages: *messages,
         rate: *rate,

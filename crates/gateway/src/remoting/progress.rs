@@ -22,7 +22,7 @@ pub(super) async fn topic_status(context: &Context, request: &Command) -> Answer
     let config = context.broker.topic(topic)?;
     let mut status =
         TopicStatus { topic_put_tps: context.broker.sent_to(topic).rate(MINUTE), ..TopicStatus::default() };
-    for queue in 0..config.read_queue_nums.max(config.write_queue_nums) {
+    for queue in 0..config.queue_count() {
         let bounds = context.broker.bounds(topic, queue);
         let last_update_timestamp = time_before(context, topic, queue, bounds.end).await?;
         let offsets =

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::bodies;
+use super::{QueueData, bodies};
 
 /// The bits of a topic's `perm`.
 pub mod perm {
@@ -42,6 +42,17 @@ impl TopicConfig {
             order: false,
             attributes: BTreeMap::new(),
         }
+    }
+
+    /// The queues that can be read or written.
+    pub fn queue_count(&self) -> u32 {
+        self.read_queue_nums.max(self.write_queue_nums)
+    }
+
+    /// Its queues on a broker group, as a route lists them.
+    pub fn queues_on(&self, broker_name: &str) -> QueueData {
+        let Self { perm, read_queue_nums, write_queue_nums, topic_sys_flag, .. } = *self;
+        QueueData { broker_name: broker_name.into(), perm, read_queue_nums, topic_sys_flag, write_queue_nums }
     }
 }
 
