@@ -6,6 +6,8 @@ use ogive_filter::Selector;
 use ogive_protocol::message::Message;
 use ogive_protocol::{name, property};
 use ogive_store::{Kind, QueueId, Timer, Wait};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::dead_letter::REDRIVEN;
 use crate::lookup::Copy;
@@ -30,7 +32,8 @@ pub enum Phase {
 }
 
 /// Where a message stands in one group.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub enum Fate {
     /// No consumer has it.
     Waiting,
@@ -51,13 +54,14 @@ pub enum Fate {
 }
 
 /// One group's part in a story.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Chapter {
     /// The group.
     pub group: String,
     /// Where the message stands.
     pub fate: Fate,
-    /// The group's filter, which is known while it has members.
+    /// The group's filter, known while it has members. Without it, a message that a filter skipped counts as consumed.
     pub filter: Option<String>,
     /// While it waits, how many messages are before it in its queue.
     pub ahead: u64,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use ogive_broker::{Broker, Browse, Cause, Result};
+use ogive_broker::{Broker, Browse, Cause, Chapter, Result};
 use ogive_protocol::id::OffsetId;
 use ogive_protocol::message::Message as Stored;
 use ogive_protocol::{compression, property};
@@ -98,32 +98,6 @@ outputs! {
         Undecided,
         Withdrawn,
     }
-
-    pub struct Chapter {
-        group: String,
-        fate: Fate,
-        /// Known while the group has members. Without it, a message that a filter skipped counts as consumed.
-        filter: Option<String>,
-        /// While it waits, how many messages are before it in its queue.
-        ahead: u64,
-        failures: u32,
-        /// When it was sent back.
-        failed_ms: Vec<i64>,
-        /// When its retry is due or its lease ends, or when it became a dead letter.
-        at_ms: Option<i64>,
-    }
-
-    /// `unknown` is for a group that broadcasts.
-    pub enum Fate {
-        Waiting,
-        FilteredOut,
-        InFlight,
-        Retrying,
-        Consumed,
-        Dead,
-        Expired,
-        Unknown,
-    }
 }
 
 /// Reads messages in the wire layout.
@@ -192,7 +166,7 @@ pub async fn search(call: Call, search: Search) -> Result<Messages> {
 }
 
 fn tell(broker: &Broker, At { topic, position }: At) -> Result<Story> {
-    use ogive_broker::{Fate as F, Phase as P};
+    use ogive_broker::Phase as P;
     let missing = || Cause::NoTopic.because(format!("topic {topic} has no message at position {position}"));
     let story = broker.story(&topic, position)?.ok_or_else(missing)?;
     let (phase, due_ms) = match story.phase {
@@ -201,22 +175,8 @@ fn tell(broker: &Broker, At { topic, position }: At) -> Result<Story> {
         P::Undecided => (Phase::Undecided, None),
         P::Withdrawn => (Phase::Withdrawn, None),
     };
-    let groups = story.chapters.into_iter().map(|chapter| {
-        let ogive_broker::Chapter { group, fate, filter, ahead, failures, failed_ms, at_ms } = chapter;
-        let fate = match fate {
-            F::Waiting => Fate::Waiting,
-            F::FilteredOut => Fate::FilteredOut,
-            F::InFlight => Fate::InFlight,
-            F::Retrying => Fate::Retrying,
-            F::Consumed => Fate::Consumed,
-            F::Dead => Fate::Dead,
-            F::Expired => Fate::Expired,
-            F::Unknown => Fate::Unknown,
-        };
-        Chapter { group, fate, filter, ahead, failures, failed_ms, at_ms }
-    });
     let message = decode(&story.message, None)?.pop().ok_or_else(missing)?;
-    Ok(Story { message, phase, accepted_ms: story.accepted_ms, due_ms, groups: groups.collect() })
+    Ok(Story { message, phase, accepted_ms: story.accepted_ms, due_ms, groups: story.chapters })
 }
 
 pub async fn story(call: Call, at: At) -> Result<Story> {
