@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use md5::{Digest, Md5};
+
 use crate::Queue;
 
 type Share = dyn Fn(&str, &[String], &[Queue]) -> Vec<Queue> + Send + Sync;
@@ -45,7 +47,7 @@ impl Allocation {
     /// default is 10 `virtual_nodes`.
     pub fn consistent_hash(virtual_nodes: u16) -> Self {
         fn hash(text: String) -> u32 {
-            let [a, b, c, d, ..] = md5::compute(text).0;
+            let [a, b, c, d, ..]: [u8; 16] = Md5::digest(text).into();
             u32::from_be_bytes([a, b, c, d])
         }
         Self::custom(move |me, members, queues| {
