@@ -36,6 +36,10 @@ pub trait Link: Any + Send + Sync {
     fn rebalance(&self, group: &str);
     /// Asks it for its verdict on a half message. False if it could not be asked.
     fn check_transaction(&self, half: &Message<'_>) -> bool;
+    /// Whose it is, while access control is on.
+    fn user(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// One connection.
@@ -382,14 +386,13 @@ impl Broker {
         all.map(|(group, member)| (group.clone(), member.clone(), uptime.saturating_sub(member.heard_at))).collect()
     }
 
-    /// The newest connection of the producer with this id.
+    /// The newest connection of the producer with this id. Anyone can claim an id, so one that several users claim is
+    /// nobody's.
     pub fn producer(&self, client_id: &str) -> Option<Arc<Client>> {
         let members = self.members.read();
-        let named = members
-            .producers
-            .values()
-            .flat_map(|roster| &roster.members)
-            .filter(|member| member.client_id == client_id);
-        named.map(|member| &member.client).max_by_key(|client| client.number).cloned()
+        let all = members.producers.values().flat_map(|roster| &roster.members);
+        let mut named = all.filter(|member| member.client_id == client_id).map(|member| &member.client);
+        let newest = named.clone().max_by_key(|client| client.number)?;
+        named.all(|client| client.link.user() == newest.link.user()).then(|| newest.clone())
     }
 }

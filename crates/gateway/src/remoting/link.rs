@@ -51,6 +51,10 @@ impl ogive_broker::Link for Link {
             .field("bname", &self.broker_name);
         self.peer.notify(&check.body(body)).is_ok()
     }
+
+    fn user(&self) -> Option<&str> {
+        self.recipient.as_ref()?.name()
+    }
 }
 
 fn peer_of(client: &Client) -> Result<&Peer> {

@@ -154,6 +154,10 @@ pub(super) struct Recipient {
 }
 
 impl Recipient {
+    pub fn name(&self) -> Option<&str> {
+        self.user.get().map(|(name, _)| name.as_str())
+    }
+
     /// Anyone may join a producer group, so only those who may send to a topic are shown its half messages.
     pub fn may_send_to(&self, topic: &str) -> bool {
         let caller = |(name, source): &(String, IpAddr)| self.broker.upgrade()?.recognize(name, *source).ok();

@@ -180,6 +180,25 @@ async fn half_message_is_shown_only_to_a_producer_that_may_send_it() {
 }
 
 #[tokio::test]
+async fn reply_is_not_given_to_another_user_who_claims_the_requesters_id() {
+    let server = guarded();
+    let producer_data_set = vec![ProducerData { group_name: "producers".into() }];
+    let heartbeat = Heartbeat { client_id: "requester".into(), producer_data_set, ..Heartbeat::default() };
+    let heartbeat = Command::new(request::HEARTBEAT).json(&heartbeat);
+    let mut reply = send("DefaultCluster_REPLY_TOPIC", 0, "REPLY_TO_CLIENT\x01requester", "secret");
+    reply.header.code = request::SEND_REPLY_V2;
+    let (admin, mut claimants) = (as_user(&server, "admin").await, Vec::new());
+    // These connections turn every request down, which shows whether they were offered the reply.
+    for (name, outcome) in [("al", "did not take the reply"), ("eve", "is not connected")] {
+        let claimant = user(&server, name, &["Allow Pub Topic:open"]).await;
+        claimant.ok(heartbeat.clone()).await;
+        claimants.push(claimant);
+        let remark = admin.expect(reply::ERROR, reply.clone()).await.header.remark;
+        assert!(remark.contains(outcome), "{remark}");
+    }
+}
+
+#[tokio::test]
 async fn open_port_without_authentication_is_warned_of() {
     let home = Home::new();
     let warns = |keys: &str| {
