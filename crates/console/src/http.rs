@@ -33,6 +33,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 /// For a request's head, and for a body of parameters, which has room for a function filter.
 const MAX_HEAD_BYTES: usize = 128 << 10;
 const MAX_PARAMETER_BYTES: usize = 1 << 20;
+/// An object under a longer name is not opened, since each of its members would get a copy of that name.
+const MAX_PREFIX_BYTES: usize = 64;
 /// The page runs only its own scripts, and those cannot turn text into markup.
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'";
@@ -179,7 +181,7 @@ fn flatten(name: &str, value: Value, pairs: &mut Vec<(String, String)>) {
     let text = |value: Value| if let Value::String(text) = value { text } else { value.to_string() };
     match value {
         Value::Null => {}
-        Value::Object(members) => members.into_iter().for_each(|(member, value)| {
+        Value::Object(members) if name.len() <= MAX_PREFIX_BYTES => members.into_iter().for_each(|(member, value)| {
             flatten(&if name.is_empty() { member } else { format!("{name}.{member}") }, value, pairs);
         }),
         Value::Array(items) => pairs.push((name.into(), items.into_iter().map(text).collect::<Vec<_>>().join(","))),

@@ -130,6 +130,10 @@ async fn bad_requests_say_what_is_wrong() {
     ] {
         server.http().refused(line, body, status, part).await;
     }
+    // Opened, its members would take 5 GB of names.
+    let members: Vec<_> = (0..20_000).map(|member| format!(r#""{member}":0"#)).collect();
+    let nested = format!(r#"{{"{}":{{{}}}}}"#, "x".repeat(250_000), members.join(","));
+    server.http().refused("PUT /api/topics/orders", &nested, 400, "xxx`, expected").await;
     assert_eq!(server.http().ok("GET /api/topics").await["total"], 0);
 }
 
