@@ -22,6 +22,7 @@ use ogive_remoting::Server;
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use crate::operation::{Answer, Operation, Request};
 use crate::{Console, assets, guard, metrics, openapi};
@@ -30,6 +31,10 @@ use crate::{Console, assets, guard, metrics, openapi};
 const MAX_CONNECTIONS: usize = 1024;
 /// For the head of a request, and so for an idle connection, and then again for the body.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
+/// hyper sets no limit on a write, so a client that reads nothing would keep its place for ever. Every connection is
+/// therefore ended at this age, and has the second time to finish the request that it is in.
+const MAX_AGE: Duration = Duration::from_mins(10);
+const LAST_REQUEST: Duration = Duration::from_mins(3);
 /// For a request's head, and for a body of parameters, which has room for a function filter.
 const MAX_HEAD_BYTES: usize = 128 << 10;
 const MAX_PARAMETER_BYTES: usize = 1 << 20;
@@ -85,7 +90,11 @@ fn accept(server: &Server, listener: TcpListener, router: Router) {
             });
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-            _ = http.serve_connection(TokioIo::new(stream), service).await;
+            let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
+            if timeout(MAX_AGE, connection.as_mut()).await.is_err() {
+                connection.as_mut().graceful_shutdown();
+                _ = timeout(LAST_REQUEST, connection).await;
+            }
         }
     });
 }
@@ -167,7 +176,7 @@ async fn read(console: &Console, operation: &Operation, body: Body) -> Result<by
         true => (console.node.broker.settings().max_body_bytes, "maxMessageSize"),
         false => (MAX_PARAMETER_BYTES, "the limit for parameters"),
     };
-    match tokio::time::timeout(READ_TIMEOUT, axum::body::to_bytes(body, limit)).await {
+    match timeout(READ_TIMEOUT, axum::body::to_bytes(body, limit)).await {
         Ok(Ok(body)) => Ok(body),
         Ok(Err(_)) => {
             Err(Answer::failure(413, "TooLarge", &format!("the body is cut short or exceeds {name} ({limit})")))
