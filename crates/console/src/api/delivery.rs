@@ -127,6 +127,7 @@ pub async fn send(call: Call, send: Send) -> Result<Sent> {
         let alone = |_| Cause::Failed.because("stored, but too few slaves have confirmed it");
         master.confirm(stored.position).await.map_err(alone)?;
     }
+    sends.throttle().await;
     let offset = delay_ms.is_none() && deliver_ms.is_none();
     let (id, offset) = (receipt.unique_id.unwrap_or_default().into(), offset.then_some(stored.offset));
     Ok(Sent { id, queue: stored.queue, offset, position: stored.position })
