@@ -107,6 +107,8 @@ async fn serve(endpoint: Arc<Endpoint>, stream: Stream) -> Option<()> {
     let addresses = (stream.peer_addr().ok()?, stream.local_addr().ok()?);
     let handshake = h2::server::Builder::new()
         .max_concurrent_streams(MAX_CALLS)
+        // By default the connection ends when one read holds over 20 calls that were given up, as after a pause here.
+        .max_pending_accept_reset_streams(MAX_CALLS as usize)
         .max_header_list_size(MAX_HEADER_BYTES)
         .initial_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
