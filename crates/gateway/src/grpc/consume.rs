@@ -28,6 +28,8 @@ const RENEWED_MS: i64 = 60_000;
 const MAX_ACKS: usize = 1024;
 /// How many of a client's receives can be repeated by their attempt ids.
 const MAX_ATTEMPTS: usize = 64;
+/// SDKs use a UUID.
+const MAX_ATTEMPT_ID_BYTES: usize = 256;
 
 /// What a receipt handle stands for.
 #[derive(Clone)]
@@ -169,7 +171,7 @@ pub(super) async fn receive(client: &Client, call: &mut Call) -> std::result::Re
     let written = call.write(frames).await;
     if written.is_err() {
         reader.release(&receipts).await;
-    } else if !request.attempt_id.is_empty() && !receipts.is_empty() {
+    } else if (1..=MAX_ATTEMPT_ID_BYTES).contains(&request.attempt_id.len()) && !receipts.is_empty() {
         let attempts = &mut client.profile.lock().attempts;
         attempts.truncate(MAX_ATTEMPTS - 1);
         attempts.push_front((request.attempt_id, receipts));

@@ -140,7 +140,8 @@ async fn complete(client: &Client, mut settings: Settings) -> Result<Settings> {
         publishing.max_body_bytes = client.endpoint.gateway.broker.settings().max_body_bytes as i32;
         publishing.validate_type = true;
         settings.back_off = Some(exponential(3, 10, 1000, 2));
-        let topics = publishing.topics.iter().map(|topic| topic.name.clone());
+        let topics = publishing.topics.iter().map(|topic| &topic.name);
+        let topics = topics.filter(|topic| name::check_topic(topic).is_ok()).cloned();
         let known = &mut client.profile.lock().topics;
         known.extend(topics.take(MAX_TOPICS.saturating_sub(known.len())));
     }
