@@ -88,7 +88,7 @@ pub(super) async fn acknowledge_many(context: &Context, request: &Command) -> An
         });
         let tickets: Vec<Ticket> = tickets.take(room + 1).collect();
         room = room
-            .checked_sub(tickets.len())
+            .checked_sub(tickets.len().max(1))
             .ok_or_else(|| Cause::Invalid.because(format!("over {MAX_ACKS} acknowledgements")))?;
         pending.push(context.broker.acknowledge(ack.group, ack.topic, tickets));
     }
