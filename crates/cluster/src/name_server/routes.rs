@@ -11,6 +11,8 @@ use crate::Advertised;
 /// Anyone who can connect can register, so the tables have an end.
 const MAX_NODES: usize = 10_000;
 const MAX_TOPICS: usize = 2_000_000;
+/// Of a name or an address. Apache's longest topic has 255.
+const MAX_TEXT_BYTES: usize = 512;
 const MASTER: i64 = 0;
 const STANDBY_SUFFIX: &str = ".standby";
 
@@ -38,6 +40,13 @@ impl Node {
     }
 }
 
+fn check_lengths(texts: &[&str]) -> Result<(), String> {
+    match texts.iter().find(|text| text.len() > MAX_TEXT_BYTES) {
+        Some(long) => Err(format!("a name or an address has at most {MAX_TEXT_BYTES} bytes, not {}", long.len())),
+        None => Ok(()),
+    }
+}
+
 /// A master and its slaves.
 #[derive(Default)]
 struct Group {
@@ -62,6 +71,9 @@ impl Routes {
 
     /// Adds or refreshes a broker, and returns whether it is new. It loses any other id that it had.
     pub fn register(&mut self, cluster: &str, name: &str, id: i64, node: Node) -> Result<bool, String> {
+        if let Address::Remote { text, replication, .. } = &node.address {
+            check_lengths(&[cluster, name, text, replication])?;
+        }
         if !self.groups.get(name).is_some_and(|group| group.nodes.contains_key(&id))
             && self.nodes().count() >= MAX_NODES
         {
@@ -90,6 +102,7 @@ impl Routes {
     /// Merges a master's topics into the routes.
     pub fn put_topics(&mut self, name: &str, topics: impl IntoIterator<Item = TopicConfig>) -> Result<(), String> {
         for topic in topics {
+            check_lengths(&[&topic.topic_name])?;
             if self.topics.len() >= MAX_TOPICS && !self.topics.contains_key(&topic.topic_name) {
                 return Err(format!("a name server holds at most {MAX_TOPICS} topics"));
             }
