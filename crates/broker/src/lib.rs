@@ -6,6 +6,7 @@
 
 mod access;
 mod admit;
+mod assignment;
 mod background;
 mod backlog;
 mod browse;

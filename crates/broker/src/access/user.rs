@@ -1,6 +1,6 @@
 //! Users: records in the log, each with its grants.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use ogive_protocol::signature::Password;
@@ -135,6 +135,16 @@ impl Broker {
                 User::clone(old.ok_or_else(|| Cause::Invalid.because(format!("user {name} does not exist")))?);
             change(&mut user)?;
             step.put_user(User { name, ..user })
+        })
+    }
+
+    /// Adds grants. What they say about a resource replaces what was said about it before.
+    pub fn grant(&self, name: &str, grants: Vec<Grant>) -> Pending<()> {
+        let replaced: HashSet<_> = grants.iter().map(|new| (new.is_default, new.resource().to_owned())).collect();
+        self.change_user(name, move |user| {
+            user.grants.retain(|old| !replaced.contains(&(old.is_default, old.resource().into())));
+            user.grants.extend(grants);
+            Ok(())
         })
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ogive_broker::{Cause, Pop, Popped, Result, Ticket};
-use ogive_protocol::body::{Acks, Assignment, AssignmentRequest, Assignments, MessageModel, ModeRequest, Queue, perm};
+use ogive_protocol::body::{Acks, Assignment, AssignmentRequest, Assignments, ModeRequest};
 use ogive_protocol::code::reply;
 use ogive_protocol::frame::{Command, Fields};
 use ogive_protocol::{json, name};
@@ -137,37 +137,10 @@ pub(super) async fn set_mode(context: &Context, request: &Command) -> Answer {
     Ok(Command::success())
 }
 
-/// Under POP every member gets every broker. Otherwise it gets its share of the queues, as it would work out itself.
 pub(super) async fn assignment(context: &Context, request: &Command) -> Answer {
-    let AssignmentRequest { topic, consumer_group, client_id, message_model, strategy_name } =
-        json::from_slice(&request.body)?;
-    let route = context.gateway.route(&topic).await?;
-    let brokers: Vec<_> = route.queue_datas.into_iter().filter(|queues| queues.perm & perm::READ != 0).collect();
-    let clustering = message_model == MessageModel::Clustering;
-    let pops = clustering && context.broker.is_popping(&consumer_group, &topic);
-    let queues = brokers.iter().flat_map(|queues| {
-        let ids = if pops { -1..0 } else { 0..queues.read_queue_nums as i32 };
-        ids.map(|queue_id| Queue { broker_name: queues.broker_name.clone(), queue_id, topic: topic.clone() })
-    });
-    let mut queues: Vec<Queue> = queues.collect();
-    if clustering && !pops {
-        let members = context.broker.member_ids(&context.client, &consumer_group)?;
-        let (own, count) = (members.iter().position(|id| *id == client_id), members.len().max(1));
-        let (each, extra) = (queues.len() / count, queues.len() % count);
-        let owner = |nth: usize| match strategy_name.as_str() {
-            "AVG_BY_CIRCLE" => nth % count,
-            _ if nth < extra * (each + 1) => nth / (each + 1),
-            _ => (nth - extra) / each.max(1),
-        };
-        queues = queues
-            .into_iter()
-            .enumerate()
-            .filter(|(nth, _)| Some(owner(*nth)) == own)
-            .map(|(_, queue)| queue)
-            .collect();
-    }
-    let assignments = queues
-        .into_iter()
-        .map(|message_queue| Assignment { message_queue, mode: if pops { "POP" } else { "PULL" }.into() });
-    Ok(Command::success().json(&Assignments { message_queue_assignments: assignments.collect() }))
+    let asked: AssignmentRequest = json::from_slice(&request.body)?;
+    let route = context.gateway.route(&asked.topic).await?;
+    let (queues, pops) = context.broker.assign(&context.client, &asked, &route.queue_datas)?;
+    let assign = |message_queue| Assignment { message_queue, mode: if pops { "POP" } else { "PULL" }.into() };
+    Ok(Command::success().json(&Assignments { message_queue_assignments: queues.into_iter().map(assign).collect() }))
 }

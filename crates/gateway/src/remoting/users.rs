@@ -103,20 +103,12 @@ fn grant(policy: &Policy, entry: &PolicyEntry) -> Result<Grant> {
     Ok(grant)
 }
 
-/// What a request says about a resource replaces what was said about it before.
 pub(super) async fn put_acl(context: &Context, request: &Command) -> Answer {
     let acl: Acl = json::from_slice(&request.body)?;
     let grants = acl.policies.iter().flat_map(|policy| policy.entries.iter().map(move |entry| grant(policy, entry)));
     let grants = grants.collect::<Result<Vec<_>>>()?;
     let subject = if acl.subject.is_empty() { request.header.fields.text("subject")? } else { &acl.subject };
-    let replaced: std::collections::HashSet<_> =
-        grants.iter().map(|new| (new.is_default, new.resource().to_owned())).collect();
-    let merge = move |user: &mut User| {
-        user.grants.retain(|old| !replaced.contains(&(old.is_default, old.resource().into())));
-        user.grants.extend(grants);
-        Ok(())
-    };
-    context.broker.change_user(user_of(subject)?, merge).await?;
+    context.broker.grant(user_of(subject)?, grants).await?;
     Ok(Command::success())
 }
 
