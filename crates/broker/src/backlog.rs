@@ -2,16 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::time::Duration;
 
 use ogive_store::{QueueId, Wait};
 
+use crate::Broker;
 use crate::dead_letter::REDRIVEN;
 use crate::lease::Share;
-use crate::pace::Gate;
 use crate::state::State;
 use crate::topic::Topic;
-use crate::{Broker, Result};
 
 /// What one group has yet to consume of one topic.
 #[derive(Debug, Clone)]
@@ -94,11 +92,6 @@ impl Broker {
         backlogs
     }
 
-    /// Every group's name.
-    pub fn group_names(&self) -> Vec<String> {
-        self.state.read().groups.names().cloned().collect()
-    }
-
     pub(crate) fn backlog(&self, state: &State, group: &str, topic: &Topic, is_online: bool) -> Backlog {
         let share = state.shares.get(group, topic.id);
         let unsettled = share.map(|share| unsettled(share, self.now_ms())).unwrap_or_default();
@@ -139,29 +132,6 @@ impl Broker {
             queue.head_ms = time_at(queue.head);
             queue.next_ms = if queue.next == queue.head { queue.head_ms } else { time_at(queue.next) };
         }
-    }
-
-    /// Whether an operator has paused a group.
-    pub fn is_paused(&self, group: &str) -> bool {
-        self.state.read().groups.get(group).is_some_and(|group| matches!(group.gate, Some(Gate::Paused)))
-    }
-
-    /// How many transactions wait for a verdict in each topic that has any.
-    pub fn undecided_by_topic(&self) -> BTreeMap<String, u64> {
-        let (state, mut counts) = (self.state.read(), BTreeMap::new());
-        state.transactions.iter().for_each(|(_, half)| *counts.entry(half.topic).or_default() += 1);
-        counts.into_iter().filter_map(|(id, count)| Some((state.topics.by_id(id)?.name().into(), count))).collect()
-    }
-
-    /// The time since the broker started, which never jumps.
-    pub fn uptime(&self) -> Duration {
-        self.clock.uptime()
-    }
-
-    /// Fails, with the reason, while the broker cannot store what is sent to it.
-    pub fn check_disk(&self) -> Result<()> {
-        self.store.health()?;
-        self.disk_full.read().clone().map_or(Ok(()), Err)
     }
 }
 

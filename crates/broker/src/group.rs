@@ -204,6 +204,16 @@ impl Broker {
         })
     }
 
+    /// Every group's name.
+    pub fn group_names(&self) -> Vec<String> {
+        self.state.read().groups.names().cloned().collect()
+    }
+
+    /// Whether an operator has paused a group.
+    pub fn is_paused(&self, group: &str) -> bool {
+        self.state.read().groups.get(group).is_some_and(|group| matches!(group.gate, Some(Gate::Paused)))
+    }
+
     /// Every group's settings.
     pub fn groups(&self) -> Vec<GroupConfig> {
         let groups: Vec<_> = self.state.read().groups.logged.values().cloned().collect();

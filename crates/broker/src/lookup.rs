@@ -1,4 +1,4 @@
-//! Finding stored messages by position, key and time, and keeping reads that wait for the disk off async threads.
+//! Finding stored messages by position, key and time.
 
 use std::ops::{ControlFlow, Range, RangeInclusive};
 use std::sync::Arc;
@@ -63,29 +63,6 @@ impl Copy {
 }
 
 impl Broker {
-    /// Runs `read` where it may wait for the disk.
-    pub(crate) async fn on_disk<T: Send + 'static>(
-        self: &Arc<Self>,
-        client: &Client,
-        read: impl FnOnce(&Self) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let _turn = client.cold_reads.acquire().await;
-        let broker = self.clone();
-        tokio::task::spawn_blocking(move || read(&broker)).await.map_err(|error| Cause::Failed.because(error))?
-    }
-
-    /// Runs a short `read` on this thread if all that it needs is in memory, and otherwise where it may wait.
-    pub(crate) async fn read<T: Send + 'static>(
-        self: &Arc<Self>,
-        client: &Client,
-        read: impl Fn(&Self, Wait) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T> {
-        match read(self, Wait::No) {
-            Err(Error::WouldBlock) => self.on_disk(client, move |broker| Ok(read(broker, Wait::Yes)?)).await,
-            result => Ok(result?),
-        }
-    }
-
     /// A queue's first offset, and the one after its last. A topic that does not exist has empty queues.
     pub fn bounds(&self, topic: &str, queue: u32) -> Range<u64> {
         self.queue_id(topic, queue).map_or(0..0, |queue| self.store.bounds(queue))

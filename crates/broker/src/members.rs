@@ -3,62 +3,22 @@
 //! A clustering group has one offset a queue, so its members must want the same messages. The longest-standing
 //! member's subscriptions hold. One that differs is refused, and takes over when those before it have left.
 
-use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, RandomState};
-use std::net::SocketAddr;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use ogive_filter::Selector;
-use ogive_protocol::message::Message;
 use ogive_protocol::name;
 use ogive_store::QueueId;
-use tokio::sync::Semaphore;
 
 use crate::refusal::ensure;
-use crate::{Broker, Cause, Pending, Refusal, Result, Subscription};
+use crate::{Broker, Cause, Client, Pending, Refusal, Result, Subscription};
 
 /// The most groups that one connection may be in.
 const MAX_GROUPS: usize = 20_000;
 const MAX_CLIENT_ID_BYTES: usize = 1024;
 pub(crate) const MAX_PRODUCER_GROUP_BYTES: usize = 255;
-/// How many reads of one connection may wait for the disk. Each holds its result until the connection takes it.
-const COLD_READS: usize = 4;
-
-/// The way back to a client. Neither call may block.
-pub trait Link: Any + Send + Sync {
-    /// Its address.
-    fn address(&self) -> SocketAddr;
-    /// Asks it to divide a group's queues anew.
-    fn rebalance(&self, group: &str);
-    /// Asks it for its verdict on a half message. False if it could not be asked.
-    fn check_transaction(&self, half: &Message<'_>) -> bool;
-    /// Whose it is, while access control is on.
-    fn user(&self) -> Option<&str> {
-        None
-    }
-}
-
-/// One connection.
-pub struct Client {
-    /// Leases name it in the log, so no other run or node may use it too.
-    pub(crate) number: u64,
-    /// The way back to it.
-    pub link: Box<dyn Link>,
-    pub(crate) cold_reads: Semaphore,
-}
-
-impl Client {
-    /// A connection that is in no group yet. End it with [`Broker::disconnect`].
-    pub fn new(link: impl Link) -> Arc<Self> {
-        static COUNT: LazyLock<AtomicU64> = LazyLock::new(|| RandomState::new().hash_one(0).into());
-        let number = COUNT.fetch_add(1, Ordering::Relaxed);
-        Arc::new(Self { number, link: Box::new(link), cold_reads: Semaphore::new(COLD_READS) })
-    }
-}
 
 /// How a member consumes.
 #[derive(Debug, Clone)]

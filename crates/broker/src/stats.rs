@@ -69,7 +69,7 @@ pub struct Stats {
 pub(crate) struct Meters {
     started_ms: i64,
     pub activity: Mutex<Activity>,
-    pub latencies: crate::traffic::Latencies,
+    pub latencies: crate::latency::Latencies,
     last_damage: Mutex<String>,
 }
 
@@ -114,6 +114,17 @@ impl Broker {
             totals: self.store.totals(),
             space,
         })
+    }
+
+    /// The time since the broker started, which never jumps.
+    pub fn uptime(&self) -> Duration {
+        self.clock.uptime()
+    }
+
+    /// Fails, with the reason, while the broker cannot store what is sent to it.
+    pub fn check_disk(&self) -> Result<()> {
+        self.store.health()?;
+        self.disk_full.read().clone().map_or(Ok(()), Err)
     }
 
     /// Counts messages that were read for a group since the uptime `began`.

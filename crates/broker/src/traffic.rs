@@ -1,45 +1,15 @@
-//! What has gone into each topic, and how long requests took, as monitoring systems want to know it.
+//! What has gone into each topic, as monitoring systems want to know it.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use ogive_protocol::body::TopicConfig;
 use ogive_protocol::{name, property};
-use parking_lot::Mutex;
 
 use crate::draft::Draft;
 use crate::sequencer::Step;
 use crate::topic::Topic;
-use crate::{Broker, Consumption, Tally, Verdict};
-
-/// Counts of values by size. Its bounds are not kept in it, since each topic has several.
-#[derive(Debug, Clone, Copy)]
-pub struct Histogram<const N: usize> {
-    /// For each bound, the values that are above the one before and not above it.
-    pub buckets: [u64; N],
-    /// All values, those above the last bound too.
-    pub count: u64,
-    /// Their sum.
-    pub sum: u64,
-}
-
-impl<const N: usize> Default for Histogram<N> {
-    fn default() -> Self {
-        Self { buckets: [0; N], count: 0, sum: 0 }
-    }
-}
-
-impl<const N: usize> Histogram<N> {
-    #[inline]
-    fn add(&mut self, bounds: &[u64; N], value: u64, times: u64) {
-        if let Some((_, bucket)) = bounds.iter().zip(&mut self.buckets).find(|(bound, _)| value <= **bound) {
-            *bucket += times;
-        }
-        self.count += times;
-        self.sum = self.sum.wrapping_add(value.wrapping_mul(times));
-    }
-}
+use crate::{Broker, Consumption, Histogram, Tally, Verdict};
 
 /// What has gone into a topic since the broker started.
 #[derive(Debug, Clone, Copy, Default)]
@@ -114,25 +84,6 @@ pub struct TopicReport {
     pub counts: Counts,
 }
 
-/// A kind of request, and how it ended, in its protocol's numbers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Exchange {
-    /// The request's code.
-    pub request: i32,
-    /// The answer's code.
-    pub reply: i32,
-    /// It may wait for a message.
-    pub is_held: bool,
-}
-
-impl Exchange {
-    /// The bounds of the time that one takes.
-    pub const MICROSECONDS: [u64; 9] = [1000, 3000, 5000, 7000, 10_000, 100_000, 1_000_000, 2_000_000, 3_000_000];
-}
-
-/// Empty until somebody asks, so that nobody else pays for the timing.
-pub(crate) type Latencies = OnceLock<Mutex<BTreeMap<Exchange, Histogram<9>>>>;
-
 impl Step<'_> {
     /// Counts a message under the topic that it came from, if `topic` is a group's dead letters.
     #[inline]
@@ -168,6 +119,13 @@ impl Broker {
         reports.collect()
     }
 
+    /// How many transactions wait for a verdict in each topic that has any.
+    pub fn undecided_by_topic(&self) -> BTreeMap<String, u64> {
+        let (state, mut counts) = (self.state.read(), BTreeMap::new());
+        state.transactions.iter().for_each(|(_, half)| *counts.entry(half.topic).or_default() += 1);
+        counts.into_iter().filter_map(|(id, count)| Some((state.topics.by_id(id)?.name().into(), count))).collect()
+    }
+
     /// Each group's name, a topic's name, and what the one has done with the other.
     pub fn consumptions(&self) -> Vec<(String, String, Consumption)> {
         let mut all = Vec::new();
@@ -179,28 +137,5 @@ impl Broker {
             }));
         }
         all
-    }
-
-    /// The time to give to [`Broker::note_exchanges`], if requests are being timed.
-    #[inline]
-    pub fn start_timing(&self) -> Option<Duration> {
-        self.meters.latencies.get().map(|_| self.clock.uptime())
-    }
-
-    /// Notes `count` requests that began at the same time and have just ended.
-    #[inline]
-    pub fn note_exchanges(&self, began: Option<Duration>, exchange: Exchange, count: usize) {
-        // A client that an operator's request is passed on to chooses the reply's code.
-        const MAX_KINDS: usize = 1024;
-        let Some((began, latencies)) = began.zip(self.meters.latencies.get()) else { return };
-        let (took, mut latencies) = (self.clock.uptime().saturating_sub(began), latencies.lock());
-        if latencies.len() < MAX_KINDS || latencies.contains_key(&exchange) {
-            latencies.entry(exchange).or_default().add(&Exchange::MICROSECONDS, took.as_micros() as u64, count as u64);
-        }
-    }
-
-    /// How long requests have taken since this was first called.
-    pub fn latencies(&self) -> BTreeMap<Exchange, Histogram<9>> {
-        self.meters.latencies.get_or_init(Mutex::default).lock().clone()
     }
 }

@@ -66,11 +66,6 @@ impl Caller {
         !name.is_empty() && name == self.name() && proves(&self.user.password)
     }
 
-    /// Whether it may do anything at all, and so also make and change super users.
-    pub fn is_super(&self) -> bool {
-        self.is_super
-    }
-
     /// Whether [`Caller::may`] can refuse.
     pub fn needs_grants(&self) -> bool {
         self.needs_grants && !self.is_super
