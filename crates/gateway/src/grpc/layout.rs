@@ -1,13 +1,10 @@
-//! Where a topic's queues are, for the endpoint to pick from and for clients to be told.
+//! Where a topic's queues are, as the endpoint knows it, and which of them a message goes to.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use bytes::Bytes;
-use ogive_broker::Actions;
-use ogive_broker::Resource::Topic;
 use ogive_protocol::body::{QueueData, Route, TopicConfig, perm};
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
@@ -16,8 +13,8 @@ use parking_lot::RwLock;
 use tokio::time::Instant;
 
 use super::client::Client;
-use super::status::{Code, Result, ensure};
-use super::wire::{self, Assignment, Resource, Status};
+use super::status::{Code, Result};
+use super::wire;
 
 /// How long it takes an endpoint to notice a new leader or a changed topic.
 const LIFE: Duration = Duration::from_secs(1);
@@ -32,7 +29,7 @@ pub(super) struct Place {
 
 pub(super) struct Part {
     pub place: Place,
-    readable: u32,
+    pub readable: u32,
     pub writable: u32,
 }
 
@@ -93,7 +90,7 @@ impl Client {
         }
     }
 
-    async fn look_up(&self, topic: &str) -> Result<Arc<Layout>> {
+    pub async fn look_up(&self, topic: &str) -> Result<Arc<Layout>> {
         name::check_topic(topic).map_err(|error| Code::BadTopic.because(error))?;
         let gateway = &self.endpoint.gateway;
         let (route, is_future) = match gateway.route(topic).await {
@@ -143,46 +140,4 @@ impl Client {
             (allowed(perm::READ, queues.read_queue_nums), allowed(perm::WRITE, queues.write_queue_nums));
         Some(Part { place: Place { name, address }, readable, writable })
     }
-}
-
-/// Every broker gets the `endpoints` that the client dialled, which are right behind any NAT.
-fn queue(layout: &Layout, part: &Part, id: i32, topic: &Option<Resource>, endpoints: &Bytes) -> wire::Queue {
-    wire::Queue {
-        topic: topic.clone(),
-        id,
-        permission: 1 + i32::from(id.max(0) < part.readable as i32) + 2 * i32::from(id.max(0) < part.writable as i32),
-        broker: Some(wire::Broker { name: part.place.name.clone(), endpoints: endpoints.clone() }),
-        accepted_types: layout.accepted_types.clone(),
-    }
-}
-
-/// The answer repeats much of the request for every queue.
-fn check_size(request: &impl prost::Message) -> Result<()> {
-    const MAX_BYTES: usize = 2048;
-    ensure!(request.encoded_len() <= MAX_BYTES, BadRequest, "a request for queues takes at most {MAX_BYTES} bytes");
-    Ok(())
-}
-
-pub(super) async fn route(client: &Client, request: wire::RouteRequest) -> Result<wire::Route> {
-    client.may(Actions::PUB | Actions::SUB | Actions::GET, [Topic(wire::name(&request.topic))])?;
-    check_size(&request)?;
-    let layout = client.look_up(wire::name(&request.topic)).await?;
-    let ids =
-        layout.parts.iter().flat_map(|part| (0..part.readable.max(part.writable).max(1)).map(move |id| (part, id)));
-    let queues = ids.map(|(part, id)| queue(&layout, part, id as i32, &request.topic, &request.endpoints));
-    Ok(wire::Route { status: Status::ok(), queues: queues.collect() })
-}
-
-/// A push consumer receives once at a time for each. A FIFO group gets several, since each receive gives it one lane.
-pub(super) async fn assignments(client: &Client, request: wire::AssignmentRequest) -> Result<wire::Assignments> {
-    const MAX_RECEIVES: u32 = 16;
-    check_size(&request)?;
-    let topic = wire::name(&request.topic);
-    let (layout, fifo) =
-        (client.layout(topic).await?, client.group(wire::name(&request.group), topic).await?.consume_message_orderly);
-    let ids = |part: &Part| if fifo { 0..part.readable.min(MAX_RECEIVES) as i32 } else { -1..0 };
-    let ids = layout.parts.iter().filter(|part| part.readable > 0).flat_map(|part| ids(part).map(move |id| (part, id)));
-    let assignments =
-        ids.map(|(part, id)| Assignment { queue: Some(queue(&layout, part, id, &request.topic, &request.endpoints)) });
-    Ok(wire::Assignments { status: Status::ok(), assignments: assignments.collect() })
 }

@@ -7,8 +7,8 @@ use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
 
 use super::client::{Client, Profile};
-use super::message::MAX_LANE_BYTES;
-use super::status::{Result, ensure};
+use super::message::check_lanes;
+use super::status::{Code, Result, ensure};
 use super::wire::{self, Answer, Displaced, Status, Telemetry};
 
 /// Of one client.
@@ -45,13 +45,7 @@ pub(super) async fn subscribe(client: &Client, request: wire::LiteSubscription) 
     let is_bound = attribute(LITE_PARENT) == Some(topic);
     ensure!(is_bound, BadGroup, "group {} lacks the attribute {LITE_PARENT}={topic}", group.group_name);
     ensure!(request.start.is_none(), BadRequest, "a lite topic is read from where its group has come to");
-    let fits = |name: &String| name.len() <= MAX_LANE_BYTES && !name.contains(char::is_control);
-    ensure!(
-        named.iter().all(fits),
-        BadRequest,
-        "a lite topic has at most {MAX_LANE_BYTES} bytes, and no control character"
-    );
-
+    check_lanes(&named, Code::BadRequest)?;
     // Every member is connected to every broker of the topic, so one of them can tell all.
     if attribute(LITE_MODEL) == Some("Exclusive")
         && [ADD, SET].contains(&request.action)

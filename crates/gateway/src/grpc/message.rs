@@ -56,6 +56,14 @@ pub(super) fn type_of(system: &System) -> i32 {
     }
 }
 
+/// Refuses, with `code`, a name that no message group or lite topic may have.
+pub(super) fn check_lanes<'a>(names: impl IntoIterator<Item = &'a String>, code: Code) -> Result<()> {
+    let fits = names.into_iter().all(|name| name.len() <= MAX_LANE_BYTES && !name.contains(char::is_control));
+    let rule =
+        || format!("a message group or a lite topic has at most {MAX_LANE_BYTES} bytes, and no control character");
+    if fits { Ok(()) } else { Err(code.because(rule())) }
+}
+
 /// The properties under which a message is stored.
 pub(super) fn properties(topic: &str, message: &wire::Message, system: &System) -> Result<String> {
     let mut out = String::with_capacity(256);
@@ -71,13 +79,7 @@ pub(super) fn properties(topic: &str, message: &wire::Message, system: &System) 
         ensure!(!is_system(name), BadProperty, "the property {name} is the system's");
         push(name, value, Code::BadProperty)?;
     }
-    let lanes = [&system.message_group, &system.lite_topic];
-    let fits = |lane: &String| lane.len() <= MAX_LANE_BYTES && !lane.contains(char::is_control);
-    ensure!(
-        lanes.into_iter().flatten().all(fits),
-        BadMessageGroup,
-        "a message group or a lite topic has at most {MAX_LANE_BYTES} bytes, and no control character"
-    );
+    check_lanes(system.message_group.iter().chain(&system.lite_topic), Code::BadMessageGroup)?;
     ensure!(!system.tag.iter().any(|tag| tag.contains('|')), BadTag, "a tag cannot hold |");
     ensure!(system.priority.is_none_or(|priority| priority >= 0), BadRequest, "a priority is not negative");
     let is_half = system.message_type == wire::TRANSACTION;

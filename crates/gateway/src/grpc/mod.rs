@@ -9,6 +9,7 @@ mod layout;
 mod lite;
 mod message;
 mod produce;
+mod route;
 mod settings;
 mod status;
 mod wire;
@@ -169,8 +170,8 @@ async fn dispatch(path: &str, client: &Client, call: &mut Call) -> std::result::
         "ChangeInvisibleDuration" => run!(consume::change_invisible_time),
         "ForwardMessageToDeadLetterQueue" => run!(consume::bury),
         "SyncLiteSubscription" => run!(lite::subscribe),
-        "QueryRoute" => run!(layout::route),
-        "QueryAssignment" => run!(layout::assignments),
+        "QueryRoute" => run!(route::route),
+        "QueryAssignment" => run!(route::assignments),
         "Telemetry" => Box::pin(settings::telemetry(client, call)).await,
         "Heartbeat" => run!(settings::heartbeat),
         "NotifyClientTermination" => run!(settings::leave),

@@ -33,16 +33,17 @@ const LITE_CONSUMERS: [i32; 2] = [5, 6];
 const RETRY_SECONDS: [i64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
+fn check_topics(count: usize) -> Result<()> {
+    ensure!(count <= MAX_TOPICS, BadRequest, "a client has at most {MAX_TOPICS} topics");
+    Ok(())
+}
+
 impl Client {
     /// Notes a topic that the client may be asked about.
     pub async fn sends_to(&self, topic: &str) -> Result<()> {
         let is_new = {
             let topics = &mut self.profile.lock().topics;
-            ensure!(
-                topics.len() < MAX_TOPICS || topics.contains(topic),
-                BadRequest,
-                "a client has at most {MAX_TOPICS} topics"
-            );
+            check_topics(topics.len() + usize::from(!topics.contains(topic)))?;
             topics.insert(topic.into())
         };
         if is_new {
@@ -61,7 +62,7 @@ impl Client {
             if profile.group == group && profile.subscriptions.get(topic) == Some(filter) {
                 return Ok(());
             }
-            ensure!(profile.subscriptions.len() < MAX_TOPICS, BadRequest, "a client has at most {MAX_TOPICS} topics");
+            check_topics(profile.subscriptions.len() + 1)?;
             let held_bytes: usize =
                 profile.subscriptions.values().chain([filter]).map(|filter| filter.expression.len()).sum();
             ensure!(
@@ -135,7 +136,7 @@ fn suit_old_node(back_off: BackOff) -> BackOff {
 async fn complete(client: &Client, mut settings: Settings) -> Result<Settings> {
     let is_old_node = is_old_node(&settings);
     if let Some(publishing) = &mut settings.publishing {
-        ensure!(publishing.topics.len() <= MAX_TOPICS, BadRequest, "a client has at most {MAX_TOPICS} topics");
+        check_topics(publishing.topics.len())?;
         client.may(Actions::PUB, publishing.topics.iter().map(|topic| Topic(&topic.name)))?;
         publishing.max_body_bytes = client.endpoint.gateway.broker.settings().max_body_bytes as i32;
         publishing.validate_type = true;
@@ -146,7 +147,7 @@ async fn complete(client: &Client, mut settings: Settings) -> Result<Settings> {
         known.extend(topics.take(MAX_TOPICS.saturating_sub(known.len())));
     }
     if let Some(subscription) = &mut settings.subscription {
-        ensure!(subscription.entries.len() <= MAX_TOPICS, BadRequest, "a client has at most {MAX_TOPICS} topics");
+        check_topics(subscription.entries.len())?;
         client.may(Actions::SUB, subscription.entries.iter().map(|entry| Topic(wire::name(&entry.topic))))?;
         let any_topic = subscription.entries.first().map_or("", |entry| wire::name(&entry.topic));
         let group = client.group(wire::name(&subscription.group), any_topic).await?;
