@@ -12,11 +12,11 @@ use ogive_protocol::name;
 use ogive_protocol::signature::Credentials;
 use ogive_remoting::{ClientTls, Dialer, Peer, Replies};
 
+use crate::health::Health;
 use crate::id::{self, MessageIds};
 use crate::links::{Links, Listener, outcome, request};
 use crate::request::Requests;
 use crate::routes::{MASTER, Routes};
-use crate::send::Health;
 use crate::transaction::Checker;
 use crate::{Compression, Error, Queue, Received, Result, Verdict, time};
 

@@ -32,6 +32,7 @@ pub mod blocking;
 mod client;
 mod consumer;
 mod error;
+mod health;
 mod id;
 mod links;
 mod message;

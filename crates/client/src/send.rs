@@ -2,7 +2,6 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -13,7 +12,6 @@ use ogive_protocol::frame::{Command, Fields};
 use ogive_protocol::message::BatchEntry;
 use ogive_protocol::{name, property};
 use ogive_remoting::CallError;
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::links::{failed, refusal, request};
@@ -73,31 +71,6 @@ impl Future for Sending {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         self.0.as_mut().poll(context)
-    }
-}
-
-/// The brokers to stay away from, and until when.
-#[derive(Default)]
-pub(crate) struct Health(Mutex<Vec<(String, Instant)>>);
-
-impl Health {
-    fn avoid(&self, broker: &str, period: Duration) {
-        let mut avoided = self.0.lock();
-        avoided.retain(|(name, _)| name != broker);
-        avoided.push((broker.into(), Instant::now() + period));
-    }
-
-    /// The next queue in turn on a healthy broker, or else on the one that has been avoided longest.
-    fn choose(&self, route: &Route) -> usize {
-        let (turn, mut avoided) = (route.turn.fetch_add(1, Relaxed), self.0.lock());
-        avoided.retain(|(_, until)| *until > Instant::now());
-        if avoided.is_empty() {
-            return turn;
-        }
-        let until = |queue: &Queue| avoided.iter().find(|(name, _)| *name == queue.broker_name).map(|(_, until)| until);
-        let best = route.writable.iter().map(until).min().flatten();
-        let candidates = route.writable.iter().enumerate().filter(|(_, queue)| until(queue) == best);
-        candidates.clone().nth(turn % candidates.count().max(1)).map_or(turn, |(index, _)| index)
     }
 }
 

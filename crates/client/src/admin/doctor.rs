@@ -1,21 +1,20 @@
 //! Asking a node what is wrong with it.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use ogive_protocol::body::{Finding, Findings};
 use ogive_protocol::code::request::DIAGNOSE;
 use ogive_protocol::json;
 
 use super::{Admin, Broker};
-use crate::Result;
 use crate::links::request;
+use crate::{Result, time};
 
 impl Admin {
     /// What a node finds wrong, errors first. A queue is stuck once a consumer has had one message for `stuck_after`.
     /// Apache gives [`crate::Error::Unsupported`].
     pub async fn diagnose(&self, node: &Broker, stuck_after: Duration) -> Result<Vec<Finding>> {
-        let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-        let limits = format!("stuckAfterMs={}&nowMs={now_ms}", stuck_after.as_millis());
+        let limits = format!("stuckAfterMs={}&nowMs={}", stuck_after.as_millis(), time::now_ms());
         let answer = self.call(node, &request(DIAGNOSE).field("limits", limits)).await?;
         Ok(json::from_slice::<Findings>(&answer.body)?.findings)
     }

@@ -11,7 +11,7 @@ use ogive_protocol::body::{ConsumerConnections, GroupProgress, GroupTable};
 use ogive_protocol::code::{reply, request as code};
 use ogive_protocol::name::{self, TOOLS_GROUP};
 
-use super::{Admin, Connection, GroupConfig, attribute_changes, unsigned};
+use super::{Admin, Connection, GroupConfig, attribute_changes, by_name, unsigned};
 use crate::consumer::Fetch;
 use crate::error::absent_on;
 use crate::links::request;
@@ -53,13 +53,8 @@ pub struct Move {
 impl Admin {
     /// Every group, the brokers' own too, with its settings on each broker.
     pub async fn groups(&self) -> Result<BTreeMap<String, BTreeMap<String, GroupConfig>>> {
-        let mut groups = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for (broker, table) in self.gather::<GroupTable>(&request(code::ALL_GROUPS), &[]).await? {
-            for (name, config) in table.subscription_group_table {
-                groups.entry(name).or_default().insert(broker.clone(), config);
-            }
-        }
-        Ok(groups)
+        let tables = self.gather::<GroupTable>(&request(code::ALL_GROUPS), &[]).await?;
+        Ok(by_name(tables.into_iter().map(|(broker, table)| (broker, table.subscription_group_table))))
     }
 
     /// A group's settings on each broker that has it.

@@ -140,6 +140,15 @@ impl Admin {
     }
 }
 
+/// Turns what each broker has, by name, into what each name has, by broker.
+fn by_name<T>(brokers: impl Iterator<Item = (String, BTreeMap<String, T>)>) -> BTreeMap<String, BTreeMap<String, T>> {
+    let mut names = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for (broker, table) in brokers {
+        table.into_iter().for_each(|(name, value)| _ = names.entry(name).or_default().insert(broker.clone(), value));
+    }
+    names
+}
+
 /// The attributes that turn `old` into `new`, as brokers want them: `+name` sets one, and `-name` removes one.
 fn attribute_changes(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> BTreeMap<String, String> {
     let removed = old.keys().filter(|name| !new.contains_key(*name)).map(|name| (format!("-{name}"), String::new()));

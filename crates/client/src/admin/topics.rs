@@ -7,7 +7,7 @@ use ogive_protocol::body::{GroupNames, TopicStatus, TopicTable};
 use ogive_protocol::code::{reply, request as code};
 use ogive_protocol::name;
 
-use super::{Admin, Broker, TopicConfig, attribute_changes, unsigned};
+use super::{Admin, Broker, TopicConfig, attribute_changes, by_name, unsigned};
 use crate::links::request;
 use crate::{Error, Queue, Result, time};
 
@@ -31,13 +31,8 @@ pub struct Extent {
 impl Admin {
     /// Every topic, the brokers' own too, with its settings on each broker.
     pub async fn topics(&self) -> Result<BTreeMap<String, BTreeMap<String, TopicConfig>>> {
-        let mut topics = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for (broker, table) in self.gather::<TopicTable>(&request(code::ALL_TOPICS), &[]).await? {
-            for (name, config) in table.topic_config_table {
-                topics.entry(name).or_default().insert(broker.clone(), config);
-            }
-        }
-        Ok(topics)
+        let tables = self.gather::<TopicTable>(&request(code::ALL_TOPICS), &[]).await?;
+        Ok(by_name(tables.into_iter().map(|(broker, table)| (broker, table.topic_config_table))))
     }
 
     /// A topic's settings on each broker that has it.
