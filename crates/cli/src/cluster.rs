@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use ogive_client::admin::{Admin, Broker, Nodes};
 
 use crate::dev::Dev;
@@ -50,7 +50,7 @@ impl Action {
                 let (broker, Nodes { members, .. }) = only_group(admin).await?;
                 if members.iter().all(|member| member.name != node) {
                     let absent = Failure::not_found(format!("{broker} has no node {node}"));
-                    return Err(absent.next("`ogive cluster nodes` shows them").into());
+                    bail!(absent.next("`ogive cluster nodes` shows them"));
                 }
                 consent.ask(format!("remove {node} from {broker}, leaving {}", counted(members.len() - 1, "node")))?;
                 admin.remove_node(&broker, &node).await?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use ogive_client::Client;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
@@ -143,7 +143,7 @@ impl Process {
             let log = std::fs::read_to_string(&self.log).unwrap_or_default();
             let cause = log.lines().last().map_or("it says nothing", |line| line.trim_start_matches("ogive: "));
             let failure = Failure::failed(format!("{} did not start: {cause}", self.name));
-            return Err(failure.next(format!("see {}", self.log.display())).into());
+            bail!(failure.next(format!("see {}", self.log.display())));
         }
         say(format_args!("{:<8} {:<16} pid {pid}", self.name, self.address));
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use ogive_client::admin::Admin;
 
 use crate::failure::Failure;
@@ -49,9 +49,7 @@ impl Action {
                 let module = read_file(&path)?;
                 if !module.starts_with(b"\0asm") {
                     let cause = format!("{} is not a WebAssembly module", path.display());
-                    return Err(Failure::usage(cause)
-                        .next("compile it for wasm32-unknown-unknown, or with wat2wasm")
-                        .into());
+                    bail!(Failure::usage(cause).next("compile it for wasm32-unknown-unknown, or with wat2wasm"));
                 } else if filters.get(&(group.clone(), topic.clone())).is_some_and(|old| *old != module) {
                     consent.ask(format!("replace the filter of group {group} on topic {topic}"))?;
                 }
@@ -64,7 +62,7 @@ impl Action {
             Self::Remove { group, topic, consent } => {
                 if !filters.contains_key(&(group.clone(), topic.clone())) {
                     let cause = format!("group {group} has no filter on topic {topic}");
-                    return Err(Failure::not_found(cause).next("`ogive filter list` shows the filters").into());
+                    bail!(Failure::not_found(cause).next("`ogive filter list` shows the filters"));
                 }
                 consent.ask(format!("remove the filter of group {group} on topic {topic}"))?;
                 admin.set_function_filter(&group, &topic, None).await?;

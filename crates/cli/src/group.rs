@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{ArgGroup, Args, Subcommand, value_parser};
 use ogive_client::Position;
 use ogive_client::admin::attribute::{CONSUME_RATE, PAUSED};
@@ -133,9 +133,7 @@ impl Action {
                 admin.group(&group).await?;
                 if let online @ 1.. = admin.members(&group).await?.len() {
                     let cause = format!("group {group} has {} online", counted(online, "member"));
-                    return Err(Failure::failed(cause)
-                        .next("stop its consumers first, or they will create it again")
-                        .into());
+                    bail!(Failure::failed(cause).next("stop its consumers first, or they will create it again"));
                 }
                 consent.ask(format!("delete group {group} with its offsets, retries and dead letters"))?;
                 admin.delete_group(&group).await?;
@@ -215,9 +213,10 @@ impl Scope {
         let mut plan = admin.plan_reset(&group, &topic, position).await?;
         plan.retain(|step| queue.is_none_or(|queue| queue == step.queue.queue_id));
         if plan.is_empty() {
-            return Err(Failure::not_found(format!("topic {topic} has no such queue"))
-                .next(format!("`ogive topic show {topic}` shows them"))
-                .into());
+            bail!(
+                Failure::not_found(format!("topic {topic} has no such queue"))
+                    .next(format!("`ogive topic show {topic}` shows them"))
+            );
         }
         let held = plan.extract_if(.., |step| !force && step.to > step.from).count();
         if held > 0 {

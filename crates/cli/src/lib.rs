@@ -1,6 +1,7 @@
 //! The commands of `ogive` that talk to a running cluster, Ogive's or Apache RocketMQ's, through `ogive-client`.
 
 mod cluster;
+mod consent;
 mod dev;
 mod dlq;
 mod doctor;
@@ -14,6 +15,7 @@ mod message;
 #[doc(hidden)]
 pub mod output;
 mod pending;
+mod progress;
 mod send;
 mod tail;
 mod topic;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ogive_client::Received;
@@ -60,7 +60,7 @@ impl Action {
                 let span = from.unwrap_or(UNIX_EPOCH)..=to.unwrap_or(SystemTime::now() + Duration::from_hours(24));
                 let found = admin.messages_with_key(&topic, &key, span).await?;
                 if found.is_empty() {
-                    return Err(Failure::not_found(format!("topic {topic} has no message with the key {key}")).into());
+                    bail!(Failure::not_found(format!("topic {topic} has no message with the key {key}")));
                 }
                 output.list(found.iter().map(if output.json { describe } else { summarize }).collect(), "")
             }

@@ -1,15 +1,16 @@
 //! What commands print: tables for people or JSON for programs, and never a raw control character.
 
 use std::fmt::Write as _;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, presets};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 
-use crate::failure::{ClosedPipe, Failure};
+pub use crate::consent::Consent;
+use crate::failure::ClosedPipe;
+pub use crate::progress::{each, progress};
 use crate::when;
 
 /// Whether a terminal would act on it, or reorder the text around it.
@@ -189,55 +190,6 @@ impl Output {
     pub fn preview(rows: &[Row]) {
         _ = io::stderr().write_all(columns(rows).as_bytes());
     }
-}
-
-/// Consent to something that cannot be undone.
-#[derive(clap::Args)]
-pub struct Consent {
-    /// Do not ask first
-    #[arg(short = 'y', long)]
-    pub yes: bool,
-}
-
-impl Consent {
-    /// `action` completes "This will".
-    pub fn ask(&self, action: String) -> Result<()> {
-        if self.yes {
-            return Ok(());
-        } else if !io::stdin().is_terminal() {
-            return Err(Failure::usage(format!("this would {action}, and there is no terminal to ask on"))
-                .next("add --yes")
-                .into());
-        }
-        write!(io::stderr(), "This will {}. Go on? [y/N] ", printable(action.as_bytes()))?;
-        let mut answer = String::new();
-        io::stdin().read_line(&mut answer)?;
-        let agreed = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
-        if agreed { Ok(()) } else { Err(Failure::failed("nothing was changed").into()) }
-    }
-}
-
-/// A bar on standard error, or a count if the total is not known. It shows only on a terminal, and goes when dropped.
-pub fn progress(doing: &'static str, total: Option<usize>) -> ProgressBar {
-    let (bar, template) = match total {
-        Some(total) => (ProgressBar::new(total as u64), "{msg} {wide_bar} {human_pos}/{human_len}"),
-        None => (ProgressBar::no_length(), "{msg} {human_pos} ({per_sec:0})"),
-    };
-    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-    bar.with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
-}
-
-/// Does `work` for each item, a few at once and under a bar, and keeps their order.
-pub async fn each<I, T, F>(doing: &'static str, items: I, work: impl FnMut(I::Item) -> F) -> Result<Vec<T>>
-where
-    I: IntoIterator<IntoIter: ExactSizeIterator>,
-    F: Future<Output = ogive_client::Result<T>>,
-{
-    use futures_util::{StreamExt, TryStreamExt, stream};
-    const AT_ONCE: usize = 16;
-    let items = items.into_iter();
-    let bar = progress(doing, Some(items.len()));
-    Ok(stream::iter(items.map(work)).buffered(AT_ONCE).inspect(|_| bar.inc(1)).try_collect().await?)
 }
 
 /// `1 queue`, `2 queues`.

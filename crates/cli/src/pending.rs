@@ -1,6 +1,6 @@
 //! `ogive timer` and `ogive transaction`: the messages that are stored but not delivered yet.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::{Args, Subcommand, value_parser};
 use ogive_client::Verdict;
 use ogive_client::admin::Admin;
@@ -113,7 +113,7 @@ impl TransactionAction {
                 String::new()
             };
             let cause = format!("topic {topic} has no undecided transaction {id}{among}");
-            return Err(Failure::not_found(cause).next("`ogive transaction list` shows them").into());
+            bail!(Failure::not_found(cause).next("`ogive transaction list` shows them"));
         };
         consent.ask(format!("{verb} message {id}, whatever its producer has done"))?;
         admin.decide(transaction, verdict).await?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use ogive_client::Password;
 use ogive_client::admin::{Admin, PolicyEntry, UserInfo};
 
@@ -99,7 +99,7 @@ impl NewPassword {
             }
         };
         if password.is_empty() || password.contains(char::is_control) {
-            return Err(Failure::usage("a password is one line of text in UTF-8").into());
+            bail!(Failure::usage("a password is one line of text in UTF-8"));
         }
         admin.put_user(&UserInfo { password: Some(Password(password.clone())), ..user }).await?;
         Ok(Some(password).filter(|_| self.password_from.is_none()))
@@ -148,9 +148,7 @@ impl Grants {
     async fn add(&self, admin: &Admin, user: &str, decision: &str) -> Result<()> {
         let wanted = self.wanted();
         if wanted.is_empty() {
-            return Err(Failure::usage("nothing is named")
-                .next("add --send, --consume, --group, --view or --on")
-                .into());
+            bail!(Failure::usage("nothing is named").next("add --send, --consume, --group, --view or --on"));
         }
         for (broker, policies) in admin.grants(user).await? {
             let custom = policies.into_iter().filter(|policy| policy.policy_type.as_deref() != Some("Default"));
@@ -233,7 +231,7 @@ impl Action {
                 if existing(&name).is_ok() {
                     let next =
                         "`ogive user password` and `ogive user allow` change it, and --broker adds it to one broker";
-                    return Err(Failure::failed(format!("user {name} exists already")).next(next).into());
+                    bail!(Failure::failed(format!("user {name} exists already")).next(next));
                 }
                 let user_type = Some(if is_super { "Super" } else { "Normal" }.into());
                 let made = password.set(admin, UserInfo { user_type, ..blank(&name) }).await?;
@@ -261,9 +259,7 @@ impl Action {
                 };
                 if let Some(resource) = resources.iter().find(|resource| !is_held(resource)) {
                     let cause = format!("user {name} has no grant for {resource}");
-                    return Err(Failure::not_found(cause)
-                        .next(format!("`ogive user show {name}` shows its grants"))
-                        .into());
+                    bail!(Failure::not_found(cause).next(format!("`ogive user show {name}` shows its grants")));
                 }
                 for resource in resources {
                     admin.revoke(&name, &resource).await?;

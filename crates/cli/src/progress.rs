@@ -1,0 +1,27 @@
+//! Showing how far a long command has come.
+
+use anyhow::Result;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+/// A bar on standard error, or a count if the total is not known. It shows only on a terminal, and goes when dropped.
+pub fn progress(doing: &'static str, total: Option<usize>) -> ProgressBar {
+    let (bar, template) = match total {
+        Some(total) => (ProgressBar::new(total as u64), "{msg} {wide_bar} {human_pos}/{human_len}"),
+        None => (ProgressBar::no_length(), "{msg} {human_pos} ({per_sec:0})"),
+    };
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    bar.with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
+}
+
+/// Does `work` for each item, a few at once and under a bar, and keeps their order.
+pub async fn each<I, T, F>(doing: &'static str, items: I, work: impl FnMut(I::Item) -> F) -> Result<Vec<T>>
+where
+    I: IntoIterator<IntoIter: ExactSizeIterator>,
+    F: Future<Output = ogive_client::Result<T>>,
+{
+    const AT_ONCE: usize = 16;
+    let items = items.into_iter();
+    let bar = progress(doing, Some(items.len()));
+    Ok(stream::iter(items.map(work)).buffered(AT_ONCE).inspect(|_| bar.inc(1)).try_collect().await?)
+}
