@@ -1,5 +1,6 @@
 //! Clients that misbehave, or leave abruptly.
 
+use std::io::Read;
 use std::net::Shutdown;
 
 use ogive_protocol::code::{reply, request};
@@ -10,6 +11,32 @@ use crate::harness::{Raw, Server, assert_contains, eventually, frame, offset, se
 fn with_header(format: u8, header: &[u8]) -> Vec<u8> {
     let length = header.len() as u32;
     [&(length + 4).to_be_bytes(), &(u32::from(format) << 24 | length).to_be_bytes(), header].concat()
+}
+
+#[test]
+fn grpc_connection_outlives_a_burst_of_cancelled_calls() {
+    const HEADERS: u8 = 1;
+    const RESET: u8 = 3;
+    const SETTINGS: u8 = 4;
+    const PING: u8 = 6;
+    const GO_AWAY: u8 = 7;
+    let h2 = |kind: u8, flags: u8, stream: u32, payload: &[u8]| {
+        [&[0, 0, payload.len() as u8, kind, flags][..], &stream.to_be_bytes(), payload].concat()
+    };
+    let mut bytes = [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &h2(SETTINGS, 0, 0, &[])].concat();
+    for stream in (1..200).step_by(2) {
+        // A POST to http://…/, and CANCEL.
+        bytes.extend([h2(HEADERS, 4, stream, &[0x83, 0x86, 0x84]), h2(RESET, 0, stream, &[0, 0, 0, 8])].concat());
+    }
+    bytes.extend(h2(PING, 0, 0, &[0; 8]));
+    let server = Server::with(&["--set", "grpcServerPort=0"]);
+    let (mut raw, mut head) = (Raw::connect(server.printed_address("gRPC")), [0; 9]);
+    raw.write(&bytes);
+    while head[3] != PING {
+        raw.0.read_exact(&mut head).unwrap();
+        assert_ne!(head[3], GO_AWAY);
+        raw.0.read_exact(&mut vec![0; usize::from(u16::from_be_bytes([head[1], head[2]]))]).unwrap();
+    }
 }
 
 #[tokio::test]

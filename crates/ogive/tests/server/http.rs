@@ -111,6 +111,16 @@ async fn topics_and_groups_are_managed() {
 }
 
 #[tokio::test]
+async fn sender_over_its_topics_rate_is_slowed_and_not_refused() {
+    let server = Server::plain();
+    let http = server.http();
+    http.ok("PUT /api/topics/orders?attribute.rate.send=5").await;
+    for _ in 0..15 {
+        http.send(SEND, "hello").await;
+    }
+}
+
+#[tokio::test]
 async fn bad_requests_say_what_is_wrong() {
     let server = Server::with(&["--set", "maxMessageSize=10"]);
     for (line, body, status, part) in [
