@@ -36,7 +36,17 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    fn topics(&self) -> impl Iterator<Item = (&String, &Subscription)> {
+    /// `pop`, `push` or `pull`.
+    pub fn mode(&self) -> &'static str {
+        match self {
+            Self { pops: true, .. } => "pop",
+            Self { push: true, .. } => "push",
+            _ => "pull",
+        }
+    }
+
+    /// Its subscriptions, but for those to retry topics.
+    pub fn topics(&self) -> impl Iterator<Item = (&String, &Subscription)> {
         self.subscriptions.iter().filter(|(topic, _)| !topic.starts_with(name::RETRY_PREFIX))
     }
 
@@ -50,7 +60,8 @@ impl Consumer {
             && self.topics().zip(other.topics()).all(|(a, b)| a.0 == b.0 && a.1.selects_same(b.1))
     }
 
-    fn describe(&self) -> String {
+    /// Those with their filters, for people.
+    pub fn describe(&self) -> String {
         self.topics().map(|(topic, wanted)| format!("{topic} ({})", wanted.expression)).collect::<Vec<_>>().join(", ")
     }
 }

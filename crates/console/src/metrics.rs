@@ -8,7 +8,7 @@ use ogive_broker::{Broker, Counts, Exchange, Histogram, Result, Stats, TopicRepo
 use ogive_protocol::{attribute, name};
 
 use crate::Console;
-use crate::api::release;
+use crate::api::{age, release};
 
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
@@ -190,13 +190,12 @@ fn groups(page: &mut Page, broker: &Broker, system: &[String]) {
             (labels(&backlog.group, &backlog.topic), backlog.topic.starts_with(name::RETRY_PREFIX));
         let labels = labels.iter().map(|(label, value)| (*label, value.as_str()));
         let labels: Vec<_> = labels.chain([("is_retry", flag(is_retry))]).collect();
-        let age = |since_ms: Option<i64>| since_ms.map_or(0, |since_ms| (broker.now_ms() - since_ms).max(0));
         let next_ms = backlog.queues.iter().filter_map(|queue| queue.next_ms).min();
         page.put("rocketmq_consumer_lag_messages", &labels, backlog.lag());
         page.put("rocketmq_consumer_ready_messages", &labels, backlog.lag() - backlog.in_flight());
         page.put("rocketmq_consumer_inflight_messages", &labels, backlog.in_flight());
-        page.put("rocketmq_consumer_lag_latency_milliseconds", &labels, age(backlog.oldest_ms()));
-        page.put("rocketmq_consumer_queueing_latency_milliseconds", &labels, age(next_ms));
+        page.put("rocketmq_consumer_lag_latency_milliseconds", &labels, age(broker, backlog.oldest_ms()));
+        page.put("rocketmq_consumer_queueing_latency_milliseconds", &labels, age(broker, next_ms));
     }
 }
 
@@ -207,15 +206,7 @@ fn connections(page: &mut Page, broker: &Broker) {
         consumers.flat_map(|group| broker.consumers(&group).into_iter().map(move |own| (group.clone(), own)));
     let mut sockets = BTreeMap::<_, BTreeSet<_>>::new();
     for (group, member) in producers.chain(consumers) {
-        let mode = member.consumer.map(|own| {
-            if own.pops {
-                "pop"
-            } else if own.push {
-                "push"
-            } else {
-                "pull"
-            }
-        });
+        let mode = member.consumer.map(|own| own.mode());
         // The gRPC endpoint names no release of Remoting for its clients.
         let protocol = if member.version == 0 { "grpc" } else { "remoting" };
         let kind = (group, mode, member.language, member.version, protocol);
@@ -246,17 +237,16 @@ fn connections(page: &mut Page, broker: &Broker) {
 
 fn store(page: &mut Page, broker: &Broker) -> Result<()> {
     let Stats { activity, topics, groups, queued_writes, positions, totals, space, .. } = broker.stats()?;
-    let (now_ms, (overdue, due_ms)) = (broker.now_ms(), broker.overdue_timers()?);
-    let age = |since_ms: Option<i64>| since_ms.map_or(0, |since_ms| (now_ms - since_ms).max(0).unsigned_abs());
+    let (overdue, due_ms) = broker.overdue_timers()?;
     for (name, value) in [
         ("rocketmq_storage_size_bytes", totals.bytes),
         ("rocketmq_storage_flush_behind_bytes", positions.written.saturating_sub(positions.flushed)),
         ("rocketmq_storage_dispatch_behind_bytes", positions.written.saturating_sub(positions.committed)),
-        ("rocketmq_storage_message_reserve_time_milliseconds", age(totals.earliest_ms)),
+        ("rocketmq_storage_message_reserve_time_milliseconds", age(broker, totals.earliest_ms)),
         ("rocketmq_timer_enqueue_lag", 0),
         ("rocketmq_timer_enqueue_latency_milliseconds", 0),
         ("rocketmq_timer_dequeue_lag", overdue as u64),
-        ("rocketmq_timer_dequeue_latency_milliseconds", age(due_ms)),
+        ("rocketmq_timer_dequeue_latency_milliseconds", age(broker, due_ms)),
         ("rocketmq_timing_messages", totals.timers as u64),
     ] {
         page.put(name, &STORAGE, value);

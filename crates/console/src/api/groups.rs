@@ -6,7 +6,7 @@ use ogive_broker::{Backlog, Broker, Cause, Result, Target};
 use ogive_protocol::body::GroupConfig;
 use ogive_protocol::{attribute, name};
 
-use super::{Done, Listed, Listing, attribute_update, release};
+use super::{Done, Listed, Listing, age, attribute_update, release};
 use crate::operation::{Call, inputs, outputs};
 
 /// A group's details show no more of its topics than this, those with the most lag.
@@ -112,10 +112,6 @@ outputs! {
     }
 }
 
-fn age(broker: &Broker, since_ms: Option<i64>) -> u64 {
-    since_ms.map_or(0, |since_ms| (broker.now_ms() - since_ms).max(0).unsigned_abs())
-}
-
 fn rate(broker: &Broker, backlog: &Backlog) -> f64 {
     broker.consumption(&backlog.group, &backlog.topic).pulled.rate(Broker::LATELY)
 }
@@ -180,15 +176,13 @@ pub async fn list(call: Call, listing: Listing) -> Result<Listed<Group>> {
 
 fn member(member: ogive_broker::Member) -> Option<Member> {
     let consumer = member.consumer?;
-    let modes = [(consumer.broadcasting, "broadcast"), (consumer.pops, "pop"), (consumer.push, "push")];
-    let topics = consumer.subscriptions.iter().filter(|(topic, _)| !topic.starts_with(name::RETRY_PREFIX));
     Some(Member {
         client_id: member.client_id,
         address: member.client.link.address().to_string(),
         language: member.language.into(),
         release: release(member.version),
-        mode: modes.iter().find(|(holds, _)| *holds).map_or("pull", |(_, mode)| mode).into(),
-        subscriptions: topics.map(|(topic, wanted)| (topic.clone(), wanted.expression.clone())).collect(),
+        mode: if consumer.broadcasting { "broadcast" } else { consumer.mode() }.into(),
+        subscriptions: consumer.topics().map(|(topic, wanted)| (topic.clone(), wanted.expression.clone())).collect(),
         refusal: member.refusal.map(|refusal| refusal.text),
     })
 }

@@ -7,7 +7,7 @@ mod held;
 mod messages;
 mod topics;
 
-use ogive_broker::{Actions, Cause, Result};
+use ogive_broker::{Actions, Broker, Cause, Result};
 
 pub use self::cluster::Health;
 
@@ -151,6 +151,11 @@ fn attribute_update(family: std::collections::BTreeMap<String, String>) -> std::
         .into_iter()
         .map(|(name, value)| (format!("{}{name}", if value.is_empty() { '-' } else { '+' }), value))
         .collect()
+}
+
+/// Milliseconds since a time, or zero.
+pub fn age(broker: &Broker, since_ms: Option<i64>) -> u64 {
+    since_ms.map_or(0, |since_ms| (broker.now_ms() - since_ms).max(0).unsigned_abs())
 }
 
 /// The release that an ordinal stands for. From 4.0.0 on, each has ten of each digit, and a snapshot before it.

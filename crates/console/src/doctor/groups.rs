@@ -86,11 +86,7 @@ pub async fn examine(console: &Arc<Console>, limits: Limits, report: &mut Report
 }
 
 fn mixed(group: &str, members: &[Member], report: &mut Report) {
-    let subscriptions = |member: &Member| {
-        let all = member.consumer.iter().flat_map(|consumer| &consumer.subscriptions);
-        let own = all.filter(|(topic, _)| !topic.starts_with(name::RETRY_PREFIX));
-        own.map(|(topic, wanted)| format!("{topic} ({})", wanted.expression)).collect::<Vec<_>>().join(", ")
-    };
+    let subscriptions = |member: &Member| member.consumer.as_ref().map(|own| own.describe()).unwrap_or_default();
     // Members that pop may read different topics, but each topic's filter is that of its first reader.
     let mut filters = BTreeMap::new();
     let divider = members.iter().find(|member| member.refusal.is_none() && divides(member));
