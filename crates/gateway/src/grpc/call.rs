@@ -9,6 +9,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use http::{HeaderMap, HeaderValue, Response};
+use percent_encoding::{CONTROLS, percent_encode};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
@@ -170,11 +171,8 @@ impl Call {
             Ok(()) => trailers.insert("grpc-status", HeaderValue::from_static("0")),
             Err(Failure(code, text)) => {
                 trailers.insert("grpc-status", code.into());
-                let escape = |byte: u8| match byte {
-                    b' '..=b'~' if byte != b'%' => char::from(byte).to_string(),
-                    _ => format!("%{byte:02X}"),
-                };
-                let text: String = text.bytes().take(MAX_TEXT_BYTES).map(escape).collect();
+                let text = text.as_bytes().get(..MAX_TEXT_BYTES).unwrap_or(text.as_bytes());
+                let text = percent_encode(text, const { &CONTROLS.add(b'%') }).to_string();
                 trailers.insert("grpc-message", text.try_into().unwrap_or(HeaderValue::from_static("")))
             }
         };
