@@ -264,7 +264,18 @@ impl Sends {
         order
     }
 
-    fn place(&mut self, order: Vec<(Option<u32>, usize)>, step: &mut Step<'_>) {
+    /// Whether one goes to a topic that picks the queue itself.
+    fn any_by_priority(&self, step: &Step<'_>) -> bool {
+        let mut last = None;
+        let names = self.requests.iter().filter_map(|request| self.text.get(request.topic.clone()));
+        let mut topics = names.filter(|name| last.replace(*name) != Some(name)).map(|name| step.state.topics.get(name));
+        topics.any(|topic| topic.is_some_and(|topic| topic.priority.is_some()))
+    }
+
+    fn place(&mut self, mut order: Vec<(Option<u32>, usize)>, step: &mut Step<'_>) {
+        if order.len() > 1 && self.any_by_priority(step) {
+            order.sort_unstable_by_key(|(_, nth)| *nth);
+        }
         let (mut topic, meters) = (None::<Arc<Topic>>, step.meters);
         for (_, nth) in order {
             let Some(request) = self.requests.get_mut(nth) else { continue };

@@ -1,11 +1,11 @@
 //! Priority for consumers that pull every queue by themselves.
 
-use ogive_broker::{Consumer, Filter, Outcome, Pull};
+use ogive_broker::{Broker, Consumer, Filter, Outcome, Pull, Sends};
 use ogive_filter::Selector;
 use ogive_protocol::body::GroupConfig;
 use ogive_protocol::property::{PRIORITY, TAG};
 
-use crate::rig::{GROUP, Rig, TOPIC, ends_after, found, held, pull};
+use crate::rig::{GROUP, Rig, TOPIC, ends_after, found, held, message, pull, to_queue};
 
 /// With `count` messages of each of these priorities.
 async fn rig_with(mode: &str, priorities: &[&str], count: usize) -> Rig {
@@ -23,6 +23,16 @@ async fn a_priority_names_the_queue() {
     let rig = rig_with("strict", &["2", "3", "99", "-1"], 1).await;
     rig.try_send(1, "without one", &[]).await.unwrap();
     assert_eq!([0, 1, 2, 3].map(|queue| rig.bounds(TOPIC, queue).end), [2, 0, 1, 2]);
+}
+
+#[tokio::test]
+async fn sends_that_arrive_together_keep_their_order_within_a_priority() {
+    let (rig, mut sends) = (rig_with("strict", &[], 0).await, Sends::default());
+    for (body, queue) in [("first", 3), ("second", 1), ("third", 2)] {
+        sends.push(&rig, &message(TOPIC, body.as_bytes(), ""), to_queue(queue)).unwrap();
+    }
+    Broker::send(&rig, sends).unwrap().await.unwrap();
+    assert_eq!(found(&rig.pull(pull(0, 0)).await), ["first", "second", "third"]);
 }
 
 #[tokio::test]
