@@ -86,10 +86,16 @@ impl Step<'_> {
     }
 }
 
+/// What a request holds while it waits, and about what it logs if every queue changes hands.
+fn request_bytes(group: &str, client_id: &str, queues: &[(String, u32)]) -> usize {
+    let held: usize = queues.iter().map(|(topic, _)| size_of::<(String, u32)>() + topic.len()).sum();
+    held + queues.len().min(MAX_QUEUES_A_REQUEST) * (group.len() + client_id.len()).min(256)
+}
+
 impl Broker {
     /// Takes or renews locks, and says for each queue whether it is now held.
     pub fn lock(&self, group: String, client_id: String, queues: Vec<(String, u32)>) -> Pending<Vec<bool>> {
-        self.write(queues.len().min(MAX_QUEUES_A_REQUEST) * 64, move |step| {
+        self.write(request_bytes(&group, &client_id, &queues), move |step| {
             ensure!(
                 queues.len() <= MAX_QUEUES_A_REQUEST,
                 Invalid,
@@ -104,7 +110,7 @@ impl Broker {
 
     /// Releases those of the locks that this client holds.
     pub fn unlock(&self, group: String, client_id: String, queues: Vec<(String, u32)>) -> Pending<()> {
-        self.write(0, move |step| {
+        self.write(request_bytes(&group, &client_id, &queues), move |step| {
             for queue in queues.iter().take(MAX_QUEUES_A_REQUEST) {
                 if let Some(queue) = step.known_queue(queue)
                     && step.state.locks.get_mut(&group, queue).is_some_and(|lock| lock.holder == client_id)
