@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -98,18 +97,8 @@ impl Server {
         });
     }
 
-    /// For another protocol than Remoting: the connections to `listener`, each after its TLS handshake, if it has one.
-    /// `protocols` are offered by ALPN. It ends with [`Server::stop`].
-    pub fn incoming(&self, listener: TcpListener, protocols: &'static [&'static str]) -> mpsc::Receiver<Stream> {
-        let (accepted, incoming) = mpsc::channel(1);
-        self.serve_streams(listener, protocols, move |stream| {
-            let accepted = accepted.clone();
-            async move { drop(accepted.send(stream).await) }
-        });
-        incoming
-    }
-
-    /// Like [`Server::incoming`], with a task for each connection, which [`Server::stop`] drops.
+    /// For any protocol: a task for each connection to `listener`, after its TLS handshake, if it has one. `protocols`
+    /// are offered by ALPN. [`Server::stop`] drops the tasks.
     pub fn serve_streams<F: Future<Output = ()> + Send + 'static>(
         &self,
         listener: TcpListener,

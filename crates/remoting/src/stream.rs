@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
@@ -25,11 +25,6 @@ impl Stream {
         }
     }
 
-    /// Whether it has TLS.
-    pub fn is_secure(&self) -> bool {
-        matches!(self.0, Either::Right(_))
-    }
-
     /// The other end's address.
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
         self.socket().peer_addr()
@@ -38,12 +33,6 @@ impl Stream {
     /// This end's address.
     pub fn local_addr(&self) -> io::Result<SocketAddr> {
         self.socket().local_addr()
-    }
-
-    /// Writes all of `bytes`, and flushes.
-    pub async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.write_all(bytes).await?;
-        self.flush().await
     }
 }
 
