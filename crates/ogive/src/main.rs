@@ -141,7 +141,18 @@ impl BrokerFlags {
     }
 }
 
+/// A broker that went on without one of its threads would hang. The release profile aborts too, but a packaged crate is
+/// built without it.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
 fn main() -> ExitCode {
+    abort_on_panic();
     let cli = Cli::parse_from(ogive_cli::arguments());
     let result = match cli.command {
         None => cli.broker.serve(Role::Both, Vec::new()),
