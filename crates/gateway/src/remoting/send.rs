@@ -210,7 +210,8 @@ pub(super) async fn reply_to_requester(context: &Context, request: &Command) -> 
     if requester.is_none() && group::follows(context) {
         return group::forward(context, request).await;
     }
-    let requester = requester.ok_or_else(|| Cause::Failed.because(format!("the requester {id:?} is not connected")))?;
+    let absent = || Cause::Failed.because(format!("the requester {id:?} is not connected, or two users claim its id"));
+    let requester = requester.ok_or_else(absent)?;
     let push = Command::new(request::PUSH_REPLY)
         .field("producerGroup", named.producer_group)
         .field("topic", message.topic)
