@@ -4,11 +4,7 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import java.io.IOException;
 import java.lang.reflect.Method;
-import java.nio.file.Files;
-import java.nio.file.Path;
-import ogive.compat.harness.Child;
 import ogive.compat.harness.OgiveOnly;
-import ogive.compat.harness.Server;
 import org.apache.rocketmq.client.apis.ClientConfigurationBuilder;
 import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.junit.jupiter.api.Test;
@@ -20,15 +16,7 @@ class AccessTest extends GrpcScenario {
 
     @Override
     protected void deploy(Method test) throws IOException {
-        Path file = Files.writeString(Child.newFolder("acl").resolve("plain_acl.yml"), """
-            accounts:
-              - accessKey: shop
-                secretKey: %s
-                topicPerms: ['%s=PUB|SUB']
-                groupPerms: ['%s=SUB']
-            """.formatted(password, topic, group));
-        server = closeLater(Server.start(topic, "127.0.0.1", "aclEnable=true", "aclFile=" + file,
-            "tls.server.mode=enforcing"));
+        server = guardedServer(password);
     }
 
     @Override

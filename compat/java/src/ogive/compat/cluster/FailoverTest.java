@@ -23,14 +23,13 @@ import ogive.compat.harness.Await;
 import ogive.compat.harness.Node;
 import ogive.compat.harness.OgiveOnly;
 import ogive.compat.support.Inbox;
+import ogive.compat.support.Verdicts;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
-import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.message.Message;
-import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.remoting.protocol.RemotingSerializable;
 import org.apache.rocketmq.remoting.protocol.subscription.SubscriptionGroupConfig;
 import org.junit.jupiter.api.BeforeEach;
@@ -113,17 +112,7 @@ class FailoverTest extends ClusterScenario {
     void transactionsSurviveAndAreDecidedOnce() throws Exception {
         Map<String, LocalTransactionState> onCheck = new ConcurrentHashMap<>();
         TransactionMQProducer sender = new TransactionMQProducer(unique("senders"));
-        sender.setTransactionListener(new TransactionListener() {
-            @Override
-            public LocalTransactionState executeLocalTransaction(Message message, Object verdict) {
-                return (LocalTransactionState) verdict;
-            }
-
-            @Override
-            public LocalTransactionState checkLocalTransaction(MessageExt message) {
-                return onCheck.getOrDefault(body(message), UNKNOW);
-            }
-        });
+        sender.setTransactionListener(new Verdicts(message -> onCheck.getOrDefault(body(message), UNKNOW)));
         start(sender).sendMessageInTransaction(message("rolled back"), ROLLBACK_MESSAGE);
         sender.sendMessageInTransaction(message("committed"), COMMIT_MESSAGE);
         sender.sendMessageInTransaction(message("undecided"), UNKNOW);

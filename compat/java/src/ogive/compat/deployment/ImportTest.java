@@ -29,10 +29,10 @@ import ogive.compat.harness.OgiveOnly;
 import ogive.compat.harness.Server;
 import ogive.compat.support.Inbox;
 import ogive.compat.support.Scenario;
+import ogive.compat.support.Verdicts;
 import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendResult;
-import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.message.Message;
@@ -140,18 +140,10 @@ abstract class ImportTest extends Scenario {
     /** Returns the ids of the messages that will not be due during the test. */
     private List<String> leavePendingWork() throws Exception {
         TransactionMQProducer sender = new TransactionMQProducer(unique("transactions"));
-        sender.setTransactionListener(new TransactionListener() {
-            @Override
-            public LocalTransactionState executeLocalTransaction(Message message, Object verdict) {
-                return (LocalTransactionState) verdict;
-            }
-
-            @Override
-            public LocalTransactionState checkLocalTransaction(MessageExt message) {
-                checks.incrementAndGet();
-                return body(message).equals("undecided") ? onCheck : UNKNOW;
-            }
-        });
+        sender.setTransactionListener(new Verdicts(message -> {
+            checks.incrementAndGet();
+            return body(message).equals("undecided") ? onCheck : UNKNOW;
+        }));
         start(sender);
         eventually(() -> sender.fetchPublishMessageQueues(topic));
         decide(sender, "rolled back", ROLLBACK_MESSAGE);

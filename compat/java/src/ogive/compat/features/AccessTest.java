@@ -6,14 +6,11 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import java.io.IOException;
 import java.lang.reflect.Method;
-import java.nio.file.Files;
-import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.ConcurrentLinkedQueue;
-import ogive.compat.harness.Child;
 import ogive.compat.harness.OgiveOnly;
-import ogive.compat.harness.Server;
 import ogive.compat.support.Scenario;
+import ogive.compat.support.Verdicts;
 import org.apache.rocketmq.acl.common.AclClientRPCHook;
 import org.apache.rocketmq.acl.common.SessionCredentials;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
@@ -23,7 +20,6 @@ import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAverage
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendResult;
-import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
@@ -39,15 +35,7 @@ class AccessTest extends Scenario {
 
     @Override
     protected void deploy(Method test) throws IOException {
-        Path file = Files.writeString(Child.newFolder("acl").resolve("plain_acl.yml"), """
-            accounts:
-              - accessKey: shop
-                secretKey: %s
-                topicPerms: ['%s=PUB|SUB']
-                groupPerms: ['%s=SUB']
-            """.formatted(PASSWORD, topic, group));
-        server = closeLater(Server.start(topic, "127.0.0.1", "aclEnable=true", "aclFile=" + file,
-            "tls.server.mode=enforcing"));
+        server = guardedServer(PASSWORD);
     }
 
     private static RPCHook signing(String password) {
@@ -62,17 +50,7 @@ class AccessTest extends Scenario {
     @Test
     void grantsForTopicAndGroupAreEnoughForEverything() throws Exception {
         TransactionMQProducer sender = new TransactionMQProducer(unique("producer"), signing(PASSWORD));
-        sender.setTransactionListener(new TransactionListener() {
-            @Override
-            public LocalTransactionState executeLocalTransaction(Message message, Object verdict) {
-                return (LocalTransactionState) verdict;
-            }
-
-            @Override
-            public LocalTransactionState checkLocalTransaction(MessageExt message) {
-                return LocalTransactionState.COMMIT_MESSAGE;
-            }
-        });
+        sender.setTransactionListener(new Verdicts(message -> LocalTransactionState.COMMIT_MESSAGE));
         producer = secure(sender);
         SendResult sent = send(message("retried", "KEYS", "订单-1"));
         sender.send(List.of(message("batch-1"), message("batch-2")));

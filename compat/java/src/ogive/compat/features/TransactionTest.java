@@ -18,10 +18,10 @@ import ogive.compat.harness.OgiveOnly;
 import ogive.compat.support.Inbox;
 import ogive.compat.support.OwnServer;
 import ogive.compat.support.Scenario;
+import ogive.compat.support.Verdicts;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendResult;
-import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageAccessor;
@@ -139,18 +139,10 @@ class TransactionTest extends Scenario {
     /** A producer whose local transaction ends as the argument of its send says. */
     private TransactionMQProducer transactionalProducer() throws MQClientException {
         TransactionMQProducer sender = new TransactionMQProducer(topic + "-senders");
-        sender.setTransactionListener(new TransactionListener() {
-            @Override
-            public LocalTransactionState executeLocalTransaction(Message message, Object verdict) {
-                return (LocalTransactionState) verdict;
-            }
-
-            @Override
-            public LocalTransactionState checkLocalTransaction(MessageExt message) {
-                checked.add(message);
-                return onCheck.getOrDefault(body(message), UNKNOW);
-            }
-        });
+        sender.setTransactionListener(new Verdicts(message -> {
+            checked.add(message);
+            return onCheck.getOrDefault(body(message), UNKNOW);
+        }));
         return start(sender);
     }
 

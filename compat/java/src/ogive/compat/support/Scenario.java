@@ -7,6 +7,8 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.IOException;
 import java.lang.reflect.Method;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Deque;
@@ -15,6 +17,7 @@ import java.util.Random;
 import java.util.Set;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.IntStream;
+import ogive.compat.harness.Child;
 import ogive.compat.harness.Server;
 import ogive.compat.support.Inbox.Delivery;
 import org.apache.rocketmq.client.ClientConfig;
@@ -87,6 +90,19 @@ public abstract class Scenario {
     protected Server server(Method test) throws IOException {
         OwnServer own = test.getAnnotation(OwnServer.class);
         return own == null ? Server.shared() : closeLater(Server.start(topic, own.host(), own.value()));
+    }
+
+    /** A server that insists on TLS and on signatures. Its one user, "shop", may use the test's topic and group. */
+    protected Server guardedServer(String password) throws IOException {
+        Path file = Files.writeString(Child.newFolder("acl").resolve("plain_acl.yml"), """
+            accounts:
+              - accessKey: shop
+                secretKey: %s
+                topicPerms: ['%s=PUB|SUB']
+                groupPerms: ['%s=SUB']
+            """.formatted(password, topic, group));
+        return closeLater(Server.start(topic, "127.0.0.1", "aclEnable=true", "aclFile=" + file,
+            "tls.server.mode=enforcing"));
     }
 
     protected String nameServerAddress() {
