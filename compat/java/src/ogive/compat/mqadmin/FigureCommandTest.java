@@ -12,6 +12,7 @@ import java.util.Map;
 import ogive.compat.harness.Child;
 import ogive.compat.harness.OgiveOnly;
 import ogive.compat.harness.Server;
+import org.apache.rocketmq.common.TopicConfig;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 
@@ -93,7 +94,8 @@ class FigureCommandTest extends MqadminScenario {
     void cloneGroupOffset() throws Exception {
         String copy = unique("copy");
         server.mqadmin("updateSubGroup -c DefaultCluster -g %s", copy);
-        start(member());
+        // mqadmin finds a group through its retry topic. A member would create that too, but move the offset.
+        updateTopic(new TopicConfig("%RETRY%" + group, 1, 1, 6));
         eventually(() -> admin.examineTopicRouteInfo("%RETRY%" + group));
         server.mqadmin("cloneGroupOffset -s %s -d %s -t %s", group, copy, topic);
         assertEquals(3, admin.examineConsumeStats(server.brokerAddress(), copy, topic, TIMEOUT_MILLIS).getOffsetTable()
