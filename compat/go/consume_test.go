@@ -63,8 +63,7 @@ func TestRestartedConsumerGoesOnWhereItStopped(t *testing.T) {
 
 func TestBroadcasting(t *testing.T) {
 	s := newScenario(t, 4)
-	options := []consumer.Option{consumer.WithConsumerModel(consumer.BroadCasting),
-		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset)}
+	options := []consumer.Option{consumer.WithConsumerModel(consumer.BroadCasting), fromFirst}
 	first, second := s.consume(everything, options...), s.consume(everything, options...)
 	sent := s.sendNumbered("m", 20)
 	first.expect(sent...)

@@ -30,6 +30,8 @@ var (
 	nameServers = []string{os.Getenv("NAMESRV_ADDR")}
 	everything  = consumer.MessageSelector{}
 	instances   atomic.Int32
+	// A consumer that asks for the last offset, as is the default, can skip a message that arrives while it starts.
+	fromFirst = consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset)
 	// The client keeps one administrator for each process.
 	administrator admin.Admin
 )

@@ -29,7 +29,7 @@ func TestAsynchronousAndOneWaySends(t *testing.T) {
 		s.message("asynchronous")))
 	s.must(<-answered)
 	s.must(s.producer.SendOneWay(ctx, s.message("one-way")))
-	s.consume(everything).expect("asynchronous", "one-way")
+	s.consume(everything, fromFirst).expect("asynchronous", "one-way")
 }
 
 func TestBatch(t *testing.T) {
@@ -74,7 +74,7 @@ func TestFirstSendCreatesTheTopic(t *testing.T) {
 func TestDelayLevel(t *testing.T) {
 	s := newScenario(t, 1)
 	s.send(s.message("delayed").WithDelayTimeLevel(2))
-	got := s.consume(everything).await(1)[0]
+	got := s.consume(everything, fromFirst).await(1)[0]
 	s.equal(true, got.StoreTimestamp >= got.BornTimestamp+2000)
 }
 
@@ -102,5 +102,5 @@ func TestTransactions(t *testing.T) {
 		_, err = sender.SendMessageInTransaction(ctx, s.message(body))
 		s.must(err)
 	}
-	s.consume(everything).expect("checked")
+	s.consume(everything, fromFirst).expect("checked")
 }

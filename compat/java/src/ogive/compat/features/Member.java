@@ -13,6 +13,7 @@ import ogive.compat.support.Inbox;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.MessageQueue;
 
 /** A push consumer in a process of its own. It prints the queues that it takes, and each body that it gets. */
@@ -40,6 +41,8 @@ final class Member {
         consumer.setNamesrvAddr(arguments[0]);
         // A JVM that starts on a busy machine can spend the default 3 s on loading classes.
         consumer.setMqClientApiTimeout(60_000);
+        // It prints its share before it asks where to start, so from the last offset it could skip what is sent then.
+        consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.subscribe(topic, "*");
         consumer.setAllocateMessageQueueStrategy(new AllocateMessageQueueAveragely() {
             @Override
