@@ -4,6 +4,7 @@ import (
 	"context"
 	"math/rand"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/apache/rocketmq-client-go/v2"
@@ -78,23 +79,27 @@ func TestDelayLevel(t *testing.T) {
 	s.equal(true, got.StoreTimestamp >= got.BornTimestamp+2000)
 }
 
-// verdicts rolls back the body "rolled back", and commits any other when the broker asks.
-type verdicts struct{}
+// verdicts rolls back the body "rolled back", and leaves any other open. Once sure, it commits what it is asked about.
+type verdicts struct{ sure atomic.Bool }
 
-func (verdicts) ExecuteLocalTransaction(message *primitive.Message) primitive.LocalTransactionState {
+func (*verdicts) ExecuteLocalTransaction(message *primitive.Message) primitive.LocalTransactionState {
 	if string(message.Body) == "rolled back" {
 		return primitive.RollbackMessageState
 	}
 	return primitive.UnkonwnState
 }
 
-func (verdicts) CheckLocalTransaction(*primitive.MessageExt) primitive.LocalTransactionState {
+func (v *verdicts) CheckLocalTransaction(*primitive.MessageExt) primitive.LocalTransactionState {
+	if !v.sure.Load() {
+		return primitive.UnkonwnState
+	}
 	return primitive.CommitMessageState
 }
 
 func TestTransactions(t *testing.T) {
 	s := newScenario(t, 1)
-	sender, err := rocketmq.NewTransactionProducer(verdicts{},
+	listener := &verdicts{}
+	sender, err := rocketmq.NewTransactionProducer(listener,
 		append(s.producerOptions(), producer.WithGroupName("transactional"))...)
 	s.must(err)
 	s.start(sender)
@@ -102,5 +107,7 @@ func TestTransactions(t *testing.T) {
 		_, err = sender.SendMessageInTransaction(ctx, s.message(body))
 		s.must(err)
 	}
+	// Any sooner, the answer to a check could overtake the rollback.
+	listener.sure.Store(true)
 	s.consume(everything, fromFirst).expect("checked")
 }

@@ -156,9 +156,9 @@ describe('the Node SDK', { concurrency: true, timeout: 150_000 }, () => {
   });
 
   it('commits a transaction when it is asked about it', async (test) => {
-    const checker = {
-      check: async ({ body }) => (`${body}` === 'open' ? TransactionResolution.COMMIT : TransactionResolution.ROLLBACK),
-    };
+    // The sender's own rollback would be refused if a check had decided that message first.
+    const { COMMIT, TRANSACTION_RESOLUTION_UNSPECIFIED: UNSURE } = TransactionResolution;
+    const checker = { check: async ({ body }) => (`${body}` === 'open' ? COMMIT : UNSURE) };
     const { producer, send, consumer } = await scenario(test, { type: 'TRANSACTION', checker });
     const undone = producer.beginTransaction();
     await send('rolled back', {}, undone);

@@ -15,6 +15,7 @@ import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
 import org.apache.rocketmq.client.apis.message.MessageView;
 import org.apache.rocketmq.client.apis.producer.Producer;
 import org.apache.rocketmq.client.apis.producer.Transaction;
+import org.apache.rocketmq.client.apis.producer.TransactionChecker;
 import org.apache.rocketmq.client.apis.producer.TransactionResolution;
 import org.apache.rocketmq.common.TopicConfig;
 import org.junit.jupiter.api.Test;
@@ -87,8 +88,11 @@ class FailoverTest extends GrpcScenario {
     @Test
     void pushConsumerAndTransactionsWorkThroughFollower() throws Exception {
         Listener listener = listen(message -> true);
+        // The sender's own commit would be refused if a check had decided that message first.
+        TransactionChecker checker =
+            message -> text(message).equals("checked") ? TransactionResolution.COMMIT : TransactionResolution.UNKNOWN;
         Producer sender = dismissLater(SDK.newProducerBuilder().setClientConfiguration(connection().build())
-            .setTopics(topic).setTransactionChecker(message -> TransactionResolution.COMMIT).build());
+            .setTopics(topic).setTransactionChecker(checker).build());
         Transaction transaction = sender.beginTransaction();
         sender.send(draft("committed").build(), transaction);
         transaction.commit();
