@@ -38,7 +38,7 @@ class FailoverTest extends GrpcScenario {
             nodes.stream().map(node -> node.name() + "-" + node.replicationAddress()).collect(Collectors.joining(";"));
         for (Node node : nodes) {
             node.set("namesrvAddr=" + nameServerAddress(), "enableDLegerCommitLog=true", "dLegerGroup=" + BROKER_NAME,
-                "dLegerPeers=" + peers, "dLegerSelfId=" + node.name()).start();
+                "dLegerPeers=" + peers, "dLegerSelfId=" + node.name(), Node.SLOW_ELECTIONS).start();
         }
         startClients();
         leader = Await.result(() -> {

@@ -9,6 +9,9 @@ import java.util.Map;
 
 /** One name server or broker of a cluster, from the implementation under test, on ports of its own. */
 public final class Node implements AutoCloseable {
+    /** Keeps a busy machine from changing a group's leader behind a test's back. */
+    public static final String SLOW_ELECTIONS = "electionTimeout=2000";
+
     private final String role;
     private final String name;
     private final String host;

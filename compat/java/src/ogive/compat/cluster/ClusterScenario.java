@@ -64,9 +64,8 @@ abstract class ClusterScenario extends Scenario {
         return peers(List.of(member("n0", settings), member("n1", settings), member("n2", settings)));
     }
 
-    /** It is slow to call an election, so that a busy machine does not change the leader behind a test's back. */
     Node member(String name, String... settings) throws IOException {
-        return broker(name, "electionTimeout=2000").set(settings);
+        return broker(name, Node.SLOW_ELECTIONS).set(settings);
     }
 
     /** Makes the brokers one failover group. */

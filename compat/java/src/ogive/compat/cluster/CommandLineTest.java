@@ -23,7 +23,7 @@ import org.junit.jupiter.api.Test;
 class CommandLineTest extends ClusterScenario {
     @Test
     void oneFlagListsThePeers() throws Exception {
-        List<Node> nodes = List.of(broker("n0"), broker("n1"), broker("n2"));
+        List<Node> nodes = List.of(member("n0"), member("n1"), member("n2"));
         nodes.forEach(node -> node.flags("--peers", peerList(nodes), "--node", node.name()));
         Node first = startAll(nodes);
         createTopic(1);
