@@ -1,11 +1,15 @@
 package ogive.compat.harness;
 
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
 import java.io.IOException;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.Stream;
 
 /** One name server or broker of a cluster, from the implementation under test, on ports of its own. */
 public final class Node implements AutoCloseable {
@@ -93,8 +97,16 @@ public final class Node implements AutoCloseable {
         process.kill();
     }
 
+    /** Returns once every thread has stopped. They run on until one of them is scheduled to take the signal. */
     public void freeze() throws IOException, InterruptedException {
         signal("STOP");
+        Await.eventually(() -> {
+            try (Stream<Path> threads = Files.list(Path.of("/proc/" + process.pid() + "/task"))) {
+                for (Path thread : threads.toList()) {
+                    assertTrue(Files.readString(thread.resolve("status")).contains("(stopped)"), thread + " runs");
+                }
+            }
+        });
     }
 
     public void thaw() throws IOException, InterruptedException {
