@@ -146,9 +146,11 @@ class TimerTest extends Scenario {
     private List<String> crashWhileFiring() throws Exception {
         createTopic(1);
         List<String> bodies = numbered("m", 400);
-        long first = System.currentTimeMillis() + 8000;
-        for (int i = 0; i < bodies.size(); i++) {
-            send(dueAt(first + 10L * i, bodies.get(i)));
+        long due = System.currentTimeMillis() + 8000;
+        for (String body : bodies) {
+            // On a slow machine the times move out, since one that arrived overdue could overtake those before it.
+            due = Math.max(due + 10, System.currentTimeMillis() + 6000);
+            send(dueAt(due, body));
         }
         eventually(() -> assertTrue(admin.maxOffset(queue(0)) > 50));
         crash();
