@@ -17,7 +17,8 @@ import org.apache.rocketmq.client.apis.producer.Producer;
 public class Hello {
     public static void main(String[] arguments) throws Exception {
         ClientServiceProvider sdk = ClientServiceProvider.loadService();
-        ClientConfiguration server = ClientConfiguration.newBuilder()
+        // The first request also loads the SDK and sets up TLS, which on a busy machine outlasts the default of 3 s.
+        ClientConfiguration server = ClientConfiguration.newBuilder().setRequestTimeout(Duration.ofSeconds(20))
             .setEndpoints(arguments.length > 0 ? arguments[0] : "127.0.0.1:8081").build();
 
         try (Producer producer = sdk.newProducerBuilder().setClientConfiguration(server).build()) {

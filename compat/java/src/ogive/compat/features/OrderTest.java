@@ -70,6 +70,8 @@ class OrderTest extends Scenario {
         DefaultMQPushConsumer consumer = orderlyMember(inbox);
         consumer.setMaxReconsumeTimes(2);
         start(consumer);
+        // This producer sends the dead letter. If it gives up, after 3 s by default, the message comes once more.
+        instance(consumer).getDefaultMQProducer().setSendMsgTimeout(TIMEOUT_MILLIS);
 
         inbox.expect("poison", "poison", "poison", "behind");
         assertEquals(List.of("poison"), bodies(awaitStored("%DLQ%" + group)));

@@ -9,6 +9,7 @@ import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import ogive.compat.harness.Server;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.impl.MQClientManager;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.spring.annotation.ConsumeMode;
 import org.apache.rocketmq.spring.annotation.RocketMQMessageListener;
@@ -30,6 +31,9 @@ import org.springframework.messaging.support.MessageBuilder;
 
 /** An ordinary Spring Boot application, with the starter's template and annotated listeners. */
 class StarterTest {
+    /** For questions to the name server. A cold JVM on a busy machine can spend the default 3 s on loading classes. */
+    private static final int TIMEOUT_MILLIS = 60_000;
+
     private static ConfigurableApplicationContext context;
     private static RocketMQTemplate template;
 
@@ -42,6 +46,8 @@ class StarterTest {
         context = SpringApplication.run(Application.class, "--rocketmq.name-server=" + server.nameServerAddress(),
             "--rocketmq.producer.group=application", "--rocketmq.producer.send-message-timeout=20000");
         template = context.getBean(RocketMQTemplate.class);
+        MQClientManager.getInstance().getOrCreateMQClientInstance(template.getProducer()).getClientConfig()
+            .setMqClientApiTimeout(TIMEOUT_MILLIS);
     }
 
     @AfterAll
@@ -84,6 +90,7 @@ class StarterTest {
         @Override
         public void prepareStart(DefaultMQPushConsumer consumer) {
             consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+            consumer.setMqClientApiTimeout(TIMEOUT_MILLIS);
         }
 
         void add(T payload) {
