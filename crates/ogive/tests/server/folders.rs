@@ -8,7 +8,9 @@ use ogive_protocol::code::{reply, request};
 use ogive_protocol::message::{Message, Stamp, pull_flag};
 use serde_json::Value;
 
-use crate::harness::{Client, Home, Server, assert_contains, bodies, eventually, offset, pull, refusal, send};
+use crate::harness::{
+    Client, Home, Server, assert_contains, bodies, eventually, group_of_three, offset, pull, refusal, send,
+};
 
 const MESSAGES: usize = 70;
 
@@ -215,9 +217,7 @@ fn write_apache_store(home: &Home) {
 
 #[tokio::test]
 async fn group_with_automatic_failover_starts_from_an_import_and_from_a_backup() {
-    let (source, free) = (Home::new(), [(); 3].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap()));
-    let peers = free.into_iter().zip(0..).map(|(port, node)| format!("n{node}-{}", port.local_addr().unwrap()));
-    let peers = peers.collect::<Vec<_>>().join(";");
+    let (source, (host, peers)) = (Home::new(), group_of_three(43));
     write_apache_store(&source);
     expect(&source, &format!("import --from apache --data ogive-data --peers {peers}"), 0, "messages      1");
     expect(&source, "backup 1.tar", 0, "");
@@ -226,14 +226,9 @@ async fn group_with_automatic_failover_starts_from_an_import_and_from_a_backup()
         let homes = [(); 3].map(|()| Home::new());
         let start = |(home, node): (&Home, usize)| {
             expect(home, &format!("restore {}", source.path(&format!("{round}.tar")).display()), 0, "sound     yes");
-            Server::start(home.broker().args([
-                "--data",
-                "ogive-data",
-                "--peers",
-                &peers,
-                "--node",
-                &format!("n{node}"),
-            ]))
+            let mut command = home.broker();
+            command.args(["--data", "ogive-data", "--listen", &host]);
+            Server::start(command.args(["--peers", &peers, "--node", &format!("n{node}")]))
         };
         let nodes: Vec<_> = homes.iter().zip(0..).map(start).collect();
         let client = nodes[0].broker().await;

@@ -6,7 +6,9 @@ use ogive_protocol::frame::Command;
 use ogive_protocol::message::pull_flag;
 use serde_json::{Value, json};
 
-use crate::harness::{Home, Http, Server, eventually, heartbeat, messages, offset, pull, send};
+use crate::harness::{
+    Home, Http, SLOW_ELECTIONS, Server, eventually, group_of_three, heartbeat, messages, offset, pull, send,
+};
 
 const SEND: &str = "POST /api/topics/orders/messages";
 const BILLING: &str = "POST /api/topics/orders/groups/billing";
@@ -270,11 +272,11 @@ async fn broker_opens_the_port_only_when_asked() {
 
 #[tokio::test]
 async fn any_node_of_a_group_serves_the_api_and_says_who_is_missing() {
-    let ports =
-        [(); 3].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap()).map(|it| it.local_addr().unwrap());
-    let (peers, homes) = (format!("n0-{};n1-{};n2-{}", ports[0], ports[1], ports[2]), [(); 3].map(|()| Home::new()));
+    let ((host, peers), homes) = (group_of_three(42), [(); 3].map(|()| Home::new()));
     let start = |(nth, home): (usize, &Home)| {
-        Server::start(home.broker().args(["--peers", &peers, "--node", &format!("n{nth}"), "--set", "httpPort=0"]))
+        let mut command = home.broker();
+        command.args(["--listen", &host, "--peers", &peers, "--node", &format!("n{nth}")]);
+        Server::start(command.args(["--set", "httpPort=0", "--set", SLOW_ELECTIONS]))
     };
     let mut nodes: Vec<_> = homes.iter().enumerate().map(start).collect();
     for node in &nodes {

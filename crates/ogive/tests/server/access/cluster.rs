@@ -1,25 +1,20 @@
 //! Access control across processes: followers that pass requests on, gRPC endpoints, and a name server on its own.
 
-use std::net::TcpListener;
-
 use super::*;
-use crate::harness::{Home, eventually, send};
+use crate::harness::{Home, SLOW_ELECTIONS, eventually, group_of_three, send};
 
 const INNER: &str = "innerClientAuthenticationCredentials=inner:secret-of-inner";
 
-/// No other test uses this address, so the ports stay free in between.
-#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn every_node_of_a_group_judges_alike() {
-    const HOST: &str = "127.0.0.41";
     let home = Home::new();
     let name_server = Server::start(home.name_server().args(["--set", "authenticationEnabled=true", "--set", INNER]));
     let names = name_server.name_server_address().to_string();
-    let free = [0, 1, 2].map(|node| (node, TcpListener::bind((HOST, 0)).unwrap()));
-    let peers = free.map(|(node, port)| format!("n{node}-{}", port.local_addr().unwrap())).join(";");
+    let (host, peers) = group_of_three(41);
     let nodes = ["n0", "n1", "n2"].map(|node| {
         let mut command = home.broker();
-        command.args(["-n", &names, "--listen", HOST, "--peers", &peers, "--node", node, "--data", node]);
+        command.args(["-n", &names, "--listen", &host, "--peers", &peers, "--node", node, "--data", node]);
+        command.args(["--set", SLOW_ELECTIONS]);
         Server::start(command.args(["--set", GUARDED, "--set", INNER, "--set", "grpcServerPort=0,tls.enable=true"]))
     });
     let routes = name_server.name_server().await;

@@ -14,6 +14,8 @@ pub use self::shell::Shell;
 
 /// Only a test that is about to fail waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);
+/// Lets a group's leader stall for 3 s, where by default a second is enough to replace it.
+pub const SLOW_ELECTIONS: &str = "electionTimeout=1300";
 const POLL: Duration = Duration::from_millis(5);
 
 /// Waits until `holds`.
@@ -31,6 +33,14 @@ pub fn dead_address() -> (tokio::net::TcpSocket, std::net::SocketAddr) {
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let address = socket.local_addr().unwrap();
     (socket, address)
+}
+
+/// A host and the `--peers` of three nodes on it. On Linux it is 127.0.0.`number`, which must be the test's alone, so
+/// that nothing takes the ports before the nodes do.
+pub fn group_of_three(number: u8) -> (String, String) {
+    let host = format!("127.0.0.{}", if cfg!(target_os = "linux") { number } else { 1 });
+    let free = [0, 1, 2].map(|node| (node, std::net::TcpListener::bind((host.as_str(), 0)).unwrap()));
+    (host, free.map(|(node, port)| format!("n{node}-{}", port.local_addr().unwrap())).join(";"))
 }
 
 #[track_caller]
