@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 
 use ogive_client::{Client, Message};
 
-use crate::harness::{Home, Shell, dead_address};
+use crate::harness::{Home, PATIENCE, Shell, dead_address};
 
 #[test]
 fn send_and_tail() {
@@ -116,10 +116,8 @@ fn timers() {
 fn transactions() {
     let mut shell = Shell::new();
     shell.quietly("topic create orders --queues 1", b"");
-    let client = ogive_client::blocking::Client::with(
-        Client::builder(shell.server.name_server_address().to_string()).transaction_checker("shop", async |_| None),
-    )
-    .unwrap();
+    let settings = Client::builder(shell.server.name_server_address().to_string()).timeout(PATIENCE);
+    let client = ogive_client::blocking::Client::with(settings.transaction_checker("shop", async |_| None)).unwrap();
     let prepare =
         |body| client.wait(client.inner().prepare(Message::new("orders", body))).unwrap().receipt().id.clone();
     let (unwanted, wanted) = (prepare("unwanted"), prepare("wanted"));

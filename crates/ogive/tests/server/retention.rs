@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use ogive_client::{Client, Position};
 
-use crate::harness::{Shell, eventually};
+use crate::harness::{PATIENCE, Shell, eventually};
 
 #[tokio::test]
 async fn limits() {
@@ -38,7 +38,8 @@ async fn dead_letters() {
     let mut shell = Shell::new();
     shell.quietly("topic create orders --queues 1", b"");
     shell.quietly("send orders --tag paid", b"0\n1\n2\n3\n4\n");
-    let client = Client::connect(shell.server.name_server_address().to_string()).await.unwrap();
+    let settings = Client::builder(shell.server.name_server_address().to_string()).timeout(PATIENCE);
+    let client = settings.connect().await.unwrap();
     let mut member =
         client.consumer("billing").subscribe("orders", "*").start_at(Position::First).start().await.unwrap();
     let mut next =
