@@ -45,8 +45,11 @@ async fn a_redrive_keeps_its_pace_and_gives_each_letter_once_across_kills() {
         let left = counts(&rig).1;
         eventually("it went on", || counts(&rig).1 < left.max(1)).await;
     }
+    // Letters leave their queue when a frame is decided, and arrive when it is committed.
+    rig.pass(0).await;
     let retried = rig.read(&retry_topic).await;
-    assert!(retried.iter().map(|message| message.body.clone()).eq((0..50).map(|number| number.to_string())));
+    let bodies: Vec<_> = retried.iter().map(|message| message.body.clone()).collect();
+    assert_eq!(bodies, Vec::from_iter((0..50).map(|number| number.to_string())));
     assert!(retried.iter().all(|message| (message.reconsume_times, message.property(RETRY_TOPIC)) == (0, Some(TOPIC))));
     assert_eq!((counts(&rig), rig.bounds(TOPIC, 0)), ((1, 0), 0..50), "one that died again stays dead");
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Instant;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::{Client, PATIENCE, POLL};
@@ -155,8 +155,14 @@ impl Server {
         kibibytes.trim().parse::<usize>().unwrap() << 10
     }
 
+    /// After [`Signal::STOP`], it has stopped.
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        let pid = Pid::from_child(&self.child);
+        kill_process(pid, signal).unwrap();
+        if signal == Signal::STOP {
+            let until = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            assert!(waitid(WaitId::Pid(pid), until).unwrap().is_some_and(|status| status.stopped()));
+        }
     }
 
     /// Waits for its end, which must be a clean one.
