@@ -8,6 +8,7 @@ use ogive_protocol::frame::Command;
 use ogive_remoting::{Certificate, ClientTls, Dialer};
 use pkcs8::pkcs5::pbes2::Parameters;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::harness::{Client, Home, PATIENCE, Server, assert_contains, eventually, refusal, send};
 
@@ -50,6 +51,21 @@ async fn mode_says_who_is_served() {
             assert_eq!(found.map(|client| client.is_some()), expected, "{mode}");
         }
         assert_eq!(server.log().contains(&format!("tls.server.mode is {mode}")), mode != "permissive");
+    }
+}
+
+#[tokio::test]
+async fn http_ports_take_only_tls_when_it_is_enforced() {
+    let server =
+        Server::with(&["--set", "tls.server.mode=enforcing,metricsExporterType=PROM,metricsPromExporterPort=0"]);
+    for address in ["console", "exporter"].map(|label| server.printed_address(label).to_string()) {
+        for (dialer, expected) in [(Dialer::tls(ClientTls::default()).unwrap(), true), (Dialer::default(), false)] {
+            let (mut stream, mut answer) = (dialer.dial(&address, PATIENCE).await.unwrap(), Vec::new());
+            let request = format!("GET /metrics HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n");
+            stream.write_all(request.as_bytes()).await.unwrap();
+            _ = stream.read_to_end(&mut answer).await;
+            assert_eq!(answer.starts_with(b"HTTP/1.1 200"), expected, "{address}");
+        }
     }
 }
 

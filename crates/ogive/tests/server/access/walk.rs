@@ -1,5 +1,5 @@
-//! Everything that can be asked is denied unless it is allowed, and no answer holds a password. What is served is
-//! found out here, so a new request fails these tests until it has a rule.
+//! Everything that can be asked is denied unless it is allowed, and no answer holds a password. What Remoting and HTTP
+//! serve is found out here, so a new request fails these tests until it has a rule.
 
 use base64::Engine;
 use ogive_protocol::code::request::*;
