@@ -343,6 +343,8 @@ impl Broker {
         let order = sends.order();
         Ok(self.write(sends.drafts.size(), move |step| {
             sends.place(order, step);
+            // The answer may wait for a slow disk, and needs no bodies.
+            sends.drafts = Drafts::default();
             Ok(sends)
         }))
     }

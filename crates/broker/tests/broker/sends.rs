@@ -26,6 +26,17 @@ async fn a_message_is_stamped_with_its_place_and_survives_a_kill() {
 }
 
 #[tokio::test]
+async fn stored_sends_keep_their_receipts_but_not_their_bodies() {
+    let (rig, mut sends, body) = (Rig::new().await, Sends::default(), vec![b'.'; 20_000]);
+    let properties = property::with("", &[(property::UNIQUE_ID, "own")]);
+    sends.push(&rig, &message(TOPIC, &body, &properties), to_queue(0)).unwrap();
+    let sends = Broker::send(&rig, sends).unwrap().await.unwrap();
+    let (receipt, stamp) = (sends.receipts().next().unwrap().unwrap(), rig.read(TOPIC).await[0].stamp);
+    assert_eq!((receipt.topic, receipt.unique_id, receipt.stored[0].position), (TOPIC, Some("own"), stamp.position));
+    assert!(sends.held_bytes() < body.len());
+}
+
+#[tokio::test]
 async fn sends_that_go_together_succeed_or_fail_alone() {
     let rig = Rig::new().await;
     rig.put_topic(TopicConfig { perm: perm::READ, ..TopicConfig::new("closed", 1) }).await.unwrap();
