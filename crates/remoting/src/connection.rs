@@ -21,10 +21,11 @@ const MIN_READ_BYTES: usize = 8 << 10;
 const MAX_READ_BYTES: usize = 256 << 10;
 /// Work pauses while this much is unwritten. One more reply can follow it.
 const MAX_UNWRITTEN_BYTES: usize = 512 << 10;
-/// Reading pauses while requests of this size are unanswered, each counted with what it takes to wait for it.
-/// That is room for about 16,000 held pulls.
+/// Reading pauses while requests of this size are unanswered, each counted with its allocations' overhead.
 const MAX_UNANSWERED_BYTES: usize = 8 << 20;
-const TASK_BYTES: usize = 512;
+const TASK_BYTES: usize = 384;
+/// It also pauses while the futures that wait for them take this much. That is room for about 12,000 held pulls.
+const MAX_FUTURE_BYTES: usize = 18 << 20;
 /// How long a closing connection has to answer what it has read.
 const DRAIN: Duration = Duration::from_secs(3);
 
@@ -53,14 +54,15 @@ pub struct Replies {
     written: usize,
     /// One of them never ends. A set that has just polled all of its tasks wakes itself, which would wake another
     /// thread for every request of a client that sends one at a time.
-    tasks: FuturesUnordered<BoxFuture<'static, (usize, Vec<u8>)>>,
+    tasks: FuturesUnordered<BoxFuture<'static, (usize, usize, Vec<u8>)>>,
     unanswered_bytes: usize,
+    future_bytes: usize,
 }
 
 impl Default for Replies {
     fn default() -> Self {
         let tasks = [std::future::pending().boxed()].into_iter().collect();
-        Self { unwritten: Vec::new(), written: 0, tasks, unanswered_bytes: 0 }
+        Self { unwritten: Vec::new(), written: 0, tasks, unanswered_bytes: 0, future_bytes: 0 }
     }
 }
 
@@ -91,9 +93,10 @@ impl Replies {
 
     /// Like [`Replies::later`], for any number of whole frames.
     pub fn later_encoded(&mut self, bytes: usize, frames: impl Future<Output = Vec<u8>> + Send + 'static) {
-        let bytes = bytes + TASK_BYTES;
+        let (bytes, future_bytes) = (bytes + TASK_BYTES, size_of_val(&frames));
         self.unanswered_bytes += bytes;
-        self.tasks.push(Box::pin(frames.map(move |frames| (bytes, frames))));
+        self.future_bytes += future_bytes;
+        self.tasks.push(Box::pin(frames.map(move |frames| (bytes, future_bytes, frames))));
     }
 
     fn append(&mut self, frames: Vec<u8>) {
@@ -102,6 +105,10 @@ impl Replies {
 
     fn has_room(&self) -> bool {
         self.unwritten.len() < MAX_UNWRITTEN_BYTES
+    }
+
+    fn takes_requests(&self) -> bool {
+        self.has_room() && self.unanswered_bytes < MAX_UNANSWERED_BYTES && self.future_bytes < MAX_FUTURE_BYTES
     }
 }
 
@@ -185,7 +192,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
         loop {
             let mut progress = false;
-            if self.reading && self.replies.has_room() && self.replies.unanswered_bytes < MAX_UNANSWERED_BYTES {
+            if self.reading && self.replies.takes_requests() {
                 match self.poll_requests(context) {
                     Poll::Ready(Ok(())) => progress = true,
                     Poll::Ready(Err(error)) => {
@@ -198,9 +205,10 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
                 }
             }
             while self.replies.has_room()
-                && let Poll::Ready(Some((bytes, frames))) = self.replies.tasks.poll_next_unpin(context)
+                && let Poll::Ready(Some((bytes, future_bytes, frames))) = self.replies.tasks.poll_next_unpin(context)
             {
                 self.replies.unanswered_bytes -= bytes;
+                self.replies.future_bytes -= future_bytes;
                 self.replies.append(frames);
                 progress = true;
             }
@@ -264,7 +272,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
         let mut rest = &self.received[..];
         self.backlog = false;
         while let Some(size) = frame::size(rest)?.filter(|size| *size <= rest.len()) {
-            if !self.replies.has_room() {
+            if !self.replies.takes_requests() {
                 self.backlog = true;
                 break;
             }
