@@ -78,6 +78,14 @@ pub trait File: Send + Sync {
 #[derive(Debug, Clone, Copy)]
 pub struct OsDisk;
 
+fn open(path: &Path, options: &mut OpenOptions) -> io::Result<Arc<dyn File>> {
+    let file = options.read(true).write(true).open(path)?;
+    // Noting the time of a read waits for the file system's journal, even under `Wait::No`. Only the owner may forgo it.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::NOATIME);
+    Ok(Arc::new(file))
+}
+
 impl Disk for OsDisk {
     fn create_folder(&self, path: &Path) -> io::Result<()> {
         let path = std::path::absolute(path)?;
@@ -97,11 +105,11 @@ impl Disk for OsDisk {
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(OpenOptions::new().read(true).write(true).open(path)?))
+        open(path, &mut OpenOptions::new())
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(OpenOptions::new().read(true).write(true).create(true).truncate(true).open(path)?))
+        open(path, OpenOptions::new().create(true).truncate(true))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
