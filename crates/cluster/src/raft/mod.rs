@@ -240,8 +240,10 @@ impl Raft {
                 (metrics.current_term, &metrics.membership_config, metrics.state == ServerState::Leader);
             // Its first commit shows that all before it is committed too.
             let settled = metrics.last_applied.is_some_and(|last| term_of(&last) == term);
-            let leads =
-                elected && settled && metrics.last_quorum_acked.is_some_and(|heard| heard.elapsed() < max_unheard);
+            // A lone voter is its own majority, and hears from nobody.
+            let has_majority = group.voter_ids().eq([metrics.id])
+                || metrics.last_quorum_acked.is_some_and(|heard| heard.elapsed() < max_unheard);
+            let leads = elected && settled && has_majority;
             self.log.node.replica.lead(leads.then_some(term));
             let number = group.get_node(&metrics.id).map(|seat| seat.number);
             announce(if leads { Some(0) } else { number }.map(|id| Standing { id, term }));

@@ -136,3 +136,12 @@ pub async fn run() {
         }
     }
 }
+
+pub async fn rest_alone() {
+    let configured = [(0, [0].into())].into();
+    let mut group = Group { cluster: Cluster::new(1), configured, rafts: BTreeMap::new(), empty: BTreeSet::new() };
+    group.cluster.heal();
+    group.start(0).await;
+    tokio::time::sleep(RECOVERY).await;
+    assert!(group.leader().is_some(), "{}", group.cluster.describe());
+}

@@ -18,6 +18,11 @@ fn a_group_keeps_what_it_acknowledged_and_recovers() {
 }
 
 #[test]
+fn a_lone_voter_goes_on_leading_while_nothing_is_written() {
+    seed::run_all(1, group::rest_alone);
+}
+
+#[test]
 fn slaves_hold_what_their_master_confirmed_and_catch_up() {
     seed::run_all(8, slaves::run);
 }
