@@ -56,6 +56,9 @@ pub(crate) struct Note {
 impl Note {
     pub fn open(files: &Files) -> Result<Self, Error> {
         let (path, position) = (files.folder.join(NOTE), noted(files)?);
+        if position.is_none() && !files.segments()?.is_empty() {
+            tracing::warn!("{} is missing or damaged: recent damage may be taken for a torn write", path.display());
+        }
         let file = if position.is_some() { files.disk.open(&path) } else { files.disk.create(&path) };
         Ok(Self { position: position.unwrap_or(0), file: file.map_err(at(&path))?, path })
     }

@@ -165,9 +165,15 @@ impl Store {
         self.files.replace(&self.files.folder.join(name), |file| file.write(&bytes, 0))
     }
 
-    /// What [`Store::save_aside`] was given, if anything.
+    /// What [`Store::save_aside`] was given, if anything. A damaged file is removed, and counts as lost.
     pub fn load_aside(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
-        self.files.load_checked(name)
+        match self.files.load_checked(name) {
+            Err(Error::Damaged { path, .. }) => {
+                tracing::warn!("{} is damaged, and counts as lost", path.display());
+                self.files.disk.remove(&path).map(|()| None).map_err(crate::at(&path))
+            }
+            loaded => loaded,
+        }
     }
 }
 

@@ -113,7 +113,7 @@ impl Store {
     /// Carries out that decision, if it was made.
     pub(crate) fn take_incoming(&self) -> Result<(), Error> {
         let (files, marker) = (&self.files, self.files.folder.join(MARKER));
-        let Some(bytes) = self.load_aside(MARKER)? else { return Ok(()) };
+        let Some(bytes) = files.load_checked(MARKER)? else { return Ok(()) };
         let unreadable = || Error::Unusable { path: marker.clone(), cause: "it is not understood".into() };
         let manifest: Manifest = postcard::from_bytes(&bytes).map_err(|_| unreadable())?;
         let checkpoint = Checkpoint::decode(&manifest.checkpoint).and_then(Result::ok).ok_or_else(unreadable)?;

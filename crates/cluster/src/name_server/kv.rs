@@ -11,8 +11,9 @@ const MAX_FILE_BYTES: usize = 4 << 20;
 
 pub(super) type Namespace = BTreeMap<String, String>;
 
+/// A table under a damaged name must not pass for an empty one, which the next change would save over it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Values {
     pub config_table: BTreeMap<String, Namespace>,
 }
@@ -29,7 +30,8 @@ impl Table {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Values::default()),
             read => read.and_then(|text| Ok(serde_json::from_slice(&text)?)),
         };
-        let values = values.map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+        let remedy = "mend the file, or delete it to start without its values";
+        let values = values.map_err(|error| io::Error::other(format!("{}: {error}: {remedy}", path.display())))?;
         Ok(Self { path, values: values.into(), saving: Default::default() })
     }
 

@@ -30,10 +30,11 @@ pub(super) struct View {
 }
 
 /// Whether no majority can have elected a leader that none of `views` knows of. If all have answered and most of them
-/// have lost their disks, there is no more to learn.
-fn is_conclusive(views: &BTreeMap<u64, View>, voters: &BTreeSet<u64>) -> bool {
+/// have lost their disks, there is no more to learn. A node that has lost its ballot but `kept_log` waits for all: the
+/// candidate that it voted for may be the only one that knows of that term.
+fn is_conclusive(views: &BTreeMap<u64, View>, voters: &BTreeSet<u64>, kept_log: bool) -> bool {
     let unknown = voters.iter().filter(|id| views.get(id).is_none_or(|view| view.has_forgotten));
-    unknown.count() <= voters.len() / 2 || voters.iter().all(|id| views.contains_key(id))
+    (!kept_log && unknown.count() <= voters.len() / 2) || voters.iter().all(|id| views.contains_key(id))
 }
 
 impl Raft {
@@ -63,7 +64,8 @@ impl Raft {
                 None if views.len() > peers.len() / 2 => return self.found(peers).await,
                 None => {}
                 Some(View { members, .. }) => {
-                    if members.get_joint_config().iter().all(|voters| is_conclusive(&views, voters)) {
+                    let kept_log = self.log.store().tip().frames > 0;
+                    if members.get_joint_config().iter().all(|voters| is_conclusive(&views, voters, kept_log)) {
                         let latest = views.values().map(|view| view.term).max().unwrap_or_default();
                         self.least_term.store(latest, Ordering::Release);
                         tracing::info!("the group exists, so this node waits for its leader. A new node must be added");
@@ -94,5 +96,19 @@ impl Raft {
     /// Whether it started with an empty folder and does not vote yet. A group can bear that of a minority only.
     pub fn is_catching_up(&self) -> bool {
         self.log.ballot().catching_up
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_that_has_lost_only_its_ballot_waits_for_every_voter() {
+        let view =
+            |id| View { log_id: 1, term: 4, has_forgotten: id == 0, reach: (4, 9), members: Membership::default() };
+        let (voters, views) = ((0..5).collect(), |count| (0..count).map(|id| (id, view(id))).collect());
+        assert_eq!([3, 4, 5].map(|count| is_conclusive(&views(count), &voters, false)), [false, true, true]);
+        assert_eq!([3, 4, 5].map(|count| is_conclusive(&views(count), &voters, true)), [false, false, true]);
     }
 }

@@ -96,6 +96,16 @@ impl Log {
         Ok(())
     }
 
+    /// A group's only voter that has lost its ballot has nobody to catch up with, and can only have voted for itself.
+    pub async fn recall_lone_vote(&self, own: u64) -> io::Result<()> {
+        let tip = self.store().tip();
+        if self.ballot().has_forgotten() && self.membership_after(tip.frames)?.voter_ids().eq([own]) {
+            let recalled = Ballot { vote: Some((tip.term, own, false)), ..Ballot::default() };
+            self.change_ballot(|ballot| *ballot = recalled).await?;
+        }
+        Ok(())
+    }
+
     /// The id of the last of the first `count` entries.
     pub fn last_of(&self, count: u64) -> Option<LogId> {
         count.checked_sub(1).map(|index| log_id(self.store().term_of(index), index))

@@ -126,6 +126,9 @@ impl Raft {
     ) -> io::Result<Arc<Self>> {
         let (log, frames) = (Log::open(node.clone()).await?, node.store().tip().frames);
         log.change_ballot(|ballot| ballot.catching_up |= frames == 0).await?;
+        if peers.len() == 1 {
+            log.recall_lone_vote(node_id(&own.name)).await?;
+        }
         let network = Network::new(log.clone(), own.address.clone());
         let core = openraft::Raft::new(
             node_id(&own.name),
