@@ -11,9 +11,13 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::{Client, PATIENCE, POLL};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_ogive");
 /// Small segments, and sends that are accepted on a developer's crowded disk.
 const STORE: &str = "mappedFileSizeCommitLog=262144,diskSpaceWarningLevelRatio=99";
+
+/// The one that was built with the tests, unless a variable names another, such as an optimised one.
+fn binary() -> String {
+    std::env::var("OGIVE_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_ogive").into())
+}
 
 /// A process's working and home folder. Its commands take free ports on loopback, and inherit no variables.
 pub struct Home(TempDir);
@@ -35,7 +39,7 @@ impl Home {
 
     /// With no arguments, so not yet on free ports.
     pub fn bare(&self) -> Command {
-        self.command(BINARY)
+        self.command(&binary())
     }
 
     pub fn plain(&self) -> Command {
@@ -59,7 +63,7 @@ impl Home {
     /// Plain `ogive` after `ulimit LIMIT`.
     pub fn limited(&self, limit: &str) -> Command {
         let mut command = self.command("/bin/sh");
-        command.args(["-c", &format!("ulimit {limit} && exec \"$@\""), "sh", BINARY]).args(self.plain().get_args());
+        command.args(["-c", &format!("ulimit {limit} && exec \"$@\""), "sh", &binary()]).args(self.plain().get_args());
         command
     }
 }
@@ -147,10 +151,16 @@ impl Server {
         Client::connect(self.name_server_address()).await
     }
 
+    /// Where Linux describes it.
+    #[cfg(target_os = "linux")]
+    pub fn proc(&self, name: &str) -> String {
+        format!("/proc/{}/{name}", self.child.id())
+    }
+
     /// What it holds outside the page cache.
     #[cfg(target_os = "linux")]
     pub fn memory_bytes(&self) -> usize {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let status = fs::read_to_string(self.proc("status")).unwrap();
         let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB")).unwrap();
         kibibytes.trim().parse::<usize>().unwrap() << 10
     }
