@@ -112,7 +112,14 @@ impl Broker {
     fn admissible(&self, search: &Search, scan: &Scan, wait: Wait) -> Result<(u64, Vec<(u64, Item)>), Error> {
         let item = |size, lane| Item { size, lane, deliveries: 0, lease: None, expires_ms: None };
         if scan.takes_all() && !search.ordered {
-            let entries = self.store.entries(scan.queue, scan.offset, AHEAD, wait)?;
+            // One look ends with its segment, and a pop that stopped there would go on to a lower priority.
+            let mut entries = Vec::new();
+            while let count @ ..AHEAD = entries.len() as u32
+                && let more = self.store.entries(scan.queue, scan.offset + u64::from(count), AHEAD - count, wait)?
+                && !more.is_empty()
+            {
+                entries.extend(more);
+            }
             let present = (scan.offset..).zip(&entries).filter(|(_, entry)| !entry.is_lost());
             let items = present.map(|(offset, entry)| (offset, item(entry.size, None)));
             return Ok((scan.offset + entries.len() as u64, items.collect()));

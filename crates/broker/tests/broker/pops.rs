@@ -232,6 +232,17 @@ async fn the_highest_priority_comes_first() {
 }
 
 #[tokio::test]
+async fn a_priority_that_spans_segments_still_comes_first() {
+    let rig = Rig::new().await;
+    rig.set_topic(TOPIC, &[("+message.type", "PRIORITY")]).await.unwrap();
+    for priority in ["0", "9", "9"] {
+        rig.send(priority, &[(property::PRIORITY, priority)]).await;
+        rig.roll().await;
+    }
+    assert_eq!(bodies(&pop(&rig, wish()).await), ["9", "9", "0"]);
+}
+
+#[tokio::test]
 async fn a_reset_ends_the_leases_and_starts_again() {
     let rig = Rig::new().await;
     rig.send_many(0, 3, &[]).await;
