@@ -144,9 +144,10 @@ impl Step<'_> {
         stored
     }
 
-    /// Lets a message that will never be delivered be sent again.
-    pub fn unsee(&mut self, topic: &Topic, draft: Draft<'_>) {
-        if let Some(key) = topic.dedup_key(draft) {
+    /// Lets a message that will never be delivered be sent again, unless a later one has its key by now.
+    pub fn unsee(&mut self, topic: &Topic, draft: Draft<'_>, position: u64) {
+        let holder = |key| Some(self.state.windows.get(topic.id, key)?.stored.position);
+        if let Some(key) = topic.dedup_key(draft).filter(|key| holder(*key) == Some(position)) {
             self.change(Change::Unseen { topic: topic.id, key });
         }
     }

@@ -196,7 +196,7 @@ impl Broker {
             for (timer, _, slot) in &loaded.timers {
                 if step.batch.is_pending(*timer) {
                     ensure!(step.batch.recall(*timer), Busy, "too many recalled timers are still ahead of their time");
-                    step.unsee(&topic, loaded.drafts.get(slot));
+                    step.unsee(&topic, loaded.drafts.get(slot), timer.position);
                 }
                 recalled |= step.batch.is_recalled(*timer);
             }

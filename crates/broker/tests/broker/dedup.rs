@@ -68,6 +68,16 @@ async fn a_repeated_timer_fires_once_and_a_recalled_one_may_be_sent_again() {
 }
 
 #[tokio::test]
+async fn a_recall_does_not_free_a_key_that_a_later_message_holds() {
+    let rig = rig_with_window().await;
+    rig.send("recalled", &[("order", "17"), (UNIQUE_ID, "id"), (DELAY_MS, "3600000")]).await;
+    rig.clock.advance(600_000);
+    let later = rig.send("later", &[("order", "17")]).await;
+    rig.recall(&rig.client, TOPIC, "id").await.unwrap();
+    assert_eq!(rig.send("repeat", &[("order", "17")]).await, later);
+}
+
+#[tokio::test]
 async fn a_transactions_key_counts_from_its_commit() {
     let rig = rig_with_window().await;
     for (id, verdict) in [("rolled back", Verdict::Rollback), ("committed", Verdict::Commit), ("late", Verdict::Commit)]
