@@ -60,6 +60,12 @@ impl Line {
         self.items.keys().next().copied()
     }
 
+    /// The first message before `end` whose lease is running, whether or not it is the first of its lane.
+    pub fn first_leased(&self, end: u64, now_ms: i64) -> Option<u64> {
+        let runs = |item: &Item| item.lease.as_ref().is_some_and(|lease| now_ms < lease.until_ms);
+        self.items.range(..end).find(|(_, item)| runs(item)).map(|(offset, _)| *offset)
+    }
+
     /// All before it has been delivered, or waits behind a message that has.
     pub fn delivered_until(&self) -> u64 {
         self.fresh.first().copied().unwrap_or(self.cursor)

@@ -63,8 +63,7 @@ impl Step<'_> {
         let (mut starts, mut whole) = (BTreeMap::from_iter(starts), true);
         for (queue, line) in self.state.shares.lines() {
             let Some(start) = starts.get_mut(&queue) else { continue };
-            let running = line.leased.range((self.now_ms.saturating_add(1), 0)..).map(|(_, offset)| *offset);
-            if let Some(leased) = running.min().filter(|leased| leased < start) {
+            if let Some(leased) = line.first_leased(*start, self.now_ms) {
                 (*start, whole) = (leased, false);
             }
         }

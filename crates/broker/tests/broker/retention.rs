@@ -1,6 +1,7 @@
 //! Old messages are deleted, and nothing else is.
 
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use ogive_broker::{Cause, Outcome, Pop, Pulled, Verdict};
 use ogive_protocol::property::DELAY_SECONDS;
@@ -168,6 +169,18 @@ async fn a_running_lease_keeps_its_message() {
     rig.clock.advance(HOUR_MS);
     sweep(&rig).await;
     assert_eq!((rig.bounds(TOPIC, 0), pop(&rig, wish()).await.len()), (3..3, 0));
+}
+
+#[tokio::test]
+async fn a_running_lease_keeps_its_message_behind_an_ended_one_of_its_lane() {
+    let rig = Rig::new().await;
+    rig.set_topic(TOPIC, &[("+retention.age", "1s")]).await.unwrap();
+    rig.send_many(0, 2, &[]).await;
+    let leased = pop(&rig, Pop { ordered: true, ..wish() }).await;
+    rig.extend(GROUP.into(), TOPIC.into(), leased[0].1, Duration::ZERO, true).await.unwrap();
+    rig.clock.advance(2000);
+    sweep(&rig).await;
+    assert_eq!(rig.bounds(TOPIC, 0), 1..2);
 }
 
 #[tokio::test]
