@@ -1,7 +1,7 @@
 //! The broker's threads beside the sequencer, and when each wakes.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -75,6 +75,18 @@ pub(crate) struct Background {
     watchdog: Alarm,
     /// In the order in which they stop: each may still need those after it.
     threads: Mutex<Vec<(Stop, JoinHandle<()>)>>,
+    pub started: OnceLock<()>,
+}
+
+/// One round of a thread's work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is named after its thread")]
+pub enum Chore {
+    Flusher,
+    Keeper,
+    Thinner,
+    Scheduler,
+    Ticker,
 }
 
 type Stop = Box<dyn Fn(&Broker) + Send>;
@@ -82,12 +94,24 @@ type Stop = Box<dyn Fn(&Broker) + Send>;
 type Round = fn(&Arc<Broker>) -> Result<Duration>;
 
 impl Broker {
+    /// Stands in for a thread of a broker that was [opened by hand](Broker::open_by_hand). Blocks.
+    pub fn run(self: &Arc<Self>, chore: Chore) -> Result<()> {
+        match chore {
+            Chore::Flusher => self.flush(),
+            Chore::Keeper => self.keep().map(drop),
+            Chore::Thinner => self.weed().map(drop),
+            Chore::Scheduler => self.schedule().map(drop),
+            Chore::Ticker => self.tick().map(drop),
+        }
+    }
+
     pub(crate) fn start_threads(self: &Arc<Self>) -> io::Result<()> {
+        _ = self.background.started.set(());
         self.repeat("scheduler", |background| &background.scheduler, Self::schedule)?;
         self.repeat("thinner", |background| &background.thinner, Self::weed)?;
         self.repeat("keeper", |background| &background.keeper, Self::keep)?;
         let broker = self.clone();
-        let sequencer = Builder::new().name("sequencer".into()).spawn(move || broker.run_sequencer())?;
+        let sequencer = Builder::new().name("sequencer".into()).spawn(move || broker.run_sequencer(|| true))?;
         self.background.threads.lock().push((Box::new(|broker| broker.jobs.stop()), sequencer));
         self.repeat(
             "flusher",

@@ -65,6 +65,7 @@ use ogive_store::{Disk, Options, Store, Writer};
 use parking_lot::{Mutex, RwLock};
 
 pub use self::access::{Access, Actions, Caller, Grant, Resource, Sources, User};
+pub use self::background::Chore;
 pub use self::backlog::{Backlog, QueueBacklog};
 pub use self::browse::Browse;
 pub use self::client::{Client, Link};
@@ -132,6 +133,18 @@ impl Broker {
         options: &Options,
         clock: Arc<dyn Clock>,
     ) -> Result<Arc<Self>> {
+        let broker = Self::open_by_hand(settings, disk, options, clock)?;
+        broker.start_threads().map_err(|error| Cause::Failed.because(format!("cannot start a thread: {error}")))?;
+        Ok(broker)
+    }
+
+    /// For a simulation: starts no thread. Each write is carried out by its caller, and the rest by [`Broker::run`].
+    pub fn open_by_hand(
+        settings: Settings,
+        disk: Arc<dyn Disk>,
+        options: &Options,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Arc<Self>> {
         seed::check_finished(&*disk, options)?;
         let mut state = state::State::default();
         let (store, writer) =
@@ -160,7 +173,6 @@ impl Broker {
         });
         broker.restore_offsets()?;
         broker.watch_disk()?;
-        broker.start_threads().map_err(|error| Cause::Failed.because(format!("cannot start a thread: {error}")))?;
         Ok(broker)
     }
 

@@ -9,7 +9,7 @@ use crate::commit::{Effects, Pending, Reply, Written};
 use crate::jobs::{Decide, FRAME_BYTES, Job};
 use crate::state::{Change, State};
 use crate::stats::Meters;
-use crate::{Broker, Cause, Mode, Result, Settings};
+use crate::{Broker, Cause, Flush, Mode, Result, Settings};
 
 /// What a job is taken to cost beside its messages.
 const JOB_BYTES: usize = 256;
@@ -82,6 +82,9 @@ impl Broker {
         let runtime = self.jobs.push(Job { bytes: bytes + JOB_BYTES, decide });
         if let Some((runtime, broker)) = runtime.and_then(|runtime| Some((runtime, self.this.upgrade()?))) {
             runtime.spawn(Loan(broker).run(bytes >= WORTH_A_WRITE_BYTES));
+        } else if self.background.started.get().is_none() {
+            self.run_sequencer(|| self.jobs.len() > 0);
+            _ = (self.settings().flush == Flush::Sync).then(|| self.flush());
         }
         pending
     }
@@ -94,9 +97,9 @@ impl Broker {
         }
     }
 
-    pub(crate) fn run_sequencer(&self) {
+    pub(crate) fn run_sequencer(&self, goes_on: impl Fn() -> bool) {
         let mut jobs = Vec::new();
-        while let Some((bytes, close_segment)) = self.jobs.take(&mut jobs) {
+        while let Some((bytes, close_segment)) = goes_on().then(|| self.jobs.take(&mut jobs)).flatten() {
             let mut writer = self.writer.lock();
             let ready = self.replication.leads_in(writer.term()).and_then(|()| {
                 self.make_room(&mut writer, bytes, close_segment).map_err(|error| {
