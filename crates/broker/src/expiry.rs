@@ -42,10 +42,12 @@ pub(crate) struct Expiry {
     lifetime: Lifetime,
     leaps: Leaps,
     now_ms: i64,
+    /// A leap that the log does not know of yet. It will before anything that is decided now.
+    unlogged_ms: i64,
 }
 
 impl Expiry {
-    /// The earliest of the topic's limit and the message's own.
+    /// The earliest of the topic's limit and the message's own, by the clock as it is now.
     pub fn time_ms(&self, message: &Message<'_>) -> Option<i64> {
         let (stamp, own) = (message.stamp, |name| message.property(name)?.parse::<i64>().ok());
         let times_ms = [
@@ -53,7 +55,7 @@ impl Expiry {
             own(property::EXPIRES_AFTER_MS).map(|after_ms| stamp.stored_ms.saturating_add(after_ms)),
             own(property::EXPIRES_AT_MS),
         ];
-        Some(self.leaps.correct(times_ms.into_iter().flatten().min()?, stamp.position))
+        Some(self.leaps.correct(times_ms.into_iter().flatten().min()?, stamp.position).saturating_add(self.unlogged_ms))
     }
 
     pub fn has_passed(&self, message: &Message<'_>) -> bool {
@@ -65,12 +67,19 @@ impl Broker {
     #[inline]
     pub(crate) fn expiry(&self, topic: &Topic) -> Option<Expiry> {
         let (lifetime, leaps, now_ms) = (topic.lifetime?, self.state.read().leaps.clone(), self.now_ms());
-        Some(Expiry { lifetime, now_ms: leaps.steady_ms(now_ms, self.clock.uptime()).unwrap_or(now_ms), leaps })
+        let unlogged_ms = now_ms.saturating_sub(leaps.steady_ms(now_ms, self.clock.uptime()).unwrap_or(now_ms));
+        Some(Expiry { lifetime, leaps, now_ms, unlogged_ms })
     }
 
     /// When a message that a queue holds stops being delivered, if it ever does.
     pub fn expires_ms(&self, message: &Message<'_>) -> Option<i64> {
         let topic = self.state.read().topics.get(message.topic)?.clone();
         self.expiry(&topic)?.time_ms(message)
+    }
+
+    /// The properties for a copy that is to expire when `message` does, and not by its own age.
+    pub(crate) fn expiring_with(&self, message: &Message<'_>) -> Option<String> {
+        let time_ms = self.expires_ms(message)?.max(0).to_string();
+        Some(property::with(message.properties, &[(property::EXPIRES_AT_MS, &time_ms)]))
     }
 }

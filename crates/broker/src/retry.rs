@@ -70,10 +70,7 @@ impl Broker {
             true => (name::dead_letter_topic(&config.group_name), 1),
             false => (name::retry_topic(&config.group_name), config.retry_queue_nums),
         };
-        // The copy expires when the message does, and not by its own age.
-        let expires_ms = self.expires_ms(&failed).filter(|_| !gives_up).map(|time_ms| time_ms.max(0).to_string());
-        let properties =
-            expires_ms.map(|time_ms| property::with(failed.properties, &[(property::EXPIRES_AT_MS, &time_ms)]));
+        let properties = self.expiring_with(&failed).filter(|_| !gives_up);
         let failed = Message { properties: properties.as_deref().unwrap_or(failed.properties), ..failed };
         let (drafts, slot) = self.draft_again(&failed, &topic, 1)?;
         let (consumption, source) = (group.consumption.clone(), copy.queue.topic);

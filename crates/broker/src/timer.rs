@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ogive_protocol::message::Message;
-use ogive_protocol::property;
+use ogive_protocol::{name, property};
 use ogive_store::{DueTimers, Error, Kind, Record, Timer, Wait};
 
 use crate::draft::{Drafts, Slot};
@@ -107,8 +107,14 @@ struct Loaded {
 }
 
 impl Loaded {
-    fn push(&mut self, record: &Record<'_>, settings: &Settings) -> Result<()> {
-        let slot = self.drafts.push(&Message::decode(&mut record.payload())?, settings)?;
+    fn push(&mut self, record: &Record<'_>, broker: &Broker) -> Result<()> {
+        let message = Message::decode(&mut record.payload())?;
+        // The clock may have been set while a retry waited.
+        let expires =
+            message.topic.starts_with(name::RETRY_PREFIX) && message.property(property::EXPIRES_AT_MS).is_some();
+        let properties = expires.then(|| broker.expiring_with(&message)).flatten();
+        let message = Message { properties: properties.as_deref().unwrap_or(message.properties), ..message };
+        let slot = self.drafts.push(&message, &broker.settings())?;
         self.timers.extend(record.timer().map(|timer| (timer, record.queue(), slot)));
         Ok(())
     }
@@ -121,7 +127,7 @@ impl Broker {
         let DueTimers { timers, horizon, next_due_ms } = self.store.due_timers(now_ms, TIMERS_A_FRAME)?;
         let (mut loaded, mut last) = (Loaded::default(), None);
         for timer in timers {
-            match self.store.read_one(timer.entry(), Wait::Yes, |record| loaded.push(&record, &self.settings())) {
+            match self.store.read_one(timer.entry(), Wait::Yes, |record| loaded.push(&record, self)) {
                 Ok(Ok(())) => {}
                 // Trying again would not mend it, and it must not hold up the others.
                 Ok(Err(error)) => tracing::error!("the timer at position {} is lost: {error}", timer.position),
@@ -180,7 +186,7 @@ impl Broker {
         let find = move |broker: &Self| {
             let mut loaded = Loaded::default();
             broker.each_with_key(id, &key, &(i64::MIN..=i64::MAX), Kind::Timer, |record| {
-                let room = loaded.push(&record, &broker.settings()).is_ok() && loaded.timers.len() < MAX_RECALLED;
+                let room = loaded.push(&record, broker).is_ok() && loaded.timers.len() < MAX_RECALLED;
                 if room && loaded.drafts.size() < 8 * BYTES_A_FRAME {
                     ControlFlow::Continue(())
                 } else {

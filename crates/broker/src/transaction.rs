@@ -200,6 +200,10 @@ impl Broker {
     /// Asks producers about the half messages that have waited long enough, and returns when to look again. Blocks.
     pub(crate) fn check_transactions(&self, now_ms: i64) -> Result<i64> {
         let state = self.state.read();
+        if state.leaps.steady_ms(now_ms, self.clock.uptime()) != Some(now_ms) {
+            // Their times are by the old clock until the ticker has logged the leap.
+            return Ok(NEVER);
+        }
         let Transactions { undecided, by_next_check } = &state.transactions;
         let next_ms = by_next_check.first().map_or(NEVER, |(next_ms, _)| *next_ms);
         let due = by_next_check.range(..=(now_ms, u64::MAX)).filter(|(_, position)| *position < self.store.committed());

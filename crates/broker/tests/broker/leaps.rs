@@ -1,11 +1,13 @@
 //! The wall clock jumps a year. Nothing is deleted early, and nothing waits for it to come back.
 
-use ogive_protocol::property::UNIQUE_ID;
+use ogive_broker::Chore;
+use ogive_protocol::name::retry_topic;
+use ogive_protocol::property::{EXPIRES_AFTER_MS, UNIQUE_ID};
 
 use crate::machine::START_MS;
 use crate::pops::{INVISIBLE_MS, acknowledge, pop, wish};
 use crate::retention::sweep;
-use crate::rig::{HOUR_MS, Properties, Rig, TOPIC, eventually, inbox};
+use crate::rig::{GROUP, HOUR_MS, Properties, Rig, TOPIC, eventually, inbox};
 
 const YEAR_MS: i64 = 365 * 24 * HOUR_MS as i64;
 
@@ -75,4 +77,45 @@ async fn expiry_leases_checks_and_windows_go_by_the_time_that_has_passed() {
         rig.send("later", &[(UNIQUE_ID, "id")]).await;
         assert_eq!(rig.bodies().await, ["later"]);
     }
+}
+
+#[tokio::test]
+async fn a_pop_that_is_the_first_to_meet_the_jump_keeps_each_expiry() {
+    for jump_ms in [YEAR_MS, -YEAR_MS] {
+        let rig = Rig::new().await;
+        rig.send("0", &[(EXPIRES_AFTER_MS, &(INVISIBLE_MS + 1).to_string())]).await;
+        rig.clock.jump(jump_ms);
+        for expected in [1, 1, 0] {
+            assert_eq!(pop(&rig, wish()).await.len(), expected, "after {jump_ms}");
+            rig.clock.advance(INVISIBLE_MS);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_retry_that_waits_through_the_jump_expires_with_its_message() {
+    for jump_ms in [YEAR_MS, -YEAR_MS] {
+        let rig = Rig::new().await;
+        let position = rig.send("fails", &[(EXPIRES_AFTER_MS, "15000")]).await.position;
+        // Timers follow the clock, so one that is put back has to come forward again.
+        rig.clock.jump(jump_ms.min(0));
+        rig.retry(&rig.client, GROUP, position, 0, None).await.unwrap();
+        rig.clock.jump(YEAR_MS);
+        rig.pass(0).await;
+        rig.clock.advance(14_999);
+        assert_eq!(rig.read(&retry_topic(GROUP)).await.len(), 1, "after {jump_ms}");
+        rig.clock.advance(1);
+        assert_eq!(rig.read(&retry_topic(GROUP)).await.len(), 0, "after {jump_ms}");
+    }
+}
+
+#[tokio::test]
+async fn a_jump_brings_no_check_of_a_transaction_forward() {
+    let rig = Rig::new().await;
+    let producer = rig.join("producer", None).await;
+    rig.send_half("half", &[]).await;
+    rig.clock.jump(YEAR_MS);
+    let broker = rig.clone();
+    tokio::task::spawn_blocking(move || broker.run(Chore::Scheduler)).await.unwrap().unwrap();
+    assert_eq!(inbox(&producer).checks.lock().len(), 0);
 }
