@@ -59,7 +59,9 @@ impl Assignment {
         while !pairs.is_empty() {
             let pair = pairs.split_once('=').filter(|(key, _)| !key.trim().is_empty());
             let (key, rest) = pair.with_context(|| format!("--set takes KEY=VALUE, not {pairs:?}"))?;
-            let value_end = rest.match_indices('=').find_map(|(at, _)| rest.get(..at)?.trim_end().rfind(is_separator));
+            let first_separator = rest.find(is_separator).unwrap_or(rest.len());
+            let mut signs = rest.match_indices('=').skip_while(|(at, _)| *at < first_separator);
+            let value_end = signs.find_map(|(at, _)| rest.get(..at)?.trim_end().rfind(is_separator));
             let (value, next) = rest.split_at(value_end.unwrap_or(rest.len()));
             assignments.push(Self::new("--set", key, value.trim_end_matches(is_separator)));
             pairs = next.trim_start_matches(is_separator);
