@@ -70,7 +70,8 @@ impl Thinned {
             return Ok(None);
         }
         Pages::new(files, name, thinned.fingerprint, wait).of(file).read(0, &mut thinned)?;
-        if (thinned.format, thinned.base) != (FORMAT.into(), base) {
+        let fits = (base..=i64::MAX as u64).contains(&thinned.end);
+        if (thinned.format, thinned.base) != (FORMAT.into(), base) || !fits {
             return Err(files.damaged(name, 0, "it is not this segment"));
         }
         Ok(Some(thinned))
@@ -78,6 +79,22 @@ impl Thinned {
 
     fn runs(&self) -> Section<Run> {
         Section::new(size_of::<Self>() as u64, self.runs)
+    }
+
+    /// Passes on runs that were read in a row, if each lies within the records and follows the one before.
+    fn vouch(&self, pages: &Pages<'_>, runs: Vec<Run>) -> Result<Vec<Run>, Error> {
+        let mut last = None::<Run>;
+        pages.vouch(runs, |run| {
+            let follows = |last: Run| last.at + last.size <= run.at && last.place + last.size == run.place;
+            run.at.checked_add(run.size).is_some()
+                && run.place.checked_add(run.size).is_some_and(|end| end <= self.bytes)
+                && last.replace(*run).is_none_or(follows)
+        })
+    }
+
+    fn all_runs(&self, files: &Files, file: &dyn File) -> Result<Vec<Run>, Error> {
+        let mut pages = Pages::new(files, Name::Log(self.base), self.fingerprint, Wait::Yes).of(file);
+        self.runs().read(&mut pages, 0, u32::MAX).and_then(|runs| self.vouch(&pages, runs))
     }
 
     /// Where in the file the first record is.
@@ -90,11 +107,14 @@ impl Thinned {
         const RUNS_A_READ: u32 = 64;
         let mut pages = Pages::new(files, Name::Log(self.base), self.fingerprint, wait).of(file);
         let (start, end) = (at as u32, (at + size as u64).min(u32::MAX.into()) as u32);
-        let first = self.runs().search(&mut pages, |run| run.at + run.size <= start)?;
+        let first = self.runs().search(&mut pages, |run| run.at.saturating_add(run.size) <= start)?;
         let mut runs = Vec::<Run>::new();
-        while runs.last().is_none_or(|run| run.at + run.size < end) && first + (runs.len() as u32) < self.runs {
+        while runs.last().is_none_or(|run| run.at.saturating_add(run.size) < end)
+            && first + (runs.len() as u32) < self.runs
+        {
             runs.extend(self.runs().read(&mut pages, first + runs.len() as u32, RUNS_A_READ)?);
         }
+        let runs = self.vouch(&pages, runs)?;
         runs.first().filter(|run| run.at <= start).ok_or(Error::Expired)?;
         let cut = |run: Run| {
             let at = run.at.max(start);
@@ -121,21 +141,19 @@ impl Thinned {
 
     /// The positions of each run, and the byte of the file at which it starts.
     pub fn places(&self, files: &Files, file: &dyn File) -> Result<Vec<(std::ops::Range<u64>, u64)>, Error> {
-        let mut pages = Pages::new(files, Name::Log(self.base), self.fingerprint, Wait::Yes).of(file);
         let place = |run: Run| {
             let start = self.base + u64::from(run.at);
             (start..start + u64::from(run.size), self.records_at() + u64::from(run.place))
         };
-        Ok(self.runs().read(&mut pages, 0, u32::MAX)?.into_iter().map(place).collect())
+        Ok(self.all_runs(files, file)?.into_iter().map(place).collect())
     }
 
     /// Hands `each` every record, in the order of the log. Their checksums are not verified.
     pub fn each_record(&self, files: &Files, file: &dyn File, mut each: impl FnMut(Record<'_>)) -> Result<(), Error> {
         const BYTES_A_READ: u64 = 512 << 10;
         let name = Name::Log(self.base);
-        let runs = self.runs().read(&mut Pages::new(files, name, self.fingerprint, Wait::Yes).of(file), 0, u32::MAX)?;
         let (mut buffer, mut buffered) = (Vec::new(), 0..0);
-        for run in runs {
+        for run in self.all_runs(files, file)? {
             let (mut place, end) = (u64::from(run.place), u64::from(run.place) + u64::from(run.size));
             while place < end {
                 let position = self.base + u64::from(run.at) + place - u64::from(run.place);

@@ -76,6 +76,17 @@ impl<'a> Pages<'a> {
         Ok(())
     }
 
+    /// Reads each page that holds some of the run's first `bytes`.
+    pub fn verify(&mut self, bytes: u64) -> Result<(), Error> {
+        (0..bytes.div_ceil(DATA_BYTES as u64)).try_for_each(|page| self.load(page).map(drop))
+    }
+
+    /// Passes rows on if they are `sound`. A right checksum does not prove that Ogive wrote them.
+    pub fn vouch<Row>(&self, rows: Vec<Row>, sound: impl FnMut(&Row) -> bool) -> Result<Vec<Row>, Error> {
+        let at = self.loaded.unwrap_or(0) * PAGE_BYTES as u64;
+        rows.iter().all(sound).then_some(rows).ok_or_else(|| self.files.damaged(self.name, at, "a row is out of range"))
+    }
+
     fn load(&mut self, page: u64) -> Result<&[u8], Error> {
         let (name, offset) = (self.name, page * PAGE_BYTES as u64);
         if self.loaded.take() != Some(page) {
@@ -111,7 +122,12 @@ impl<Row: FromBytes + IntoBytes + Clone> Section<Row> {
 
     /// Up to `count` rows from `slot`.
     pub fn read(&self, pages: &mut Pages<'_>, slot: u32, count: u32) -> Result<Vec<Row>, Error> {
-        let mut rows = vec![Row::new_zeroed(); count.min(self.rows.saturating_sub(slot)) as usize];
+        let count = count.min(self.rows.saturating_sub(slot));
+        if count as usize > DATA_BYTES {
+            // No memory is taken for rows that the file only claims to have.
+            pages.read(self.at(slot + count - 1), &mut Row::new_zeroed())?;
+        }
+        let mut rows = vec![Row::new_zeroed(); count as usize];
         pages.read(self.at(slot), rows.as_mut_slice())?;
         Ok(rows)
     }

@@ -13,7 +13,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::Entry;
 use super::pages::{self, Pages, Section};
 use crate::files::{Files, Name};
-use crate::frame::FORMAT;
+use crate::frame::{FORMAT, MAX_FRAME_BYTES};
 use crate::retain::Survey;
 use crate::{Error, QueueId, Timer, Wait};
 
@@ -142,7 +142,8 @@ impl Table {
         // Once for the fingerprint, and once more to verify it.
         files.read(Name::Index(base), summary.as_mut_bytes(), 0, Wait::Yes)?;
         Pages::new(files, Name::Index(base), summary.fingerprint, Wait::Yes).read(0, &mut summary)?;
-        if (summary.magic, summary.format, summary.base) != (MAGIC, FORMAT.into(), base) {
+        let fits = (base..=i64::MAX as u64).contains(&summary.end);
+        if (summary.magic, summary.format, summary.base) != (MAGIC, FORMAT.into(), base) || !fits {
             return Err(files.damaged(Name::Index(base), 0, "it is not this segment's index"));
         }
         Ok(Self::new(summary))
@@ -186,7 +187,7 @@ impl Table {
         let keys = Section::<KeyRow>::new(entries.at(entries.rows), summary.keys);
         let timers = Section::new(keys.at(keys.rows), summary.timers);
         let pages = Pages::new(files, Name::Index(summary.base), summary.fingerprint, wait);
-        Reader { pages, base: summary.base, queues, entries, keys, timers }
+        Reader { pages, base: summary.base, end: summary.end, queues, entries, keys, timers }
     }
 }
 
@@ -194,6 +195,7 @@ impl Table {
 pub(crate) struct Reader<'a> {
     pages: Pages<'a>,
     base: u64,
+    end: u64,
     queues: Section<QueueRow>,
     entries: Section<EntryRow>,
     keys: Section<KeyRow>,
@@ -201,20 +203,33 @@ pub(crate) struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    fn queue_rows(&mut self, slot: u32, count: u32) -> Result<Vec<QueueRow>, Error> {
+        let rows = self.queues.read(&mut self.pages, slot, count)?;
+        self.pages.vouch(rows, |row| {
+            let has_entries = u64::from(row.slot) + u64::from(row.count) <= self.entries.rows.into();
+            // The protocol's offsets are signed.
+            has_entries && (row.count.into()..=i64::MAX as u64).contains(&row.end) && row.bytes <= self.end - self.base
+        })
+    }
+
+    fn may_hold(&self, at: u32, size: u32) -> bool {
+        u64::from(at) < self.end - self.base && size as usize <= MAX_FRAME_BYTES
+    }
+
     pub fn queues(&mut self) -> Result<Vec<QueueRow>, Error> {
-        self.queues.read(&mut self.pages, 0, u32::MAX)
+        self.queue_rows(0, u32::MAX)
     }
 
     pub fn queues_of(&mut self, topic: u32) -> Result<Vec<QueueRow>, Error> {
         let first = self.queues.search(&mut self.pages, |row| row.queue.topic < topic)?;
         let end = self.queues.search(&mut self.pages, |row| row.queue.topic <= topic)?;
-        self.queues.read(&mut self.pages, first, end.saturating_sub(first))
+        self.queue_rows(first, end.saturating_sub(first))
     }
 
     /// A queue's offsets in this segment, and the entries of up to `count` of them from `offset`.
     pub fn entries(&mut self, queue: QueueId, offset: u64, count: u32) -> Result<(Range<u64>, Vec<Entry>), Error> {
         let slot = self.queues.search(&mut self.pages, |row| row.queue < queue)?;
-        let row = self.queues.read(&mut self.pages, slot, 1)?.pop().filter(|row| row.queue == queue);
+        let row = self.queue_rows(slot, 1)?.pop().filter(|row| row.queue == queue);
         let Some(row) = row else { return Ok((0..0, Vec::new())) };
         let offsets = row.offsets();
         let entries = if offsets.contains(&offset) { self.entries_of(&row, offset, count)? } else { Vec::new() };
@@ -225,6 +240,7 @@ impl Reader<'_> {
     pub fn entries_of(&mut self, row: &QueueRow, offset: u64, count: u32) -> Result<Vec<Entry>, Error> {
         let skipped = offset.saturating_sub(row.offsets().start).min(row.count.into()) as u32;
         let rows = self.entries.read(&mut self.pages, row.slot + skipped, count.min(row.count - skipped))?;
+        let rows = self.pages.vouch(rows, |row| self.may_hold(row.at, row.size))?;
         let entry = |row: EntryRow| Entry { position: self.base + u64::from(row.at), size: row.size, tag: row.tag };
         Ok(rows.into_iter().map(entry).collect())
     }
@@ -239,13 +255,14 @@ impl Reader<'_> {
 
     /// Reads every page, and returns the timers.
     pub fn verify(&mut self) -> Result<Vec<Timer>, Error> {
-        self.pages.read(0, vec![0_u8; self.timers.at(0) as usize].as_mut_slice())?;
+        self.pages.verify(self.timers.at(0))?;
         self.timers(0, u32::MAX)
     }
 
     /// Up to `count` timers from `slot`, in the order in which they fire.
     pub fn timers(&mut self, slot: u32, count: u32) -> Result<Vec<Timer>, Error> {
-        let rows = self.timers.read(&mut self.pages, slot, count)?.into_iter();
+        let rows = self.timers.read(&mut self.pages, slot, count)?;
+        let rows = self.pages.vouch(rows, |row| self.may_hold(row.at, row.size))?.into_iter();
         Ok(rows
             .map(|row| Timer { due_ms: row.due_ms, position: self.base + u64::from(row.at), size: row.size })
             .collect())

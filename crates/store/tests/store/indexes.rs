@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::rig::{A, B, Folder, LOSSES, Log, enqueue, find, flip, messages};
+use crate::rig::{A, B, Folder, LOSSES, Log, enqueue, find, flip, forge, messages};
 
 /// Fills several segments, and returns a check that all of it is found.
 fn populate(log: &mut Log) -> impl Fn(&Log) + use<> {
@@ -64,6 +64,20 @@ fn damage_deep_in_an_index_is_found_when_that_page_is_read() {
     flip(&folder.indexes()[0], 3 * 4096 + 5);
     assert_eq!(messages(&folder.open().store, A), bodies);
     assert!(fs::read(&folder.indexes()[0]).unwrap() == sound);
+}
+
+#[test]
+fn rows_that_are_out_of_range_under_a_right_checksum_are_not_believed() {
+    // The segment's end; the first queue's end, count and slot; an entry's place and size.
+    for at in [28, 84, 88, 92, 136, 140] {
+        let folder = Folder::new();
+        let mut log = folder.open();
+        let check = populate(&mut log);
+        log.close();
+        forge(&folder.indexes()[0], at, u32::MAX);
+        check(&folder.open());
+        assert_ne!(fs::read(&folder.indexes()[0]).unwrap()[at as usize..][..4], [0xFF; 4], "byte {at} is written anew");
+    }
 }
 
 #[test]

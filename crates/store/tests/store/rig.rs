@@ -262,6 +262,15 @@ pub fn overwrite(path: &Path, at: u64, bytes: &[u8]) {
     fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, at).unwrap();
 }
 
+/// Changes a number in the first page of an index or a thinned segment, and makes the page's checksum right.
+pub fn forge(path: &Path, at: u64, number: u32) {
+    overwrite(path, at, &number.to_le_bytes());
+    let bytes = fs::read(path).unwrap();
+    let mut checksum = crc32fast::Hasher::new_with_initial(u32::from_le_bytes(bytes[8..12].try_into().unwrap()));
+    checksum.update(&bytes[..4092]);
+    overwrite(path, 4092, &checksum.finalize().to_le_bytes());
+}
+
 pub fn flip(path: &Path, at: u64) {
     overwrite(path, at, &[!fs::read(path).unwrap()[at as usize]]);
 }

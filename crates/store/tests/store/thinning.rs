@@ -8,7 +8,8 @@ use ogive_faulty_disk::{Call, FaultyDisk};
 use ogive_store::{Error, Follows, Options, OsDisk, Wait};
 
 use crate::rig::{
-    A, Changes, Folder, LOSSES, Log, OTHER_TOPIC, OpenLog, body, damage, find, flip, label, messages, options, unusable,
+    A, Changes, Folder, LOSSES, Log, OTHER_TOPIC, OpenLog, body, damage, find, flip, forge, label, messages, options,
+    unusable,
 };
 
 /// What outlives the messages of a busy topic.
@@ -123,6 +124,22 @@ fn damage_in_a_thinned_segment_is_named_with_its_byte() {
     assert_eq!(messages(&folder.open().store, OTHER_TOPIC), kept.messages);
     flip(&segment, 60);
     assert_eq!(timer(), (segment, 0), "a damaged table of runs is not taken for expiry");
+}
+
+#[test]
+fn runs_that_are_out_of_range_under_a_right_checksum_are_damage() {
+    // The segment's end; the count of runs; the first run's place in the segment, size and place in the file.
+    for at in [28, 48, 56, 60, 64] {
+        let folder = Folder::new();
+        let mut log = folder.open();
+        let kept = Kept::among_trimmed(&mut log, 8);
+        log.thin(&[kept.held]);
+        log.close();
+        let segment = folder.segments().remove(0);
+        forge(&segment, at, u32::MAX);
+        std::fs::remove_file(&folder.indexes()[0]).unwrap();
+        assert_eq!(damage(folder.try_open()).0, segment, "byte {at}");
+    }
 }
 
 #[test]
