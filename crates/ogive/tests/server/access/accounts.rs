@@ -57,6 +57,24 @@ async fn permissions_count_whether_followed_or_migrated() {
 }
 
 #[tokio::test]
+async fn every_way_of_saving_a_file_means_the_same() {
+    let forms: [(&str, Vec<u8>); _] = [
+        ("byte-order mark", format!("\u{FEFF}{}", FILE.trim_start()).into()),
+        ("spaces and CRLF", FILE.replace('\n', " \t\r\n").replace('=', " = ").into()),
+        ("GBK", encoding_rs::GBK.encode(&FILE.replace("A comment.", "配置誠")).0.into()),
+        ("UTF-16", format!("\u{FEFF}{FILE}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("letter case", FILE.replace("PUB", "pub").replace("DENY", "Deny").replace("false", "FALSE").into()),
+    ];
+    for (form, bytes) in forms {
+        let home = Home::new();
+        fs::write(home.path("plain_acl.yml"), bytes).unwrap();
+        let server = Server::start(home.plain().args(["--set", "aclEnable=true"]));
+        let shop = sign_in(server.broker_address(), "shop", "00012345").await;
+        assert_eq!([can_send(&shop, "orders").await, can_send(&shop, "payroll").await], [true, false], "{form}");
+    }
+}
+
+#[tokio::test]
 async fn changed_files_count_unless_they_are_wrong() {
     let home = Home::new();
     let server = start(&home, "aclEnable=true");
@@ -85,6 +103,9 @@ fn wrong_file_stops_the_start() {
         ("topicPerms", "topicPerm", "unknown field `topicPerm`"),
         ("- accessKey: admin", "- secretKey:secret-of-admin\n  - accessKey: admin", "accounts[1]: invalid type"),
         ("news=SUB", "news", "account \"shop\": \"news\" must be like"),
+        ("news=SUB", "news:SUB", "\"news:SUB\" must be like orders=PUB|SUB"),
+        ("news=SUB", "news: SUB", "topicPerms[2]: invalid type: map, expected a string at line 15"),
+        ("secretKey", "secretkey", "unknown field `secretkey`, expected one of `accessKey`, `secretKey`"),
         ("accessKey: admin", "accessKey: shop", "listed twice"),
         ("secretKey: 00012345", "secretKey:", "needs a password"),
         ("10.10.103.*", "10.10.103", "globalWhiteRemoteAddresses"),
