@@ -89,6 +89,8 @@ pub struct Machine {
     pub calls_left: usize,
     /// No file can grow.
     pub is_full: bool,
+    /// How many calls have failed, by chance or because the process is dead.
+    pub failures: usize,
 }
 
 impl Machine {
@@ -119,6 +121,7 @@ impl FaultyDisk {
             failure_rate: 0.0,
             calls_left: usize::MAX,
             is_full: false,
+            failures: 0,
         })))
     }
 
@@ -169,8 +172,10 @@ impl FaultyDisk {
         let hook = self.machine().hooks.extract_if(.., |(own, suffix, _)| *own == call && ends_in(path, suffix)).next();
         hook.map_or(Ok(()), |(_, _, hook)| hook())?;
         let mut machine = self.machine();
+        machine.failures += usize::from(machine.calls_left == 0);
         machine.calls_left = machine.calls_left.checked_sub(1).ok_or(ErrorKind::Other)?;
         if machine.failure_rate > 0.0 && machine.rng.f64() < machine.failure_rate {
+            machine.failures += 1;
             let takes_space = !matches!(call, Call::Open | Call::Read | Call::Remove);
             return Err(
                 if takes_space && machine.rng.bool() { ErrorKind::StorageFull } else { ErrorKind::Other }.into()

@@ -1,0 +1,62 @@
+//! The real broker on a faulty disk, beside a model of its rules. It has no threads here, so a seed decides everything.
+//!
+//! `OGIVE_SEED=n` replays one run and prints its steps, and `OGIVE_SEEDS=n` makes that many runs.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod consumers;
+mod follow;
+mod model;
+mod producers;
+mod run;
+
+use crate::run::{Run, Tally};
+
+const SEEDS: u64 = 30;
+/// A simulation in which one of these never happens proves nothing of it.
+const EVENTS: [&str; 22] = [
+    "acknowledged",
+    "batch",
+    "check",
+    "commit",
+    "dead letter",
+    "duplicate",
+    "expired",
+    "extended",
+    "failed request",
+    "fired",
+    "given up",
+    "jump",
+    "kill",
+    "lock refused",
+    "popped again",
+    "power cut",
+    "recalled",
+    "redriven",
+    "retried",
+    "stale receipt",
+    "thinned",
+    "trimmed",
+];
+
+#[test]
+fn whatever_fails_every_rule_of_delivery_holds() {
+    let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
+    let (only, mut tally, mut failed) = (setting("OGIVE_SEED"), Tally::new(), Vec::new());
+    for seed in only.map_or(0..setting("OGIVE_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1) {
+        match std::panic::catch_unwind(|| Run::new(seed, only.is_some()).play()) {
+            Ok(own) => own.into_iter().for_each(|(event, count)| *tally.entry(event).or_default() += count),
+            Err(_) => {
+                eprintln!("that was seed {seed}");
+                failed.push(seed);
+            }
+        }
+        if failed.len() == 5 {
+            break;
+        }
+    }
+    assert!(failed.is_empty(), "replay each of these with OGIVE_SEED: {failed:?}");
+    println!("{tally:?}");
+    let missing = Vec::from_iter(EVENTS.into_iter().filter(|event| !tally.contains_key(event)));
+    assert!(missing.is_empty() || only.is_some(), "these never happened: {missing:?}");
+}
