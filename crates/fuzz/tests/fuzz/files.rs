@@ -1,0 +1,57 @@
+//! The files that users write: the configuration, and the accounts of Apache RocketMQ 4.x.
+
+use crate::accounts::Accounts;
+use crate::config::{Assignment, Config, Role};
+use crate::texts;
+
+/// The first byte picks the role, and whether the rest is a file or what follows `--set`.
+pub fn configurations() -> Vec<Vec<u8>> {
+    texts(&[
+        "0\u{FEFF}# 配置\r\nbrokerName : east\nmessageDelayLevel=1s \\\n  2m\nstorePathRootDir=~/\\u6d88\nlistenPort=1\n",
+        "1brokerIP1=[::1]:5\nnamesrvAddr=a:1;::1:2\nenableDLegerCommitLog=true\ndLegerPeers=n0-127.0.0.1:1;n1-b:1\n",
+        "1brokerRole=SLAVE\nbrokerId=1\nfileReservedTime=9\nhttpAllowedHosts=*.a;b\ntls.server.mode=disabled\nx=y",
+        "2authenticationEnabled=true\ninnerClientAuthenticationCredentials={\"username\":\"a\",\"password\":\"b\"}",
+        "3flushDiskType=sync, messageDelayLevel=1s 5s;initAuthenticationUser=a:b== grpcServerPort=off",
+    ])
+}
+
+pub fn configuration(input: &[u8]) -> bool {
+    let Some((pick, rest)) = input.split_first() else { return false };
+    let assignments = match pick / 3 % 2 {
+        0 => Assignment::parse_file(rest, "file"),
+        _ => Assignment::parse_pairs(&String::from_utf8_lossy(rest)),
+    };
+    let Ok(mut assignments) = assignments else { return false };
+    // These would have it read other files.
+    let names_file = |key: &str| ["acl", "migrate"].iter().any(|start| key.starts_with(start)) || key.ends_with("path");
+    assignments.retain(|set| !names_file(&set.key.to_lowercase()) && !set.key.eq_ignore_ascii_case("tls.config.file"));
+    let role = [Role::Both, Role::Broker, Role::NameServer][usize::from(pick % 3)];
+    let Ok(config) = Config::new(role, None, assignments) else { return false };
+    // A change while it runs starts from this text.
+    let shown = Assignment::parse_file(config.shown.as_bytes(), "shown").unwrap();
+    assert_eq!(shown.len(), config.shown.lines().count(), "{}", config.shown);
+    true
+}
+
+pub fn account_files() -> Vec<Vec<u8>> {
+    texts(&["\
+globalWhiteRemoteAddresses: [10.10.103.*, '192.168.0.1-9', '10.0.0.{1,2}', '::1', 10.0.0.0/8]
+accounts:
+  - accessKey: billing # 账户
+    secretKey: &secret 12345678
+    whiteRemoteAddress: 192.168.1.*
+    admin: false
+    defaultTopicPerm: DENY
+    topicPerms:
+      - orders=PUB|SUB
+  - {accessKey: root, secretKey: *secret, admin: true, groupPerms: [a=SUB]}
+"])
+}
+
+pub fn accounts(input: &[u8]) -> bool {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("plain_acl.yml");
+    std::fs::write(&file, input).unwrap();
+    let accounts = Accounts::read(&file);
+    accounts.inspect(|accounts| assert!(accounts.users.iter().all(|(name, user)| *name == user.name))).is_ok()
+}
