@@ -226,7 +226,12 @@ impl Broker {
             );
         }
         let log = self.write(0, |step| {
-            checked.into_iter().for_each(|(position, half)| _ = step.still_undecided(position, half));
+            for (position, half) in checked {
+                // Giving up has happened even if its write failed, since a frame that found the disk full is kept.
+                if !step.state.transactions.undecided.get(&position).is_some_and(Half::is_given_up) {
+                    step.still_undecided(position, half);
+                }
+            }
             Ok(())
         });
         log.wait().map(|()| now_ms)

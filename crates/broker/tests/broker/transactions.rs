@@ -1,10 +1,17 @@
 //! Half messages, verdicts and check-backs.
 
-use ogive_broker::{Cause, Client, Verdict};
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use ogive_broker::{Broker, Cause, Chore, Client, Flush, Sends, Settings, Verdict};
+use ogive_faulty_disk::{Call, FaultyDisk};
+use ogive_protocol::body::TopicConfig;
 use ogive_protocol::name::UNDECIDED_TOPIC;
 use ogive_protocol::property::{CHECK_IMMUNITY_SECONDS, CHECKS, DELAY_MS, UNIQUE_ID};
+use ogive_store::Options;
 
-use crate::rig::{NOTHING, PRODUCERS, Rig, cause, inbox};
+use crate::machine::TestClock;
+use crate::rig::{NOTHING, PRODUCERS, Rig, TOPIC, cause, inbox, message, to_queue};
 
 /// The count that each check carried.
 fn checks(producer: &Client) -> Vec<String> {
@@ -91,6 +98,24 @@ async fn one_that_runs_out_of_checks_is_listed_once_and_can_still_be_decided() {
     assert_eq!(Vec::from_iter(rig.read(UNDECIDED_TOPIC).await.into_iter().map(|listed| listed.body)), ["half"]);
     rig.verdict(half, Verdict::Commit).await.unwrap();
     assert_eq!(rig.bodies().await, ["half"]);
+}
+
+#[test]
+fn one_that_is_given_up_as_the_disk_fills_is_still_listed_once() {
+    let (disk, clock) = (FaultyDisk::new(0), Arc::<TestClock>::default());
+    let settings = Settings { flush: Flush::Sync, transaction_check_max: 0, ..Settings::default() };
+    let options = Options { segment_bytes: 8 << 10, ..Options::new("/data") };
+    let broker = Broker::open_by_hand(settings, Arc::new(disk.clone()), &options, clock.clone()).unwrap();
+    drop(broker.put_topic(TopicConfig::new(TOPIC, 1)));
+    let mut sends = Sends::default();
+    sends.push(&broker, &message(TOPIC, b"half", "TRAN_MSG\x01true\x02PGROUP\x01p"), to_queue(0)).unwrap();
+    drop(broker.send(sends).unwrap());
+    disk.fail_next(Call::Write, ".log", ErrorKind::StorageFull);
+    for _ in 0..2 {
+        clock.advance(30_000);
+        broker.run(Chore::Scheduler).unwrap();
+        assert_eq!(broker.bounds(UNDECIDED_TOPIC, 0), 0..1);
+    }
 }
 
 #[tokio::test]
