@@ -45,8 +45,10 @@ impl File {
         // Web pages bring spaces that do not break.
         let parsed = serde_yaml_ng::from_str::<Option<Self>>(&text.replace(":\u{A0}", ": "));
         parsed.map(Option::unwrap_or_default).map_err(|error| {
+            let line = error.location().and_then(|at| text.lines().nth(at.line().checked_sub(1)?));
+            let has_tab = line.is_some_and(|line| line.trim_start_matches(' ').starts_with('\t'));
+            let error = format!("{error}{}", if has_tab { " (YAML is indented with spaces, not tabs)" } else { "" });
             // The parser quotes text that is out of place, which may hold a password.
-            let error = error.to_string();
             let around = error.split_once(" \"").zip(error.rsplit_once('"'));
             anyhow!(around.map_or(error.clone(), |((before, _), (_, after))| format!("{before}{after}")))
         })
