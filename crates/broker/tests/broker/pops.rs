@@ -210,9 +210,11 @@ async fn unread_lite_topics_starve_no_other() {
 async fn a_pop_that_fails_keeps_no_message() {
     let rig = Rig::new().await;
     rig.send("a", &[]).await;
+    rig.put_group(GroupConfig::new(GROUP)).unwrap().await.unwrap();
     rig.faults.syncs.set(Mode::Hangs);
+    let before = rig.stats().unwrap().positions.written;
     let overdue = async {
-        eventually("a sync hangs", || rig.faults.syncs.is_hanging()).await;
+        eventually("the pop was written", || rig.stats().unwrap().positions.written > before).await;
         rig.clock.advance(5000);
     };
     assert_eq!(cause(tokio::join!(pop_as(&rig, &rig.client, wish()), overdue).0), Cause::Failed);
