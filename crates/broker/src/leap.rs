@@ -11,7 +11,7 @@ use crate::clock;
 use crate::state::{Change, State};
 
 /// A smaller step is taken as it comes: store time stands still until the clock has caught up.
-const TOLERANCE_MS: i64 = 60_000;
+pub(crate) const TOLERANCE_MS: i64 = 60_000;
 /// A broker that starts cannot tell a leap from a long sleep. Beyond this it takes care, and ages nothing meanwhile.
 const LONGEST_SLEEP_MS: i64 = 24 * 3_600_000;
 const MAX_LEAPS: usize = 256;

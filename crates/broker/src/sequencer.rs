@@ -7,6 +7,7 @@ use ogive_store::{Batch, Error, State as _, Writer};
 
 use crate::commit::{Effects, Pending, Reply, Written};
 use crate::jobs::{Decide, FRAME_BYTES, Job};
+use crate::leap::TOLERANCE_MS;
 use crate::state::{Change, State};
 use crate::stats::Meters;
 use crate::{Broker, Cause, Flush, Mode, Result, Settings};
@@ -92,7 +93,10 @@ impl Broker {
     /// Leaves the jobs as they are if anything but the write itself could take time.
     fn sequence_if_ready(&self, jobs: &mut Vec<Job>, bytes: usize) {
         let Some(mut writer) = self.writer.try_lock() else { return };
-        if writer.is_ready_for(bytes) && self.replication.leads_in(writer.term()).is_ok() {
+        if writer.is_ready_for(bytes)
+            && !self.time_will_fall(&writer)
+            && self.replication.leads_in(writer.term()).is_ok()
+        {
             self.sequence(&mut writer, jobs);
         }
     }
@@ -102,6 +106,10 @@ impl Broker {
         while let Some((bytes, close_segment)) = goes_on().then(|| self.jobs.take(&mut jobs)).flatten() {
             let mut writer = self.writer.lock();
             let ready = self.replication.leads_in(writer.term()).and_then(|()| {
+                if self.time_will_fall(&writer) {
+                    // A segment expires by its latest time, so the old clock's would keep the new clock's messages.
+                    _ = self.make_room(&mut writer, bytes, true);
+                }
                 self.make_room(&mut writer, bytes, close_segment).map_err(|error| {
                     if matches!(error, Error::Behind) { Cause::Busy } else { Cause::Unavailable }.because(error)
                 })
@@ -111,6 +119,10 @@ impl Broker {
                 Err(refusal) => jobs.drain(..).for_each(|job| drop((job.decide)(Err(refusal.clone())))),
             }
         }
+    }
+
+    fn time_will_fall(&self, writer: &Writer) -> bool {
+        self.clock.wall_ms() < writer.time_ms().saturating_sub(TOLERANCE_MS)
     }
 
     fn make_room(&self, writer: &mut Writer, bytes: usize, close_segment: bool) -> Result<(), Error> {

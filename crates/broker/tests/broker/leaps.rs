@@ -55,6 +55,17 @@ async fn messages_are_kept_for_their_time_and_no_longer() {
 }
 
 #[tokio::test]
+async fn the_last_messages_expire_when_the_clock_was_put_back_between_them() {
+    let rig = Rig::new().await;
+    rig.send("first", &[]).await;
+    rig.clock.jump(-YEAR_MS);
+    rig.send("second", &[]).await;
+    rig.clock.advance(73 * HOUR_MS);
+    sweep(&rig).await;
+    eventually("both expired", || rig.bounds(TOPIC, 0) == (2..2)).await;
+}
+
+#[tokio::test]
 async fn expiry_leases_checks_and_windows_go_by_the_time_that_has_passed() {
     for jump_ms in [YEAR_MS, -YEAR_MS] {
         let rig = Rig::new().await;
