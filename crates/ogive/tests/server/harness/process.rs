@@ -132,7 +132,7 @@ impl Server {
     pub fn printed_address(&self, label: &str) -> SocketAddr {
         let output = self.output();
         let rest = output.lines().find_map(|line| line.strip_prefix(label)).expect(label);
-        rest.split_whitespace().next().unwrap().trim_start_matches("http://").parse().unwrap()
+        rest.split_whitespace().next().unwrap().rsplit("://").next().unwrap().parse().unwrap()
     }
 
     pub fn broker_address(&self) -> SocketAddr {
