@@ -5,9 +5,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use ogive_protocol::message::Message;
 use ogive_store::{Error, Wait};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::{Broker, Cause, Result};
@@ -36,6 +38,8 @@ pub struct Client {
     /// The way back to it.
     pub link: Box<dyn Link>,
     pub(crate) cold_reads: Semaphore,
+    /// The uptime at which one of its pulls last found something missing from the page cache.
+    pub(crate) missed_at: Mutex<Option<Duration>>,
 }
 
 impl Client {
@@ -43,7 +47,12 @@ impl Client {
     pub fn new(link: impl Link) -> Arc<Self> {
         static COUNT: LazyLock<AtomicU64> = LazyLock::new(|| RandomState::new().hash_one(0).into());
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
-        Arc::new(Self { number, link: Box::new(link), cold_reads: Semaphore::new(COLD_READS) })
+        Arc::new(Self {
+            number,
+            link: Box::new(link),
+            cold_reads: Semaphore::new(COLD_READS),
+            missed_at: Mutex::default(),
+        })
     }
 }
 

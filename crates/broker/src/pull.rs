@@ -256,12 +256,21 @@ impl Broker {
             expiry: self.expiry(&access.topic),
             function: access.group.functions.get(pull.topic).map(|function| (access.group.clone(), function.clone())),
         };
-        if scan.function.is_none() {
+        if scan.function.is_none() && !self.is_reading_from_disk(client, &scan) {
             match self.scan(&scan, Wait::No) {
-                Err(Error::WouldBlock) => {}
+                Err(Error::WouldBlock) => *client.missed_at.lock() = Some(self.clock.uptime()),
                 scanned => return Ok(scanned?),
             }
         }
         self.on_disk(client, move |broker| Ok(broker.scan(&scan, Wait::Yes)?)).await
+    }
+
+    /// Even a read that may not wait starts the kernel's read-ahead, and that can wait for a busy disk.
+    fn is_reading_from_disk(&self, client: &Client, scan: &Scan) -> bool {
+        const LATELY: Duration = Duration::from_secs(5);
+        const FAR_BEHIND: u64 = 256;
+        let missed_at = *client.missed_at.lock();
+        missed_at.is_some_and(|at| self.clock.uptime() < at + LATELY)
+            && self.store.bounds(scan.queue).end.saturating_sub(scan.offset) > FAR_BEHIND
     }
 }
