@@ -137,7 +137,8 @@ impl Run<'_> {
 
     fn crowd(&self) -> Result<Vec<Row>> {
         const SAMPLE: u32 = 200;
-        const IDLE: Duration = Duration::from_secs(10);
+        /// The longest period of the broker's background work.
+        const IDLE: Duration = Duration::from_secs(30);
         let send = |name| anyhow::Ok(Workload::Send.run(self.bench)?.into_iter().next().context("no row")?.named(name));
         let create = |name, first| {
             let (meter, micros) = (Meter::start(None)?, crowd::create_topics(self.topic, first..first + SAMPLE)?);
