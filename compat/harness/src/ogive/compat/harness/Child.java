@@ -51,6 +51,14 @@ public final class Child implements AutoCloseable {
         return command;
     }
 
+    /** The same, for a program that uses the 5.x client. It logs as the suite does, and keeps slow connections. */
+    public static List<String> javaClient(Path folder, String classPath, String... arguments) {
+        List<String> command = java(folder, classPath, "-Dcom.rocketmq.remoting.client.closeSocketIfTimeout=false",
+            "-Drmq.logback.configurationFile=" + System.getProperty("rmq.logback.configurationFile"));
+        command.addAll(List.of(arguments));
+        return command;
+    }
+
     /** Runs a short command, which must succeed. */
     public static void run(String... command) throws IOException, InterruptedException {
         Process process = new ProcessBuilder(command).redirectErrorStream(true).start();
@@ -63,6 +71,12 @@ public final class Child implements AutoCloseable {
         Await.eventually(START_LIMIT,
             () -> assertTrue(!process.isAlive() || stdout().contains(readyText), "not ready: see " + stderr));
         assertTrue(stdout().contains(readyText), "ended before it was ready: " + stdout() + stderr());
+    }
+
+    /** Writes a line to its input. */
+    public void type(String line) throws IOException {
+        process.getOutputStream().write((line + "\n").getBytes(UTF_8));
+        process.getOutputStream().flush();
     }
 
     /** Sends SIGTERM and waits for the end. */

@@ -10,7 +10,6 @@ import java.util.Comparator;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.Semaphore;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.Stream;
 
@@ -32,7 +31,6 @@ public final class Server implements AutoCloseable {
         "enableMultiDispatch=true");
 
     static final AtomicInteger PORTS = new AtomicInteger(20_000);
-    private static final Semaphore MQADMIN_TURNS = new Semaphore(Runtime.getRuntime().availableProcessors());
     private static Server shared;
 
     private final int nameServerPort = PORTS.addAndGet(10);
@@ -159,42 +157,15 @@ public final class Server implements AutoCloseable {
     }
 
     /** Runs Apache's mqadmin with arguments split at spaces, and returns what it printed. */
-    public String mqadmin(String format, Object... values) throws IOException, InterruptedException {
+    public String mqadmin(String format, Object... values) throws IOException {
         String printed = mqadminMayFail(format, values);
         assertFalse(printed.contains("\tat "), printed);
         return printed;
     }
 
     /** The same, for a command that may print a stack trace, which is mqadmin's only sign of failure. */
-    public String mqadminMayFail(String format, Object... values) throws IOException, InterruptedException {
-        String[] arguments = format.formatted(values).split(" ");
-        for (int tries = 1;; tries++) {
-            String printed = runMqadmin(arguments);
-            // On a busy machine a cold JVM can miss its first question to the name server, which changes nothing.
-            boolean unheard = printed.lines()
-                .anyMatch(line -> line.contains(".remoting.exception.") && line.contains(nameServerAddress()));
-            if (!unheard || tries == 3) {
-                return printed;
-            }
-        }
-    }
-
-    private String runMqadmin(String[] arguments) throws IOException, InterruptedException {
-        Path home = Child.newFolder("mqadmin-" + arguments[0]);
-        if (!toolsFile.isEmpty()) {
-            Files.writeString(Files.createDirectory(home.resolve("conf")).resolve("tools.yml"), toolsFile);
-        }
-        List<String> command = Child.java(home, Implementation.APACHE_CLASS_PATH,
-            "-Drmq.logback.configurationFile=" + System.getProperty("rmq.logback.configurationFile"),
-            "-Drocketmq.namesrv.addr=" + nameServerAddress(), "org.apache.rocketmq.tools.command.MQAdminStartup");
-        command.addAll(List.of(arguments));
-        MQADMIN_TURNS.acquire();
-        try (Child mqadmin = new Child(home, command, "")) {
-            mqadmin.awaitExit();
-            return mqadmin.stdout() + mqadmin.stderr();
-        } finally {
-            MQADMIN_TURNS.release();
-        }
+    public String mqadminMayFail(String format, Object... values) throws IOException {
+        return Mqadmin.run(nameServerAddress(), toolsFile, format.formatted(values));
     }
 
     /** Ends the processes and deletes their data. Their logs stay. */
