@@ -115,9 +115,12 @@ func (s *scenario) start(c client) {
 }
 
 func (s *scenario) createTopic(name string, queues int) {
-	s.must(administrator.CreateTopic(ctx, admin.WithTopicCreate(name),
-		admin.WithBrokerAddrCreate(os.Getenv("BROKER_ADDR")),
-		admin.WithReadQueueNums(queues), admin.WithWriteQueueNums(queues)))
+	// The client allows this request 5 s, whatever it is told.
+	s.eventually("the topic "+name, func() bool {
+		return administrator.CreateTopic(ctx, admin.WithTopicCreate(name),
+			admin.WithBrokerAddrCreate(os.Getenv("BROKER_ADDR")),
+			admin.WithReadQueueNums(queues), admin.WithWriteQueueNums(queues)) == nil
+	})
 	s.awaitRoute(name)
 }
 

@@ -147,7 +147,7 @@ describe('the Node SDK', { concurrency: true, timeout: 150_000 }, () => {
   it('delays a message, or recalls it', async (test) => {
     const { topic, producer, send, consumer } = await scenario(test, { type: 'DELAY' });
     const reader = await consumer();
-    const due = Date.now() + 5000;
+    const due = Date.now() + 12_000;
     const recalled = await send('recalled', { deliveryTimestamp: new Date(due) });
     assert.equal((await producer.recallMessage(topic, recalled.recallHandle)).messageId, recalled.messageId);
     await send('kept', { deliveryTimestamp: new Date(due + 2000) });

@@ -174,7 +174,7 @@ def test_fifo_push_consumer_dead_letters_before_it_goes_on(it):
 def test_delayed_message_waits_unless_it_is_recalled(it):
     it.create_topic("DELAY")
     producer, consumer = it.producer(), it.consumer()
-    due = int(time.time()) + 6
+    due = int(time.time()) + 13
     recalled = producer.send(it.message(b"recalled", delivery_timestamp=due))
     assert producer.recall_message(it.topic, recalled.recall_handle) == recalled.message_id
     producer.send(it.message(b"kept", delivery_timestamp=due + 1))

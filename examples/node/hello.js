@@ -4,7 +4,7 @@
 //   node hello.js [HOST:PORT]
 const { Producer, SimpleConsumer } = require('rocketmq-client-nodejs');
 
-const server = { endpoints: process.argv[2] ?? '127.0.0.1:8081', namespace: '' };
+const server = { endpoints: process.argv[2] ?? '127.0.0.1:8081', namespace: '', requestTimeout: 10_000 };
 
 async function main() {
   const producer = new Producer(server);

@@ -34,6 +34,7 @@ def receive(server: ClientConfiguration) -> None:
 
 
 if __name__ == "__main__":
-    server = ClientConfiguration(sys.argv[1] if len(sys.argv) > 1 else "127.0.0.1:8081", Credentials())
+    address = sys.argv[1] if len(sys.argv) > 1 else "127.0.0.1:8081"
+    server = ClientConfiguration(address, Credentials(), request_timeout=10)
     send(server)
     receive(server)

@@ -10,7 +10,8 @@ import { join } from "node:path";
 
 export async function start() {
   const data = mkdtempSync(join(tmpdir(), "ogive-"));
-  const keys = "listenPort=0,namesrvListenPort=0,mappedFileSizeCommitLog=16777216,diskSpaceWarningLevelRatio=99";
+  const store = "mappedFileSizeCommitLog=16777216,diskSpaceWarningLevelRatio=99,syncFlushTimeout=25000";
+  const keys = `listenPort=0,namesrvListenPort=0,${store}`;
   const child = spawn(process.env.OGIVE_BIN ?? "ogive", ["--data", data, "--set", keys, "--log", "error"], {
     stdio: ["ignore", "pipe", "inherit"],
   });

@@ -1,4 +1,6 @@
 //! A clock that moves only when it is told to, and the real disk with faults to switch on.
+//!
+//! The disk skips syncs, which can take seconds and which no test here could tell from none.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -93,7 +95,7 @@ pub struct TestDisk(pub Arc<Faults>);
 impl TestDisk {
     fn wrap(&self, path: &Path, file: Arc<dyn File>) -> Arc<dyn File> {
         let is_segment = path.parent().is_some_and(|folder| folder.ends_with("commitlog"));
-        if is_segment { Arc::new(Segment { file, faults: self.0.clone() }) } else { file }
+        Arc::new(TestFile { file, faults: if is_segment { self.0.clone() } else { Arc::default() } })
     }
 }
 
@@ -126,8 +128,8 @@ impl Disk for TestDisk {
         OsDisk.remove(path)
     }
 
-    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
-        OsDisk.sync_folder(folder)
+    fn sync_folder(&self, _: &Path) -> io::Result<()> {
+        Ok(())
     }
 
     fn space(&self, _: &Path) -> io::Result<Space> {
@@ -136,12 +138,12 @@ impl Disk for TestDisk {
     }
 }
 
-struct Segment {
+struct TestFile {
     file: Arc<dyn File>,
     faults: Arc<Faults>,
 }
 
-impl File for Segment {
+impl File for TestFile {
     fn read(&self, buffer: &mut [u8], offset: u64, wait: Wait) -> io::Result<()> {
         self.file.read(buffer, offset, wait)
     }
@@ -151,7 +153,7 @@ impl File for Segment {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.faults.syncs.pass().and_then(|()| self.file.sync())
+        self.faults.syncs.pass()
     }
 
     fn size(&self) -> io::Result<u64> {

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 
 use ogive_client::{Client, Message};
 
-use crate::harness::{Home, PATIENCE, Shell, dead_address};
+use crate::harness::{Home, PATIENCE, Server, Shell, dead_address};
 
 #[test]
 fn send_and_tail() {
@@ -114,7 +114,7 @@ fn timers() {
 
 #[test]
 fn transactions() {
-    let mut shell = Shell::new();
+    let mut shell = Shell::at(Server::with(&["--set", "transactionTimeOut=3600000"]));
     shell.quietly("topic create orders --queues 1", b"");
     let settings = Client::builder(shell.server.name_server_address().to_string()).timeout(PATIENCE);
     let client = ogive_client::blocking::Client::with(settings.transaction_checker("shop", async |_| None)).unwrap();

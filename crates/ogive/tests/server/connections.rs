@@ -106,7 +106,8 @@ async fn malformed_frame_costs_only_its_connection() {
 
 #[test]
 fn request_before_a_malformed_frame_is_answered() {
-    let server = Server::plain();
+    // A connection that is closing waits only a few seconds for its answers.
+    let server = Server::with(&["--flush", "async"]);
     let mut raw = Raw::connect(server.broker_address());
     raw.write(&[frame(&send("orders", 0, "", "hello")), with_header(0, b"?")].concat());
     assert_eq!([raw.code(), raw.code()], [Some(reply::SUCCESS), None]);
@@ -114,7 +115,7 @@ fn request_before_a_malformed_frame_is_answered() {
 
 #[tokio::test]
 async fn frame_may_come_byte_by_byte_and_half_a_frame_is_nothing() {
-    let server = Server::plain();
+    let server = Server::with(&["--flush", "async"]);
     let (mut raw, bytes) = (Raw::connect(server.broker_address()), frame(&send("orders", 0, "", "hello")));
     bytes.chunks(1).for_each(|byte| raw.write(byte));
     raw.write(&bytes[..bytes.len() - 1]);

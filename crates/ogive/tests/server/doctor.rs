@@ -127,7 +127,7 @@ async fn few_open_files_are_found() {
 
 #[tokio::test]
 async fn slave_that_is_missing_or_behind_is_found() {
-    let (homes, keys) = ([(); 2].map(|()| Home::new()), "httpPort=0,brokerRole=SYNC_MASTER,slaveTimeout=100");
+    let (homes, keys) = ([(); 2].map(|()| Home::new()), "httpPort=0,brokerRole=SYNC_MASTER,slaveTimeout=2000");
     let master = Server::start(homes[0].broker().args(["--set", keys]));
     let http = master.http();
     assert!(cause(&http, "", "silent-replica").await.is_some());

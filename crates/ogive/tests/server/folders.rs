@@ -9,7 +9,8 @@ use ogive_protocol::message::{Message, Stamp, pull_flag};
 use serde_json::Value;
 
 use crate::harness::{
-    Client, Home, Server, assert_contains, bodies, eventually, group_of_three, offset, pull, refusal, send,
+    Client, Home, SLOW_ELECTIONS, Server, assert_contains, bodies, eventually, group_of_three, offset, pull, refusal,
+    send,
 };
 
 const MESSAGES: usize = 70;
@@ -227,7 +228,7 @@ async fn group_with_automatic_failover_starts_from_an_import_and_from_a_backup()
         let start = |(home, node): (&Home, usize)| {
             expect(home, &format!("restore {}", source.path(&format!("{round}.tar")).display()), 0, "sound     yes");
             let mut command = home.broker();
-            command.args(["--data", "ogive-data", "--listen", &host]);
+            command.args(["--data", "ogive-data", "--listen", &host, "--set", SLOW_ELECTIONS]);
             Server::start(command.args(["--peers", &peers, "--node", &format!("n{node}")]))
         };
         let nodes: Vec<_> = homes.iter().zip(0..).map(start).collect();

@@ -38,7 +38,7 @@ async fn reads_leave_the_files_times_alone() {
 async fn overload(flush: &str) {
     let outer = Volume::new(4096);
     let (volume, home, seconds) = (Volume::within(&outer.path(""), 3072), Home::new(), setting("SECONDS", 60));
-    let arguments = ["--set", "mappedFileSizeCommitLog=134217728", "--flush", flush, "--data"];
+    let arguments = ["--set", "mappedFileSizeCommitLog=134217728,syncFlushTimeout=5000", "--flush", flush, "--data"];
     let server = Server::start(home.plain().args(arguments).arg(volume.path("data")));
     let bystander = server.broker().await;
     bystander.ok(put_topic("flood", 1, "")).await;

@@ -22,6 +22,7 @@ async fn every_node_of_a_group_judges_alike() {
     routes.expect(DENIED, Command::new(request::DELETE_ROUTE).field("topic", "open")).await;
 
     let admin = as_user(&nodes[0], "admin").await;
+    eventually("it takes a send", async || admin.call(send("open", 0, "", "a")).await.header.code == 0).await;
     let (open, closed) =
         (stored(&admin, send("open", 0, "", "a")).await, stored(&admin, send("closed", 0, "", "b")).await);
     user(&nodes[1], "al", &["Allow Pub,Sub Topic:open", "Allow Sub Group:readers"]).await;

@@ -73,7 +73,7 @@ async fn a_broker_that_hangs_costs_one_timeout_and_is_then_avoided() {
     let cluster = Cluster::new();
     let (frozen, _other) = (cluster.master("a").await, cluster.master("b").await);
     let scene = Scene::at(&cluster.address, 2).await;
-    let hasty = builder(&cluster.address).timeout(Duration::from_secs(5)).retries(0).connect().await.unwrap();
+    let hasty = builder(&cluster.address).timeout(Duration::from_secs(10)).retries(0).connect().await.unwrap();
     eventually(async || hasty.send(scene.message("connects").select_queue(|_| 0)).await.is_ok()).await;
     frozen.signal(Signal::STOP);
     let error = hasty.send(scene.message("x").select_queue(|_| 0)).await.unwrap_err();

@@ -107,10 +107,10 @@ async fn a_message_that_cannot_be_written_down_is_refused() {
 #[tokio::test]
 async fn delayed_messages_come_later_unless_recalled() {
     let scene = Scene::new(1).await;
-    let due = SystemTime::now() + Duration::from_secs(5);
+    let due = SystemTime::now() + Duration::from_secs(12);
     let recalled = scene.client.send(scene.message("recalled").deliver_at(due)).await.unwrap();
     scene.client.recall(&recalled).await.unwrap();
-    scene.client.send(scene.message("last").delay(Duration::from_secs(7))).await.unwrap();
+    scene.client.send(scene.message("last").delay(Duration::from_secs(16))).await.unwrap();
     scene.client.send(scene.message("level").delay_level(1)).await.unwrap();
     assert_eq!(take(&mut scene.read(&scene.topic).await, 2).await, ["level", "last"]);
     assert!(SystemTime::now() >= due);

@@ -9,7 +9,8 @@ use crate::harness::Server;
 /// Only a test that fails waits this long. Apache's first retry alone takes 10 s.
 const PATIENCE: Duration = Duration::from_secs(90);
 const QUICK: &str = "flushDiskType=ASYNC_FLUSH,enablePropertyFilter=true,recallMessageEnable=true,\
-                     messageDelayLevel=1s,transactionTimeOut=500,transactionCheckInterval=500";
+                     messageDelayLevel=1s,transactionTimeOut=500,transactionCheckInterval=500,\
+                     mappedFileSizeCommitLog=16777216";
 
 /// A client, with a topic and a group that no other test uses.
 pub struct Scene {

@@ -14,8 +14,8 @@ pub use self::shell::Shell;
 
 /// Only a test that is about to fail waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(30);
-/// Lets a group's leader stall for 3 s, where by default a second is enough to replace it.
-pub const SLOW_ELECTIONS: &str = "electionTimeout=1300";
+/// Lets a group's leader stall for 5 s, where by default a second is enough to replace it.
+pub const SLOW_ELECTIONS: &str = "electionTimeout=2000";
 const POLL: Duration = Duration::from_millis(5);
 
 /// Waits until `holds`.

@@ -11,8 +11,8 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::{Client, PATIENCE, POLL};
 
-/// Small segments, and sends that are accepted on a developer's crowded disk.
-const STORE: &str = "mappedFileSizeCommitLog=262144,diskSpaceWarningLevelRatio=99";
+/// Small segments, and sends that are accepted on a developer's crowded and slow disk.
+const STORE: &str = "mappedFileSizeCommitLog=262144,diskSpaceWarningLevelRatio=99,syncFlushTimeout=25000";
 
 /// The one that was built with the tests, unless a variable names another, such as an optimised one.
 fn binary() -> String {

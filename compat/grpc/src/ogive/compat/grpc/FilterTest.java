@@ -2,10 +2,12 @@ package ogive.compat.grpc;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
+import java.time.Duration;
 import java.util.List;
 import ogive.compat.harness.OgiveOnly;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.FilterExpressionType;
+import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 
@@ -47,7 +49,8 @@ class FilterTest extends GrpcScenario {
             producer.send(numbered("chaff", 1000).stream().map(this::message).toList());
         }
         publish(draft("needle").setTag("rare"));
-        assertEquals(List.of("needle"), texts(simpleConsumer(new FilterExpression("rare")).receive(32, LONG)));
+        SimpleConsumer patient = simpleConsumer(group, topic, new FilterExpression("rare"), Duration.ofSeconds(20));
+        assertEquals(List.of("needle"), texts(patient.receive(32, LONG)));
     }
 
     private static FilterExpression sql(String expression) {

@@ -45,7 +45,7 @@ abstract class GrpcScenario extends Scenario {
     /** An invisible time that outlasts the test. */
     static final Duration LONG = Duration.ofMinutes(10);
     /** One that the test waits out, but that leaves a busy machine time to acknowledge. */
-    static final Duration SHORT = Duration.ofSeconds(5);
+    static final Duration SHORT = Duration.ofSeconds(12);
     /** One within which the test does nothing. */
     static final Duration BRIEF = Duration.ofSeconds(1);
 
@@ -128,9 +128,12 @@ abstract class GrpcScenario extends Scenario {
     }
 
     SimpleConsumer simpleConsumer(String name, String source, FilterExpression filter) throws Exception {
+        return simpleConsumer(name, source, filter, Duration.ofSeconds(2));
+    }
+
+    SimpleConsumer simpleConsumer(String name, String source, FilterExpression filter, Duration hold) throws Exception {
         return dismissLater(SDK.newSimpleConsumerBuilder().setClientConfiguration(connection().build())
-            .setConsumerGroup(name).setSubscriptionExpressions(Map.of(source, filter))
-            .setAwaitDuration(Duration.ofSeconds(2)).build());
+            .setConsumerGroup(name).setSubscriptionExpressions(Map.of(source, filter)).setAwaitDuration(hold).build());
     }
 
     /** Starts a push consumer, which fails the messages for which {@code succeeds} is false. */

@@ -14,7 +14,7 @@ import java.util.stream.Stream;
 /** One name server or broker of a cluster, from the implementation under test, on ports of its own. */
 public final class Node implements AutoCloseable {
     /** Keeps a busy machine from changing a group's leader behind a test's back. */
-    public static final String SLOW_ELECTIONS = "electionTimeout=2000";
+    public static final String SLOW_ELECTIONS = "electionTimeout=3000";
 
     private final String role;
     private final String name;

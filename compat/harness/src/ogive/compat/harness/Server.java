@@ -21,7 +21,7 @@ public final class Server implements AutoCloseable {
     static final List<String> QUICK = List.of(
         "messageDelayLevel=1s 2s 1s 2s 3s 1s 1s 1s 1s 1s 1s 1s 1s 1s 1s 1s 1s 4s",
         "transactionTimeOut=1000", "transactionCheckInterval=1000", "mappedFileSizeCommitLog=16777216",
-        "diskSpaceWarningLevelRatio=99");
+        "diskSpaceWarningLevelRatio=99", "syncFlushTimeout=15000");
 
     /** What makes a broker that reads Apache's defaults equal to plain {@code ogive}, and calm on a busy machine. */
     static final List<String> LIKE_PLAIN_OGIVE = List.of(

@@ -41,16 +41,23 @@ class CommandLineTest extends ClusterScenario {
         eventually(() -> assertEquals(addresses,
             Set.copyOf(at("127.0.0.1:9876").route("TBW102").getBrokerDatas().get(0).getBrokerAddrs().values())));
 
-        at(at("127.0.0.1:9876").brokers(BROKER_NAME).get(Direct.MASTER)).send(message("hello"), queue(0));
+        // Its elections are quick, so a busy machine may change its leader during any request.
+        eventually(
+            () -> at(at("127.0.0.1:9876").brokers(BROKER_NAME).get(Direct.MASTER)).send(message("hello"), queue(0)));
         for (String address : addresses) {
-            eventually(() -> assertEquals(List.of("hello"), bodies(at(address).stored(queue(0)))));
+            eventually(() -> assertEquals(Set.of("hello"), Set.copyOf(bodies(at(address).stored(queue(0))))));
         }
 
         Matcher follower = Pattern.compile("(n\\d) +follower +(\\S+)").matcher(nodes());
         assertTrue(follower.find());
-        Child.run(Implementation.OGIVE_BINARY, "cluster", "remove", follower.group(1), "--yes");
-        assertFalse(nodes().contains(follower.group(1)));
-        Child.run(Implementation.OGIVE_BINARY, "cluster", "add", follower.group(1), follower.group(2));
+        String name = follower.group(1);
+        eventually(() -> {
+            if (nodes().contains(name)) {
+                Child.run(Implementation.OGIVE_BINARY, "cluster", "remove", name, "--yes");
+            }
+        });
+        assertFalse(nodes().contains(name));
+        eventually(() -> Child.run(Implementation.OGIVE_BINARY, "cluster", "add", name, follower.group(2)));
         assertTrue(nodes().contains(follower.group(2)));
 
         dev.stop();

@@ -94,7 +94,7 @@ class FaultTest extends ClusterScenario {
                 .set("namesrvAddr=" + nameServerAddress(), "mappedFileSizeCommitLog=65536"));
         }
         startAll(peers(nodes));
-        createTopic(QUEUES);
+        eventually(() -> createTopic(QUEUES));
         awaitCaughtUp();
 
         for (int i = 0; i < ROUTED_SENDERS; i++) {

@@ -129,7 +129,7 @@ class SlaveTest extends ClusterScenario {
         createTopic(1);
         at(master).commit(group, queue(0), 0);
         for (int i = 0; i < 12; i++) {
-            at(master).send(new Message(filler.getTopic(), noise(20_000)), filler);
+            eventually(() -> at(master).send(new Message(filler.getTopic(), noise(20_000)), filler));
         }
         Queue<String> acknowledged = new ConcurrentLinkedQueue<>(sendAll(numbered("x".repeat(2000), 100)));
         List<Path> segments = segments(master);

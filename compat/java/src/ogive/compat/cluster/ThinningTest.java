@@ -64,7 +64,7 @@ class ThinningTest extends ClusterScenario {
         createTopic(1);
         List<String> kept = new ArrayList<>(numbered("kept", 50));
         for (String body : kept) {
-            at(master).send(new Message(busy.getTopic(), noise(BUSY_BYTES / kept.size())), busy);
+            eventually(() -> at(master).send(new Message(busy.getTopic(), noise(BUSY_BYTES / kept.size())), busy));
             send(body);
         }
         return kept;

@@ -24,7 +24,7 @@ final class Member {
     /** Starts one whose own timers never make it rebalance, so that only the broker's notices do. */
     static Child start(Server server, String topic, String group) throws IOException {
         Path folder = Child.newFolder("member");
-        return new Child(folder, Child.java(folder, System.getProperty("java.class.path"),
+        return new Child(folder, Child.javaClient(folder, System.getProperty("java.class.path"),
             "-Drocketmq.client.rebalance.waitInterval=3600000", Member.class.getName(),
             server.nameServerAddress(), topic, group), "started");
     }

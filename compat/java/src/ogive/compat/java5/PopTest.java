@@ -27,7 +27,7 @@ class PopTest extends Scenario {
     /** An invisible time that outlasts the test. */
     private static final Duration LONG = Duration.ofMinutes(10);
     /** One that the test waits out, but that leaves a busy machine time to acknowledge. */
-    private static final Duration SHORT = Duration.ofSeconds(5);
+    private static final Duration SHORT = Duration.ofSeconds(12);
     /** One within which the test does nothing. */
     private static final Duration BRIEF = Duration.ofSeconds(1);
 

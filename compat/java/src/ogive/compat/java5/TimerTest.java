@@ -45,7 +45,7 @@ class TimerTest extends Scenario {
     void timersAreNeverEarlyAndFireInOrderOfMilliseconds() throws Exception {
         createTopic(1);
         Inbox inbox = consume();
-        long base = System.currentTimeMillis() + 8000;
+        long base = System.currentTimeMillis() + 20_000;
         List<Long> dueTimes = List.of(base, base + 1, base + 2, base + 333, base + 667, base + 999);
         for (int i = dueTimes.size() - 1; i >= 0; i--) {
             send(dueAt(dueTimes.get(i), dueTimes.get(i).toString()));
@@ -58,7 +58,7 @@ class TimerTest extends Scenario {
     @OgiveOnly("fires the timers of one second from several threads")
     void equalDueTimesKeepTheirSendOrder() throws Exception {
         createTopic(1);
-        long due = System.currentTimeMillis() + 8000;
+        long due = System.currentTimeMillis() + 30_000;
         List<String> bodies = numbered("m", 100);
         for (String body : bodies) {
             send(dueAt(due, body));

@@ -20,7 +20,8 @@ class ExampleTest extends Scenario {
     @Test
     void javaReadsAndFindsWhatRustSends() throws Exception {
         for (String name : List.of("admin", "producer", "transaction", "pull", "request_reply", "blocking")) {
-            Child.run("env", "NAMESRV_ADDR=" + server.nameServerAddress(), example(name));
+            // They keep the client's default timeout of 3 s, and the broker checks a transaction after 1 s.
+            eventually(() -> Child.run("env", "NAMESRV_ADDR=" + server.nameServerAddress(), example(name)));
         }
         topic = "orders";
         Inbox inbox = consume();

@@ -10,6 +10,7 @@ import java.util.List;
 import java.util.Set;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
+import ogive.compat.harness.Await;
 import ogive.compat.harness.Child;
 import ogive.compat.support.Scenario;
 import org.apache.rocketmq.common.message.MessageQueue;
@@ -81,9 +82,8 @@ class MixedGroupTest extends Scenario {
 
     private Child java() throws IOException {
         Path folder = Child.newFolder("java-member");
-        return join(folder, Child.java(folder, System.getProperty("java.class.path"),
+        return join(folder, Child.javaClient(folder, System.getProperty("java.class.path"),
             "-Drocketmq.client.rebalance.waitInterval=1000", "-Drocketmq.client.unlockDelayTimeMills=1000",
-            "-Drmq.logback.configurationFile=" + System.getProperty("rmq.logback.configurationFile"),
             JavaMember.class.getName()));
     }
 
@@ -95,7 +95,8 @@ class MixedGroupTest extends Scenario {
         List<String> command = new ArrayList<>(program);
         command.addAll(List.of(server.nameServerAddress(), topic, group));
         command.addAll(options);
-        Child member = closeLater(new Child(folder, command, "started"));
+        // The Rust example ends if its first request takes more than the default 3 s.
+        Child member = closeLater(Await.result(() -> new Child(folder, command, "started")));
         members.add(member);
         return member;
     }
