@@ -10,7 +10,7 @@ use ogive_protocol::message::{Message, system_flag};
 use ogive_protocol::{name, property};
 use ogive_store::QueueId;
 
-use crate::pending::{HALF_TOPIC, Pending, VERDICT_TOPIC};
+use crate::pending::{HALF_TOPIC, LEASE_TOPIC_PREFIX, Leases, Pending, VERDICT_TOPIC};
 use crate::queue::Queue;
 use crate::source::{DELAY_TOPIC, Source};
 use crate::{Import, Progress, Report};
@@ -123,6 +123,7 @@ impl Carrier<'_> {
     /// Apache notes what it has delivered only every few seconds, so each is first looked for in its queue.
     pub fn pending(&mut self) -> Result<()> {
         let (mut waiting, mut homeless) = (Vec::new(), BTreeMap::<String, u64>::new());
+        let mut leases = Leases::default();
         for pending in self.source.pending()? {
             let message = self.source.log.read(pending.position, |_| true)?.map_err(|cause| anyhow!(cause))?;
             let topic = message.property(property::REAL_TOPIC).unwrap_or_default();
@@ -133,6 +134,7 @@ impl Carrier<'_> {
             match self.seed.queue(topic, number) {
                 Some(queue) if self.seed.has_delivered(queue.topic, &message, since_ms)? => {}
                 Some(queue) => waiting.push((pending, queue)),
+                None if topic.starts_with(LEASE_TOPIC_PREFIX) => leases.note(&message),
                 None if is_apaches_topic(topic) => {}
                 None => *homeless.entry(topic.into()).or_default() += 1,
             }
@@ -157,12 +159,11 @@ impl Carrier<'_> {
                 self.seed.prepare(queue, &Message { system_flag, ..message }, group)?;
             }
         }
-        Ok(())
+        self.source.rewind_to_leases(leases)
     }
 
     /// Returns the offsets that were set.
     pub fn progress(&mut self) -> Result<Vec<(String, QueueId, u64)>> {
-        self.source.rewind_to_leases()?;
         let (Source { config, queues, omissions, .. }, mut set) = (&mut self.source, Vec::new());
         for (reader, offsets) in &config.offsets {
             let Some((topic, group)) = reader.split_once('@').filter(|(_, group)| !is_apaches_group(group)) else {

@@ -13,7 +13,7 @@ use crate::source::{DELAY_TOPIC, Source};
 const TIMER_TOPIC: &str = "rmq_sys_wheel_timer";
 pub const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 pub const VERDICT_TOPIC: &str = "RMQ_SYS_TRANS_OP_HALF_TOPIC";
-const LEASE_TOPIC_PREFIX: &str = "rmq_sys_REVIVE_LOG_";
+pub const LEASE_TOPIC_PREFIX: &str = "rmq_sys_REVIVE_LOG_";
 /// A timer is filed under the second before the one in which it is due.
 const TIMER_STEP_MS: i64 = 1000;
 
@@ -62,6 +62,32 @@ struct Lease {
     acknowledged: i64,
     #[serde(rename = "aol", alias = "ackOffsetList")]
     all_acknowledged: Vec<i64>,
+}
+
+/// Messages by `topic@group`, queue, offset and the time of their pop. An acknowledgement may be met before its pop.
+#[derive(Default)]
+pub struct Leases {
+    popped: BTreeSet<(String, i32, i64, i64)>,
+    acknowledged: BTreeSet<(String, i32, i64, i64)>,
+}
+
+impl Leases {
+    /// Takes in a pop or an acknowledgement. Each is a timer until its lease ends, and then lies in the topic of leases.
+    pub fn note(&mut self, message: &Message<'_>) {
+        let Ok(lease) = json::from_slice::<Lease>(message.body) else { return };
+        let name = |offset| (format!("{}@{}", lease.topic, lease.group), lease.queue, offset, lease.popped_ms);
+        match message.property(property::TAG) {
+            Some("ck") => {
+                let unacknowledged = (0..lease.count.min(32)).filter(|at| lease.acknowledged_bits >> at & 1 == 0);
+                self.popped.extend(unacknowledged.map(|at| {
+                    let distance = lease.distances.iter().flatten().nth(at.into());
+                    name(lease.first.saturating_add(distance.copied().unwrap_or(at.into())))
+                }));
+            }
+            Some("ack") => _ = self.acknowledged.insert(name(lease.acknowledged)),
+            _ => self.acknowledged.extend(lease.all_acknowledged.iter().copied().map(name)),
+        }
+    }
 }
 
 impl Source {
@@ -125,28 +151,12 @@ impl Source {
     }
 
     /// A popping group's offset is past what it has yet to acknowledge. This takes it back to the first of those.
-    pub fn rewind_to_leases(&mut self) -> Result<()> {
-        let mut held = BTreeSet::new();
+    pub fn rewind_to_leases(&mut self, mut leases: Leases) -> Result<()> {
         for (topic, queue) in self.queues_of(LEASE_TOPIC_PREFIX) {
             let settled = self.config.offset(&topic, "CID_RMQ_SYS_REVIVE_GROUP", queue);
-            self.each(&topic, queue, settled.map_or(0, |last| last + 1), |_, message| {
-                let Ok(lease) = json::from_slice::<Lease>(message.body) else { return };
-                let name = |offset| (format!("{}@{}", lease.topic, lease.group), lease.queue, offset, lease.popped_ms);
-                match message.property(property::TAG) {
-                    Some("ck") => {
-                        let unacknowledged =
-                            (0..lease.count.min(32)).filter(|at| lease.acknowledged_bits >> at & 1 == 0);
-                        held.extend(unacknowledged.map(|at| {
-                            let distance = lease.distances.iter().flatten().nth(at.into());
-                            name(lease.first.saturating_add(distance.copied().unwrap_or(at.into())))
-                        }));
-                    }
-                    Some("ack") => _ = held.remove(&name(lease.acknowledged)),
-                    _ => lease.all_acknowledged.iter().for_each(|offset| _ = held.remove(&name(*offset))),
-                }
-            })?;
+            self.each(&topic, queue, settled.map_or(0, |last| last + 1), |_, message| leases.note(message))?;
         }
-        for (reader, queue, first, _) in held {
+        for (reader, queue, first, _) in leases.popped.difference(&leases.acknowledged).cloned() {
             let offset = self.config.offsets.get_mut(&reader).and_then(|offsets| offsets.get_mut(&queue));
             if let Some(offset) = offset.filter(|offset| first < **offset) {
                 self.omissions.push(format!(

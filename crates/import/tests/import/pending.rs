@@ -87,3 +87,28 @@ fn popping_group_goes_back_to_what_it_has_not_acknowledged() {
     assert_names(&apache.run().omissions, &["orders@billing in queue 0: it goes back from offset 9 to 6"]);
     assert_eq!(apache.imported().offset("billing", "orders", 0), Some(6));
 }
+
+#[test]
+fn lease_that_is_still_a_timer_takes_its_group_back() {
+    const LEASES: &str = "rmq_sys_REVIVE_LOG_DefaultCluster";
+    let mut apache = Apache::with_topics(&["orders"]);
+    numbered(0..9).iter().for_each(|body| _ = apache.send("orders", 0, body));
+    let body = |fields| format!(r#"{{"t":"orders","c":"billing","q":0,"pt":1,{fields}}}"#);
+    for (tag, fields) in [("ck", r#""so":2,"n":2"#), ("ack", r#""so":4,"ao":4"#)] {
+        apache.store(LEASES, 0, &body(fields), &[("TAGS", tag)], 0);
+    }
+    for (after_ms, tag, fields) in [
+        (1000, "ck", r#""so":0,"n":2"#),
+        (6000, "bAck", r#""so":2,"aol":[2,3]"#),
+        (6000, "ack", r#""so":4,"ao":5"#),
+        (6000, "ck", r#""so":4,"n":5"#),
+    ] {
+        apache.timer(&body(fields), after_ms, &[("TAGS", tag), ("REAL_TOPIC", LEASES)]);
+    }
+    apache.timer(&body(r#""so":1,"n":1"#), 6000, &[("TAGS", "ck")]);
+    apache.write("config/timercheck", [START_MS + 5000, 0, 5].map(i64::to_be_bytes).concat());
+    apache.write("config/consumerOffset.json", r#"{"offsetTable":{"orders@billing":{0:9}}}"#);
+
+    assert_eq!(apache.run().timers, 1);
+    assert_eq!(apache.imported().offset("billing", "orders", 0), Some(6));
+}
