@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
+use ogive_broker::Settings;
 use ogive_protocol::message::Message;
 use ogive_protocol::{json, property};
 use serde::Deserialize;
@@ -93,11 +94,13 @@ impl Leases {
 impl Source {
     /// All that is pending, in the same order at every call.
     pub fn pending(&mut self) -> Result<Vec<Pending>> {
-        let mut pending = Vec::new();
+        let (levels, mut pending) = (Settings::default().delay_levels, Vec::new());
         for (topic, queue) in self.queues_of(DELAY_TOPIC) {
             let first = self.config.delays.get(&queue.saturating_add(1)).copied().unwrap_or(0);
-            self.each(&topic, queue, first, |entry, _| {
-                pending.push(Pending { position: entry.position, due_ms: Some(entry.tag) });
+            let delay_ms = levels.get(queue as usize).or(levels.last()).map_or(0, |delay| delay.as_millis() as i64);
+            self.each(&topic, queue, first, |entry, message| {
+                let due_ms = if entry.tag > 0 { entry.tag } else { message.stamp.stored_ms.saturating_add(delay_ms) };
+                pending.push(Pending { position: entry.position, due_ms: Some(due_ms) });
             })?;
         }
         pending.extend(self.timers()?);

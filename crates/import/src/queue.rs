@@ -20,7 +20,7 @@ const PADDING: u64 = 0x7FFF_FFFF;
 pub struct Entry {
     pub position: u64,
     pub size: u64,
-    /// In the queue of a delay level, when the message is due.
+    /// In the queue of a delay level, when the message is due. With `enableConsumeQueueExt` it is a negative address.
     pub tag: i64,
 }
 

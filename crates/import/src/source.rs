@@ -5,7 +5,6 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use ogive_broker::Settings;
 use ogive_protocol::message::Message;
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
@@ -153,7 +152,7 @@ impl Source {
                 position = base;
             }
         }
-        let (levels, mut added) = (Settings::default().delay_levels, 0);
+        let mut added = 0;
         while let Some((start, end)) = self.log.next(position)? {
             let Ok(Message { topic, stamp, .. }) = self.log.read(start, |_| true)? else {
                 if position >= listed_end {
@@ -177,8 +176,7 @@ impl Source {
             };
             // A topic that was deleted and made again has used its offsets twice.
             if queue.last()?.is_none_or(|last| last.position < start) {
-                let delay = levels.get(stamp.queue as usize).map_or(0, |delay| delay.as_millis() as i64);
-                queue.push(Entry { position: start, size: end - start, tag: stamp.stored_ms.saturating_add(delay) });
+                queue.push(Entry { position: start, size: end - start, tag: 0 });
                 added += 1;
                 ensure!(
                     added < MAX_UNWRITTEN,

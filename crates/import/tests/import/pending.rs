@@ -34,6 +34,18 @@ fn delay_is_pending_unless_it_was_delivered() {
 }
 
 #[test]
+fn delay_is_due_by_its_level_if_its_entry_has_no_time() {
+    let mut apache = Apache::with_topics(&["orders"]);
+    apache.store("SCHEDULE_TOPIC_XXXX", 2, "extended", &TO_ORDERS, i64::MIN + 20);
+    apache.listing = false;
+    apache.delay("unlisted", 0);
+    apache.write("abort", "");
+
+    apache.run();
+    assert_eq!(apache.imported().timers(), [("extended".into(), 10_001), ("unlisted".into(), 10_002)]);
+}
+
+#[test]
 fn timer_is_pending_once_unless_it_has_fired_or_was_recalled() {
     let mut apache = Apache::with_topics(&["orders"]);
     apache.timer("fired", 1000, &[]);
