@@ -83,16 +83,18 @@ impl Source {
         let damage = Damage { skip: skip_damaged, count: 0, causes: Vec::new() };
         let mut source = Self { config, log, queues, omissions, damage, _lock };
         source.check_sizes()?;
-        if store.join("abort").exists() {
+        let crashed = store.join("abort").exists();
+        if let Some(first) = first.filter(|_| source.queues.is_empty()) {
+            ensure!(
+                source.log.next(first)?.is_none() || (!crashed && store.join("consumequeue").exists()),
+                "{} has messages and no consumequeue folder, or an empty one: start and stop Apache once, which fills it",
+                store.display()
+            );
+        }
+        if crashed {
             source.drop_unwritten_messages()?;
             let flushed_ms = number::<8>(&config::read(&store.join("checkpoint"))?, 8).unwrap_or(0) as i64;
             source.add_unwritten_entries(store, flushed_ms.saturating_sub(CHECKPOINT_MARGIN_MS))?;
-        } else if let Some(first) = first.filter(|_| source.queues.is_empty()) {
-            ensure!(
-                source.log.next(first)?.is_none() || store.join("consumequeue").exists(),
-                "{} has messages and no consumequeue folder: start and stop Apache once, which makes it again",
-                store.display()
-            );
         }
         Ok(source)
     }

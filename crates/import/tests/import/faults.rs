@@ -94,6 +94,10 @@ fn store_or_folder_that_is_not_fit_is_refused() {
     assert_names(&[apache.refusal()], &["is within Apache's store"]);
     fs::remove_dir_all(apache.path("consumequeue")).unwrap();
     assert_names(&[apache.refusal()], &["no consumequeue folder"]);
+    apache.write("abort", "");
+    assert_names(&[apache.refusal()], &["no consumequeue folder"]);
+    fs::create_dir(apache.path("consumequeue")).unwrap();
+    assert_names(&[apache.refusal()], &["or an empty one"]);
     apache.write("consumequeue/CURRENT", "");
     assert_names(&[apache.refusal()], &["consumequeue is a RocksDB database"]);
 }
