@@ -45,7 +45,7 @@ impl<'a> Token<'a> {
                 .find_map(|symbol| Some((Kind::Reserved(symbol), rest.strip_prefix(symbol)?)))
                 .unwrap_or((Kind::Stray, rest.strip_prefix(|_| true).unwrap_or_default())),
         };
-        let text = rest.strip_suffix(after).unwrap_or_default();
+        let text = rest.get(..rest.len() - after.len()).unwrap_or_default();
         let keyword = KEYWORDS.iter().find(|keyword| keyword.eq_ignore_ascii_case(text));
         Ok(Self { kind: keyword.map_or(kind, |keyword| Kind::Reserved(keyword)), text, at_byte })
     }
