@@ -29,7 +29,7 @@ const PLACES: [(&str, Place); 3] =
 type Parsed<T = Expression> = Result<T, ParseError>;
 
 pub(super) fn parse(source: &str) -> Parsed {
-    let mut parser = Parser { source, next: Token::read(source, 0)?, nesting: 0 };
+    let mut parser = Parser { source, next: Token::read(source, 0)?, nesting: 0, deepest: 0 };
     let first = parser.next;
     let expression = parser.or()?;
     if parser.next.kind != Kind::End {
@@ -42,6 +42,8 @@ struct Parser<'a> {
     source: &'a str,
     next: Token<'a>,
     nesting: usize,
+    /// The lowest level of anything in the current equality.
+    deepest: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -70,15 +72,17 @@ impl<'a> Parser<'a> {
     }
 
     fn equality(&mut self) -> Parsed {
+        let around = std::mem::replace(&mut self.deepest, self.nesting);
         let mut left = self.predicate()?;
         let mut chained = false;
         while let Kind::Reserved(operator @ ("=" | "<>" | "IS")) = self.next.kind {
-            // `a = b = c` pushes what is already parsed one level down, so this level is never given back.
+            // `a = b = c` pushes all of `a = b` one level down.
             if std::mem::replace(&mut chained, true) {
-                self.descend(self.next)?;
+                self.reach(self.deepest + 1)?;
             }
             left = if operator == "IS" { self.is_null(left)? } else { self.equal(left)? };
         }
+        self.deepest = self.deepest.max(around);
         Ok(left)
     }
 
@@ -149,7 +153,8 @@ impl<'a> Parser<'a> {
 
     fn operand(&mut self) -> Parsed {
         let Kind::Reserved(opener @ ("(" | "NOT" | "+" | "-")) = self.next.kind else { return self.atom() };
-        self.descend(self.next)?;
+        self.nesting += 1;
+        self.reach(self.nesting)?;
         self.advance()?;
         let first = self.next;
         let expression = match opener {
@@ -211,10 +216,10 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn descend(&mut self, token: Token) -> Parsed<()> {
-        self.nesting += 1;
-        if self.nesting > MAX_NESTING {
-            return Err(self.refuse(format!("nesting passes the limit of {MAX_NESTING} levels"), token));
+    fn reach(&mut self, level: usize) -> Parsed<()> {
+        self.deepest = self.deepest.max(level);
+        if level > MAX_NESTING {
+            return Err(self.refuse(format!("nesting passes the limit of {MAX_NESTING} levels"), self.next));
         }
         Ok(())
     }

@@ -138,6 +138,11 @@ fn no_shape_overflows_half_a_threads_stack() {
     let shapes = || {
         assert!(selects(&("one=2 OR ".repeat(7000) + "TRUE")));
         assert!(selects(&("NOT(one=2)AND ".repeat(4000) + "TRUE")));
+        assert!(selects(&("one = 2 = TRUE OR ".repeat(3000) + "TRUE")));
+        assert!(selects(&("(one = 1 = TRUE IS NOT NULL) AND ".repeat(1500) + "TRUE")));
+        let pushed_down = |links| "(".repeat(60) + "TRUE" + &")".repeat(60) + &" <> FALSE".repeat(links);
+        assert!(selects(&[pushed_down(41), pushed_down(41)].join(" AND ")));
+        assert!(refusal(&pushed_down(42)).starts_with("nesting passes"));
         assert!(selects(&("NOT ".repeat(100) + "TRUE")));
         assert!(selects(&("FALSE OR TRUE AND TRUE = (".repeat(100) + "TRUE" + &")".repeat(100))));
         assert_eq!(refusal(&"(".repeat(101)), "nesting passes the limit of 100 levels at column 101");
