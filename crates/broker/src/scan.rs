@@ -77,7 +77,7 @@ impl Scan {
             return false;
         }
         let Some((group, function)) = &self.function else { return true };
-        let verdict = function.session().keeps(&candidate);
+        let verdict = function.keeps(&candidate);
         let failure = match (verdict, candidate.body.get()) {
             (_, Some(Err(error))) => error.to_string(),
             (Err(error), _) => error.to_string(),

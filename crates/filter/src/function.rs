@@ -105,21 +105,8 @@ impl Function {
         Ok(Self { module })
     }
 
-    /// A handle for judging messages. It allocates nothing.
-    pub fn session(&self) -> Session {
-        Session { module: self.module.clone() }
-    }
-}
-
-/// Judges messages with a [`Function`], each in an instance of its own, so that none affects the next.
-#[derive(Debug)]
-pub struct Session {
-    module: Module,
-}
-
-impl Session {
-    /// The module's verdict. After an error the session is as usable as before.
-    pub fn keeps(&mut self, message: &impl Subject) -> Result<bool, FunctionError> {
+    /// The module's verdict. Each message meets an instance of its own, so none affects the next.
+    pub fn keeps(&self, message: &impl Subject) -> Result<bool, FunctionError> {
         let text = |name| message.property(name).unwrap_or_default().as_bytes();
         let parts = [text("TAGS"), text("KEYS"), message.properties(), message.body()];
         let mut sandbox = Sandbox::start(&self.module, parts.iter().map(|part| part.len()).sum())?;

@@ -20,7 +20,7 @@ mod sql;
 mod tags;
 
 pub use error::ParseError;
-pub use function::{Function, FunctionError, Session};
+pub use function::{Function, FunctionError};
 pub use selector::Selector;
 pub use sql::Sql;
 pub use tags::{Tags, tag_hash};

@@ -1,6 +1,6 @@
 //! Function filters: what a module sees, and what it cannot do.
 
-use ogive_filter::{Function, FunctionError, Session};
+use ogive_filter::{Function, FunctionError};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
@@ -26,18 +26,18 @@ fn body(body: &[u8]) -> Message {
 }
 
 fn verdict(items: &str, code: &str) -> Result<bool, FunctionError> {
-    module(&format!("{MEMORY} {items}"), code).unwrap().session().keeps(&body(b"x"))
+    module(&format!("{MEMORY} {items}"), code).unwrap().keeps(&body(b"x"))
 }
 
 #[test]
-fn functions_and_sessions_cross_threads() {
+fn functions_cross_threads() {
     fn shared<T: Send + Sync>() {}
-    shared::<(Function, Session, FunctionError)>();
+    shared::<(Function, FunctionError)>();
 }
 
 #[test]
 fn the_example_keeps_alerts_and_urgent_bodies() {
-    let mut session = load(EXAMPLE).unwrap().session();
+    let function = load(EXAMPLE).unwrap();
     for (tag, body, kept) in [
         ("alert", "", true),
         ("alerts", "", false),
@@ -46,9 +46,9 @@ fn the_example_keeps_alerts_and_urgent_bodies() {
         ("info", "this is urgent!", true),
         ("urgent", "alert urgenT", false),
     ] {
-        assert_eq!(session.keeps(&Message::new(&[("TAGS", tag)], body.as_bytes())), Ok(kept), "{tag} {body}");
+        assert_eq!(function.keeps(&Message::new(&[("TAGS", tag)], body.as_bytes())), Ok(kept), "{tag} {body}");
     }
-    assert_eq!(session.keeps(&body(b"")), Ok(false));
+    assert_eq!(function.keeps(&body(b"")), Ok(false));
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_module_sees_tag_keys_properties_and_body() {
             code +=
                 &format!("(i32.eq (i32.load8_u offset={offset} (local.get {})) (i32.const {byte})) i32.and", 2 * index);
         }
-        assert_eq!(module(MEMORY, &code).unwrap().session().keeps(&message), Ok(true), "part {index}");
+        assert_eq!(module(MEMORY, &code).unwrap().keeps(&message), Ok(true), "part {index}");
     }
 }
 
@@ -78,10 +78,10 @@ fn the_largest_body_fits_and_brings_its_own_fuel() {
     let ends_in_one = "(i32.load8_u (i32.sub (i32.add (local.get 6) (local.get 7)) (i32.const 1)))";
     let mut largest = vec![0; 4 << 20];
     largest[(4 << 20) - 1] = 1;
-    let mut session = module(MEMORY, ends_in_one).unwrap().session();
-    assert_eq!(session.keeps(&body(&largest)), Ok(true));
-    assert_eq!(session.keeps(&body(&vec![0; 16 << 20])), Err(FunctionError::OutOfMemory));
-    assert_eq!(load(EXAMPLE).unwrap().session().keeps(&body(&largest[..100_000])), Ok(false));
+    let function = module(MEMORY, ends_in_one).unwrap();
+    assert_eq!(function.keeps(&body(&largest)), Ok(true));
+    assert_eq!(function.keeps(&body(&vec![0; 16 << 20])), Err(FunctionError::OutOfMemory));
+    assert_eq!(load(EXAMPLE).unwrap().keeps(&body(&largest[..100_000])), Ok(false));
 }
 
 #[test]
@@ -91,11 +91,11 @@ fn nothing_survives_from_one_message_to_the_next() {
         (i32.or (i32.load8_u offset=1 (local.get 6)))
         (global.set $seen (i32.const 1)) (i32.store (i32.const 0) (i32.const 1))
         (if (i32.eq (local.get 7) (i32.const 3)) (then unreachable))";
-    let mut session = module(&items, remembers).unwrap().session();
-    assert_eq!(session.keeps(&body(b"xx")), Ok(true));
-    assert_eq!(session.keeps(&body(b"x")), Ok(false));
-    assert!(matches!(session.keeps(&body(b"xxx")), Err(FunctionError::Trap(_))));
-    assert_eq!(session.keeps(&body(b"x")), Ok(false));
+    let function = module(&items, remembers).unwrap();
+    assert_eq!(function.keeps(&body(b"xx")), Ok(true));
+    assert_eq!(function.keeps(&body(b"x")), Ok(false));
+    assert!(matches!(function.keeps(&body(b"xxx")), Err(FunctionError::Trap(_))));
+    assert_eq!(function.keeps(&body(b"x")), Ok(false));
 }
 
 #[test]
@@ -141,6 +141,6 @@ fn a_damaged_module_never_panics() {
     proptest!(seeded(1000), |(place: Index, byte: u8)| {
         let mut wasm = intact.clone();
         *place.get_mut(&mut wasm) = byte;
-        let _ = Function::load(&wasm).and_then(|function| function.session().keeps(&body(b"not so urgent")));
+        let _ = Function::load(&wasm).and_then(|function| function.keeps(&body(b"not so urgent")));
     });
 }
