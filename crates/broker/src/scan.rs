@@ -21,6 +21,11 @@ use crate::group::Group;
 const MAX_ENTRIES: u32 = 2048;
 const MAX_READ_BYTES: usize = 1 << 20;
 const MAX_FUNCTION_TIME: Duration = Duration::from_millis(50);
+/// Of [`ogive_filter::Sql::work`], a scan on a worker does as much as a tag filter can cause. It leaves a message to the
+/// readers if a usual pull of 32 such would not fit, and there it may do 32 times as much.
+const MAX_WORKER_WORK: usize = MAX_READ_BYTES;
+const MAX_WORKER_MESSAGE_WORK: usize = MAX_WORKER_WORK / 32;
+const MAX_READER_WORK: usize = MAX_WORKER_WORK * 32;
 /// A function sees a compressed body if it inflates to no more than this.
 const MAX_INFLATED_BYTES: usize = 8 << 20;
 
@@ -68,6 +73,11 @@ impl Scan {
         matches!(self.selector, Selector::All) && self.function.is_none() && self.expiry.is_none()
     }
 
+    fn work(&self, record: &Record<'_>) -> usize {
+        let Selector::Sql(sql) = &self.selector else { return 0 };
+        Message::decode(&mut record.payload()).map_or(0, |message| sql.work(message.properties.len()))
+    }
+
     /// What cannot be judged is delivered: an extra message can be ignored, and a missing one is lost.
     pub fn wants(&self, record: &Record<'_>) -> bool {
         let Ok(message) = Message::decode(&mut record.payload()) else { return true };
@@ -113,6 +123,7 @@ impl Broker {
     fn scan_into(&self, scan: &Scan, wait: Wait, scanned: &mut Scanned) -> Result<(), Error> {
         let takes_all = scan.takes_all();
         let until = scan.function.is_some().then(|| self.clock.uptime() + MAX_FUNCTION_TIME);
+        let mut work_left = if wait == Wait::No { MAX_WORKER_WORK } else { MAX_READER_WORK };
         let (mut read_bytes, mut done) = (0, false);
         while !done && scanned.next - scan.offset < MAX_ENTRIES.into() {
             // A filter that skips much looks further ahead each time.
@@ -137,18 +148,26 @@ impl Broker {
                 end += 1;
             }
             scanned.messages.reserve(candidates.iter().map(|entry| entry.size as usize).sum());
-            let mut out_of_time = false;
+            let (mut out_of_time, mut too_heavy) = (false, false);
             self.store.read(&candidates, wait, |record| {
+                let work = scan.work(&record);
+                too_heavy = wait == Wait::No && work > MAX_WORKER_MESSAGE_WORK;
+                if too_heavy {
+                    return ControlFlow::Break(());
+                }
+                work_left = work_left.saturating_sub(work);
                 if takes_all || scan.wants(&record) {
                     scanned.messages.extend_from_slice(record.payload());
                     scanned.count += 1;
                 }
                 scanned.next = record.offset().map_or(scanned.next, |offset| offset + 1);
                 scanned.position = record.position();
-                out_of_time = until.is_some_and(|until| self.clock.uptime() > until);
+                out_of_time = work_left == 0 || until.is_some_and(|until| self.clock.uptime() > until);
                 if out_of_time { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;
-            if !out_of_time {
+            if too_heavy {
+                return Err(Error::WouldBlock);
+            } else if !out_of_time {
                 scanned.next = end;
             }
             done |= out_of_time || scanned.count == scan.max_messages || read_bytes >= MAX_READ_BYTES;

@@ -50,6 +50,24 @@ async fn a_selective_filter_finds_each_match_behind_long_runs_of_others() {
 }
 
 #[tokio::test]
+async fn a_costly_condition_shortens_a_scan_and_loses_no_message() {
+    let rig = Rig::with(|settings| settings.max_pull_messages = 40).await;
+    rig.send_many(0, 40, &[("a", "true")]).await;
+    let Outcome::Found(first) = rig.pull(pull(0, 0)).await.outcome else { panic!("nothing was found") };
+    let operand_work = Message::decode(&mut &first[..]).unwrap().properties.len() + 64;
+    // A worker takes 1 MiB of work, in pieces of up to 32 KiB. A reader takes more.
+    let most_on_a_worker = (32 << 10) / operand_work;
+    for (operands, count) in [(1, 40), (most_on_a_worker, 33), (most_on_a_worker + 1, 40)] {
+        let condition = vec!["a"; operands].join(" OR ");
+        let pull = filtered(&rig, Dialect::Sql, &condition, Pull { max_messages: 40, ..pull(0, 0) });
+        assert_eq!((found(&rig.pull(pull.clone()).await).len(), bodies(&rig, pull).await.len()), (count, 40));
+    }
+    rig.send_many(1, 10, &[("a", "true"), ("padding", &"x".repeat(900))]).await;
+    let pull = filtered(&rig, Dialect::Sql, &["a"; 10_000].join(" OR "), pull(1, 0));
+    assert_eq!((found(&rig.pull(pull.clone()).await).len(), bodies(&rig, pull).await.len()), (4, 10));
+}
+
+#[tokio::test]
 async fn a_held_pull_waits_on_through_messages_that_it_skips() {
     let rig = Rig::new().await;
     rig.send_many(0, 3, &[]).await;

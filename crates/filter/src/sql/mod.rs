@@ -10,16 +10,27 @@ use std::sync::Arc;
 use crate::{ParseError, Subject};
 use expression::Expression;
 
+/// An operand that reads no property costs about as much as searching this many bytes.
+const OPERAND_BYTES: usize = 64;
+
 /// A parsed SQL92 condition.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Sql(Arc<Expression>);
+pub struct Sql {
+    condition: Arc<Expression>,
+    weight: usize,
+}
 
 impl Sql {
     pub(crate) fn parse(source: &str) -> Result<Self, ParseError> {
-        parser::parse(source).map(|condition| Self(Arc::new(condition)))
+        parser::parse(source).map(|(condition, weight)| Self { condition: Arc::new(condition), weight })
+    }
+
+    /// The most that judging one message takes, in bytes searched: each operand may go through all its properties.
+    pub fn work(&self, properties_bytes: usize) -> usize {
+        self.weight.saturating_mul(properties_bytes + OPERAND_BYTES)
     }
 
     pub(crate) fn matches(&self, message: &impl Subject) -> bool {
-        self.0.holds(message)
+        self.condition.holds(message)
     }
 }

@@ -13,6 +13,7 @@
 
 use std::collections::BTreeSet;
 
+use super::OPERAND_BYTES;
 use super::expression::{Expression, Order, Place};
 use super::number::Number;
 use super::token::{Kind, Token};
@@ -28,14 +29,15 @@ const PLACES: [(&str, Place); 3] =
 
 type Parsed<T = Expression> = Result<T, ParseError>;
 
-pub(super) fn parse(source: &str) -> Parsed {
-    let mut parser = Parser { source, next: Token::read(source, 0)?, nesting: 0, deepest: 0 };
+/// The condition, and its weight.
+pub(super) fn parse(source: &str) -> Parsed<(Expression, usize)> {
+    let mut parser = Parser { source, next: Token::read(source, 0)?, nesting: 0, deepest: 0, weight: 0 };
     let first = parser.next;
     let expression = parser.or()?;
     if parser.next.kind != Kind::End {
         return Err(parser.expected("an operator or the end", parser.next));
     }
-    parser.condition(expression, first)
+    Ok((parser.condition(expression, first)?, parser.weight))
 }
 
 struct Parser<'a> {
@@ -44,6 +46,8 @@ struct Parser<'a> {
     nesting: usize,
     /// The lowest level of anything in the current equality.
     deepest: usize,
+    /// The operands so far. A long text counts as several.
+    weight: usize,
 }
 
 impl<'a> Parser<'a> {
@@ -169,6 +173,7 @@ impl<'a> Parser<'a> {
 
     fn atom(&mut self) -> Parsed {
         let token = self.next;
+        self.weight += token.text.len().div_ceil(OPERAND_BYTES);
         let atom = match token.kind {
             Kind::Text => return self.text().map(Expression::Text),
             Kind::Name => Expression::Property(token.text.to_owned()),
