@@ -204,7 +204,7 @@ impl<S: State> Check<'_, S> {
                 self.missing.push((queue, end..next, since..position));
             } else {
                 // The trims are gone with the segments that they freed.
-                self.index.queues.entry(queue).or_default().start = next;
+                self.index.queue(queue).start = next;
             }
         }
         self.ends.insert(queue, (next.max(end), since));

@@ -4,7 +4,7 @@ pub(crate) mod pages;
 pub(crate) mod table;
 pub(crate) mod timers;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -111,6 +111,8 @@ pub(crate) struct Index {
     /// Counts the records that take messages out of queues.
     pub trims: u64,
     pub queues: HashMap<QueueId, Queue>,
+    /// Their keys in order, so that a topic's are found without a look at the others.
+    ids: BTreeSet<QueueId>,
     pub timers: Timers,
     pub history: History,
     /// Oldest first. Shared, so that a reader can search them without holding the lock.
@@ -127,6 +129,7 @@ impl Index {
         Self {
             end: base,
             trims: 0,
+            ids: marks.queues.iter().map(|(id, _)| *id).collect(),
             queues: marks.queues.into_iter().map(|(id, offsets)| (id, queue(offsets))).collect(),
             timers: Timers::new(marks.settled),
             history: History::new(tip, marks.reigns),
@@ -136,13 +139,21 @@ impl Index {
         }
     }
 
+    /// Adds the queue if it is new.
+    pub fn queue(&mut self, id: QueueId) -> &mut Queue {
+        self.queues.entry(id).or_insert_with(|| {
+            self.ids.insert(id);
+            Queue::default()
+        })
+    }
+
     /// Takes in the log's next record.
     pub fn add(&mut self, record: &Record<'_>, time_ms: i64) {
         let (head, position) = (record.head, record.position);
         self.end = position + u64::from(head.length);
         match head.kind {
             Kind::Queued => {
-                let queue = self.queues.entry(head.queue).or_default();
+                let queue = self.queue(head.queue);
                 queue.next = head.value + 1;
                 queue.added_bytes += u64::from(head.length);
                 queue.entries.push_back(Entry { position, size: head.length, tag: head.tag });
@@ -155,7 +166,8 @@ impl Index {
             }
             Kind::Drop => {
                 self.trims += 1;
-                self.queues.retain(|id, _| id.topic != head.queue.topic);
+                let topic = QueueId { queue: 0, ..head.queue }..=QueueId { queue: u32::MAX, ..head.queue };
+                self.ids.extract_if(topic, |_| true).for_each(|id| drop(self.queues.remove(&id)));
             }
             Kind::Timer | Kind::Fired | Kind::Recalled => self.timers.add(record),
             Kind::Members => self.history.reigns.members.push((head.value, record.payload().into())),

@@ -87,6 +87,10 @@ fn a_deleted_topic_never_returns_and_its_segments_are_freed() {
     let deleted = log.send(B, "deleted").position;
     log.fill(A, 50);
     log.send(OTHER_TOPIC, "stays");
+    log.seal();
+    // From here on, only the checkpoint tells of B.
+    drop(log);
+    log = folder.open();
     log.frame(|batch| batch.drop_topic(A.topic));
     for _ in 0..2 {
         assert_eq!((log.store.bounds(A), log.store.bounds(B)), (0..0, 0..0));
