@@ -84,6 +84,15 @@ fn sealed_parts(files: &Files, base: u64) -> Result<Vec<Part>, Error> {
     Ok(parts)
 }
 
+impl Files {
+    /// Fails while the folder has part of one log and part of another.
+    pub fn ensure_no_incoming(&self) -> Result<(), Error> {
+        let cause = "it is taking over another node's files: let its broker finish, or start and stop it once".into();
+        let marker = self.load(&self.folder.join(crate::transfer::MARKER))?;
+        marker.map_or(Ok(()), |_| Err(Error::Unusable { path: self.folder.clone(), cause }))
+    }
+}
+
 /// The checkpoint, the end of the log, and all files up to there that are not `copied`.
 fn last_parts(files: &Files, copied: &BTreeSet<u64>) -> Result<(Option<Checkpoint>, u64, Vec<Part>), Error> {
     let (flushed, checkpoint) = (flush::noted(files)?.unwrap_or(0), Checkpoint::newest(files)?);
@@ -104,6 +113,8 @@ fn last_parts(files: &Files, copied: &BTreeSet<u64>) -> Result<(Option<Checkpoin
         }
         parts.push((archived(name), files.get(name, Wait::Yes)?, tip.end - base));
         if tip.end == base || !files.segments()?.contains(&tip.end) {
+            // A takeover that has ended before this line has changed the checkpoint.
+            files.ensure_no_incoming()?;
             if tip.end < flushed || Checkpoint::newest(files)?.map(|from| from.tip).unwrap_or_default() != checkpointed
             {
                 return Err(files.damaged(
@@ -129,6 +140,7 @@ pub fn back_up(
     if files.load(&files.folder.join(UNFINISHED))?.is_some() {
         return Err(Error::Unusable { path: files.folder, cause: "its import or restore is unfinished".into() });
     }
+    files.ensure_no_incoming()?;
     loop {
         let checkpointed = Checkpoint::newest(&files)?.map_or(0, |checkpoint| checkpoint.tip.end);
         let mut sealed = files.existing_segments()?;

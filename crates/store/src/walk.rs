@@ -92,10 +92,7 @@ impl Folder {
         let files = Files::new(disk, options);
         let mut bases = files.existing_segments()?;
         let _lock = files.lock()?;
-        if files.load(&files.folder.join(crate::transfer::MARKER))?.is_some() {
-            let cause = "it was taking over another node's files: start and stop the broker once".into();
-            return Err(Error::Unusable { path: files.folder, cause });
-        }
+        files.ensure_no_incoming()?;
         let checkpoint = Checkpoint::newest(&files)?;
         let indexes = files.disk.list(&files.index_folder).unwrap_or_default();
         let indexed = indexes.iter().filter_map(|name| name.strip_suffix(".index")?.parse::<u64>().ok());

@@ -75,6 +75,19 @@ fn damage_does_not_shorten_a_backup_in_silence() {
 }
 
 #[test]
+fn folder_that_takes_over_another_nodes_files_is_not_backed_up() {
+    let folder = Folder::new();
+    let mut log = folder.open();
+    for _ in 0..70 {
+        log.fill(A, 1);
+        log.seal();
+    }
+    let begin = || std::fs::write(folder.path("incoming"), "").unwrap();
+    assert!(unusable(back_up(&folder, begin)).contains("another node's files"));
+    assert!(unusable(back_up(&folder, || panic!("a file was copied"))).contains("another node's files"));
+}
+
+#[test]
 fn bad_backup_is_refused_and_a_good_one_can_follow() {
     let (folder, copy) = (Folder::new(), Folder::new());
     let log = varied(&folder);
