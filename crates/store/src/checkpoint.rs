@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::files::Files;
+use crate::files::{Files, verified, with_checksum};
 use crate::frame::{FORMAT, Tip};
 use crate::index::Marks;
 
@@ -31,8 +31,7 @@ impl Checkpoint {
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = postcard::to_stdvec(&(MAGIC, FORMAT, self)).unwrap_or_default();
         bytes.extend_from_slice(&self.state);
-        bytes.extend_from_slice(&crc32fast::hash(&bytes).to_le_bytes());
-        bytes
+        with_checksum(bytes)
     }
 
     pub fn save(&self, files: &Files) -> Result<(), Error> {
@@ -76,10 +75,7 @@ impl Checkpoint {
 
     /// Nothing if the bytes are damaged, and an error if they are sound but not understood.
     pub fn decode(bytes: &[u8]) -> Option<Result<Self, String>> {
-        let (bytes, checksum) = bytes.split_last_chunk()?;
-        if crc32fast::hash(bytes) != u32::from_le_bytes(*checksum) {
-            return None;
-        }
+        let bytes = verified(bytes)?;
         let ((MAGIC, format), rest): (([u8; 4], u16), _) = postcard::take_from_bytes(bytes).ok()? else { return None };
         Some(match postcard::take_from_bytes::<Self>(rest) {
             Ok((checkpoint, state)) if format == FORMAT => Ok(Self { state: state.into(), ..checkpoint }),

@@ -231,3 +231,15 @@ pub(crate) fn absent_is_none<T>(result: io::Result<T>) -> io::Result<Option<T>> 
         result => result.map(Some),
     }
 }
+
+/// The bytes of a small file, followed by their checksum.
+pub(crate) fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
+    bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+    bytes
+}
+
+/// What [`with_checksum`] was given, unless it is damaged.
+pub(crate) fn verified(bytes: &[u8]) -> Option<&[u8]> {
+    let (bytes, checksum) = bytes.split_last_chunk()?;
+    (crc32fast::hash(bytes).to_le_bytes() == *checksum).then_some(bytes)
+}

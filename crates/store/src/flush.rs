@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use crate::files::{Files, Name};
+use crate::files::{Files, Name, verified, with_checksum};
 use crate::{Error, File, Store, at};
 
 pub(crate) const NOTE: &str = "flushed";
@@ -78,11 +78,10 @@ impl Note {
 
 /// What the note says, unless it is lost.
 pub(crate) fn noted(files: &Files) -> Result<Option<u64>, Error> {
-    let decode = |bytes: Vec<u8>| Some(u64::from_le_bytes(*bytes.first_chunk()?)).filter(|at| bytes == encode(*at));
+    let decode = |bytes: Vec<u8>| verified(&bytes)?.try_into().ok().map(u64::from_le_bytes);
     Ok(files.load(&files.folder.join(NOTE))?.and_then(decode))
 }
 
 pub(crate) fn encode(position: u64) -> Vec<u8> {
-    let position = position.to_le_bytes();
-    [&position[..], &crc32fast::hash(&position).to_le_bytes()].concat()
+    with_checksum(position.to_le_bytes().into())
 }
