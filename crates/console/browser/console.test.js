@@ -96,6 +96,20 @@ test("a group is moved, paused and resumed", async () => {
   assert.equal((await group()).paused, false);
 });
 
+test("creating what exists is refused, and changes nothing", async () => {
+  await api("PUT /api/groups/billing?maxRetries=3");
+  for (const [kind, name] of Object.entries({ topic: "orders", group: "billing" })) {
+    await open(`${kind}s`);
+    await press(`Create ${kind}`);
+    await page.getByLabel("Name", { exact: true }).fill(name);
+    await page.locator("dialog .solid").click();
+    await page.locator("dialog .notice").getByText(`${kind} ${name} exists already`).waitFor();
+    await press("Close");
+  }
+  assert.equal((await api("GET /api/topics/orders")).topic.queues, 4);
+  assert.equal((await api("GET /api/groups/billing")).maxRetries, 3);
+});
+
 test("a timer is cancelled, and a transaction is committed", async () => {
   await api("POST /api/topics/orders/messages?delayMs=3600000", "later");
   await open("timers");

@@ -43,7 +43,7 @@ function edit(old) {
   ask({ title: old ? t("Change group") : t("Create group"), fields }, async (value) => {
     const group = old?.group.name ?? value("group");
     const changes = family("attribute", value("attributes"), old?.attributes);
-    await api("putGroup", { group, maxRetries: number(value("retries")) }, { family: changes });
+    await api("putGroup", { group, maxRetries: number(value("retries")), onlyNew: !old }, { family: changes });
     location.hash = path("groups", group);
   });
 }

@@ -51,7 +51,8 @@ function edit(old) {
   ask({ title: old ? t("Change topic") : t("Create topic"), fields }, async (value) => {
     const [topic, queues] = [old?.topic.name ?? value("topic"), number(value("queues"))];
     const changes = family("attribute", value("attributes"), old?.attributes);
-    await api("putTopic", { topic, queues: queues === old?.topic.queues ? null : queues }, { family: changes });
+    const parameters = { topic, queues: queues === old?.topic.queues ? null : queues, onlyNew: !old };
+    await api("putTopic", parameters, { family: changes });
     location.hash = path("topics", topic);
   });
 }

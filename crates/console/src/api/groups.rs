@@ -23,6 +23,8 @@ inputs! {
         max_retries: Option<u16>,
         /// Whether received messages keep their order.
         ordered: Option<bool>,
+        /// Refuses to change one that exists.
+        only_new: Option<bool>,
     }
 
     pub struct Pause {
@@ -207,7 +209,10 @@ pub async fn show(call: Call, Named { group }: Named) -> Result<GroupDetails> {
     call.console.blocking(move |_, broker| details(broker, group)).await
 }
 
-pub async fn put(call: Call, Put { group, max_retries, ordered }: Put) -> Result<Done> {
+pub async fn put(call: Call, Put { group, max_retries, ordered, only_new }: Put) -> Result<Done> {
+    if only_new == Some(true) && call.broker.group(&group).is_ok() {
+        return Err(Cause::TooLate.because(format!("group {group} exists already")));
+    }
     let old = call.broker.group(&group).unwrap_or_else(|_| GroupConfig::new(group));
     let config = GroupConfig {
         retry_max_times: max_retries.map_or(old.retry_max_times, i32::from),

@@ -27,6 +27,8 @@ inputs! {
         queues: Option<u32>,
         readable: Option<bool>,
         writable: Option<bool>,
+        /// Refuses to change one that exists.
+        only_new: Option<bool>,
     }
 }
 
@@ -117,7 +119,10 @@ pub async fn show(call: Call, Named { topic }: Named) -> Result<TopicDetails> {
     call.console.blocking(move |_, broker| details(broker, &topic)).await
 }
 
-pub async fn put(call: Call, Put { topic, queues, readable, writable }: Put) -> Result<Done> {
+pub async fn put(call: Call, Put { topic, queues, readable, writable, only_new }: Put) -> Result<Done> {
+    if only_new == Some(true) && call.broker.topic(&topic).is_ok() {
+        return Err(Cause::TooLate.because(format!("topic {topic} exists already")));
+    }
     let new = |_| TopicConfig::new(&topic, call.broker.settings().default_queues);
     let mut config =
         TopicConfig { attributes: attribute_update(call.family), ..call.broker.topic(&topic).unwrap_or_else(new) };
