@@ -84,6 +84,9 @@ test("a group is moved, paused and resumed", async () => {
   await joinGroup(server, "10.0.4.17@billing-1", "billing", "orders", "paid");
   await open("groups/billing");
   await see("10.0.4.17@billing-1");
+  await press("Skip one");
+  await page.locator("dialog").getByText("again, even acknowledged ones").waitFor();
+  await press("Close");
   await act("Skip one");
   assert.equal((await group()).lag, 2);
   await act("Reset offsets", { to: "end" });

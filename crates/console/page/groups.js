@@ -74,7 +74,10 @@ function reset({ group, topic }) {
 
 /** @type {(progress: Schemas["Progress"], queue: Schemas["QueueProgress"]) => void} */
 function skip({ group, topic }, { queue, offset }) {
-  const about = t("{group} never consumes the message at offset {offset} of queue {queue}.", { group, offset, queue });
+  const about = t(
+    "{group} skips offset {offset} of queue {queue}. It gets all later messages there again, even acknowledged ones.",
+    { group, offset, queue },
+  );
   ask({ title: t("Skip one"), about, danger: true }, async () => {
     const now = (await api("topic", { topic })).groups.find((progress) => progress.group === group);
     if (now?.queues[queue]?.offset !== offset) throw new Error(t("The group has moved on by itself."));

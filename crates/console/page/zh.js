@@ -209,8 +209,8 @@ export const zh = {
   "{group} gets messages again.": "{group} 将继续收到消息。",
   "{group} gets no messages until it is resumed. They wait for it.": "恢复之前 {group} 不会收到消息，消息会为它保留。",
   "{group} is deleted for good, with its offsets.": "永久删除 {group} 及其消费位点。",
-  "{group} never consumes the message at offset {offset} of queue {queue}.":
-    "{group} 将不再消费队列 {queue} 中位点为 {offset} 的消息。",
+  "{group} skips offset {offset} of queue {queue}. It gets all later messages there again, even acknowledged ones.":
+    "{group} 将跳过队列 {queue} 中位点为 {offset} 的消息。该队列中其后的消息都会重新投递，包括已确认的消息。",
   "{group} then consumes {topic} from there: again if that is earlier, and skipping messages if it is later.":
     "{group} 将从该位置消费 {topic}：往前重置会重复消费，往后重置会跳过消息。",
   "{size} free": "剩余 {size}",
