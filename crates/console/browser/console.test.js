@@ -260,6 +260,16 @@ test("every page is drawn in English and light, and in Chinese and dark", async 
   assert.equal(backgrounds.size, 2);
 });
 
+test("a list that is cut short says so", async () => {
+  await api("PUT /api/topics/wide?queues=260");
+  for (let nth = 0; nth < 101; nth++) await api("POST /api/topics/wide/messages?delayMs=3600000", "later");
+  await open("timers?topic=wide");
+  await see("The first 100. There may be more.");
+  await api("POST /api/topics/wide/groups/reader/receive");
+  await open("groups/reader");
+  await see("4 more");
+});
+
 test("a broker that has gone is not shown as if it were there", async () => {
   await open("cluster");
   await see("Takes writes");

@@ -126,8 +126,10 @@ function topicCard(progress, index) {
   /** @type {(queue: Schemas["QueueProgress"]) => string} */
   const head = ({ queue, offset }) =>
     `${path("messages")}?${new URLSearchParams({ topic, queue: `${queue}`, offset: `${offset}` })}`;
+  const shown = index < 10 ? MAX_QUEUES_SHOWN : 16;
+  const rest = queues.length > shown && h("footer", {}, quiet(t("{count} more", { count: queues.length - shown })));
   const rows = table(
-    queues.slice(0, index < 10 ? MAX_QUEUES_SHOWN : 16),
+    queues.slice(0, shown),
     "",
     [t("Queue"), ({ queue }) => queue],
     ["", (queue) => meter(queue.lag / most, "warn"), "bar"],
@@ -149,7 +151,7 @@ function topicCard(progress, index) {
     quiet(t("lag {count}", { count: count(lag) })),
     button(t("Reset offsets"), () => reset(progress)),
   );
-  return h("details.card", { open: index === 0 && "open" }, title, rows);
+  return h("details.card", { open: index === 0 && "open" }, title, rows, rest);
 }
 
 /**

@@ -36,11 +36,14 @@ function topicFilter() {
   );
 }
 
-/** @type {(shown: number, total: number) => Child} */
-const rest = (shown, total) =>
-  total > shown &&
-  shown === first().limit &&
-  h("footer", {}, quiet(t("{first}–{last} of {total}", { first: 1, last: shown, total: count(total) })));
+/** The total of one topic is not known.
+ * @type {(shown: number, total: number) => Child} */
+function rest(shown, total) {
+  const text = first().topic
+    ? t("The first {count}. There may be more.", { count: shown })
+    : total > shown && t("{first}–{last} of {total}", { first: 1, last: shown, total: count(total) });
+  return shown === first().limit && text && h("footer", {}, quiet(text));
+}
 
 /** @type {(message: { topic: string, id: string, position: number }) => HTMLElement} */
 const story = ({ topic, id, position }) => h("a", { href: path("messages", topic, position) }, id);

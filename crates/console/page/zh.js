@@ -160,6 +160,7 @@ export const zh = {
   "The dead letters of {group} are deleted for good.": "永久删除 {group} 的全部死信。",
   "The end": "最新位点",
   "The first {count} queues": "前 {count} 个队列",
+  "The first {count}. There may be more.": "仅显示前 {count} 项，可能还有更多。",
   "The group is past it. A filter may have skipped it.": "消费位点已越过它，也可能是被过滤跳过。",
   "The group has moved on by itself.": "消费位点已自行前进。",
   "The group is past it.": "消费位点已越过它。",

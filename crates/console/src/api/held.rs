@@ -12,7 +12,7 @@ use crate::operation::{Call, inputs, outputs};
 
 inputs! {
     pub struct First {
-        /// Every topic unless given.
+        /// Every topic unless given. If given, `total` counts only those that are listed.
         topic: Option<String>,
         /// 50 unless given, and at most 1,000.
         limit: Option<usize>,
