@@ -31,7 +31,7 @@ import {
 import { count, rate, span, t } from "./words.js";
 
 /** @import { Answer, Schemas } from "./api.js" */
-/** @import { Page } from "./widgets.js" */
+/** @import { Page, messagesAt } from "./widgets.js" */
 
 /** @type {(old?: Answer<"group">) => void} */
 function edit(old) {
@@ -123,9 +123,6 @@ function topicCard(progress, index) {
   const queues =
     progress.queues.length > MAX_QUEUES_SHOWN ? progress.queues.toSorted((a, b) => b.lag - a.lag) : progress.queues;
   const most = queues.reduce((most, queue) => Math.max(most, queue.lag), 0);
-  /** @type {(queue: Schemas["QueueProgress"]) => string} */
-  const head = ({ queue, offset }) =>
-    `${path("messages")}?${new URLSearchParams({ topic, queue: `${queue}`, offset: `${offset}` })}`;
   const shown = index < 10 ? MAX_QUEUES_SHOWN : 16;
   const rest = queues.length > shown && h("footer", {}, quiet(t("{count} more", { count: queues.length - shown })));
   const rows = table(
@@ -138,7 +135,8 @@ function topicCard(progress, index) {
     [t("In flight"), ({ inFlight }) => figure(inFlight), "number"],
     [
       t("Offset"),
-      (queue) => (queue.lag ? h("a", { href: head(queue) }, count(queue.offset)) : count(queue.offset)),
+      ({ queue, offset, lag }) =>
+        lag ? h("a", { href: path("messages", { topic, queue, offset }) }, count(offset)) : count(offset),
       "number",
     ],
     [t("Next offset"), ({ end }) => count(end), "number"],

@@ -21,7 +21,7 @@ import {
 import { count, moment, relative, t } from "./words.js";
 
 /** @import { Child } from "./dom.js" */
-/** @import { Page } from "./widgets.js" */
+/** @import { Page, messagesAt } from "./widgets.js" */
 
 const first = () => ({ topic: query().get("topic"), limit: 100 });
 
@@ -159,8 +159,7 @@ export const deadLettersPage = () => ({
         ],
         [
           t("Messages"),
-          ({ topic, messages }) =>
-            h("a", { href: `${path("messages")}?${new URLSearchParams({ topic })}` }, count(messages)),
+          ({ topic, messages }) => h("a", { href: path("messages", { topic }) }, count(messages)),
           "number",
         ],
         [t("Newest"), ({ newestMs }) => newestMs && when(newestMs), "number"],

@@ -23,7 +23,7 @@ import { bytes, count, moment, relative, t } from "./words.js";
 
 /** @import { Schemas } from "./api.js" */
 /** @import { Child } from "./dom.js" */
-/** @import { Page } from "./widgets.js" */
+/** @import { Page, messagesAt } from "./widgets.js" */
 
 const ROWS = 50;
 /** A browser is slow to lay out megabytes. */
@@ -224,8 +224,7 @@ export function storyPage(topic, position) {
       phase === "queued" && !groups.length && step(t("Waiting"), t("No group reads this topic."), ""),
     );
     const origin = properties.RETRY_TOPIC;
-    const original =
-      origin && h("a", { href: `${path("messages")}?${new URLSearchParams({ topic: origin, key: id })}` }, origin);
+    const original = origin && h("a", { href: path("messages", { topic: origin, key: id }) }, origin);
     const text = message.body.length > MAX_SHOWN ? `${message.body.slice(0, MAX_SHOWN)}…` : indented(message.body);
     /** @type {[string, Child][]} */
     const known = [
@@ -247,10 +246,6 @@ export function storyPage(topic, position) {
       ),
     );
   };
-  const back = h(
-    "a",
-    { href: `${path("messages")}?${new URLSearchParams({ topic })}` },
-    t("All messages of {topic}", { topic }),
-  );
+  const back = h("a", { href: path("messages", { topic }) }, t("All messages of {topic}", { topic }));
   return { head: heading(t("Message"), back), body };
 }

@@ -8,7 +8,7 @@ import { bytes, count, fill, isChinese, rate, span, t } from "./words.js";
 import { diagnoses } from "./zh.js";
 
 /** @import { Schemas } from "./api.js" */
-/** @import { Page } from "./widgets.js" */
+/** @import { Page, messagesAt } from "./widgets.js" */
 
 /** @type {{ atMs: number, findings: Promise<Schemas["Finding"][]> } | undefined} */
 let examined;
@@ -176,8 +176,7 @@ export function clusterPage() {
 /** @type {(finding: Schemas["Finding"]) => HTMLElement} */
 function finding(found) {
   const [[cause, remedy = ""], { group, topic, queue, offset }] = [texts(found), found.values];
-  const message =
-    topic && offset && `${path("messages")}?${new URLSearchParams({ topic, queue: queue ?? "", offset })}`;
+  const message = topic && offset && path("messages", { topic, queue: queue ?? "", offset });
   return h(
     `section.card.finding.${found.isError ? "bad" : "warn"}`,
     { "data-kind": found.kind },

@@ -30,7 +30,7 @@ import {
 import { count, rate, span, t } from "./words.js";
 
 /** @import { Answer } from "./api.js" */
-/** @import { Page } from "./widgets.js" */
+/** @import { Page, messagesAt } from "./widgets.js" */
 
 /** A topic may have 65,536. */
 export const MAX_QUEUES_SHOWN = 256;
@@ -116,7 +116,6 @@ export function topicPage(topic) {
   /** @type {Answer<"topic"> | undefined} */
   let known;
   const [rates, lags] = [recorder(), recorder()];
-  const browse = `${path("messages")}?${new URLSearchParams({ topic })}`;
   const purge = () =>
     ask(
       {
@@ -144,7 +143,7 @@ export function topicPage(topic) {
     button(t("Delete"), remove, "danger"),
     button(t("Purge"), purge, "danger"),
     button(t("Change"), () => known && edit(known)),
-    h("a.button", { href: browse }, t("Messages")),
+    h("a.button", { href: path("messages", { topic }) }, t("Messages")),
     button(t("Send a message"), () => send(topic), "solid"),
   );
   const body = async () => {
@@ -177,7 +176,7 @@ export function topicPage(topic) {
         table(
           queues.slice(0, MAX_QUEUES_SHOWN),
           "",
-          [t("Queue"), ({ queue }) => h("a.name", { href: `${browse}&queue=${queue}` }, queue)],
+          [t("Queue"), ({ queue }) => h("a.name", { href: path("messages", { topic, queue }) }, queue)],
           ["", ({ first, end }) => meter((end - first) / fullest), "bar"],
           [t("Messages"), ({ first, end }) => figure(end - first), "number"],
           [t("First offset"), ({ first }) => count(first), "number"],

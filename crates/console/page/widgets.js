@@ -15,8 +15,12 @@ const PAGE_ROWS = 50;
 /** Has the page's body drawn anew. */
 export const refresh = () => dispatchEvent(new Event("refresh"));
 
-/** @type {(...parts: (string | number)[]) => string} */
-export const path = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
+/** @type {(values: object) => string} */
+const queryOf = (values) => `?${new URLSearchParams(Object.entries(values).map((pair) => pair.map(String)))}`;
+
+/** @type {(...parts: (string | number | object)[]) => string} An object at the end is the query. */
+export const path = (...parts) =>
+  `#${parts.map((part) => (typeof part === "object" ? queryOf(part) : `/${encodeURIComponent(part)}`)).join("")}`;
 
 /** What follows `?` in the page's address. */
 export const query = () => new URLSearchParams(location.hash.split("?")[1]);
@@ -24,11 +28,7 @@ export const query = () => new URLSearchParams(location.hash.split("?")[1]);
 /** @type {(changes: Record<string, string | number>) => void} */
 export function setQuery(changes) {
   const all = Object.entries({ ...Object.fromEntries(query()), ...changes }).filter(([, value]) => value);
-  history.replaceState(
-    null,
-    "",
-    `${location.hash.split("?")[0]}?${new URLSearchParams(all.map((pair) => pair.map(String)))}`,
-  );
+  history.replaceState(null, "", location.hash.split("?")[0] + queryOf(Object.fromEntries(all)));
   refresh();
 }
 
