@@ -150,6 +150,11 @@ impl<'a> Frame<'a> {
         self.records().all(|record| record.is_intact())
     }
 
+    /// Whether it is fit to take from another node.
+    pub fn is_sound(&self) -> bool {
+        self.is_understood() && self.is_intact()
+    }
+
     pub fn follows(&self, tip: Tip) -> bool {
         (self.header.previous, self.header.position) == (tip.checksum, tip.end)
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::files::{Files, Name};
+use crate::frame::Frame;
 use crate::{Error, Manifest, State, Store, Wait, Writer};
 
 /// A change to the log that replication asks for.
@@ -72,7 +73,12 @@ impl Writer {
         match edit {
             Edit::Append(frames) => frames.iter().try_for_each(|frame| {
                 let after = crate::tip_after(frame);
-                let is_new = self.make_way(after.frames.saturating_sub(1), Some(after.term), owner)?;
+                let index = after.frames.saturating_sub(1);
+                // `append` checks a frame that goes at the end. Any other is passed over, or costs frames, on its word.
+                if self.is_past(index) && !self.may_replace(index, frame) {
+                    return Err(self.store.unfit_frame(self.store.tip().end));
+                }
+                let is_new = self.make_way(index, Some(after.term), owner)?;
                 if is_new { owner.append(self, frame) } else { Ok(()) }
             }),
             Edit::Mark { index, term, members } => {
@@ -82,6 +88,15 @@ impl Writer {
             Edit::Rewind { frames } => self.make_way(frames, None, owner).map(drop),
             Edit::Install(manifest) => owner.reload(|state| self.install(&manifest, state)),
         }
+    }
+
+    /// Whether `bytes` are a sound frame that is this log's frame `index`, or could be a later leader's in its place.
+    fn may_replace(&self, index: u64, bytes: &[u8]) -> bool {
+        Frame::parse(bytes).filter(Frame::is_sound).is_some_and(|frame| {
+            // A group's log gets its id with the second frame.
+            let may_differ = index == 0 || index == 1 && frame.tip().term != self.store.term_of(index);
+            may_differ || frame.tip().log_id == self.store.tip().log_id
+        })
     }
 
     /// Makes way for frame `index` of `term`. False if it is there already, as one of the same index and term is.
@@ -149,6 +164,11 @@ impl Writer {
 }
 
 impl Store {
+    pub(crate) fn unfit_frame(&self, position: u64) -> Error {
+        let cause = format!("the frame sent for position {position} is damaged, of another log, or of a newer Ogive");
+        Error::Unusable { path: self.files.log_folder.clone(), cause }
+    }
+
     /// Lets [`Store::free`] delete or thin segments that end at or before `position`. Only a replicated store needs this.
     pub fn keep_from(&self, position: u64) {
         self.kept_from.fetch_max(position, Ordering::AcqRel);

@@ -159,12 +159,8 @@ impl Writer {
     /// adds to a queue. True if it took a new segment.
     pub fn append(&mut self, bytes: &[u8], state: &mut impl State, queued: impl FnMut(QueueId)) -> Result<bool, Error> {
         let store = self.store.clone();
-        let sound = |frame: &Frame<'_>| frame.is_understood() && frame.is_intact();
-        let Some(frame) = Frame::parse(bytes).filter(|frame| sound(frame) && frame.follows(self.tip)) else {
-            let cause =
-                format!("the frame sent for position {} is damaged, of another log, or of a newer Ogive", self.tip.end);
-            return Err(Error::Unusable { path: store.files.log_folder.clone(), cause });
-        };
+        let frame = Frame::parse(bytes).filter(|frame| frame.is_sound() && frame.follows(self.tip));
+        let frame = frame.ok_or_else(|| store.unfit_frame(self.tip.end))?;
         let waits_for_commit = || store.checkpoints.lock().front().is_some_and(|next| next.tip.end > store.committed());
         let closed = match self.prepare(bytes.len(), || state.snapshot()) {
             // That commit may need this very frame, so the segment grows instead.

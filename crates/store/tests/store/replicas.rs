@@ -133,6 +133,27 @@ fn a_frame_that_is_damaged_early_or_of_another_log_is_refused() {
 }
 
 #[test]
+fn a_damaged_header_neither_passes_for_a_frame_that_is_there_nor_takes_one_back() {
+    let (mut leader, mut other, mut copy) = (Log::leader(&disk()), Log::leader(&disk()), Log::member(&disk()));
+    leader.propose("x");
+    copy.follow(&leader);
+    let tip = copy.store.tip();
+    leader.propose("y");
+    other.propose("x");
+    let (all, foreign) = (frames(&leader.store, 0), frames(&other.store, 0).remove(2));
+    let flipped = |index: usize, at: usize| {
+        let mut frame = all[index].to_vec();
+        frame[at] ^= 1;
+        Bytes::from(frame)
+    };
+    // Byte 32 turns index 3 into 2, and byte 24 is of the term.
+    for frame in [flipped(3, 32), flipped(2, 24), foreign, Bytes::new()] {
+        assert!(unusable(copy.edit(Edit::Append(vec![frame]))).contains("is damaged, of another log"));
+        assert_eq!((copy.store.tip(), &copy.changes.0[..]), (tip, &b"x"[..]));
+    }
+}
+
+#[test]
 fn a_later_leaders_frames_replace_uncommitted_ones_across_segments() {
     let (mut old, mut new) = (Log::leader(&disk()), Log::member(&disk()));
     old.change("kept");
