@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
+use openraft::type_config::TypeConfigExt;
+use openraft::{ChangeMembers, RaftMetrics};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::types::{Seat, node_id};
+use super::types::{Seat, Types, node_id};
 use super::{Peer, Raft};
 
 const MAX_MEMBERS: usize = 9;
-/// Writes wait while the members change, for this long at most.
+/// Writes wait while the members change, for this long at most. The new voters have as long to answer before that.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long one request to add a node waits for it to catch up.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(20);
@@ -35,6 +36,11 @@ pub struct Members {
     pub leader: Option<String>,
     /// By name.
     pub members: Vec<Member>,
+}
+
+/// How many entries the leader knows a node to have.
+pub(super) fn held(metrics: &RaftMetrics<Types>, id: u64) -> u64 {
+    metrics.replication.as_ref().and_then(|all| *all.get(&id)?).map_or(0, |last| last.index + 1)
 }
 
 impl Raft {
@@ -61,10 +67,10 @@ impl Raft {
     /// On the leader: how many frames a node has and should have, and how long it has been silent, if it ever spoke.
     pub fn progress(&self, name: &str) -> Option<(u64, u64, Option<Duration>)> {
         let (id, metrics) = (node_id(name), self.core.metrics().borrow_watched().clone());
-        let held = metrics.replication.as_ref()?.get(&id).copied().flatten().map_or(0, |last| last.index + 1);
+        metrics.replication.as_ref()?;
         let heard = metrics.heartbeat.as_ref().and_then(|all| *all.get(&id)?);
         let silent = heard.map(|heard| openraft::Instant::elapsed(&*heard));
-        Some((held, metrics.last_log_index.map_or(0, |last| last + 1), silent))
+        Some((held(&metrics, id), metrics.last_log_index.map_or(0, |last| last + 1), silent))
     }
 
     /// On the leader: has a running node copy the log, and then vote. If it takes too long, ask again.
@@ -81,30 +87,50 @@ impl Raft {
             self.change(ChangeMembers::AddNodes([(id, Seat { name: name.clone(), address, number })].into())).await?;
         }
         let (entries, wait) = (*self.log.entries.borrow(), self.core.wait(Some(CATCH_UP_TIMEOUT)));
-        let caught_up = wait.metrics(
-            |metrics| {
-                metrics
-                    .replication
-                    .as_ref()
-                    .and_then(|all| *all.get(&id)?)
-                    .is_some_and(|last| last.index + 1 >= entries)
-            },
-            "a new node catches up",
-        );
+        let caught_up = wait.metrics(|metrics| held(metrics, id) >= entries, "a new node catches up");
         caught_up.await.map_err(|_| {
             format!("{name} has joined, but is not running or still copying: add it again to let it vote")
         })?;
-        self.change(ChangeMembers::AddVoterIds([id].into())).await
+        self.change_voters(|voters| voters.insert(id)).await
     }
 
-    /// On the leader: takes a node out of the group, running or not.
+    /// On the leader: takes a node out of the group, running or not, if most of those that stay are running.
     pub async fn remove(&self, name: &str) -> Result<(), String> {
-        let member = self.members().members.into_iter().find(|member| member.name == name);
-        let ids = BTreeSet::from([node_id(name)]);
+        let (id, member) = (node_id(name), self.members().members.into_iter().find(|member| member.name == name));
         match member.ok_or_else(|| format!("the group has no node {name}"))?.voter {
-            true => self.change(ChangeMembers::RemoveVoters(ids)).await,
-            false => self.change(ChangeMembers::RemoveNodes(ids)).await,
+            true => self.change_voters(|voters| voters.remove(&id)).await,
+            false => self.change(ChangeMembers::RemoveNodes([id].into())).await,
         }
+    }
+
+    /// A change counts from when it is written, and takes a majority of the new voters even to undo. So those must
+    /// first answer, and hold the log.
+    async fn change_voters(&self, edit: impl FnOnce(&mut BTreeSet<u64>) -> bool) -> Result<(), String> {
+        let _alone = self.changing.try_lock().map_err(|_| "another change of nodes is under way")?;
+        let (asked, entries) = (Types::now(), *self.log.entries.borrow());
+        let group = self.log.membership_after(entries).map_err(|error| error.to_string())?;
+        let mut voters = group.membership().get_joint_config().last().cloned().unwrap_or_default();
+        edit(&mut voters);
+        let absent = |metrics: &RaftMetrics<Types>| -> Vec<u64> {
+            let has_answered =
+                |id| metrics.heartbeat.as_ref().and_then(|all| *all.get(&id)?).is_some_and(|heard| *heard >= asked);
+            let is_absent = |id: &u64| *id != metrics.id && !(has_answered(*id) && held(metrics, *id) >= entries);
+            voters.iter().copied().filter(is_absent).collect()
+        };
+        _ = self.core.trigger().heartbeat().await;
+        let wait = self.core.wait(Some(CHANGE_TIMEOUT));
+        if wait.metrics(|metrics| absent(metrics).len() * 2 < voters.len().max(1), "a majority answers").await.is_err()
+        {
+            let absent = absent(&self.core.metrics().borrow_watched());
+            let names: Vec<_> = absent.iter().filter_map(|id| Some(&*group.get_node(id)?.name)).collect();
+            return Err(format!(
+                "that would leave the group with no majority of its {} voters: start or remove {} first, which is not \
+                 running or not up to date",
+                voters.len(),
+                names.join(", ")
+            ));
+        }
+        self.change(ChangeMembers::ReplaceAllVoters(voters)).await
     }
 
     /// openraft gives its own entries the next indexes, so the sequencer must not be using those.

@@ -69,6 +69,8 @@ pub struct Raft {
     log: Arc<Log>,
     forwarder: Forwarder,
     holding: Mutex<()>,
+    /// Held while the voters change.
+    changing: Mutex<()>,
     /// It follows no leader of an earlier term.
     least_term: AtomicU64,
     /// When a leader last reached it.
@@ -145,6 +147,7 @@ impl Raft {
             log,
             forwarder: Forwarder::new(),
             holding: Mutex::default(),
+            changing: Mutex::default(),
             led_at: Default::default(),
             copying: Mutex::default(),
         });
@@ -181,10 +184,8 @@ impl Raft {
         let handed = timeout(HANDOVER_TIMEOUT, async {
             let _held = self.hold_writes().await;
             let (entries, wait) = (*self.log.entries.borrow(), self.core.wait(None));
-            let has_all = |last: &types::LogId| last.index + 1 >= entries;
             let heir_has_all = |metrics: &openraft::RaftMetrics<Types>| {
-                let heir = metrics.replication.as_ref().and_then(|all| *all.get(&heir)?);
-                heir.is_some_and(|last| has_all(&last)) && metrics.last_applied.as_ref().is_some_and(has_all)
+                membership::held(metrics, heir).min(metrics.last_applied.map_or(0, |last| last.index + 1)) >= entries
             };
             wait.metrics(heir_has_all, "the last writes are committed").await.ok()?;
             self.core.runtime_config().elect(false);

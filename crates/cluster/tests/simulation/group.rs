@@ -15,21 +15,28 @@ use crate::replica::Mode;
 const MIN_VOTERS: usize = 3;
 const ELECTION_TIMEOUT: Duration = Duration::from_millis(400);
 
-fn peer(number: usize) -> Peer {
+pub fn peer(number: usize) -> Peer {
     Peer { name: number.to_string(), address: address(number) }
 }
 
-struct Group {
-    cluster: Cluster,
+pub struct Group {
+    pub cluster: Cluster,
     /// The peers in each node's configuration. A node without one has not been set up.
-    configured: BTreeMap<usize, BTreeSet<usize>>,
-    rafts: BTreeMap<usize, Arc<Raft>>,
+    pub configured: BTreeMap<usize, BTreeSet<usize>>,
+    pub rafts: BTreeMap<usize, Arc<Raft>>,
     /// Nodes that began with an empty folder and have not been seen to catch up. An operator waits for them.
     empty: BTreeSet<usize>,
 }
 
 impl Group {
-    async fn start(&mut self, number: usize) {
+    /// Nothing runs yet. The first of the machines will found the group.
+    pub fn new(founders: usize, machines: usize) -> Self {
+        let founders: BTreeSet<usize> = (0..founders).collect();
+        let configured = founders.iter().map(|number| (*number, founders.clone())).collect();
+        Self { cluster: Cluster::new(machines), configured, rafts: BTreeMap::new(), empty: founders }
+    }
+
+    pub async fn start(&mut self, number: usize) {
         let Some(peers) = self.configured.get(&number) else { return };
         let Some(Running { process, node, .. }) = self.cluster.start(number, Mode::Group) else { return };
         let (peers, port) = (peers.iter().copied().map(peer).collect(), self.cluster.network.listen(number));
@@ -70,7 +77,7 @@ impl Group {
     }
 
     /// The leader of the latest term.
-    fn leader(&self) -> Option<(Running, Arc<Raft>)> {
+    pub fn leader(&self) -> Option<(Running, Arc<Raft>)> {
         let leaders = self.cluster.running().filter(|running| running.broker.leads());
         let leader = leaders.max_by_key(|running| running.broker.store.tip().term)?;
         Some((leader.clone(), self.rafts[&leader.process.number].clone()))
@@ -109,9 +116,7 @@ impl Group {
 
 pub async fn run() {
     let (founders, machines) = fastrand::choice([(3, 3), (3, 3), (3, 5), (5, 5)]).unwrap();
-    let founders: BTreeSet<usize> = (0..founders).collect();
-    let configured = founders.iter().map(|number| (*number, founders.clone())).collect();
-    let mut group = Group { cluster: Cluster::new(machines), configured, rafts: BTreeMap::new(), empty: founders };
+    let mut group = Group::new(founders, machines);
     for _ in 0..FAULTS {
         let due = next_fault();
         while Instant::now() < due {
@@ -138,8 +143,7 @@ pub async fn run() {
 }
 
 pub async fn rest_alone() {
-    let configured = [(0, [0].into())].into();
-    let mut group = Group { cluster: Cluster::new(1), configured, rafts: BTreeMap::new(), empty: BTreeSet::new() };
+    let mut group = Group::new(1, 1);
     group.cluster.heal();
     group.start(0).await;
     tokio::time::sleep(RECOVERY).await;

@@ -9,6 +9,7 @@ mod group;
 mod ledger;
 mod network;
 mod replica;
+mod scenarios;
 mod seed;
 mod slaves;
 
@@ -20,6 +21,11 @@ fn a_group_keeps_what_it_acknowledged_and_recovers() {
 #[test]
 fn a_lone_voter_goes_on_leading_while_nothing_is_written() {
     seed::run_all(1, group::rest_alone);
+}
+
+#[test]
+fn a_removal_that_would_leave_no_majority_is_refused() {
+    seed::run_all(1, scenarios::remove_beside_a_dead_node);
 }
 
 #[test]

@@ -1,0 +1,82 @@
+//! Groups that meet one trouble each, which a random run seldom brings or does not judge.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::cluster::{RECOVERY, pause};
+use crate::group::{Group, peer};
+
+impl Group {
+    /// A group whose nodes all run and vote, and have some sealed segments.
+    async fn settled(size: usize, machines: usize) -> Self {
+        let mut group = Self::new(size, machines);
+        group.cluster.heal();
+        for number in 0..size {
+            group.start(number).await;
+        }
+        group.write(40).await;
+        group.converge().await;
+        group
+    }
+
+    async fn until(&mut self, what: &str, mut is_so: impl FnMut(&Self) -> bool) {
+        let deadline = Instant::now() + 4 * RECOVERY;
+        while !is_so(self) {
+            assert!(Instant::now() < deadline, "gave up waiting until {what}: {}", self.cluster.describe());
+            pause().await;
+            self.cluster.reap();
+        }
+    }
+
+    async fn write(&mut self, count: usize) {
+        for _ in 0..count {
+            let mut answer = None;
+            let is_decided = |group: &Self| {
+                answer = group.leader().and_then(|(leader, _)| leader.broker.write(fastrand::u64(..)));
+                answer.is_some()
+            };
+            self.until("a write is decided", is_decided).await;
+            if let Ok(write) = answer.unwrap().await {
+                self.cluster.ledger.lock().acknowledge(0, write);
+            }
+            sleep(Duration::from_millis(30)).await;
+        }
+    }
+
+    /// Waits until the nodes that run vote, and have the same log.
+    async fn converge(&mut self) {
+        let numbers: Vec<_> = self.cluster.running().map(|running| running.process.number).collect();
+        let vote = |group: &Self| numbers.iter().all(|number| !group.rafts[number].is_catching_up());
+        self.until("the logs are the same", |group| {
+            group.leader().is_some() && vote(group) && group.cluster.have_converged(&numbers)
+        })
+        .await;
+    }
+
+    /// The numbers of the leader, and of the nodes after it.
+    fn roles<const SIZE: usize>(&self) -> [usize; SIZE] {
+        std::array::from_fn(|nth| (self.leader().unwrap().0.process.number + nth) % SIZE)
+    }
+}
+
+pub async fn remove_beside_a_dead_node() {
+    let mut group = Group::settled(3, 3).await;
+    let [leader, live, dead] = group.roles();
+    let raft = group.rafts[&leader].clone();
+    group.cluster.crash(dead);
+    for number in [live, leader] {
+        let refusal = raft.remove(&peer(number).name).await.unwrap_err();
+        assert!(refusal.contains(&format!("no majority of its 2 voters: start or remove {dead} first")), "{refusal}");
+    }
+    group.write(1).await;
+    assert_eq!(raft.members().members.len(), 3);
+
+    for number in [dead, live] {
+        raft.remove(&peer(number).name).await.unwrap();
+    }
+    assert!(raft.remove(&peer(leader).name).await.is_err());
+    let before = group.cluster.acknowledged();
+    group.write(1).await;
+    assert_eq!((raft.members().members.len(), group.cluster.acknowledged()), (1, before + 1));
+}
