@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ogive_store::Manifest;
+use ogive_store::{Error, Manifest};
 use tokio::time::{Instant, sleep_until};
 
 use crate::Node;
@@ -20,7 +20,12 @@ impl Node {
                 let began = Instant::now();
                 let bytes: Bytes = link.call(&Request::Read { part, offset }, PATIENCE).await?;
                 let size = bytes.len() as u64;
-                self.blocking(move |replica| replica.store().receive(part, offset, &bytes)).await?;
+                let received = self.aside(move |replica| replica.store().receive(part, offset, &bytes)).await?;
+                if let Err(Error::Damaged { .. }) = received {
+                    // Only then does the source know what to mend.
+                    link.call::<()>(&Request::Check(part), PATIENCE).await?;
+                }
+                received.map_err(io::Error::other)?;
                 offset += size;
                 sleep_until(began + Duration::from_secs_f64(size as f64 / self.copy_bytes_a_second as f64)).await;
             }
@@ -31,10 +36,10 @@ impl Node {
     pub(crate) async fn manifest(&self, link: &mut Link) -> io::Result<Manifest> {
         let manifest: Manifest = link.call(&Request::Manifest, PATIENCE).await?;
         let bytes: u64 = manifest.parts.iter().map(|part| part.size).sum();
-        tracing::info!(
-            "copying {bytes} bytes from {}, which no longer has the frames that this node lacks",
-            link.address
-        );
+        let source = &link.address;
+        self.complain(format!(
+            "copying {bytes} bytes from {source}, which no longer has the frames that this node lacks"
+        ));
         Ok(manifest)
     }
 }

@@ -91,6 +91,8 @@ pub(crate) enum Request {
         position: u64,
         frames: Bytes,
     },
+    /// The copy of this part was damaged. Answered with the damage, if the file itself has any.
+    Check(Part),
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {

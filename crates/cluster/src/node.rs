@@ -111,7 +111,10 @@ impl Node {
     }
 
     /// Runs `work` where it may wait for the disk.
-    async fn aside<T: Send + 'static>(&self, work: impl FnOnce(&dyn Replica) -> T + Send + 'static) -> io::Result<T> {
+    pub(crate) async fn aside<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Replica) -> T + Send + 'static,
+    ) -> io::Result<T> {
         let (replica, (done, result)) = (self.replica.clone(), oneshot::channel());
         self.host.spawn_blocking(Box::new(move || drop(done.send(work(&*replica)))));
         result.await.map_err(|_| io::Error::other("the node is stopping"))
@@ -199,6 +202,9 @@ impl Node {
                 Request::Manifest => link::answer(self.blocking(|replica| replica.store().manifest()).await),
                 Request::Read { part, offset } => {
                     link::answer(self.blocking(move |replica| replica.store().read_part(part, offset)).await)
+                }
+                Request::Check(part) => {
+                    link::answer(self.blocking(move |replica| replica.store().check_part(part)).await)
                 }
                 Request::SpareFrames { position } => {
                     link::answer(self.blocking(move |replica| replica.store().spare_frames(position)).await)

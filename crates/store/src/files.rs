@@ -54,6 +54,13 @@ impl Files {
         }
     }
 
+    /// A set of its own, in which `file` has this name.
+    pub fn with(&self, name: Name, file: Arc<dyn File>) -> Self {
+        let files = Self::new(self.disk.clone(), &Options::new(&self.folder));
+        files.open.lock().insert(name, Arc::new(Opened { file, thinned: OnceLock::new() }));
+        files
+    }
+
     pub fn path(&self, name: Name) -> PathBuf {
         match name {
             Name::Log(base) => self.log_folder.join(format!("{base:020}.log")),

@@ -120,7 +120,7 @@ impl Writer {
         };
         let position =
             store.position_of(frames).filter(|position| *position >= store.committed()).ok_or_else(committed)?;
-        self.reload(position, state, |store| {
+        self.reload(position, state, |store, _| {
             let (kept, later): (Vec<u64>, Vec<u64>) =
                 store.files.segments()?.iter().partition(|base| **base <= position);
             later.iter().rev().try_for_each(|base| store.files.remove(Name::Log(*base)))?;
@@ -136,16 +136,16 @@ impl Writer {
 
     /// Replaces the log with the files that were received. `state` must be new, and becomes their checkpoint's.
     pub fn install(&mut self, manifest: &Manifest, state: &mut impl State) -> Result<(), Error> {
-        self.reload(0, state, |store| store.mark_incoming(manifest))
+        self.reload(0, state, |store, state| store.mark_incoming(manifest, state))
     }
 
     /// Changes the files, which then hold the present log only as far as `sound`, and opens them anew. A failure
     /// stops the store, since memory and disk may then disagree.
-    fn reload(
+    fn reload<S: State>(
         &mut self,
         sound: u64,
-        state: &mut impl State,
-        change: impl FnOnce(&Store) -> Result<(), Error>,
+        state: &mut S,
+        change: impl FnOnce(&Store, &mut S) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let store = self.store.clone();
         store.health()?;
@@ -155,7 +155,7 @@ impl Writer {
             let noted = upkeep.note.position.min(sound);
             upkeep.note.write(noted)?;
             upkeep.note.sync()?;
-            change(&store)?;
+            change(&store, state)?;
             store.load(&mut upkeep, state)
         };
         *self = reload().map_err(|error| store.stop(error))?;

@@ -1,7 +1,7 @@
 //! Copying a checkpoint and its sealed files from one store to another.
 //!
-//! Copies gather beside the log, and can go on after a restart. A marker then says that they replace it, and the next
-//! load carries that out, again if a crash interrupts it.
+//! Copies gather beside the log, and can go on after a restart. Each is verified once it is whole. A marker then says
+//! that they replace the log, and the next load carries that out, again if a crash interrupts it.
 
 use std::path::PathBuf;
 
@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Checkpoint;
 use crate::files::{Files, Name};
-use crate::frame::HEADER_BYTES;
-use crate::{Error, File, Store, Tip, Wait, at};
+use crate::frame::{Frames, HEADER_BYTES};
+use crate::index::table::Table;
+use crate::{Error, File, State, Store, Tip, Wait, at};
 
 const CHUNK_BYTES: u64 = 2 << 20;
 pub(crate) const MARKER: &str = "incoming";
@@ -53,19 +54,54 @@ pub struct Manifest {
     checkpoint: Bytes,
 }
 
+impl Manifest {
+    fn checkpoint(&self) -> Result<Checkpoint, String> {
+        let checkpoint = Checkpoint::decode(&self.checkpoint).transpose()?;
+        checkpoint.filter(|checkpoint| checkpoint.tip == self.tip).ok_or_else(|| "it is damaged".into())
+    }
+}
+
+impl Files {
+    /// Reads all of a sealed segment or an index.
+    fn verify(&self, name: Name) -> Result<(), Error> {
+        let base = match name {
+            Name::Index(base) => return Table::open(self, base)?.reader(self, Wait::Yes).verify().map(drop),
+            Name::Log(base) => base,
+        };
+        if let (opened, Some(thinned)) = self.segment(base, Wait::Yes)? {
+            let mut damaged = None;
+            thinned.each_record(self, &*opened.file, |record| {
+                damaged = damaged.or((!record.is_intact()).then_some(record.position));
+            })?;
+            return damaged.map_or(Ok(()), |position| Err(self.damaged_record(position, base, Wait::Yes)));
+        }
+        let (mut frames, mut end) = (Frames::new(self, base)?, base);
+        while !frames.is_at_end() {
+            let frame = frames.next()?.filter(|frame| frame.is_intact());
+            end = frame.ok_or_else(|| self.damaged(name, end - base, "no sound frame starts here"))?.tip().end;
+        }
+        Ok(())
+    }
+}
+
 impl Store {
     /// Lists the checkpoint and the files before it.
     pub fn manifest(&self) -> Result<Manifest, Error> {
         let _unchanging = self.upkeep.lock();
         let checkpoint = Checkpoint::load(&self.files)?.unwrap_or_default();
         let (tip, sealed) = (checkpoint.tip, self.index.read().sealed.clone());
-        let names = sealed
-            .iter()
-            .filter(|table| table.end() <= tip.end)
-            .flat_map(|table| [Name::Log(table.base()), Name::Index(table.base())]);
-        let parts = names.map(|name| Part::of(&self.files, name, &*self.files.get(name, Wait::Yes)?));
+        let mut parts = Vec::new();
+        for table in sealed.iter().filter(|table| table.end() <= tip.end) {
+            let part = |name| Part::of(&self.files, name, &*self.files.get(name, Wait::Yes)?);
+            let segment = part(Name::Log(table.base()))?;
+            // Cut between two frames, its copy would look sound.
+            if segment.size < table.bytes() {
+                return Err(self.files.damaged(segment.name, segment.size, "the file ends too early"));
+            }
+            parts.extend([segment, part(Name::Index(table.base()))?]);
+        }
         let members = self.members_before(tip.frames).map(|(index, members)| (index, self.term_of(index), members));
-        Ok(Manifest { tip, members, parts: parts.collect::<Result<_, _>>()?, checkpoint: checkpoint.encode().into() })
+        Ok(Manifest { tip, members, parts, checkpoint: checkpoint.encode().into() })
     }
 
     /// The next piece of a part.
@@ -79,6 +115,15 @@ impl Store {
         self.files.read_from(part.name, &*file, &mut bytes, offset, Wait::Yes).map(|()| bytes.into())
     }
 
+    /// Reads all of a part whose copy was damaged. An index is rebuilt if need be, and a segment left to be mended.
+    pub fn check_part(&self, part: Part) -> Result<(), Error> {
+        let table = self.index.read().sealed.iter().find(|table| part.name == Name::Index(table.base())).cloned();
+        match table {
+            Some(table) => self.with_table(&table, Wait::Yes, |_, reader| reader.verify().map(drop)),
+            None => self.files.verify(part.name),
+        }
+    }
+
     /// How much of a part has been received.
     pub fn received(&self, part: Part) -> Result<u64, Error> {
         let size = |stage| self.files.disk.open(&part.path(&self.files, stage)).and_then(|file| file.size());
@@ -88,24 +133,37 @@ impl Store {
             .unwrap_or(0))
     }
 
-    /// Keeps a piece that [`Store::read_part`] gave.
+    /// Keeps a piece that [`Store::read_part`] gave. After the last, a copy that is [`Error::Damaged`] is dropped.
     pub fn receive(&self, part: Part, offset: u64, bytes: &[u8]) -> Result<(), Error> {
         let (disk, path) = (&self.files.disk, part.path(&self.files, PARTLY));
-        let receive = || {
-            let file = if offset == 0 { disk.create(&path) } else { disk.open(&path) }?;
-            file.write(bytes, offset)?;
-            file.sync()?;
-            let whole = offset + bytes.len() as u64 == part.size;
-            if whole { disk.rename(&path, &part.path(&self.files, WHOLLY)) } else { Ok(()) }
-        };
-        receive().map_err(at(&path))
+        let size = bytes.len() as u64;
+        if size == 0 || size != part.size.saturating_sub(offset).min(CHUNK_BYTES) {
+            return Err(Error::Unusable { path, cause: format!("a piece of {size} bytes does not fit at {offset}") });
+        }
+        let file = if offset == 0 { disk.create(&path) } else { disk.open(&path) }.map_err(at(&path))?;
+        file.write(bytes, offset).and_then(|()| file.sync()).map_err(at(&path))?;
+        if offset + size < part.size {
+            return Ok(());
+        }
+        match self.files.with(part.name, file).verify(part.name) {
+            Ok(()) => disk.rename(&path, &part.path(&self.files, WHOLLY)).map_err(at(&path)),
+            Err(Error::Damaged { at, cause, .. }) => {
+                _ = disk.remove(&path);
+                Err(Error::Damaged { path, at, cause })
+            }
+            Err(error) => Err(error),
+        }
     }
 
-    /// Decides that the received files replace the log.
-    pub(crate) fn mark_incoming(&self, manifest: &Manifest) -> Result<(), Error> {
+    /// Decides that the received files replace the log. There is no way back, so their checkpoint must suit `state`.
+    pub(crate) fn mark_incoming(&self, manifest: &Manifest, state: &mut impl State) -> Result<(), Error> {
         if let Some(part) = manifest.parts.iter().find(|part| self.received(**part).ok() != Some(part.size)) {
             return Err(Error::Unusable { path: part.path(&self.files, WHOLLY), cause: "this copy is missing".into() });
         }
+        manifest.checkpoint().and_then(|checkpoint| state.restore(&checkpoint.state)).map_err(|cause| {
+            let cause = format!("the other node's checkpoint cannot be used: {cause}");
+            Error::Unusable { path: self.files.folder.clone(), cause }
+        })?;
         self.files.sync_folders()?;
         self.save_aside(MARKER, postcard::to_stdvec(manifest).unwrap_or_default())
     }
@@ -116,7 +174,7 @@ impl Store {
         let Some(bytes) = files.load_checked(MARKER)? else { return Ok(()) };
         let unreadable = || Error::Unusable { path: marker.clone(), cause: "it is not understood".into() };
         let manifest: Manifest = postcard::from_bytes(&bytes).map_err(|_| unreadable())?;
-        let checkpoint = Checkpoint::decode(&manifest.checkpoint).and_then(Result::ok).ok_or_else(unreadable)?;
+        let checkpoint = manifest.checkpoint().map_err(|_| unreadable())?;
         for name in files.segments()?.into_iter().map(Name::Log) {
             if manifest.parts.iter().all(|part| part.name != name) {
                 files.remove(name)?;

@@ -29,7 +29,7 @@ pub struct Running {
 }
 
 pub struct Machine {
-    disk: FaultyDisk,
+    pub disk: FaultyDisk,
     /// The disk has been full since the node started.
     was_full: bool,
     pub running: Option<Running>,

@@ -29,6 +29,11 @@ fn a_removal_that_would_leave_no_majority_is_refused() {
 }
 
 #[test]
+fn a_leaders_damage_is_mended_and_not_copied() {
+    seed::run_all(1, scenarios::copy_from_a_damaged_leader);
+}
+
+#[test]
 fn slaves_hold_what_their_master_confirmed_and_catch_up() {
     seed::run_all(8, slaves::run);
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ogive_store::Disk;
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::{RECOVERY, pause};
@@ -79,4 +80,19 @@ pub async fn remove_beside_a_dead_node() {
     let before = group.cluster.acknowledged();
     group.write(1).await;
     assert_eq!((raft.members().members.len(), group.cluster.acknowledged()), (1, before + 1));
+}
+
+pub async fn copy_from_a_damaged_leader() {
+    let mut group = Group::settled(3, 3).await;
+    group.write(100).await;
+    group.converge().await;
+    sleep(RECOVERY).await;
+    let [leader, _, wiped] = group.roles();
+    let disk = &group.cluster.machines[leader].disk;
+    let sealed = disk.open(disk.paths(".log").iter().nth_back(1).unwrap()).unwrap();
+    sealed.write(b"damage", 100).unwrap();
+    group.cluster.wipe(wiped);
+    group.start(wiped).await;
+    group.until("it has the files", |group| group.cluster.machines[wiped].disk.paths(".index").len() > 1).await;
+    group.converge().await;
 }

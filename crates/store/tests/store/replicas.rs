@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ogive_faulty_disk::FaultyDisk;
-use ogive_store::{Edit, Error, Follows, Manifest, Options, Owner, Store, Tip, Writer, split_frames};
+use ogive_store::{Edit, Error, Follows, Manifest, Options, Owner, Part, State, Store, Tip, Writer, split_frames};
 
 use crate::rig::{
-    A, Changes, Folder, Log, OpenLog, damage, enqueue, flip, messages, options, overwrite, truncate, unusable,
+    A, B, Changes, Folder, Log, OpenLog, damage, enqueue, flip, messages, options, overwrite, truncate, unusable,
 };
 
 impl Owner for Changes {
@@ -240,6 +240,84 @@ fn an_install_without_its_files_keeps_the_log() {
     log.propose("x");
     assert!(log.edit(Edit::Install(source.store.manifest().unwrap())).is_err());
     assert_eq!(Log::member(&own).changes.0, b"x");
+}
+
+#[test]
+fn an_install_whose_checkpoint_cannot_be_used_keeps_the_log() {
+    struct Older;
+
+    impl State for Older {
+        fn restore(&mut self, _: &[u8]) -> Result<(), String> {
+            Err("a newer Ogive wrote it".into())
+        }
+
+        fn replay(&mut self, _: &[u8]) -> Result<(), String> {
+            Ok(())
+        }
+
+        fn snapshot(&self) -> Vec<u8> {
+            Vec::new()
+        }
+    }
+
+    let mut source = Log::leader(&disk());
+    source.fill(A, 30);
+    let installs: [fn(&mut Log, Manifest) -> Result<(), Error>; 3] = [
+        |log, manifest| log.writer.install(&manifest, &mut Older),
+        |log, manifest| {
+            // The checkpoint comes last.
+            let mut bytes = postcard::to_stdvec(&manifest).unwrap();
+            *bytes.last_mut().unwrap() ^= 1;
+            log.edit(Edit::Install(postcard::from_bytes(&bytes).unwrap()))
+        },
+        |log, mut manifest| {
+            manifest.tip.end += 1;
+            log.edit(Edit::Install(manifest))
+        },
+    ];
+    for install in installs {
+        let own = disk();
+        let mut log = Log::leader(&own);
+        log.propose("x");
+        let manifest = log.fetch(&source.store);
+        assert!(install(&mut log, manifest).unwrap_err().to_string().contains("checkpoint cannot be used"));
+        assert_eq!(Log::member(&own).changes.0, b"x");
+    }
+}
+
+#[test]
+fn a_damaged_file_is_not_taken_and_its_source_finds_the_damage() {
+    let (folder, own) = (Folder::new(), disk());
+    let (mut source, copy) = (folder.open(), own.open_log());
+    source.send(B, "kept");
+    source.fill(A, 15);
+    source.seal();
+    source.frame(|batch| batch.trim(A, 15));
+    source.fill(A, 15);
+    source.seal();
+    assert!(source.thin(&[]) > 0);
+    let parts = source.store.manifest().unwrap().parts;
+    let take = |part: Part| copy.store.receive(part, 0, &source.store.read_part(part, 0).unwrap());
+    let (segments, indexes) = (folder.segments(), folder.indexes());
+
+    for (part, path) in [(parts[0], &segments[0]), (parts[2], &segments[1]), (parts[3], &indexes[1])] {
+        flip(path, part.size - 1);
+        damage(take(part));
+        assert_eq!((copy.store.received(part).unwrap(), own.paths(".copying").len()), (0, 0));
+        if path == &indexes[1] {
+            source.store.check_part(part).unwrap();
+        } else {
+            assert_eq!(&damage(source.store.check_part(part)).0, path);
+            assert_eq!(source.store.damage().unwrap().len(), usize::from(path == &segments[1]), "thinned, it stays");
+            flip(path, part.size - 1);
+        }
+    }
+    for part in source.store.manifest().unwrap().parts {
+        assert!(unusable(copy.store.receive(part, 0, &[])).contains("does not fit"));
+        take(part).unwrap();
+    }
+    truncate(&segments[1], parts[2].size - 1);
+    assert_eq!(damage(source.store.manifest()).0, segments[1]);
 }
 
 #[test]
