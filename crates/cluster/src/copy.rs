@@ -1,6 +1,7 @@
 //! A node that needs frames which another no longer has copies that one's checkpoint and sealed files instead.
 
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -40,6 +41,15 @@ impl Node {
         self.complain(format!(
             "copying {bytes} bytes from {source}, which no longer has the frames that this node lacks"
         ));
-        Ok(manifest)
+        self.may_have_copies.store(true, Relaxed);
+        self.blocking(move |replica| replica.store().drop_copies(&manifest.parts).map(|()| manifest)).await
+    }
+
+    /// For a node whose log has gone on without them.
+    pub(crate) async fn drop_copies(&self) {
+        if self.may_have_copies.load(Relaxed) && self.blocking(|replica| replica.store().drop_copies(&[])).await.is_ok()
+        {
+            self.may_have_copies.store(false, Relaxed);
+        }
     }
 }

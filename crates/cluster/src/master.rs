@@ -74,6 +74,8 @@ impl Master {
         let (this, count) = (master.clone(), AtomicU64::new(0));
         let connection = move || Connection { master: this.clone(), number: count.fetch_add(1, Ordering::Relaxed) };
         node.listen(listener, connection, Arc::new(drop));
+        // It may have been a slave.
+        node.clone().spawn(async move { node.drop_copies().await });
         master
     }
 

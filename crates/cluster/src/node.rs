@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -39,6 +40,8 @@ pub struct Node {
     pub(crate) progress: watch::Receiver<()>,
     /// How fast it copies files from another node.
     pub(crate) copy_bytes_a_second: u64,
+    /// Such copies may lie beside the log, also from before it started.
+    pub(crate) may_have_copies: AtomicBool,
     host: Arc<dyn Host>,
     stopping: CancellationToken,
     failure: OnceLock<String>,
@@ -65,6 +68,7 @@ impl Node {
             credentials: Arc::new(credentials),
             progress,
             copy_bytes_a_second,
+            may_have_copies: true.into(),
             host,
             stopping: CancellationToken::new(),
             failure: OnceLock::new(),

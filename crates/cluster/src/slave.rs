@@ -64,9 +64,11 @@ impl Slave {
             let followed = link.call(&Request::Follow { id: self.id, tip }, PATIENCE).await?;
             is_same_log = matches!(followed, Followed::Frames(_));
             match followed {
-                Followed::Frames(frames) if frames.is_empty() => {}
                 Followed::Frames(frames) => {
-                    node.edit(Edit::Append(ogive_store::split_frames(frames).collect())).await?
+                    node.drop_copies().await;
+                    if !frames.is_empty() {
+                        node.edit(Edit::Append(ogive_store::split_frames(frames).collect())).await?;
+                    }
                 }
                 Followed::TooOld => {
                     let manifest = node.manifest(link).await?;

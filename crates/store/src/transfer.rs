@@ -3,6 +3,7 @@
 //! Copies gather beside the log, and can go on after a restart. Each is verified once it is whole. A marker then says
 //! that they replace the log, and the next load carries that out, again if a crash interrupts it.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use bytes::Bytes;
@@ -155,6 +156,26 @@ impl Store {
         }
     }
 
+    /// Deletes all that has been received, wholly or partly, but for the copies of `wanted`.
+    pub fn drop_copies(&self, wanted: &[Part]) -> Result<(), Error> {
+        // Not while they are being installed, nor after that has failed halfway.
+        let _unchanging = self.upkeep.lock();
+        self.health().and_then(|()| self.remove_copies(wanted))
+    }
+
+    fn remove_copies(&self, wanted: &[Part]) -> Result<(), Error> {
+        let files = &self.files;
+        let wanted: HashSet<_> =
+            wanted.iter().flat_map(|part| [PARTLY, WHOLLY].map(|stage| part.path(files, stage))).collect();
+        for folder in [&files.log_folder, &files.index_folder] {
+            let names = files.disk.list(folder).map_err(at(folder))?;
+            let copies = names.iter().filter(|name| name.ends_with(PARTLY) || name.ends_with(WHOLLY));
+            let unwanted = copies.map(|name| folder.join(name)).filter(|path| !wanted.contains(path));
+            unwanted.for_each(|path| drop(files.disk.remove(&path)));
+        }
+        Ok(())
+    }
+
     /// Decides that the received files replace the log. There is no way back, so their checkpoint must suit `state`.
     pub(crate) fn mark_incoming(&self, manifest: &Manifest, state: &mut impl State) -> Result<(), Error> {
         if let Some(part) = manifest.parts.iter().find(|part| self.received(**part).ok() != Some(part.size)) {
@@ -185,15 +206,7 @@ impl Store {
             crate::files::absent_is_none(files.disk.rename(&copy, &files.path(part.name))).map_err(at(&copy))?;
             files.forget(part.name);
         }
-        for folder in [&files.log_folder, &files.index_folder] {
-            let unwanted = files
-                .disk
-                .list(folder)
-                .map_err(at(folder))?
-                .into_iter()
-                .filter(|name| name.ends_with(PARTLY) || name.ends_with(WHOLLY));
-            unwanted.for_each(|name| drop(files.disk.remove(&folder.join(name))));
-        }
+        self.remove_copies(&[])?;
         self.new_segment(manifest.tip.end)?;
         files.sync_folders()?;
         checkpoint.save(files)?;

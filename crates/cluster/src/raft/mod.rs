@@ -76,7 +76,7 @@ pub struct Raft {
     /// When a leader last reached it.
     led_at: parking_lot::Mutex<Option<tokio::time::Instant>>,
     /// The node that files are being copied from, and their list.
-    copying: Mutex<Option<(String, Manifest)>>,
+    copying: Arc<Mutex<Option<(String, Manifest)>>>,
 }
 
 /// Lets the sequencer go on when it is dropped.
@@ -149,7 +149,7 @@ impl Raft {
             holding: Mutex::default(),
             changing: Mutex::default(),
             led_at: Default::default(),
-            copying: Mutex::default(),
+            copying: Arc::default(),
         });
 
         let this = raft.clone();
@@ -277,11 +277,19 @@ impl Raft {
         }
     }
 
-    /// Lets go of entries whose segments the store wants to delete, and hands consumers' offsets to the leader.
+    /// Lets go of copies that are no longer needed and of entries whose segments the store wants to delete, and hands
+    /// consumers' offsets to the leader.
     async fn keep_up(&self) -> io::Result<()> {
         let (node, mut link, mut kept_from) = (&self.log.node, None::<Link>, 0);
+        let mut tip = node.store().tip();
         loop {
             sleep(TICK).await;
+            if std::mem::replace(&mut tip, node.store().tip()) != tip
+                && let Ok(mut copying) = self.copying.try_lock()
+            {
+                *copying = None;
+                node.drop_copies().await;
+            }
             let purged = *self.log.purged.borrow();
             let release = node.blocking(move |replica| {
                 let store = replica.store();

@@ -239,7 +239,7 @@ impl Raft {
 
     async fn copy(&self, vote: VoteOf<Types>, from: &str) -> io::Result<Option<SnapshotResponse<Types>>> {
         let (node, mut link) = (&self.log.node, self.log.node.link(from));
-        let mut copying = self.copying.lock().await;
+        let mut copying = self.copying.clone().lock_owned().await;
         // The list is kept from round to round, or a busy leader's would grow faster than it is copied.
         let manifest = match copying.take().filter(|(source, _)| source == from) {
             Some((_, manifest)) => manifest,
@@ -278,6 +278,10 @@ impl Raft {
             last_membership: StoredMembershipOf::<Types>::new(Some(log_id(term, index)), decode_membership(&members)?),
         };
         let snapshot = SnapshotOf::<Types, Files> { meta, snapshot: Some(manifest) };
-        self.core.install_full_snapshot(vote, snapshot).await.map(Some).map_err(io::Error::other)
+        // openraft goes on if the leader hangs up, and the copies must stay until it is done.
+        let core = self.core.clone();
+        let installed =
+            tokio::spawn(async move { (core.install_full_snapshot(vote, snapshot).await, drop(copying)).0 });
+        installed.await?.map(Some).map_err(io::Error::other)
     }
 }

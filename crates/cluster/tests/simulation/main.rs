@@ -34,6 +34,11 @@ fn a_leaders_damage_is_mended_and_not_copied() {
 }
 
 #[test]
+fn an_abandoned_copy_is_deleted_once_the_log_goes_on() {
+    seed::run_all(1, scenarios::abandon_a_copy);
+}
+
+#[test]
 fn slaves_hold_what_their_master_confirmed_and_catch_up() {
     seed::run_all(8, slaves::run);
 }

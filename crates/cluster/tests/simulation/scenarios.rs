@@ -96,3 +96,15 @@ pub async fn copy_from_a_damaged_leader() {
     group.until("it has the files", |group| group.cluster.machines[wiped].disk.paths(".index").len() > 1).await;
     group.converge().await;
 }
+
+pub async fn abandon_a_copy() {
+    let mut group = Group::settled(3, 3).await;
+    let [_, _, follower] = group.roles();
+    group.cluster.crash(follower);
+    let disk = group.cluster.machines[follower].disk.clone();
+    disk.create("/data/commitlog/00000000000000000007.log.1.00000000.copied".as_ref()).unwrap();
+    group.start(follower).await;
+    sleep(RECOVERY).await;
+    group.write(1).await;
+    group.until("the copy is gone", |_| disk.paths(".copied").is_empty()).await;
+}

@@ -94,4 +94,7 @@ pub async fn run() {
         assert!(Instant::now() < deadline, "the slaves do not catch up: {}", slaves.cluster.describe());
         slaves.step(writing).await;
     }
+    let copies =
+        slaves.cluster.machines.iter().flat_map(|machine| [".copying", ".copied"].map(|end| machine.disk.paths(end)));
+    assert_eq!(copies.flatten().next(), None);
 }

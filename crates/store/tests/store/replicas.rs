@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ogive_faulty_disk::FaultyDisk;
-use ogive_store::{Edit, Error, Follows, Manifest, Options, Owner, Part, State, Store, Tip, Writer, split_frames};
+use ogive_store::{
+    Disk, Edit, Error, Follows, Manifest, Options, Owner, Part, State, Store, Tip, Writer, split_frames,
+};
 
 use crate::rig::{
     A, B, Changes, Folder, Log, OpenLog, damage, enqueue, flip, messages, options, overwrite, truncate, unusable,
@@ -318,6 +320,18 @@ fn a_damaged_file_is_not_taken_and_its_source_finds_the_damage() {
     }
     truncate(&segments[1], parts[2].size - 1);
     assert_eq!(damage(source.store.manifest()).0, segments[1]);
+}
+
+#[test]
+fn only_the_copies_that_are_wanted_are_kept() {
+    let (mut source, own) = (Log::leader(&disk()), disk());
+    source.fill(A, 50);
+    let log = Log::member(&own);
+    let parts = log.fetch(&source.store).parts;
+    own.create(Path::new("/data/index/00000000000000000007.index.1.00000000.copying")).unwrap();
+    log.store.drop_copies(&parts[1..3]).unwrap();
+    let received: Vec<_> = parts.iter().map(|part| log.store.received(*part).unwrap()).collect();
+    assert_eq!((received, own.paths(".copying").len()), (vec![0, parts[1].size, parts[2].size, 0], 0));
 }
 
 #[test]
