@@ -12,13 +12,44 @@ use crate::Node;
 use crate::link::{Link, Request};
 use crate::node::PATIENCE;
 
+/// A node copies for about this long before it tells a leader that it is still at it.
+pub(crate) const ROUND: Duration = Duration::from_secs(5);
+
+/// A copy that is under way. Its list stays as it is, or a busy source's would grow faster than it is copied.
+pub(crate) struct Transfer {
+    pub link: Link,
+    pub manifest: Manifest,
+    /// How many of the parts are whole.
+    done: usize,
+    /// When the limit on its speed allows the next piece.
+    next_at: Instant,
+}
+
 impl Node {
-    /// Copies what is still missing of the files in `manifest`, beside the log. It can be dropped and run again.
-    pub(crate) async fn copy(&self, link: &mut Link, manifest: &Manifest) -> io::Result<()> {
-        for &part in &manifest.parts {
+    /// Lists the files of the node at `source`, and deletes the copies of any others.
+    pub(crate) async fn begin_copy(&self, source: &str) -> io::Result<Transfer> {
+        let mut link = self.link(source);
+        let manifest: Manifest = link.call(&Request::Manifest, PATIENCE).await?;
+        let bytes = manifest.parts.iter().map(|part| part.size).fold(0, u64::saturating_add);
+        self.complain(format!(
+            "copying {bytes} bytes from {source}, which no longer has the frames that this node lacks"
+        ));
+        self.may_have_copies.store(true, Relaxed);
+        let manifest = self.blocking(move |replica| replica.store().drop_copies(&manifest.parts).map(|()| manifest));
+        Ok(Transfer { link, manifest: manifest.await?, done: 0, next_at: Instant::now() })
+    }
+
+    /// Copies for one [`ROUND`], beside the log. Returns whether all is there.
+    pub(crate) async fn copy(&self, transfer: &mut Transfer) -> io::Result<bool> {
+        let (Transfer { link, manifest, done, next_at }, end) = (transfer, Instant::now() + ROUND);
+        while let Some(&part) = manifest.parts.get(*done) {
             let mut offset = self.blocking(move |replica| replica.store().received(part)).await?;
             while offset < part.size {
+                sleep_until(end.min(*next_at)).await;
                 let began = Instant::now();
+                if began >= end {
+                    return Ok(false);
+                }
                 let bytes: Bytes = link.call(&Request::Read { part, offset }, PATIENCE).await?;
                 let size = bytes.len() as u64;
                 let received = self.aside(move |replica| replica.store().receive(part, offset, &bytes)).await?;
@@ -28,21 +59,14 @@ impl Node {
                 }
                 received.map_err(io::Error::other)?;
                 offset += size;
-                sleep_until(began + Duration::from_secs_f64(size as f64 / self.copy_bytes_a_second as f64)).await;
+                *next_at = began + Duration::from_secs_f64(size as f64 / self.copy_bytes_a_second as f64);
+            }
+            *done += 1;
+            if Instant::now() >= end {
+                break;
             }
         }
-        Ok(())
-    }
-
-    pub(crate) async fn manifest(&self, link: &mut Link) -> io::Result<Manifest> {
-        let manifest: Manifest = link.call(&Request::Manifest, PATIENCE).await?;
-        let bytes: u64 = manifest.parts.iter().map(|part| part.size).sum();
-        let source = &link.address;
-        self.complain(format!(
-            "copying {bytes} bytes from {source}, which no longer has the frames that this node lacks"
-        ));
-        self.may_have_copies.store(true, Relaxed);
-        self.blocking(move |replica| replica.store().drop_copies(&manifest.parts).map(|()| manifest)).await
+        Ok(*done == manifest.parts.len())
     }
 
     /// For a node whose log has gone on without them.

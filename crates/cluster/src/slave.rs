@@ -71,9 +71,9 @@ impl Slave {
                     }
                 }
                 Followed::TooOld => {
-                    let manifest = node.manifest(link).await?;
-                    node.copy(link, &manifest).await?;
-                    node.edit(Edit::Install(manifest)).await?;
+                    let mut transfer = node.begin_copy(&link.address).await?;
+                    while !node.copy(&mut transfer).await? {}
+                    node.edit(Edit::Install(transfer.manifest)).await?;
                 }
                 Followed::Foreign => node.fail(format!(
                     "this slave holds another log than the master at {}, or more of it, so it stops and keeps its \

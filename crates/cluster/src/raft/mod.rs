@@ -14,7 +14,6 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use ogive_protocol::frame::Command;
-use ogive_store::Manifest;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, Instant as _, ServerState, SnapshotPolicy};
 use tokio::sync::{Mutex, MutexGuard};
@@ -27,6 +26,7 @@ pub use self::membership::{Member, Members};
 use self::network::Network;
 pub(crate) use self::network::Request;
 use self::types::{Ticket, Types, node_id, term_of};
+use crate::copy::Transfer;
 use crate::forward::Forwarder;
 use crate::link::Link;
 use crate::{Listener, Node, Standing};
@@ -75,8 +75,8 @@ pub struct Raft {
     least_term: AtomicU64,
     /// When a leader last reached it.
     led_at: parking_lot::Mutex<Option<tokio::time::Instant>>,
-    /// The node that files are being copied from, and their list.
-    copying: Arc<Mutex<Option<(String, Manifest)>>>,
+    /// Held during a round of copying, and keeps the copy between two.
+    copying: Arc<Mutex<Option<Transfer>>>,
 }
 
 /// Lets the sequencer go on when it is dropped.

@@ -22,14 +22,13 @@ use super::Raft;
 use super::log::Log;
 use super::machine::Files;
 use super::types::{Seat, Types, decode_membership, log_id, term_of};
+use crate::copy;
 use crate::link::{self, Link};
 use crate::node::{PATIENCE, Role, wrong_mode};
 
 /// A node that has not answered by then is connected to anew. It must allow for a slow sync of a large batch.
 const CALL_PATIENCE: Duration = Duration::from_secs(3);
 const MAX_SPARE_LINKS: usize = 32;
-/// A follower copies files for this long before it tells the leader that it is still at it.
-const COPY_ROUND: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Request {
@@ -165,7 +164,7 @@ impl RaftNetworkV2<Types> for Remote {
         let copy = async {
             loop {
                 let call = Call::Copy { vote, from: self.network.own_address.clone() };
-                if let Some(done) = self.call(call, COPY_ROUND + PATIENCE).await? {
+                if let Some(done) = self.call(call, copy::ROUND + PATIENCE).await? {
                     return Ok(done);
                 }
             }
@@ -238,25 +237,21 @@ impl Raft {
     }
 
     async fn copy(&self, vote: VoteOf<Types>, from: &str) -> io::Result<Option<SnapshotResponse<Types>>> {
-        let (node, mut link) = (&self.log.node, self.log.node.link(from));
-        let mut copying = self.copying.clone().lock_owned().await;
-        // The list is kept from round to round, or a busy leader's would grow faster than it is copied.
-        let manifest = match copying.take().filter(|(source, _)| source == from) {
-            Some((_, manifest)) => manifest,
-            None => node.manifest(&mut link).await?,
+        let (node, mut copying) = (&self.log.node, self.copying.clone().lock_owned().await);
+        let mut transfer = match copying.take().filter(|transfer| transfer.link.address == from) {
+            Some(transfer) => transfer,
+            None => node.begin_copy(from).await?,
         };
-        let last_log_id = manifest.tip.frames.checked_sub(1).map(|index| log_id(manifest.tip.term, index));
-        if manifest.tip.term > vote.leader_id.term {
+        let tip = transfer.manifest.tip;
+        let last_log_id = tip.frames.checked_sub(1).map(|index| log_id(tip.term, index));
+        if tip.term > vote.leader_id.term {
             // openraft would panic.
             return Err(io::Error::other("its checkpoint is from a later leader"));
         }
         let has_it = || last_log_id.is_some_and(|last| self.log.has(&last));
-        if !has_it() {
-            let Ok(copied) = tokio::time::timeout(COPY_ROUND, node.copy(&mut link, &manifest)).await else {
-                *copying = Some((from.into(), manifest));
-                return Ok(None);
-            };
-            copied?;
+        if !has_it() && !node.copy(&mut transfer).await? {
+            *copying = Some(transfer);
+            return Ok(None);
         }
         // openraft expects the entries after a snapshot that matches the log to stay, and installing would drop them.
         if has_it() {
@@ -272,12 +267,12 @@ impl Raft {
                 _ => None,
             });
         }
-        let (index, term, members) = manifest.members.clone().unwrap_or_default();
+        let (index, term, members) = transfer.manifest.members.clone().unwrap_or_default();
         let meta = SnapshotMetaOf::<Types> {
             last_log_id,
             last_membership: StoredMembershipOf::<Types>::new(Some(log_id(term, index)), decode_membership(&members)?),
         };
-        let snapshot = SnapshotOf::<Types, Files> { meta, snapshot: Some(manifest) };
+        let snapshot = SnapshotOf::<Types, Files> { meta, snapshot: Some(transfer.manifest) };
         // openraft goes on if the leader hangs up, and the copies must stay until it is done.
         let core = self.core.clone();
         let installed =

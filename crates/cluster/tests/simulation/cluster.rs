@@ -72,7 +72,8 @@ impl Cluster {
             }
         };
         info!("node {number} starts at {:?}", broker.store.tip());
-        let process = Arc::new(Process { network: self.network.clone(), number, killed: CancellationToken::new() });
+        let (network, killed) = (self.network.clone(), CancellationToken::new());
+        let process = Arc::new(Process { network, number, killed, disk_delay: Mutex::default() });
         let credentials = Credentials {
             group: "group".into(),
             secret: "secret".into(),

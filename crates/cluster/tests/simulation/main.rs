@@ -39,6 +39,11 @@ fn an_abandoned_copy_is_deleted_once_the_log_goes_on() {
 }
 
 #[test]
+fn a_copy_of_many_rounds_comes_to_an_end() {
+    seed::run_all(1, scenarios::copy_slowly);
+}
+
+#[test]
 fn slaves_hold_what_their_master_confirmed_and_catch_up() {
     seed::run_all(8, slaves::run);
 }

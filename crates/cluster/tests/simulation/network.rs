@@ -115,6 +115,8 @@ pub struct Process {
     pub network: Arc<Network>,
     pub number: usize,
     pub killed: CancellationToken,
+    /// What each piece of work on the disk takes, beyond the usual.
+    pub disk_delay: Mutex<Option<Duration>>,
 }
 
 impl Process {
@@ -144,7 +146,11 @@ impl Host for Process {
     }
 
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        let delay = *self.disk_delay.lock();
         self.spawn(async move {
+            if let Some(delay) = delay {
+                tokio::time::sleep(delay).await;
+            }
             dawdle(1).await;
             work();
         });

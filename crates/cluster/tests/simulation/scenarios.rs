@@ -108,3 +108,18 @@ pub async fn abandon_a_copy() {
     group.write(1).await;
     group.until("the copy is gone", |_| disk.paths(".copied").is_empty()).await;
 }
+
+/// Merely looking at each file takes longer than a round, as it does with terabytes.
+pub async fn copy_slowly() {
+    let mut group = Group::settled(3, 3).await;
+    group.write(100).await;
+    sleep(RECOVERY).await;
+    let [_, _, wiped] = group.roles();
+    group.cluster.wipe(wiped);
+    group.start(wiped).await;
+    let slow = group.cluster.machines[wiped].running.clone().unwrap();
+    *slow.process.disk_delay.lock() = Some(Duration::from_millis(700));
+    group.until("it has the files", |_| slow.broker.store.checkpointed().frames > 0).await;
+    *slow.process.disk_delay.lock() = None;
+    group.converge().await;
+}
