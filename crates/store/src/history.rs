@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{self, Frame, HEADER_BYTES};
+use crate::frame::{self, Frame, Frames, HEADER_BYTES};
 use crate::{Error, Store, Tip, Wait};
 
 /// One read of frames takes about this much, unless a single frame is larger.
@@ -184,11 +184,24 @@ impl Store {
         } else if other.end < self.unbroken_from() {
             return Ok(Follows::TooOld);
         }
-        let checksum = match (other.end < own.end).then(|| self.header_at(other.end)) {
-            None => own.checksum,
-            Some(Err(Error::Damaged { .. })) => return Ok(Follows::No),
-            Some(header) => header?.0,
+        let is_same = match other.end < own.end {
+            false => own.checksum == other.checksum,
+            true if self.header_at(other.end).is_ok_and(|(previous, _)| previous == other.checksum) => true,
+            true => self.goes_on_from(other)?,
         };
-        Ok(if checksum == other.checksum { Follows::Yes } else { Follows::No })
+        Ok(if is_same { Follows::Yes } else { Follows::No })
+    }
+
+    /// A header alone cannot tell another log from damage to this one, so this walks sound frames up to it.
+    fn goes_on_from(&self, other: Tip) -> Result<bool, Error> {
+        let base = self.index.read().segment_at(other.end).ok_or(Error::Expired)?.start;
+        let (mut frames, mut position) = (Frames::new(&self.files, base)?, base);
+        loop {
+            let frame = frames.next()?.ok_or_else(|| self.no_frame(position, base))?;
+            position = frame.tip().end;
+            if position > other.end {
+                return Ok(frame.follows(other));
+            }
+        }
     }
 }

@@ -376,6 +376,25 @@ fn only_a_beginning_of_a_log_follows_it() {
 }
 
 #[test]
+fn a_damaged_header_does_not_make_a_copy_another_log() {
+    // Of the magic, the length, the checksum before it and the position.
+    for byte in [0, 11, 16, 40] {
+        let folder = Folder::new();
+        let mut log = folder.open();
+        log.fill(A, 3);
+        let tip = log.store.tip();
+        log.fill(A, 3);
+        log.close();
+        let log = folder.open();
+        folder.flip(tip.end + byte);
+        assert_eq!(damage(log.store.follows(tip)), folder.place(tip.end));
+        assert_eq!(log.store.damage().unwrap(), [tip.end]);
+        folder.flip(tip.end + byte);
+        assert_eq!(log.store.follows(tip).unwrap(), Follows::Yes);
+    }
+}
+
+#[test]
 fn damage_is_never_passed_on_and_is_mended_from_a_copy() {
     let harms: [fn(&Path); 4] = [
         |path| flip(path, 3),
