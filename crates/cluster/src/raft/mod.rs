@@ -1,5 +1,6 @@
 //! Automatic failover. Consensus is openraft's, and no other module knows of it.
 
+mod answer;
 mod founding;
 mod join;
 mod log;

@@ -1,0 +1,120 @@
+//! Answering openraft's requests from other nodes.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse};
+use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
+
+use super::Raft;
+use super::machine::Files;
+use super::network::{Call, Request};
+use super::types::{Types, decode_membership, log_id, term_of};
+use crate::link;
+use crate::node::{Role, wrong_mode};
+
+impl Role for Arc<Raft> {
+    async fn answer(&mut self, request: link::Request) -> Vec<u8> {
+        let link::Request::Raft(Request { log_id, to, call }) = request else { return wrong_mode() };
+        let ballot = self.log.ballot();
+        let refuse = |cause| link::answer::<()>(Err(io::Error::other(cause)));
+        let is_foreign = ballot.log_id != 0 && log_id != 0 && log_id != ballot.log_id;
+        match call {
+            _ if to != *self.core.node_id() => refuse("the node there has another name (dLegerSelfId)"),
+            Call::View => link::answer(self.view()),
+            Call::Append(_) | Call::Copy { .. } if is_foreign => {
+                self.log.node.fail(
+                    "this node holds another log than its group's leader, so it stops and keeps its data. To have it \
+                     join this group, empty its folder",
+                );
+                refuse("it holds another log")
+            }
+            _ if is_foreign => refuse("it holds another log"),
+            Call::Vote(_) | Call::PreVote(_) | Call::Transfer(_) if ballot.catching_up => {
+                refuse("it does not vote until it has caught up")
+            }
+            Call::Append(AppendEntriesRequest { vote, .. }) | Call::Copy { vote, .. }
+                if vote.leader_id.term < self.least_term.load(Ordering::Acquire) =>
+            {
+                refuse("it has started empty, and has not heard from the other nodes that this leader is the latest")
+            }
+            Call::Append(request) => link::answer(self.append(request).await),
+            Call::Vote(request) => link::answer(self.core.vote(request).await.map_err(io::Error::other)),
+            Call::PreVote(request) => link::answer(self.core.pre_vote(request).await.map_err(io::Error::other)),
+            Call::Transfer(request) => {
+                link::answer(self.core.handle_transfer_leader(request).await.map_err(io::Error::other))
+            }
+            Call::Copy { vote, from } => link::answer(self.copy(vote, &from).await),
+        }
+    }
+}
+
+impl Raft {
+    async fn append(
+        self: &Arc<Self>,
+        request: AppendEntriesRequest<Types>,
+    ) -> io::Result<AppendEntriesResponse<Types>> {
+        let last = request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id);
+        // Only a commit in the leader's own term is sure to cover all that was ever committed.
+        let has_all = request
+            .leader_commit
+            .is_some_and(|commit| term_of(&commit) == request.vote.leader_id.term && last >= Some(commit));
+        let answer = self.core.append_entries(request).await.map_err(io::Error::other)?;
+        if !matches!(answer, AppendEntriesResponse::HigherVote(_)) {
+            *self.led_at.lock() = Some(tokio::time::Instant::now());
+        }
+        if has_all && matches!(answer, AppendEntriesResponse::Success) && self.log.ballot().catching_up {
+            // On its own, because the leader drops a request that takes as long as a sync.
+            let this = self.clone();
+            self.log
+                .node
+                .spawn(async move { this.start_voting().await.unwrap_or_else(|error| this.log.node.fail(error)) });
+        }
+        Ok(answer)
+    }
+
+    async fn copy(&self, vote: VoteOf<Types>, from: &str) -> io::Result<Option<SnapshotResponse<Types>>> {
+        let (node, mut copying) = (&self.log.node, self.copying.clone().lock_owned().await);
+        let mut transfer = match copying.take().filter(|transfer| transfer.link.address == from) {
+            Some(transfer) => transfer,
+            None => node.begin_copy(from).await?,
+        };
+        let tip = transfer.manifest.tip;
+        let last_log_id = tip.frames.checked_sub(1).map(|index| log_id(tip.term, index));
+        if tip.term > vote.leader_id.term {
+            // openraft would panic.
+            return Err(io::Error::other("its checkpoint is from a later leader"));
+        }
+        let has_it = || last_log_id.is_some_and(|last| self.log.has(&last));
+        if !has_it() && !node.copy(&mut transfer).await? {
+            *copying = Some(transfer);
+            return Ok(None);
+        }
+        // openraft expects the entries after a snapshot that matches the log to stay, and installing would drop them.
+        if has_it() {
+            let request = AppendEntriesRequest {
+                vote,
+                prev_log_id: last_log_id,
+                entries: Vec::new(),
+                leader_commit: last_log_id,
+            };
+            return Ok(match self.core.append_entries(request).await.map_err(io::Error::other)? {
+                AppendEntriesResponse::Success => Some(SnapshotResponse::new(vote)),
+                AppendEntriesResponse::HigherVote(higher) => Some(SnapshotResponse::new(higher)),
+                _ => None,
+            });
+        }
+        let (index, term, members) = transfer.manifest.members.clone().unwrap_or_default();
+        let meta = SnapshotMetaOf::<Types> {
+            last_log_id,
+            last_membership: StoredMembershipOf::<Types>::new(Some(log_id(term, index)), decode_membership(&members)?),
+        };
+        let snapshot = SnapshotOf::<Types, Files> { meta, snapshot: Some(transfer.manifest) };
+        // openraft goes on if the leader hangs up, and the copies must stay until it is done.
+        let core = self.core.clone();
+        let installed =
+            tokio::spawn(async move { (core.install_full_snapshot(vote, snapshot).await, drop(copying)).0 });
+        installed.await?.map(Some).map_err(io::Error::other)
+    }
+}
