@@ -29,12 +29,14 @@ pub(super) struct View {
     members: Membership,
 }
 
-/// Whether no majority can have elected a leader that none of `views` knows of. If all have answered and most of them
-/// have lost their disks, there is no more to learn. A node that has lost its ballot but `kept_log` waits for all: the
-/// candidate that it voted for may be the only one that knows of that term.
-fn is_conclusive(views: &BTreeMap<u64, View>, voters: &BTreeSet<u64>, kept_log: bool) -> bool {
-    let unknown = voters.iter().filter(|id| views.get(id).is_none_or(|view| view.has_forgotten));
-    (!kept_log && unknown.count() <= voters.len() / 2) || voters.iter().all(|id| views.contains_key(id))
+/// Whether `own` may follow the latest leader that `views` know of. A voter waits for all: it may have voted for a
+/// candidate that alone knows of that term, and must neither vote in it again nor confirm an earlier leader's writes.
+/// Any other node needs only that no majority is unheard.
+fn is_conclusive(views: &BTreeMap<u64, View>, members: &Membership, own: u64) -> bool {
+    let is_unknown = |id: &&u64| views.get(id).is_none_or(|view| view.has_forgotten);
+    let most_know = |voters: &BTreeSet<u64>| voters.iter().filter(is_unknown).count() <= voters.len() / 2;
+    members.voter_ids().all(|id| views.contains_key(&id))
+        || members.voter_ids().all(|id| id != own) && members.get_joint_config().iter().all(most_know)
 }
 
 impl Raft {
@@ -64,12 +66,18 @@ impl Raft {
                 None if views.len() > peers.len() / 2 => return self.found(peers).await,
                 None => {}
                 Some(View { members, .. }) => {
-                    let kept_log = self.log.store().tip().frames > 0;
-                    if members.get_joint_config().iter().all(|voters| is_conclusive(&views, voters, kept_log)) {
+                    if is_conclusive(&views, members, *self.core.node_id()) {
                         let latest = views.values().map(|view| view.term).max().unwrap_or_default();
                         self.least_term.store(latest, Ordering::Release);
                         tracing::info!("the group exists, so this node waits for its leader. A new node must be added");
                         break;
+                    }
+                    for (_, seat) in
+                        members.nodes().filter(|(id, _)| addresses.contains_key(id) && !views.contains_key(id))
+                    {
+                        self.log
+                            .node
+                            .complain(format!("this node has no vote yet, and waits to hear from {}", seat.name));
                     }
                     addresses.extend(members.nodes().map(|(id, seat)| (*id, seat.address.clone())));
                 }
@@ -96,19 +104,5 @@ impl Raft {
     /// Whether it started with an empty folder and does not vote yet. A group can bear that of a minority only.
     pub fn is_catching_up(&self) -> bool {
         self.log.ballot().catching_up
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_node_that_has_lost_only_its_ballot_waits_for_every_voter() {
-        let view =
-            |id| View { log_id: 1, term: 4, has_forgotten: id == 0, reach: (4, 9), members: Membership::default() };
-        let (voters, views) = ((0..5).collect(), |count| (0..count).map(|id| (id, view(id))).collect());
-        assert_eq!([3, 4, 5].map(|count| is_conclusive(&views(count), &voters, false)), [false, true, true]);
-        assert_eq!([3, 4, 5].map(|count| is_conclusive(&views(count), &voters, true)), [false, false, true]);
     }
 }

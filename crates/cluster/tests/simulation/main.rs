@@ -44,6 +44,11 @@ fn a_copy_of_many_rounds_comes_to_an_end() {
 }
 
 #[test]
+fn a_voter_that_starts_empty_waits_for_every_other() {
+    seed::run_all(1, scenarios::wipe_beside_a_silent_node);
+}
+
+#[test]
 fn slaves_hold_what_their_master_confirmed_and_catch_up() {
     seed::run_all(8, slaves::run);
 }

@@ -123,3 +123,23 @@ pub async fn copy_slowly() {
     *slow.process.disk_delay.lock() = None;
     group.converge().await;
 }
+
+/// The silent node may be a candidate that holds the wiped one's vote.
+pub async fn wipe_beside_a_silent_node() {
+    let mut group = Group::settled(5, 6).await;
+    let [leader, _, _, silent, wiped] = group.roles();
+    group.cluster.crash(silent);
+    group.cluster.wipe(wiped);
+    group.start(wiped).await;
+    group.write(1).await;
+    sleep(RECOVERY).await;
+    let frames = group.cluster.machines[wiped].running.as_ref().unwrap().broker.store.tip().frames;
+    assert_eq!((frames, group.rafts[&wiped].is_catching_up()), (0, true));
+
+    // A new node has never voted.
+    group.configured.insert(5, (0..6).collect());
+    group.start(5).await;
+    group.rafts[&leader].add(peer(5)).await.unwrap();
+    group.rafts[&leader].remove(&peer(silent).name).await.unwrap();
+    group.converge().await;
+}
