@@ -49,6 +49,11 @@ fn a_voter_that_starts_empty_waits_for_every_other() {
 }
 
 #[test]
+fn a_wiped_majority_waits_and_recovers_from_the_survivors_folder() {
+    seed::run_all(1, scenarios::wipe_a_majority);
+}
+
+#[test]
 fn slaves_hold_what_their_master_confirmed_and_catch_up() {
     seed::run_all(8, slaves::run);
 }

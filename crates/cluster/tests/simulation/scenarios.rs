@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ogive_store::Disk;
+use ogive_store::{Disk, Wait};
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::{RECOVERY, pause};
@@ -141,5 +141,34 @@ pub async fn wipe_beside_a_silent_node() {
     group.start(5).await;
     group.rafts[&leader].add(peer(5)).await.unwrap();
     group.rafts[&leader].remove(&peer(silent).name).await.unwrap();
+    group.converge().await;
+}
+
+pub async fn wipe_a_majority() {
+    let mut group = Group::settled(3, 3).await;
+    let [first, second, survivor] = group.roles();
+    [first, second].into_iter().for_each(|number| group.cluster.wipe(number));
+    for number in [first, second] {
+        group.start(number).await;
+    }
+    sleep(RECOVERY).await;
+    group.cluster.reap();
+    assert_eq!((group.cluster.running().count(), group.leader().is_none()), (3, true));
+
+    group.cluster.crash(survivor);
+    for number in [first, second] {
+        group.cluster.wipe(number);
+        let [from, to] = [survivor, number].map(|number| &group.cluster.machines[number].disk);
+        for path in from.paths("") {
+            let file = from.open(&path).unwrap();
+            let mut bytes = vec![0; file.size().unwrap() as usize];
+            file.read(&mut bytes, 0, Wait::Yes).unwrap();
+            to.create(&path).unwrap().write(&bytes, 0).unwrap();
+        }
+    }
+    for number in [first, second, survivor] {
+        group.start(number).await;
+    }
+    group.write(1).await;
     group.converge().await;
 }
