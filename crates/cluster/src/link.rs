@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use hmac::{Hmac, Mac};
 use ogive_remoting::{Dialer, Tls};
-use ogive_store::{Part, Tip};
+use ogive_store::{Batch, Part, Tip};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -20,8 +20,10 @@ use crate::{Host, Stream, raft};
 const VERSION: u32 = 1;
 pub(crate) const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_GREETING_BYTES: usize = 4 << 10;
-/// Holds the largest frame, and the largest checkpoint that the limits on a broker's state allow.
-const MAX_BYTES: usize = 1 << 30;
+/// Holds the largest frame, or a run of small ones, with what openraft says of each.
+const MAX_BYTES: usize = Batch::MAX_BYTES + (4 << 20);
+/// Holds the largest checkpoint that the limits on a broker's state allow.
+const MAX_MANIFEST_BYTES: usize = 1 << 30;
 
 /// What the nodes of one broker group have in common.
 #[derive(Clone)]
@@ -212,7 +214,8 @@ impl Link {
                 }
             };
             send(&mut stream, &encode(request)).await?;
-            let answer = read_answer(&mut stream, MAX_BYTES).await?;
+            let limit = if matches!(request, Request::Manifest) { MAX_MANIFEST_BYTES } else { MAX_BYTES };
+            let answer = read_answer(&mut stream, limit).await?;
             self.stream = Some(stream);
             Ok(answer)
         };

@@ -116,6 +116,10 @@ struct Connection {
 }
 
 impl Connection {
+    fn is_followed(&self) -> bool {
+        self.master.slaves.borrow().values().any(|slave| slave.connection == self.number)
+    }
+
     async fn follow(&self, id: i64, tip: Tip) -> io::Result<Followed> {
         let (node, store) = (&self.master.node, self.master.node.store());
         match node.blocking(move |replica| replica.store().follows(tip)).await? {
@@ -145,8 +149,19 @@ impl Connection {
 
 impl Role for Connection {
     async fn answer(&mut self, request: Request) -> Vec<u8> {
-        let Request::Follow { id, tip } = request else { return wrong_mode() };
-        link::answer(self.follow(id, tip).await)
+        let node = &self.master.node;
+        match request {
+            Request::Follow { id, tip } => link::answer(self.follow(id, tip).await),
+            Request::Damage => link::answer(node.blocking(|replica| replica.store().damage()).await),
+            // A log that has forked has the same id.
+            Request::Mend { .. } if !self.is_followed() => {
+                link::answer::<()>(Err(io::Error::other("only a slave that follows this log may mend it")))
+            }
+            Request::Mend { position, frames } => {
+                link::answer(node.blocking(move |replica| replica.store().mend(position, &frames)).await)
+            }
+            _ => wrong_mode(),
+        }
     }
 }
 

@@ -213,10 +213,6 @@ impl Node {
                 Request::SpareFrames { position } => {
                     link::answer(self.blocking(move |replica| replica.store().spare_frames(position)).await)
                 }
-                Request::Damage => link::answer(self.blocking(|replica| replica.store().damage()).await),
-                Request::Mend { position, frames } => {
-                    link::answer(self.blocking(move |replica| replica.store().mend(position, &frames)).await)
-                }
                 Request::Report(report) => {
                     let taken = self.aside(move |replica| replica.take_report(&report)).await?;
                     link::answer(taken.map_err(io::Error::other))

@@ -48,26 +48,47 @@ impl Store {
         self.frames(position..self.mendable_until(position).ok_or(Error::Expired)?)
     }
 
-    /// Writes another replica's committed `frames` over this one's, from a position that [`Store::damage`] gave.
+    /// Writes another replica's committed `frames` over this one's damaged ones, from a position that
+    /// [`Store::damage`] gave. They must fit all that is still sound there.
     pub fn mend(&self, position: u64, frames: &Bytes) -> Result<(), Error> {
         let _unchanging = self.upkeep.lock();
         self.health()?;
         let base = self.index.read().segment_at(position).ok_or(Error::Expired)?.start;
         let (name, limit) = (Name::Log(base), self.mendable_until(position).ok_or(Error::Expired)?);
-        let mut end = position;
+        let no_damage =
+            || Error::Unusable { path: self.files.path(name), cause: format!("no damage is known at {position}") };
+        if self.files.suspects.lock().get(&base) != Some(&position) {
+            return Err(no_damage());
+        }
+        let (mut own, mut end, mut last) = (Frames::new(&self.files, base)?, position, None);
         for bytes in split_frames(frames.clone()) {
-            let Some(after) = Frame::parse(&bytes).filter(Frame::is_intact).map(|frame| frame.tip()) else { break };
+            let fits = |frame: &Frame<'_>| frame.is_sound() && last.is_none_or(|last| frame.follows(last));
+            let Some(after) = Frame::parse(&bytes).filter(fits).map(|frame| frame.tip()) else { break };
             // A group's first frame is written before its log has an id.
             let is_ours = after.log_id == self.tip().log_id || after.frames == 1 && after.log_id == 0;
             if !is_ours || after.end != end + bytes.len() as u64 || after.end > limit {
                 break;
             }
-            end = after.end;
+            own = own.starting_at(end);
+            match own.next()? {
+                Some(kept) if kept.tip() != after => return Err(self.unfit_frame(end)),
+                Some(kept) if kept.is_intact() => break,
+                _ => (end, last) = (after.end, Some(after)),
+            }
         }
-        let Some(sound) = frames.get(..(end - position) as usize).filter(|sound| !sound.is_empty()) else {
-            let cause = format!("the frame sent for position {position} is damaged, or of another log");
-            return Err(Error::Unusable { path: self.files.path(name), cause });
+        let mut own = own.starting_at(end);
+        let next = own.next()?;
+        let Some(last) = last else {
+            return Err(if next.is_some_and(|kept| kept.is_intact()) {
+                no_damage()
+            } else {
+                self.unfit_frame(position)
+            });
         };
+        if next.is_some_and(|next| !next.follows(last)) {
+            return Err(self.unfit_frame(position));
+        }
+        let sound = frames.get(..(end - position) as usize).unwrap_or_default();
         let file = self.files.get(name, Wait::Yes)?;
         file.write(sound, position - base).map_err(self.files.error(name))?;
         // This sync may be the only one to hear that an earlier write to the file has failed.

@@ -425,3 +425,28 @@ fn damage_is_never_passed_on_and_is_mended_from_a_copy() {
         assert_eq!((std::fs::read(segment).unwrap(), messages(&log.store, A)), (sound, sent));
     }
 }
+
+#[test]
+fn only_damage_is_mended_and_not_from_a_fork() {
+    for byte in [3, 150] {
+        let (folder, mut fork, mut copy) = (Folder::new(), disk().open_log(), disk().open_log());
+        let mut log = folder.open();
+        let mut sent = log.fill(A, 2);
+        fork.follow(&log);
+        let position = log.store.written();
+        sent.extend(log.fill(A, 2));
+        fork.fill(B, 1);
+        copy.follow(&log);
+        log.close();
+        let (log, [forked, right]) = (folder.open(), [fork, copy].map(|log| log.store.spare_frames(position).unwrap()));
+        assert!(unusable(log.store.mend(position, &forked)).contains("no damage is known"));
+
+        folder.flip(position + byte);
+        damage(log.store.frames(position..u64::MAX));
+        assert_eq!(log.store.damage().unwrap(), [position]);
+        assert!(unusable(log.store.mend(position, &forked)).contains("of another log"));
+        log.store.mend(position, &right).unwrap();
+        assert!(unusable(log.store.mend(position, &right)).contains("no damage is known"));
+        assert_eq!(messages(&log.store, A), sent);
+    }
+}
