@@ -10,9 +10,43 @@ use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf, StoredMembershipO
 use super::Raft;
 use super::machine::Files;
 use super::network::{Call, Request};
-use super::types::{Types, decode_membership, log_id, term_of};
+use super::types::{Entry, LogId, Types, decode_membership, encode_membership, log_id, term_of};
 use crate::link;
 use crate::node::{Role, wrong_mode};
+
+impl Call {
+    /// Whether a node other than `own` can have made it. openraft takes that on trust, and may panic if it is not so.
+    fn is_coherent(&self, own: u64) -> bool {
+        /// Leaves room to count on.
+        const MAX_NUMBER: u64 = 1 << 62;
+        let is_of = |vote: &VoteOf<Types>, leads: bool, ids: &[Option<LogId>]| {
+            let term = vote.leader_id.term;
+            (vote.committed == leads && vote.leader_id.voted_for != own && term < MAX_NUMBER)
+                && ids.iter().flatten().all(|id| term_of(id) <= term && id.index < MAX_NUMBER)
+        };
+        match self {
+            Self::View => true,
+            Self::Append(AppendEntriesRequest { vote, prev_log_id, entries, leader_commit }) => {
+                let mut last = *prev_log_id;
+                let goes_on = |Entry { log_id: id, payload }: &Entry| {
+                    let (before, tip) = (last.replace(*id), payload.frame.as_deref().map(ogive_store::tip_after));
+                    (before < last && before.map_or(0, |before| before.index + 1) == id.index)
+                        && tip.is_some_and(|tip| (tip.term, tip.frames) == (term_of(id), id.index + 1))
+                        && payload
+                            .membership
+                            .iter()
+                            .all(|members| decode_membership(&encode_membership(members)).is_ok())
+                };
+                is_of(vote, true, &[*prev_log_id, *leader_commit])
+                    && entries.iter().all(goes_on)
+                    && is_of(vote, true, &[last])
+            }
+            Self::Vote(request) | Self::PreVote(request) => is_of(&request.vote, false, &[request.last_log_id]),
+            Self::Transfer(request) => is_of(request.from_leader(), true, &[request.last_log_id().copied()]),
+            Self::Copy { vote, .. } => is_of(vote, true, &[]),
+        }
+    }
+}
 
 impl Role for Arc<Raft> {
     async fn answer(&mut self, request: link::Request) -> Vec<u8> {
@@ -22,6 +56,7 @@ impl Role for Arc<Raft> {
         let is_foreign = ballot.log_id != 0 && log_id != 0 && log_id != ballot.log_id;
         match call {
             _ if to != *self.core.node_id() => refuse("the node there has another name (dLegerSelfId)"),
+            _ if !call.is_coherent(to) => refuse("the request contradicts itself"),
             Call::View => link::answer(self.view()),
             Call::Append(_) | Call::Copy { .. } if is_foreign => {
                 self.log.node.fail(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use ogive_broker::{Broker, Chore, Clock, Link, Result, Settings};
+use ogive_broker::{Broker, Chore, Clock, Link, Mode, Result, Settings};
 use ogive_faulty_disk::FaultyDisk;
 use ogive_protocol::message::Message;
 use ogive_store::Options;
@@ -54,8 +54,12 @@ pub struct Rig {
 
 impl Rig {
     pub fn open(disk: &FaultyDisk, options: &Options) -> Result<Self> {
-        let (settings, clock) =
-            (Settings { sql_filters: true, recall: true, ..Settings::default() }, Arc::<Seconds>::default());
+        Self::open_as(Mode::Master, disk, options)
+    }
+
+    pub fn open_as(mode: Mode, disk: &FaultyDisk, options: &Options) -> Result<Self> {
+        let settings = Settings { mode, sql_filters: true, recall: true, ..Settings::default() };
+        let clock = Arc::<Seconds>::default();
         let broker = Broker::open_by_hand(settings, Arc::new(disk.clone()), options, clock.clone())?;
         let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         Ok(Self { broker, clock, runtime })

@@ -25,6 +25,7 @@ mod host;
 mod import;
 #[cfg(not(feature = "libfuzzer"))]
 mod limits;
+mod nodes;
 mod requests;
 #[cfg(not(feature = "libfuzzer"))]
 mod seeded;
@@ -58,6 +59,9 @@ targets! {
     filters::sql conditions 2000,
     filters::tags tag_lists 2000,
     requests::requests conversations 60,
+    nodes::master slave_requests 100,
+    nodes::slave master_answers 100,
+    nodes::follower leader_requests 200,
     files::configuration configurations 60,
     files::accounts account_files 200,
     folder::log segments 40,
