@@ -55,6 +55,13 @@ impl Group {
         .await;
     }
 
+    async fn replace_disks<const COUNT: usize>(&mut self, numbers: [usize; COUNT]) {
+        numbers.iter().for_each(|number| self.cluster.wipe(*number));
+        for number in numbers {
+            self.start(number).await;
+        }
+    }
+
     /// The numbers of the leader, and of the nodes after it.
     fn roles<const SIZE: usize>(&self) -> [usize; SIZE] {
         std::array::from_fn(|nth| (self.leader().unwrap().0.process.number + nth) % SIZE)
@@ -91,8 +98,7 @@ pub async fn copy_from_a_damaged_leader() {
     let disk = &group.cluster.machines[leader].disk;
     let sealed = disk.open(disk.paths(".log").iter().nth_back(1).unwrap()).unwrap();
     sealed.write(b"damage", 100).unwrap();
-    group.cluster.wipe(wiped);
-    group.start(wiped).await;
+    group.replace_disks([wiped]).await;
     group.until("it has the files", |group| group.cluster.machines[wiped].disk.paths(".index").len() > 1).await;
     group.converge().await;
 }
@@ -115,8 +121,7 @@ pub async fn copy_slowly() {
     group.write(100).await;
     sleep(RECOVERY).await;
     let [_, _, wiped] = group.roles();
-    group.cluster.wipe(wiped);
-    group.start(wiped).await;
+    group.replace_disks([wiped]).await;
     let slow = group.cluster.machines[wiped].running.clone().unwrap();
     *slow.process.disk_delay.lock() = Some(Duration::from_millis(700));
     group.until("it has the files", |_| slow.broker.store.checkpointed().frames > 0).await;
@@ -129,8 +134,7 @@ pub async fn wipe_beside_a_silent_node() {
     let mut group = Group::settled(5, 6).await;
     let [leader, _, _, silent, wiped] = group.roles();
     group.cluster.crash(silent);
-    group.cluster.wipe(wiped);
-    group.start(wiped).await;
+    group.replace_disks([wiped]).await;
     group.write(1).await;
     sleep(RECOVERY).await;
     let frames = group.cluster.machines[wiped].running.as_ref().unwrap().broker.store.tip().frames;
@@ -146,11 +150,12 @@ pub async fn wipe_beside_a_silent_node() {
 
 pub async fn wipe_a_majority() {
     let mut group = Group::settled(3, 3).await;
+    let [_, followers @ ..] = group.roles::<3>();
+    group.replace_disks(followers).await;
+    group.converge().await;
+
     let [first, second, survivor] = group.roles();
-    [first, second].into_iter().for_each(|number| group.cluster.wipe(number));
-    for number in [first, second] {
-        group.start(number).await;
-    }
+    group.replace_disks([first, second]).await;
     sleep(RECOVERY).await;
     group.cluster.reap();
     assert_eq!((group.cluster.running().count(), group.leader().is_none()), (3, true));

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ogive_faulty_disk::FaultyDisk;
 use ogive_store::{
-    Disk, Edit, Error, Follows, Manifest, Options, Owner, Part, State, Store, Tip, Writer, split_frames,
+    Disk, Edit, Error, Follows, Manifest, Options, OsDisk, Owner, Part, State, Store, Tip, Writer, split_frames,
 };
 
+use crate::repairs::{contents, varied};
 use crate::rig::{
     A, B, Changes, Folder, Log, OpenLog, damage, enqueue, flip, messages, options, overwrite, truncate, unusable,
 };
@@ -264,7 +265,8 @@ fn an_install_whose_checkpoint_cannot_be_used_keeps_the_log() {
 
     let mut source = Log::leader(&disk());
     source.fill(A, 30);
-    let installs: [fn(&mut Log, Manifest) -> Result<(), Error>; 3] = [
+    type Install = fn(&mut Log, Manifest) -> Result<(), Error>;
+    let installs: [Install; 3] = [
         |log, manifest| log.writer.install(&manifest, &mut Older),
         |log, manifest| {
             // The checkpoint comes last.
@@ -320,6 +322,21 @@ fn a_damaged_file_is_not_taken_and_its_source_finds_the_damage() {
     }
     truncate(&segments[1], parts[2].size - 1);
     assert_eq!(damage(source.store.manifest()).0, segments[1]);
+}
+
+#[test]
+fn a_repaired_log_can_be_copied() {
+    let (folder, mut copy) = (Folder::new(), disk().open_log());
+    varied(&folder).close();
+    folder.segments().iter().for_each(|segment| flip(segment, std::fs::metadata(segment).unwrap().len().min(9000) / 2));
+    let (stopped, mut state) =
+        (ogive_store::Folder::open(Arc::new(OsDisk), &options(&folder.path(""))).unwrap(), Changes::default());
+    let findings = stopped.check(&mut state, |_, _| {}).unwrap();
+    assert!(!findings.lost.is_empty());
+    stopped.repair(findings, state.snapshot(), &folder.path("aside")).unwrap();
+    let source = folder.open();
+    copy.edit(Edit::Install(copy.fetch(&source.store))).unwrap();
+    assert_eq!(contents(&copy.store), contents(&source.store));
 }
 
 #[test]
