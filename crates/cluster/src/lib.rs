@@ -28,6 +28,6 @@ pub use self::link::Credentials;
 pub use self::master::{Lag, Master, MasterSettings};
 pub use self::name_server::{NameServer, NameServerSettings};
 pub use self::node::Node;
-pub use self::raft::{Member, Members, Peer, Raft, found_offline};
+pub use self::raft::{MAX_SILENCE, Member, Members, Peer, Raft, found_offline};
 pub use self::registrar::{Identity, Registrar, Standing, Topics};
 pub use self::slave::Slave;

@@ -17,7 +17,6 @@ mod watch;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ogive_broker::{Broker, Cause, Client, Link, Result};
 use ogive_cluster::{Advertised, Master, Raft, Registrar};
@@ -30,8 +29,6 @@ use tokio::sync::Semaphore;
 
 /// How many threads the console keeps busy at most, whoever asks.
 const THREADS: usize = 4;
-/// The nodes of a group hear from each other several times a second.
-const MAX_SILENCE: Duration = Duration::from_secs(5);
 
 /// One broker, and what surrounds it.
 pub struct Node {
@@ -95,7 +92,7 @@ impl Console {
 
     /// Whether it is in a group that elects its leader, and neither leads nor hears from one.
     fn lacks_leader(&self) -> bool {
-        !self.node.broker.leads() && self.node.raft.as_ref().is_some_and(|raft| !raft.is_led(MAX_SILENCE))
+        self.node.raft.as_ref().is_some_and(|raft| !raft.has_leader())
     }
 
     /// Its address as it stands in routes.

@@ -1,6 +1,7 @@
 //! Who is in the group: adding and removing nodes while it serves.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
@@ -12,6 +13,8 @@ use tokio::time::timeout;
 use super::types::{Seat, Types, node_id};
 use super::{Peer, Raft};
 
+/// The nodes of a group hear from each other several times a second.
+pub const MAX_SILENCE: Duration = Duration::from_secs(5);
 const MAX_MEMBERS: usize = 9;
 /// Writes wait while the members change, for this long at most. The new voters have as long to answer before that.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -56,12 +59,13 @@ impl Raft {
         };
         let mut members: Vec<Member> = group.nodes().map(member).collect();
         members.sort_by(|a, b| a.name.cmp(&b.name));
-        Members { leader: metrics.current_leader.and_then(|id| Some(group.get_node(&id)?.name.clone())), members }
+        let leader = metrics.current_leader.filter(|_| self.has_leader());
+        Members { leader: leader.and_then(|id| Some(group.get_node(&id)?.name.clone())), members }
     }
 
-    /// On a follower: whether a leader has reached it lately. It goes on naming one that has died until another wins.
-    pub fn is_led(&self, within: Duration) -> bool {
-        self.led_at.lock().is_some_and(|at| at.elapsed() < within)
+    /// Whether it leads a majority, or a leader has reached it lately. openraft names a dead one until another wins.
+    pub fn has_leader(&self) -> bool {
+        self.leads.load(Relaxed) || self.led_at.lock().is_some_and(|at| at.elapsed() < MAX_SILENCE)
     }
 
     /// On the leader: how many frames a node has and should have, and how long it has been silent, if it ever spoke.

@@ -11,7 +11,7 @@ mod types;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use ogive_protocol::frame::Command;
@@ -23,7 +23,7 @@ use tokio::time::{sleep, timeout};
 pub use self::founding::found_offline;
 use self::log::{Handle, Log};
 use self::machine::Machine;
-pub use self::membership::{Member, Members};
+pub use self::membership::{MAX_SILENCE, Member, Members};
 use self::network::Network;
 pub(crate) use self::network::Request;
 use self::types::{Ticket, Types, node_id, term_of};
@@ -74,6 +74,8 @@ pub struct Raft {
     changing: Mutex<()>,
     /// It follows no leader of an earlier term.
     least_term: AtomicU64,
+    /// It is elected, and hears from a majority.
+    leads: AtomicBool,
     /// When a leader last reached it.
     led_at: parking_lot::Mutex<Option<tokio::time::Instant>>,
     /// Held during a round of copying, and keeps the copy between two.
@@ -149,6 +151,7 @@ impl Raft {
             forwarder: Forwarder::new(),
             holding: Mutex::default(),
             changing: Mutex::default(),
+            leads: false.into(),
             led_at: Default::default(),
             copying: Arc::default(),
         });
@@ -250,12 +253,14 @@ impl Raft {
                 || metrics.last_quorum_acked.is_some_and(|heard| heard.elapsed() < max_unheard);
             let leads = elected && settled && has_majority;
             self.log.node.replica.lead(leads.then_some(term));
+            self.leads.store(leads, Ordering::Relaxed);
             let number = group.get_node(&metrics.id).map(|seat| seat.number);
             announce(if leads { Some(0) } else { number }.map(|id| Standing { id, term }));
 
             let leader = metrics.current_leader.filter(|_| leads || !elected).and_then(|id| group.get_node(&id));
-            if let Some(seat) =
-                leader.filter(|seat| last_leader.replace((term, seat.number)) != Some((term, seat.number)))
+            if let Some(seat) = leader
+                && self.has_leader()
+                && last_leader.replace((term, seat.number)) != Some((term, seat.number))
             {
                 tracing::info!(
                     "{} leads the group in term {term}{}",

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use ogive_broker::{Broker, Flush, Mode, Result, Stats};
+use ogive_cluster::MAX_SILENCE;
 use ogive_protocol::body::{BrokerData, ClusterInfo};
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
 use ogive_protocol::name;
 
 use super::Nothing;
+use crate::Console;
 use crate::operation::{Call, inputs, outputs};
 use crate::watch::Sample;
-use crate::{Console, MAX_SILENCE};
 
 inputs! {
     pub struct Since {
@@ -121,8 +122,7 @@ impl Console {
             let own = Replica { name, address, role, behind: None, state: Health::Healthy };
             return [own].into_iter().chain(slaves).chain(missing).collect();
         };
-        let mut group = raft.members();
-        group.leader.take_if(|_| self.lacks_leader());
+        let group = raft.members();
         let replicas = group.members.into_iter().map(|member| {
             let (leads, progress) = (group.leader.as_ref() == Some(&member.name), raft.progress(&member.name));
             let state = match progress {

@@ -301,6 +301,8 @@ async fn any_node_of_a_group_serves_the_api_and_says_who_is_missing() {
     nodes.remove(usize::from(roles[1] == "leader"));
     eventually("the last node is not ready", async || nodes[0].http().ask("GET /readyz", "").await.0 == 503).await;
     assert!(finds(&nodes[0], "no-leader").await);
+    let listed = nodes[0].broker().await.call(Command::new(request::LIST_NODES)).await;
+    assert_eq!(serde_json::from_slice::<serde_json::Value>(&listed.body).unwrap()["leader"], json!(null));
     assert_eq!(nodes[0].http().column("GET /api/topics", "items", "name").await, ["orders"]);
     nodes[0].http().refused(SEND, "", 503, "no leader").await;
 }
