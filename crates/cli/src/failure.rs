@@ -64,6 +64,9 @@ impl From<Error> for Failure {
             Error::NoGroup(_) => (Exit::NotFound, Some("`ogive group list` shows the groups")),
             Error::ReadOnly(_) => (Exit::Failed, Some("`ogive topic update TOPIC --access read-write` opens it")),
             Error::NotFound(_) => (Exit::NotFound, None),
+            Error::Unreachable { cause, .. } if cause.contains("no master") => {
+                (Exit::Unreachable, Some("start its master or, with automatic failover, a majority of its nodes"))
+            }
             Error::Unreachable { .. } => (
                 Exit::Unreachable,
                 Some("`ogive cluster show` shows each broker's address, which must be reachable from here"),

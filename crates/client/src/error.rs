@@ -98,6 +98,10 @@ impl Error {
         Self::Unreachable { server: server.into(), cause: cause.to_string() }
     }
 
+    pub(crate) fn no_master(broker: &str) -> Self {
+        Self::unreachable(broker, "the name server knows no master for it")
+    }
+
     pub(crate) fn local(what: impl Into<String>, cause: std::io::Error) -> Self {
         Self::Local { what: what.into(), cause: Arc::new(cause) }
     }

@@ -76,7 +76,7 @@ impl Route {
 
     pub fn master(&self, broker: &str) -> Result<&str> {
         let address = self.brokers.get(broker).and_then(|ids| ids.get(&MASTER));
-        address.map(String::as_str).ok_or_else(|| Error::unreachable(broker, "the name server knows no master for it"))
+        address.map(String::as_str).ok_or_else(|| Error::no_master(broker))
     }
 
     pub fn why_unwritable(&self, topic: &str) -> Error {
@@ -219,7 +219,12 @@ impl Routes {
     async fn fetch_or_borrow(&self, topic: &str) -> Result<Arc<Route>> {
         match self.fetch(topic).await {
             Err(Error::NoTopic(_)) => {
-                let template = self.look_up(name::TEMPLATE_TOPIC).await?.ok_or_else(|| Error::no_topic(topic))?;
+                let Some(template) = self.look_up(name::TEMPLATE_TOPIC).await? else {
+                    // Only a master tells the name servers of its topics.
+                    let mut groups = self.cluster().await?.broker_addr_table.into_iter();
+                    let headless = groups.find(|(_, group)| !group.broker_addrs.contains_key(&MASTER));
+                    return Err(headless.map_or_else(|| Error::no_topic(topic), |(name, _)| Error::no_master(&name)));
+                };
                 Ok(self.keep(topic, Route::new(topic, template, true)))
             }
             result => result,

@@ -115,7 +115,7 @@ impl Admin {
         let mut brokers = self.brokers().await?;
         brokers.dedup_by(|later, first| later.name == first.name);
         match brokers.iter().find(|broker| broker.id != MASTER) {
-            Some(slave) => Err(Error::unreachable(&slave.name, "the name server knows no master for it")),
+            Some(slave) => Err(Error::no_master(&slave.name)),
             None => Ok(brokers),
         }
     }

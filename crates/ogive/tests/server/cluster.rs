@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use ogive_protocol::code::request;
 
-use crate::harness::{Home, Raw, Server, assert_contains, eventually, send};
+use crate::harness::{Home, Raw, Server, Shell, assert_contains, eventually, send};
 
 async fn await_masters(name_server: &Server, brokers: &[&Server]) {
     let expected: Vec<_> = brokers.iter().map(|broker| broker.broker_address().to_string()).collect();
@@ -23,6 +23,18 @@ async fn broker_is_ready_without_a_name_server() {
     assert_contains(&broker.log(), "no name server is set");
     broker.broker().await.ok(send("orders", 0, "", "hello")).await;
     broker.stop();
+}
+
+#[tokio::test]
+async fn a_send_blames_a_missing_master_and_not_its_topic() {
+    let home = Home::new();
+    let shell = Shell::at(Server::start(&mut home.name_server()));
+    let slave = ["-n", &address(&shell.server), "--set", "brokerRole=SLAVE,brokerId=1"];
+    let _slave = Server::start(home.broker().args(slave));
+    eventually("the slave has registered", async || shell.output("cluster show", b"").status.success()).await;
+    let sent = shell.output("send orders hello", b"");
+    assert_eq!(sent.status.code(), Some(4));
+    assert_contains(&String::from_utf8_lossy(&sent.stderr), "start its master");
 }
 
 #[tokio::test]
