@@ -153,7 +153,8 @@ impl Client {
 
     async fn connect(&self, place: &Place) -> Result<Peer> {
         let (Endpoint { gateway, dialer, .. }, (remote, local)) = (&*self.endpoint, self.addresses);
-        let relay = |_: &Peer| Relay { profile: self.profile.clone(), broker: place.name.clone() };
+        let relay =
+            |_: &Peer| Relay { profile: self.profile.clone(), broker: place.name.clone(), language: self.language };
         match &place.address {
             None => Ok(gateway.server.pipe(
                 remote,
@@ -225,6 +226,7 @@ impl Profile {
 struct Relay {
     profile: Arc<Mutex<Profile>>,
     broker: String,
+    language: &'static str,
 }
 
 impl Session for Relay {
@@ -233,7 +235,7 @@ impl Session for Relay {
             request::CHECK_TRANSACTION => {
                 let Ok(half) = Message::decode(&mut body) else { return };
                 let transaction_id = produce::transaction_id(&self.broker, half.stamp.position);
-                let check = Some(Check { message: Some(message::deliver(&half)), transaction_id });
+                let check = Some(Check { message: Some(message::deliver(&half, self.language)), transaction_id });
                 // One that is dropped here is repeated at the next round of checks.
                 self.profile.lock().tell(Telemetry { check, ..Telemetry::default() });
             }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use ogive_broker::Ticket;
 use ogive_protocol::code::request;
-use ogive_protocol::frame::{Command, MAX_FRAME_BYTES};
-use ogive_protocol::message::{Message, checksum};
+use ogive_protocol::frame::{Command, Fields, MAX_FRAME_BYTES};
+use ogive_protocol::message::Message;
 use ogive_protocol::property;
 use tokio::time::{Instant, sleep_until};
 
@@ -54,12 +54,19 @@ impl<'a> Reader<'a> {
     /// The checksum ties it to its group and topic. Whether its lease runs is for the broker to say.
     fn handle(self, Receipt { broker, ticket }: &Receipt) -> String {
         let text = format!("{} {} {} {broker}", ticket.queue, ticket.offset, ticket.stamp_ms);
-        format!("{:x} {text}", checksum([self.group, self.topic, &text].join(" ").as_bytes()))
+        format!("{:x} {text}", self.seal(&text))
+    }
+
+    fn seal(self, text: &str) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        [self.group, " ", self.topic, " ", text].iter().for_each(|part| hasher.update(part.as_bytes()));
+        hasher.finalize()
     }
 
     fn receipt(self, handle: &str) -> Result<Receipt> {
-        let mut parts = handle.splitn(5, ' ').skip(1);
-        let mut parse = || {
+        let parse = || {
+            let is_sealed = |(seal, text): &(&str, &str)| u32::from_str_radix(seal, 16) == Ok(self.seal(text));
+            let mut parts = handle.split_once(' ').filter(is_sealed)?.1.splitn(4, ' ');
             let (queue, offset, stamp_ms) =
                 (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
             Some(Receipt { broker: parts.next()?.into(), ticket: Ticket { queue, offset, stamp_ms } })
@@ -68,20 +75,28 @@ impl<'a> Reader<'a> {
             Code::BadHandle
                 .because(format!("this is no receipt handle of group {} for topic {}", self.group, self.topic))
         };
-        parse().filter(|receipt| self.handle(receipt) == handle).ok_or_else(foreign)
+        parse().ok_or_else(foreign)
+    }
+
+    /// A request about one delivery.
+    fn about(self, code: i32, receipt: &Receipt) -> Command {
+        let (Ticket { queue, offset, stamp_ms }, mut request) = (receipt.ticket, Command::new(code));
+        request.header.fields = Fields::with_capacity(8, 128 + self.group.len() + self.topic.len());
+        let request = request.field("consumerGroup", self.group).field("topic", self.topic).field("queueId", queue);
+        request.field("offset", offset).field("extraInfo", format!("0 {stamp_ms}"))
     }
 
     async fn settle(self, receipt: &Receipt, request: Command) -> Result<Command> {
-        let Ticket { queue, offset, stamp_ms } = receipt.ticket;
-        let request = request.field("consumerGroup", self.group).field("topic", self.topic).field("queueId", queue);
-        let request = request.field("offset", offset).field("extraInfo", format!("0 {stamp_ms}"));
         self.client.call(self.client.layout(self.topic).await?.place(&receipt.broker)?, request, Duration::ZERO).await
     }
 
     /// Has messages that never reached the client return at once, as the same attempt. Failing that, their leases end.
     async fn release(self, receipts: &[Receipt]) {
-        let request = || Command::new(request::CHANGE_INVISIBLE_TIME).field("invisibleTime", 0).field("suspend", true);
-        join_all(receipts.iter().map(|receipt| self.settle(receipt, request()))).await;
+        let release = |receipt| {
+            let change = self.about(request::CHANGE_INVISIBLE_TIME, receipt);
+            self.settle(receipt, change.field("invisibleTime", 0).field("suspend", true))
+        };
+        join_all(receipts.iter().map(release)).await;
     }
 
     /// The broker that has answered, and its answer.
@@ -144,7 +159,7 @@ impl<'a> Reader<'a> {
                 left_out.push(receipt);
                 continue;
             }
-            let mut message = message::deliver(&stored);
+            let mut message = message::deliver(&stored, self.client.language);
             let system = message.system.get_or_insert_default();
             (system.receipt_handle, system.invisible) = (Some(self.handle(&receipt)), Some(Time::of(invisible_ms)));
             frame(&Received { message: Some(message), ..Received::default() }, frames);
@@ -182,12 +197,16 @@ pub(super) async fn receive(client: &Client, call: &mut Call) -> std::result::Re
 pub(super) async fn acknowledge(client: &Client, request: wire::Acks) -> Result<AckResults> {
     ensure!(request.entries.len() <= MAX_ACKS, BadRequest, "one call acknowledges at most {MAX_ACKS} messages");
     let reader = Reader::new(client, &request.group, &request.topic);
-    let entries = request.entries.into_iter().map(|wire::Ack { message_id, handle }| async move {
-        let settled =
-            async { reader.settle(&reader.receipt(&handle)?, Command::new(request::ACKNOWLEDGE)).await }.await;
-        AckResult { message_id, handle, status: settled.err().or_else(Status::ok) }
+    let settled = request.entries.iter().map(|entry| async {
+        let receipt = reader.receipt(&entry.handle)?;
+        reader.settle(&receipt, reader.about(request::ACKNOWLEDGE, &receipt)).await.map(drop)
     });
-    let entries = join_all(entries).await;
+    let entries = join_all(settled).await.into_iter().zip(request.entries);
+    let entries = Vec::from_iter(entries.map(|(settled, wire::Ack { message_id, handle })| AckResult {
+        message_id,
+        handle,
+        status: settled.err().or_else(Status::ok),
+    }));
     Ok(AckResults { status: Status::of_all(entries.iter().flat_map(|entry| &entry.status)), entries })
 }
 
@@ -197,7 +216,7 @@ pub(super) async fn change_invisible_time(client: &Client, request: wire::Change
     let changed: Result<String> = async {
         let (mut receipt, invisible_ms) =
             (reader.receipt(&request.handle)?, request.invisible.as_ref().map_or(0, Time::millis));
-        let change = Command::new(request::CHANGE_INVISIBLE_TIME).field("invisibleTime", invisible_ms);
+        let change = reader.about(request::CHANGE_INVISIBLE_TIME, &receipt).field("invisibleTime", invisible_ms);
         let answer = reader.settle(&receipt, change.field("suspend", request.suspend)).await?;
         receipt.ticket.stamp_ms = answer.header.fields.required("popTime")?;
         Ok(reader.handle(&receipt))
@@ -211,6 +230,7 @@ pub(super) async fn change_invisible_time(client: &Client, request: wire::Change
 
 pub(super) async fn bury(client: &Client, request: wire::Bury) -> Result<Answer> {
     let reader = Reader::new(client, &request.group, &request.topic);
-    reader.settle(&reader.receipt(&request.handle)?, Command::new(request::BURY)).await?;
+    let receipt = reader.receipt(&request.handle)?;
+    reader.settle(&receipt, reader.about(request::BURY, &receipt)).await?;
     Ok(Answer { status: Status::ok() })
 }

@@ -15,6 +15,7 @@ const BORN_HOST: &str = "__BORNHOST";
 const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
 const IDENTITY: i32 = 1;
 const GZIP: i32 = 2;
+const CRC32: i32 = 1;
 const MD5: i32 = 2;
 /// For a message group or a lite topic.
 pub(super) const MAX_LANE_BYTES: usize = 64;
@@ -127,16 +128,26 @@ pub(super) fn body(message: &wire::Message, system: &System, limit_bytes: usize)
     Ok(body)
 }
 
-/// A stored message as an SDK wants it. MD5 is the one digest that all of them write alike.
-pub(super) fn deliver(stored: &Message<'_>) -> wire::Message {
+/// MD5 is the one digest that all SDKs write alike, but it is slow. Java's writes a CRC in hex without leading zeros,
+/// and so gets one that has none, which stays right if that SDK comes to write them.
+fn digest(body: &[u8], language: &str) -> wire::Digest {
+    let mut checksum = String::with_capacity(32);
+    let crc = (language == "JAVA").then(|| crc32fast::hash(body)).filter(|crc| crc.leading_zeros() < 4);
+    match crc {
+        Some(crc) => push_hex(&mut checksum, &crc.to_be_bytes()),
+        None => push_hex(&mut checksum, &Md5::digest(body)),
+    }
+    wire::Digest { kind: if crc.is_some() { CRC32 } else { MD5 }, checksum }
+}
+
+/// A stored message as an SDK in this language wants it.
+pub(super) fn deliver(stored: &Message<'_>, language: &str) -> wire::Message {
     let (body, encoding) = match compression::inflate(stored.body, stored.system_flag, MAX_FRAME_BYTES) {
         Ok(plain) => (plain.into_owned(), IDENTITY),
         Err(_) => (stored.body.to_vec(), GZIP),
     };
-    let mut checksum = String::with_capacity(32);
-    push_hex(&mut checksum, &Md5::digest(&body));
     let mut system = System {
-        digest: Some(wire::Digest { kind: MD5, checksum }),
+        digest: Some(digest(&body, language)),
         encoding,
         born: Some(Time::of(stored.born_ms)),
         stored: Some(Time::of(stored.stamp.stored_ms)),

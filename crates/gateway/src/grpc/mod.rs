@@ -23,6 +23,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use http::HeaderMap;
 use ogive_remoting::{Dialer, Stream};
+use prost::Message;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, interval_at, timeout};
@@ -148,14 +149,23 @@ async fn serve(endpoint: Arc<Endpoint>, stream: Stream) -> Option<()> {
     }
 }
 
+/// A call with one request and one answer. Every answer has its status in field 1, so a refusal looks the same for all.
+async fn unary<R: Message + Default, A: Message, F: Future<Output = Result<A>>>(
+    call: &mut Call,
+    handler: impl FnOnce(R) -> F,
+) -> std::result::Result<(), Failure> {
+    let request = call.request().await?;
+    match Box::pin(handler(request)).await {
+        Ok(answer) => call.answer(&answer).await,
+        Err(status) => call.answer(&Answer { status: Some(status) }).await,
+    }
+}
+
+/// Its future is allocated for every call. Above a kilobyte that is much slower, so handlers are boxed apart.
 async fn dispatch(path: &str, client: &Client, call: &mut Call) -> std::result::Result<(), Failure> {
-    // Every answer has its status in field 1, so a refusal looks the same for all.
     macro_rules! run {
         ($handler:path) => {
-            match Box::pin($handler(client, call.request().await?)).await {
-                Ok(answer) => call.answer(&answer).await,
-                Err(status) => call.answer(&Answer { status: Some(status) }).await,
-            }
+            unary(call, |request| $handler(client, request)).await
         };
     }
     match path.strip_prefix(SERVICE).unwrap_or_default() {
