@@ -1,7 +1,7 @@
 # Turns the runs that `compare` saved into a Markdown table.
 
 # A row's figure is `value` of each run with its `workload` and `name`; `apache` names another workload for that side.
-# `times` bounds Ogive's figure over Apache's, or over its own with the name `before`.
+# `times` bounds Ogive's figure over Apache's, or over its own with the name `before`, perhaps `of` another workload.
 # `limit` bounds the figure itself, and `less` says that less is better.
 # A row with a `chart` is drawn under that heading.
 def rows: [
@@ -36,7 +36,10 @@ def rows: [
   {title: "send to receipt at 5,000 a second, p99 in ms",
    workload: "latency", name: "latency", value: "p99_ms", less: true, times: 0.2,
    chart: "Send to receipt, p99 in ms"},
-  {title: "the same, both flushing",
+  {title: "the same, while a backlog is read from the disk",
+   workload: "cold", name: "beside", value: "p99_ms", before: "latency", of: "latency", less: true, times: 2},
+  {title: "reading that backlog, per second", workload: "cold", name: "cold read", value: "per_second"},
+  {title: "send to receipt with both flushing, p99 in ms",
    workload: "flush-latency", name: "latency", value: "p99_ms", less: true, times: 0.2},
   {title: "memory outside the page cache, idle, in MiB",
    workload: "start", name: "start", value: "idle_mib", less: true, limit: 20},
@@ -62,11 +65,6 @@ def rows: [
    workload: "crowd", name: "first topics", value: "p50_ms"},
   {title: "the same for the last 200 of 6,250",
    workload: "crowd", name: "last topics", value: "p50_ms", before: "first topics"},
-  {title: "send to receipt, p99 in ms, before a backlog is read from the disk",
-   workload: "cold", name: "alone", value: "p99_ms"},
-  {title: "the same, while it is read",
-   workload: "cold", name: "beside", value: "p99_ms", before: "alone", less: true, times: 2},
-  {title: "reading that backlog, per second", workload: "cold", name: "cold read", value: "per_second"},
   {title: "the sequencer alone: 1 KiB sends per second of its CPU time",
    workload: "serial", name: "send", value: "per_serial_second"},
   {title: "its share of the CPU time for sending those and reading them once, in percent",
@@ -110,7 +108,8 @@ def cell($row):
 
 def line($row):
   runs("apache"; $row.apache // $row.workload) as $apache | runs("ogive"; $row.workload) as $ogive
-  | [(if $row.before then $ogive | figures($row + {name: $row.before}) else $apache | figures($row) end),
+  | [(if $row.before then runs("ogive"; $row.of // $row.workload) | figures($row + {name: $row.before})
+      else $apache | figures($row) end),
      ($ogive | figures($row)) | if length > 0 then median else null end] as [$theirs, $ours]
   | (if $ours and $theirs > 0 then $ours / $theirs else null end) as $ratio
   | ($row.times // $row.limit) as $bound | (if $row.times then $ratio else $ours end) as $held
