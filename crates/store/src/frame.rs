@@ -14,6 +14,8 @@ pub(crate) const FORMAT: u16 = 1;
 const RECORDS: u16 = 1;
 /// Holds the largest batch that a client can send, in which each message gains a head and a topic.
 pub(crate) const MAX_FRAME_BYTES: usize = 64 << 20;
+/// No position, index or term gets this far, so adding to one cannot overflow.
+const MAX_COUNT: u64 = 1 << 62;
 
 #[derive(Debug, Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -126,6 +128,9 @@ pub(crate) struct Frame<'a> {
 impl<'a> Frame<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (header, records) = Header::read_from_prefix(bytes).ok()?;
+        if header.position.max(header.index).max(header.term) > MAX_COUNT {
+            return None;
+        }
         let frame = Self { header, records };
         let (mut checksum, mut covered) = (header.start_checksum(), 0);
         for record in frame.records() {

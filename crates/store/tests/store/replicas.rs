@@ -150,7 +150,8 @@ fn a_damaged_header_neither_passes_for_a_frame_that_is_there_nor_takes_one_back(
         Bytes::from(frame)
     };
     // Byte 32 turns index 3 into 2, and byte 24 is of the term.
-    for frame in [flipped(3, 32), flipped(2, 24), foreign, Bytes::new()] {
+    let at_the_last_position = [&all[3][..40], &[0xFF; 8], &all[3][48..]].concat().into();
+    for frame in [flipped(3, 32), flipped(2, 24), at_the_last_position, foreign, Bytes::new()] {
         assert!(unusable(copy.edit(Edit::Append(vec![frame]))).contains("is damaged, of another log"));
         assert_eq!((copy.store.tip(), &copy.changes.0[..]), (tip, &b"x"[..]));
     }
