@@ -40,6 +40,7 @@ impl Call {
                 is_of(vote, true, &[*prev_log_id, *leader_commit])
                     && entries.iter().all(goes_on)
                     && is_of(vote, true, &[last])
+                    && leader_commit.zip(last).is_none_or(|(commit, last)| commit > last || commit.index <= last.index)
             }
             Self::Vote(request) | Self::PreVote(request) => is_of(&request.vote, false, &[request.last_log_id]),
             Self::Transfer(request) => is_of(request.from_leader(), true, &[request.last_log_id().copied()]),

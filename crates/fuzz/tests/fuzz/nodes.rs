@@ -203,7 +203,10 @@ fn run(mode: Mode, frames: &[Vec<u8>], host: Answers, talk: impl AsyncFnOnce(Arc
     assert!(!HAS_PANICKED.take(), "a task has panicked");
     let again = Rig::open_as(mode, &disk.take(), &options_of(mode)).expect("it starts again");
     let tip = again.broker.store().tip();
-    assert!(mode == Mode::Master || tip.frames == 0 || frames.iter().any(|frame| tip_after(frame) == tip), "{tip:?}");
+    // libFuzzer's corpus keeps sound frames from earlier runs, whose logs had other ids.
+    let is_earlier = cfg!(feature = "libfuzzer") && frames.iter().all(|frame| tip_after(frame).log_id != tip.log_id);
+    let is_beginning = tip.frames == 0 || frames.iter().any(|frame| tip_after(frame) == tip);
+    assert!(mode == Mode::Master || is_beginning || is_earlier, "{tip:?}");
     accepted
 }
 
@@ -297,4 +300,14 @@ fn a_master_takes_no_huge_request_and_no_mending_from_a_stranger() {
         wire.0.write_u32_le(69 << 20).await.unwrap();
         wire.receive().await.is_none()
     }));
+}
+
+#[cfg(not(feature = "libfuzzer"))]
+#[test]
+fn a_commit_of_an_earlier_term_beyond_the_log_is_refused() {
+    let sound = leader_requests().remove(0);
+    let first = messages(&sound)[0];
+    // It ends with the index of the leader's commit.
+    assert!(follower(first));
+    assert!(!follower(&[&first[..first.len() - 1], &[105]].concat()));
 }
