@@ -122,24 +122,24 @@ impl Raft {
             // openraft would panic.
             return Err(io::Error::other("its checkpoint is from a later leader"));
         }
-        let has_it = || last_log_id.is_some_and(|last| self.log.has(&last));
-        if !has_it() && !node.copy(&mut transfer).await? {
+        if !last_log_id.is_some_and(|last| self.log.has(&last)) && !node.copy(&mut transfer).await? {
             *copying = Some(transfer);
             return Ok(None);
         }
-        // openraft expects the entries after a snapshot that matches the log to stay, and installing would drop them.
-        if has_it() {
-            let request = AppendEntriesRequest {
+        // A log that matches the copy must keep its later entries, which installing would drop. One that conflicts is
+        // cut back from there: openraft's own cut, to the last checkpoint, could take committed members with it.
+        if last_log_id.is_some() {
+            let probe = AppendEntriesRequest {
                 vote,
                 prev_log_id: last_log_id,
                 entries: Vec::new(),
                 leader_commit: last_log_id,
             };
-            return Ok(match self.core.append_entries(request).await.map_err(io::Error::other)? {
-                AppendEntriesResponse::Success => Some(SnapshotResponse::new(vote)),
-                AppendEntriesResponse::HigherVote(higher) => Some(SnapshotResponse::new(higher)),
-                _ => None,
-            });
+            match self.core.append_entries(probe).await.map_err(io::Error::other)? {
+                AppendEntriesResponse::Success => return Ok(Some(SnapshotResponse::new(vote))),
+                AppendEntriesResponse::HigherVote(higher) => return Ok(Some(SnapshotResponse::new(higher))),
+                _ => {}
+            }
         }
         let (index, term, members) = transfer.manifest.members.clone().unwrap_or_default();
         let meta = SnapshotMetaOf::<Types> {

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::{Stream, stream};
 use ogive_store::{Edit, Store};
@@ -49,7 +50,9 @@ pub(super) struct Log {
     saving: Mutex<()>,
     /// How many entries openraft knows of. A leader's log may hold more frames, which wait for their tickets.
     pub entries: watch::Sender<u64>,
-    /// How many of them openraft will not read again.
+    /// What that count is about to be, while openraft writes a frame of its own. Otherwise 0.
+    pub marking: AtomicU64,
+    /// How many entries openraft will not read again.
     pub purged: watch::Sender<u64>,
     flushes: mpsc::Sender<(u64, IOFlushed<Types>)>,
 }
@@ -72,7 +75,8 @@ impl Log {
         });
         let ballot = ballot.unwrap_or(Ballot { catching_up: true, ..Ballot::default() });
         let (entries, purged) = (watch::Sender::new(node.store().tip().frames), watch::Sender::new(purged));
-        Ok(Arc::new(Self { node, ballot: ballot.into(), saving: Mutex::default(), entries, purged, flushes }))
+        let (saving, marking) = Default::default();
+        Ok(Arc::new(Self { node, ballot: ballot.into(), saving, entries, marking, purged, flushes }))
     }
 
     pub fn store(&self) -> &Store {
@@ -243,6 +247,7 @@ impl RaftLogStorage<Types> for Handle {
             if let Some(frame) = frame {
                 frames.push(frame);
             } else if membership.is_some() || index >= store.tip().frames || store.term_of(index) != term {
+                log.marking.store(count, Ordering::SeqCst);
                 log.node.edit(Edit::Mark { index, term, members: membership.as_ref().map(encode_membership) }).await?;
             }
         }
@@ -250,6 +255,7 @@ impl RaftLogStorage<Types> for Handle {
             log.node.edit(Edit::Append(frames)).await?;
         }
         log.entries.send_replace(count);
+        log.marking.store(0, Ordering::SeqCst);
         let end = store.position_of(count).unwrap_or(store.written());
         log.flushes.send((end, callback)).await.map_err(|_| io::Error::other("the node is stopping"))
     }

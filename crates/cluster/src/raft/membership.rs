@@ -141,12 +141,11 @@ impl Raft {
     async fn change(&self, change: ChangeMembers<u64, Seat>) -> Result<(), String> {
         let changed = timeout(CHANGE_TIMEOUT, async {
             let _held = self.hold_writes().await;
-            self.core.change_membership(change, false).await
+            // A leader goes on for a moment after its removal, and openraft would take a change from it.
+            let group = self.log.membership_after(*self.log.entries.borrow()).map_err(|error| error.to_string())?;
+            group.get_node(self.core.node_id()).ok_or("this node has been removed from the group: ask its leader")?;
+            self.core.change_membership(change, false).await.map(drop).map_err(|error| error.to_string())
         });
-        changed
-            .await
-            .map_err(|_| "a majority did not confirm the change in time")?
-            .map(drop)
-            .map_err(|error| error.to_string())
+        changed.await.map_err(|_| "a majority did not confirm the change in time")?
     }
 }

@@ -223,7 +223,9 @@ impl Raft {
     async fn issue_tickets(&self) -> io::Result<()> {
         let (mut progress, mut entries) = (self.log.node.progress.clone(), self.log.entries.subscribe());
         loop {
-            let (tip, known) = (self.log.store().tip(), *entries.borrow_and_update());
+            // Read in this order. A ticket for one of openraft's own frames would bring another, and so on without end.
+            let tip = self.log.store().tip();
+            let known = self.log.marking.load(Ordering::SeqCst).max(*entries.borrow_and_update());
             let leader =
                 self.core.as_leader().ok().filter(|leader| leader.leader_id().term == tip.term && known < tip.frames);
             let Some(leader) = leader else {

@@ -29,6 +29,21 @@ fn a_removal_that_would_leave_no_majority_is_refused() {
 }
 
 #[test]
+fn a_removed_leader_changes_no_members() {
+    seed::run_all(1, scenarios::change_through_a_removed_leader);
+}
+
+#[test]
+fn a_copy_replaces_a_longer_log() {
+    seed::run_all(3, scenarios::copy_over_a_longer_log);
+}
+
+#[test]
+fn blank_frames_bring_no_further_ones() {
+    seed::run_all(3, scenarios::change_members_on_a_slow_disk);
+}
+
+#[test]
 fn a_leaders_damage_is_mended_and_not_copied() {
     seed::run_all(1, scenarios::copy_from_a_damaged_leader);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ogive_store::{Disk, Wait};
+use ogive_store::{Disk, Edit, Replica, Wait};
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::{RECOVERY, pause};
@@ -87,6 +87,52 @@ pub async fn remove_beside_a_dead_node() {
     let before = group.cluster.acknowledged();
     group.write(1).await;
     assert_eq!((raft.members().members.len(), group.cluster.acknowledged()), (1, before + 1));
+}
+
+/// A leader goes on for a moment after its own removal.
+pub async fn change_through_a_removed_leader() {
+    let mut group = Group::settled(4, 4).await;
+    let [removed, ..] = group.roles::<4>();
+    let raft = group.rafts[&removed].clone();
+    raft.remove(&peer(removed).name).await.unwrap();
+    let refusal = raft.add(peer(removed)).await.unwrap_err();
+    assert!(refusal.contains("this node has been removed"), "{refusal}");
+
+    group.until("another leads", |group| group.leader().is_some_and(|(new, _)| new.process.number != removed)).await;
+    group.leader().unwrap().1.add(peer(removed)).await.unwrap();
+    group.converge().await;
+}
+
+/// The deposed leader has changes of members after its checkpoint, and then more frames than the copy that it gets.
+pub async fn copy_over_a_longer_log() {
+    let mut group = Group::settled(3, 4).await;
+    let (old, raft) = group.leader().unwrap();
+    let (number, store) = (old.process.number, &old.broker.store);
+    group.configured.insert(3, (0..4).collect());
+    group.start(3).await;
+    raft.add(peer(3)).await.unwrap();
+    group.cluster.isolate(number);
+    let blank = || Edit::Mark { index: store.tip().frames, term: store.tip().term, members: None };
+    (0..150).for_each(|_| old.broker.edit(blank()).unwrap());
+    store.flush().unwrap();
+    group.cluster.crash(number);
+    group.write(90).await;
+    sleep(RECOVERY).await;
+    group.cluster.heal();
+    group.start(number).await;
+    group.converge().await;
+}
+
+pub async fn change_members_on_a_slow_disk() {
+    let group = Group::settled(4, 4).await;
+    let ([_, follower, ..], (leader, raft)) = (group.roles::<4>(), group.leader().unwrap());
+    let before = leader.broker.store.tip().frames;
+    *leader.process.disk_delay.lock() = Some(Duration::from_millis(20));
+    raft.remove(&peer(follower).name).await.unwrap();
+    sleep(RECOVERY).await;
+    // The stand-in broker may write after each of the two steps.
+    let frames = leader.broker.store.tip().frames - before;
+    assert!(frames <= 4, "{frames} frames");
 }
 
 pub async fn copy_from_a_damaged_leader() {
