@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.util.Collections;
 import java.util.List;
+import java.util.stream.IntStream;
 import ogive.compat.harness.OgiveOnly;
 import ogive.compat.support.Inbox;
 import ogive.compat.support.Inbox.Delivery;
@@ -41,7 +42,10 @@ class PriorityTest extends Scenario {
 
     @Test
     void weightedGivesEachPriorityItsShare() throws Exception {
-        List<Integer> order = priorities(consumeBacklog("+priority.mode=weighted", 400).await(600));
+        List<Integer> all = priorities(consumeBacklog("+priority.mode=weighted", 1000).await(1500));
+        // The client begins with one queue after another, and only those that it has begun take turns.
+        int begun = IntStream.range(0, QUEUES).map(all::indexOf).max().orElseThrow();
+        List<Integer> order = all.subList(begun, begun + 600);
         for (int priority = 0; priority < QUEUES; priority++) {
             assertEquals(100 * (priority + 1), Collections.frequency(order, priority), 45, order::toString);
         }
