@@ -6,6 +6,7 @@ mod addresses;
 mod client;
 mod cluster;
 mod command_line;
+mod compatibility;
 mod connections;
 mod consuming;
 mod defaults;

@@ -1,0 +1,1 @@
+//! Load balancers that name their clients with the PROXY protocol.

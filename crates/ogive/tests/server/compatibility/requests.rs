@@ -1,0 +1,1 @@
+//! Requests of Apache's proxy, its tools and the programs around it.

@@ -1,0 +1,1 @@
+//! What an operator is told of requests that cannot be parsed or are not supported.
