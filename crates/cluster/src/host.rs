@@ -1,11 +1,12 @@
 //! All that replication asks of its machine beside the disk, so that a simulation can stand in for it.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use ogive_remoting::{Dialer, Tls};
+use ogive_protocol::Source;
+use ogive_remoting::{Dialer, Tls, TrustedNetworks};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -34,7 +35,12 @@ pub trait Listener: Send + 'static {
     /// The same, with TLS if that is set.
     type Stream: Stream;
     /// The next connection, and where it comes from.
-    fn accept(&mut self) -> impl Future<Output = io::Result<(Self::Socket, IpAddr)>> + Send;
+    fn accept(&mut self) -> impl Future<Output = io::Result<(Self::Socket, SocketAddr)>> + Send;
+    /// Where its node is, which a load balancer may say in its first bytes.
+    fn identify(
+        socket: &mut Self::Socket,
+        trusted: &TrustedNetworks,
+    ) -> impl Future<Output = io::Result<Source>> + Send;
     /// Shakes hands.
     fn secure(socket: Self::Socket, tls: &Tls) -> impl Future<Output = io::Result<Self::Stream>> + Send;
 }
@@ -60,8 +66,12 @@ impl Listener for TcpListener {
     type Socket = TcpStream;
     type Stream = ogive_remoting::Stream;
 
-    async fn accept(&mut self) -> io::Result<(TcpStream, IpAddr)> {
-        TcpListener::accept(self).await.map(|(socket, from)| (socket, from.ip()))
+    async fn accept(&mut self) -> io::Result<(TcpStream, SocketAddr)> {
+        TcpListener::accept(self).await
+    }
+
+    async fn identify(socket: &mut TcpStream, trusted: &TrustedNetworks) -> io::Result<Source> {
+        trusted.identify(socket).await
     }
 
     async fn secure(socket: TcpStream, tls: &Tls) -> io::Result<Self::Stream> {

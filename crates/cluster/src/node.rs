@@ -237,15 +237,22 @@ impl Node {
         let (node, room) = (self.clone(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
         self.spawn(async move {
             while let Ok(place) = room.clone().acquire_owned().await {
-                let Ok((socket, from)) = listener.accept().await else {
+                let Ok((mut socket, from)) = listener.accept().await else {
                     sleep(RETRY).await;
                     continue;
                 };
-                if !node.credentials.networks.admits((from, 0).into()) {
+                let trusted = &node.credentials.networks;
+                if !trusted.is_proxy(from) && !trusted.admits(from.into()) {
                     continue;
                 }
                 let (this, role, forwarded) = (node.clone(), role(), forwarded.clone());
                 node.spawn(async move {
+                    let trusted = &this.credentials.networks;
+                    let identified = timeout(link::GREETING_TIMEOUT, L::identify(&mut socket, trusted)).await;
+                    let Ok(Ok(from)) = identified else { return };
+                    if !trusted.admits(from) {
+                        return;
+                    }
                     let secured = timeout(link::GREETING_TIMEOUT, L::secure(socket, &this.credentials.tls)).await;
                     let Ok(Ok(mut stream)) = secured else { return };
                     match link::admit(&mut stream, &this.credentials).await {

@@ -74,7 +74,7 @@ pub fn accept(server: &Server, listener: TcpListener, router: Router) {
         let server = shared.clone();
         let router = TowerToHyperService::new(router.clone());
         async move {
-            let (Ok(from), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else { return };
+            let (Ok(from), Ok(local)) = (stream.source(), stream.local_addr()) else { return };
             let connection = Connection {
                 account: stream.open_account(server.budget()),
                 server,
@@ -86,7 +86,7 @@ pub fn accept(server: &Server, listener: TcpListener, router: Router) {
             };
             tokio::select! {
                 () = connection.serve(stream) => {}
-                () = connection.account.stalled(from) => {}
+                () = connection.account.stalled(from.address()) => {}
             }
         }
     });

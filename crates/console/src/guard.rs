@@ -63,7 +63,7 @@ pub fn admit(console: &Console, request: &mut Parts) -> Result<(), Answer> {
     let (user, guess) = pair.split_once(':').unwrap_or_default();
     let Ends { from, .. } =
         request.extensions.get().ok_or_else(|| Cause::Failed.because("the request has no source"))?;
-    let caller = console.node.broker.authenticate(user, from.ip(), |password| password.is(guess));
+    let caller = console.node.broker.authenticate(user, *from, |password| password.is(guess));
     request.extensions.insert(caller.map_err(|refusal| Answer::failure(401, "Unauthenticated", &refusal.text))?);
     Ok(())
 }

@@ -16,6 +16,7 @@ use axum::routing::{MethodFilter, get, on};
 use bytes::Bytes;
 use ogive_broker::{Actions, Caller, Cause, FaultKind, Result, Viewer};
 use ogive_cluster::Unfit;
+use ogive_protocol::Source;
 use ogive_remoting::{Reservation, Server, SharedAccount};
 use serde_json::Value;
 use tokio::net::TcpListener;
@@ -44,7 +45,7 @@ const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; f
 /// A connection's two ends.
 #[derive(Clone, Copy)]
 pub struct Ends {
-    pub from: SocketAddr,
+    pub from: Source,
     pub local: SocketAddr,
 }
 
@@ -180,7 +181,15 @@ async fn operate(State(console): Shared, row: usize, request: HttpRequest) -> Re
     guard::authorize(&parts, &operation.needs, &parameters)?;
     let body = if operation.is_raw { body } else { Default::default() };
     let user = parts.extensions.get::<Caller>().map(|caller| caller.name().to_owned());
-    let request = Request { operation: operation.name.into(), parameters, from, local, user, body };
+    let request = Request {
+        operation: operation.name.into(),
+        parameters,
+        from: from.address(),
+        untrusted_proxy: from.untrusted_proxy(),
+        local,
+        user,
+        body,
+    };
     if operation.name != "receive" {
         return Ok(console.dispatch(operation, request).await);
     }

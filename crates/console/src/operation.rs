@@ -1,7 +1,7 @@
 //! One route of the API: what it takes, what it gives, and who may call it.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use axum::http::Method;
@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use ogive_broker::{Broker, Cause, Refusal, Result, Viewer};
+use ogive_protocol::Source;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,8 @@ pub struct Request {
     /// From the path, the query and the body alike.
     pub parameters: BTreeMap<String, String>,
     pub from: SocketAddr,
+    /// Who named `from`, if it is none of the trusted proxies.
+    pub untrusted_proxy: Option<IpAddr>,
     pub local: SocketAddr,
     /// Its caller's name. A follower of an earlier release sends none.
     #[serde(default)]
@@ -133,7 +136,8 @@ impl Operation {
         }
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(own).finish();
         let broker = console.node.broker.clone();
-        let caller = request.user.as_ref().map(|user| broker.recognize(user, request.from.ip())).transpose()?;
+        let source = Source::new(request.from, request.untrusted_proxy);
+        let caller = request.user.as_ref().map(|user| broker.recognize(user, source)).transpose()?;
         let viewer = caller.map_or_else(Viewer::default, Viewer::from);
         let call = Call { console: console.clone(), broker, request, viewer, family };
         Ok((self.handler)(call, &query)?.await?.into())

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use ogive_broker::{Mode, TopicEvent};
 use ogive_cluster::{Credentials, Identity, Master, Node, Raft, Registrar, Replica, Slave, Standing};
 use ogive_gateway::Gateway;
-use ogive_remoting::{Server, TrustedNetworks};
+use ogive_remoting::Server;
 
 use crate::config::Config;
 use crate::serve::{listen, say};
@@ -40,7 +40,7 @@ impl Member {
             // The secret is what authenticates a node.
             networks: match replication.secret.is_empty() {
                 true => config.protection.networks.clone(),
-                false => TrustedNetworks::everyone(),
+                false => config.protection.networks.for_everyone(),
             },
         };
         let node = Node::new(broker.clone(), credentials, replication.copy_bytes_a_second);

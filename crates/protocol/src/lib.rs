@@ -12,6 +12,9 @@ pub mod name;
 pub mod property;
 mod reader;
 pub mod signature;
+mod source;
+
+pub use self::source::Source;
 
 /// The release ordinal that Ogive announces: that of RocketMQ 5.5.0. Java refuses SQL92 below 232.
 pub const VERSION: i32 = 513;

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ogive_protocol::Source;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
@@ -32,9 +33,9 @@ pub enum Admission {
 }
 
 impl Server {
-    /// For any protocol: a task for each connection to `listener`, after its TLS handshake, if it has one. `protocols`
-    /// are offered by ALPN. Connections from outside the trusted networks are closed, and those beyond
-    /// [`Server::max_connections`] wait in the kernel's queue. A task has a few seconds after [`Server::stop`].
+    /// For any protocol: a task for each connection to `listener`, after its PROXY header and its TLS handshake, if
+    /// it has them. `protocols` are offered by ALPN. Connections from outside the trusted networks are closed, and those
+    /// beyond [`Server::max_connections`] wait in the kernel's queue. A task has a few seconds after [`Server::stop`].
     pub fn serve_streams<F: Future<Output = ()> + Send + 'static>(
         &self,
         listener: TcpListener,
@@ -51,10 +52,15 @@ impl Server {
                     sleep(ACCEPT_PAUSE).await;
                 }
                 let (socket, from) = accept(&listener, &failures).await;
-                if server.authenticates || server.networks().admits(from) {
-                    let serve = serve.clone();
-                    server.spawn_admitted(socket, protocols, move |stream| serve(stream));
+                if !server.may_connect(from) {
+                    server.networks().log_refusal(from.into());
+                    continue;
                 }
+                let (this, serve) = (server.clone(), serve.clone());
+                server.spawn_admitted(socket, protocols, async move |stream, client| match this.serves(client) {
+                    true => serve(stream).await,
+                    false => this.networks().log_refusal(client),
+                });
             }
         });
     }
@@ -74,8 +80,10 @@ impl Server {
             loop {
                 let (socket, from) = accept(&listener, &failures).await;
                 let admission = server.admission(from);
-                let serve = serve.clone();
-                let serve = move |stream| serve(stream, admission);
+                let (this, serve) = (server.clone(), serve.clone());
+                let serve = move |stream, client| {
+                    serve(stream, if this.serves(client) { admission } else { Admission::Untrusted })
+                };
                 if admission == Admission::Full {
                     server.spawn_admitted(socket, protocols, serve);
                     continue;
@@ -100,8 +108,17 @@ impl Server {
         self.open_connections() < self.max_connections()
     }
 
+    fn serves(&self, client: Source) -> bool {
+        self.authenticates || self.networks().contains(client)
+    }
+
+    /// Whether a connection that has sent nothing yet can turn out to be that of a client which is served.
+    fn may_connect(&self, from: SocketAddr) -> bool {
+        self.serves(from.into()) || self.networks().is_proxy(from)
+    }
+
     fn admission(&self, from: SocketAddr) -> Admission {
-        if !self.authenticates && !self.networks().contains(from.ip()) {
+        if !self.may_connect(from) {
             Admission::Untrusted
         } else if self.has_room() {
             Admission::Full
@@ -125,7 +142,7 @@ impl Server {
         &self,
         socket: TcpStream,
         protocols: &'static [&'static str],
-        serve: impl FnOnce(Stream) -> F + Send + 'static,
+        serve: impl FnOnce(Stream, Source) -> F + Send + 'static,
     ) {
         self.spawn_connection(self.connections.track_future(self.clone().open(socket, protocols, serve)));
     }
@@ -134,20 +151,22 @@ impl Server {
         self.tasks.spawn(self.stopped.clone().run_until_cancelled_owned(task)).abort_handle()
     }
 
-    /// Waits for the client's first bytes, answers its handshake, and serves it.
+    /// Learns where the client is, answers its handshake, and serves it.
     async fn open<F: Future<Output = ()>>(
         self,
-        socket: TcpStream,
+        mut socket: TcpStream,
         protocols: &[&str],
-        serve: impl FnOnce(Stream) -> F,
+        serve: impl FnOnce(Stream, Source) -> F,
     ) {
         let handshake = async {
+            let client = timeout(self.idle_timeout, self.networks().identify(&mut socket)).await??;
+            // A proxy sends its header at once, and its client may take as long as any other.
             timeout(self.idle_timeout, socket.peek(&mut [0])).await??;
-            self.tls().accept(socket, protocols).await
+            let stream = self.tls().accept(socket, protocols).await?;
+            io::Result::Ok((stream.coming_from(client), client))
         };
-        let opened: Option<io::Result<Stream>> = self.stopping.run_until_cancelled(handshake).await;
-        if let Some(Ok(stream)) = opened {
-            serve(stream).await;
+        if let Some(Ok((stream, client))) = self.stopping.run_until_cancelled(handshake).await {
+            serve(stream, client).await;
         }
     }
 }

@@ -1,75 +1,111 @@
-//! Who may use a port that asks for no password.
+//! Whom a port trusts: to use it without a password, and to name its clients.
 
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use ipnet::{AddrParseError, IpNet};
+use ogive_protocol::Source;
+use tokio::net::TcpStream;
 
 use crate::complaint::Complaint;
+use crate::proxy;
 
-/// Loopback, private and link-local addresses, and any further networks that an operator has listed.
-///
-/// As text it is that list, such as `100.64.0.0/10;203.0.113.7`.
+/// A list of addresses and networks, such as `100.64.0.0/10;203.0.113.7`.
 #[derive(Debug, Clone, Default)]
-pub struct TrustedNetworks {
-    further: Arc<[IpNet]>,
-    refusals: Arc<Complaint>,
-}
+pub struct Networks(Arc<[IpNet]>);
 
-impl TrustedNetworks {
-    /// For a port that authenticates its clients.
-    pub fn everyone() -> Self {
-        let further = [IpNet::V4(Default::default()), IpNet::V6(Default::default())];
-        Self { further: further.into(), ..Self::default() }
+impl Networks {
+    /// All addresses.
+    pub fn all() -> Self {
+        Self([IpNet::V4(Default::default()), IpNet::V6(Default::default())].into())
     }
 
-    /// Whether an address is among them.
-    pub fn contains(&self, address: IpAddr) -> bool {
-        // A socket that takes both families shows IPv4 addresses inside IPv6 ones.
-        let address = address.to_canonical();
-        let is_local = match address {
-            IpAddr::V4(address) => address.is_loopback() || address.is_private() || address.is_link_local(),
-            IpAddr::V6(address) => {
-                address.is_loopback() || address.is_unique_local() || address.is_unicast_link_local()
-            }
-        };
-        is_local || self.further.iter().any(|network| network.contains(&address))
-    }
-
-    /// Whether a connection may be served. If not, the log says why, at most once in ten seconds.
-    pub fn admits(&self, from: SocketAddr) -> bool {
-        let is_trusted = self.contains(from.ip());
-        if !is_trusted {
-            self.log_refusal(from);
-        }
-        is_trusted
-    }
-
-    /// Logs that a connection is refused because it comes from elsewhere, at most once in ten seconds.
-    pub fn log_refusal(&self, from: SocketAddr) {
-        self.refusals.log(format_args!(
-            "refused a connection from {}: a port without authentication serves only loopback, private and link-local \
-             addresses, and those in trustedNetworks",
-            from.ip().to_canonical()
-        ));
+    fn contains(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|network| network.contains(&address))
     }
 }
 
-impl FromStr for TrustedNetworks {
+impl FromStr for Networks {
     type Err = AddrParseError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let items = text.split([';', ',']).map(str::trim).filter(|item| !item.is_empty());
         let network = |item: &str| item.parse::<IpAddr>().map(IpNet::from).or_else(|_| item.parse());
-        Ok(Self { further: items.map(network).collect::<Result<_, _>>()?, ..Self::default() })
+        items.map(network).collect::<Result<_, _>>().map(Self)
     }
 }
 
-impl fmt::Display for TrustedNetworks {
+impl fmt::Display for Networks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.further.iter().map(IpNet::to_string).collect::<Vec<_>>().join(";"))
+        f.write_str(&self.0.iter().map(IpNet::to_string).collect::<Vec<_>>().join(";"))
+    }
+}
+
+/// Whom a port trusts.
+#[derive(Debug, Clone, Default)]
+pub struct TrustedNetworks {
+    /// Who may use a port that asks for no password, beside loopback, private and link-local addresses.
+    pub clients: Networks,
+    /// The load balancers whose PROXY headers are believed.
+    pub proxies: Networks,
+    refusals: Arc<Complaint>,
+}
+
+impl TrustedNetworks {
+    /// The same for a port that authenticates its clients, and so serves every address.
+    pub fn for_everyone(&self) -> Self {
+        Self { clients: Networks::all(), ..self.clone() }
+    }
+
+    /// Whether a client may be served.
+    pub fn contains(&self, client: Source) -> bool {
+        client.satisfies(|address| is_local(address) || self.clients.contains(address))
+    }
+
+    /// The same, and if not, the log says why.
+    pub fn admits(&self, client: Source) -> bool {
+        let is_trusted = self.contains(client);
+        if !is_trusted {
+            self.log_refusal(client);
+        }
+        is_trusted
+    }
+
+    /// Whether a connection is a trusted proxy's, and so is judged only once it has named its client.
+    pub fn is_proxy(&self, from: SocketAddr) -> bool {
+        Source::from(from).satisfies(|address| self.proxies.contains(address))
+    }
+
+    /// Waits for a connection's first bytes, takes a PROXY header off if they are one, and says where its client is.
+    pub async fn identify(&self, socket: &mut TcpStream) -> io::Result<Source> {
+        let from = socket.peer_addr()?;
+        let named = proxy::take_header(socket).await.inspect_err(|error| {
+            if error.kind() == io::ErrorKind::InvalidData {
+                self.refusals.log(format_args!("refused a connection from {}: {error}", Source::from(from)));
+            }
+        });
+        Ok(match named? {
+            Some(client) if self.is_proxy(from) => client.into(),
+            Some(client) => Source::new(client, Some(from.ip())),
+            None => from.into(),
+        })
+    }
+
+    /// Logs that a client is refused because it is elsewhere, at most once in ten seconds.
+    pub fn log_refusal(&self, client: Source) {
+        self.refusals.log(format_args!(
+            "refused a connection from {client}: a port without authentication serves only loopback, private and \
+             link-local addresses, and those in trustedNetworks"
+        ));
+    }
+}
+
+fn is_local(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_loopback() || address.is_private() || address.is_link_local(),
+        IpAddr::V6(address) => address.is_loopback() || address.is_unique_local() || address.is_unicast_link_local(),
     }
 }
 
@@ -82,24 +118,26 @@ mod tests {
     const PUBLIC: &str = "203.0.113.7 172.32.0.1 172.15.0.1 100.64.0.1 2001:db8::1 ::ffff:203.0.113.7 ::10.0.0.1";
 
     fn trusted<'a>(networks: &TrustedNetworks, addresses: &'a str) -> Vec<&'a str> {
-        addresses.split(' ').filter(|address| networks.contains(address.parse().unwrap())).collect()
+        let source = |address: &str| SocketAddr::new(address.parse().unwrap(), 1).into();
+        addresses.split(' ').filter(|address| networks.contains(source(address))).collect()
     }
 
     #[test]
     fn only_local_addresses_are_trusted_by_default() {
         assert_eq!(trusted(&TrustedNetworks::default(), LOCAL).join(" "), LOCAL);
         assert_eq!(trusted(&TrustedNetworks::default(), PUBLIC), [""; 0]);
-        assert_eq!(trusted(&TrustedNetworks::everyone(), PUBLIC).join(" "), PUBLIC);
+        assert_eq!(trusted(&TrustedNetworks::default().for_everyone(), PUBLIC).join(" "), PUBLIC);
     }
 
     #[test]
     fn a_list_adds_to_the_local_addresses() {
-        let networks: TrustedNetworks = "203.0.113.7; 2001:db8::/32".parse().unwrap();
+        let clients = "203.0.113.7; 2001:db8::/32".parse().unwrap();
+        let networks = TrustedNetworks { clients, ..TrustedNetworks::default() };
         assert_eq!(trusted(&networks, LOCAL).join(" "), LOCAL);
         assert_eq!(trusted(&networks, PUBLIC), ["203.0.113.7", "2001:db8::1", "::ffff:203.0.113.7"]);
-        assert_eq!(networks.to_string(), "203.0.113.7/32;2001:db8::/32");
+        assert_eq!(networks.clients.to_string(), "203.0.113.7/32;2001:db8::/32");
         for wrong in ["10.0.0.0/33", "example.com", "10.*.*.*"] {
-            assert!(wrong.parse::<TrustedNetworks>().is_err(), "{wrong}");
+            assert!(wrong.parse::<Networks>().is_err(), "{wrong}");
         }
     }
 }

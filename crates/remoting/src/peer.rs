@@ -9,6 +9,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use futures_util::future::Either;
 use futures_util::task::AtomicWaker;
+use ogive_protocol::Source;
 use ogive_protocol::frame::{Command, MAX_FRAME_BYTES};
 use ogive_protocol::signature::Credentials;
 use parking_lot::Mutex;
@@ -49,7 +50,7 @@ struct Outbox {
 }
 
 struct Shared {
-    address: SocketAddr,
+    source: Source,
     local_address: SocketAddr,
     outbox: Mutex<Outbox>,
     connection: AtomicWaker,
@@ -63,12 +64,11 @@ struct Shared {
 pub struct Peer(Arc<Shared>);
 
 impl Peer {
-    pub(crate) fn new(address: SocketAddr, local_address: SocketAddr, closing: CancellationToken) -> Self {
+    pub(crate) fn new(source: Source, local_address: SocketAddr, closing: CancellationToken) -> Self {
         // A socket that takes both families shows IPv4 addresses inside IPv6 ones.
-        let [address, local_address] =
-            [address, local_address].map(|at| SocketAddr::new(at.ip().to_canonical(), at.port()));
+        let local_address = SocketAddr::new(local_address.ip().to_canonical(), local_address.port());
         Self(Arc::new(Shared {
-            address,
+            source,
             local_address,
             outbox: Mutex::default(),
             connection: AtomicWaker::new(),
@@ -80,7 +80,12 @@ impl Peer {
 
     /// The other end's address.
     pub fn address(&self) -> SocketAddr {
-        self.0.address
+        self.0.source.address()
+    }
+
+    /// Where the other end is, as far as access goes.
+    pub fn source(&self) -> Source {
+        self.0.source
     }
 
     /// This end's address.

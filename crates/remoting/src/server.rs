@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use ogive_protocol::Source;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -95,7 +96,7 @@ impl Server {
         &self.tls
     }
 
-    /// Whom its ports serve unless they authenticate.
+    /// Whom its ports trust.
     pub fn networks(&self) -> &TrustedNetworks {
         &self.networks
     }
@@ -139,7 +140,7 @@ impl Server {
         session: impl FnOnce(&Peer) -> S,
         budget: Budget,
     ) -> io::Result<BoxFuture<'static, ()>> {
-        let peer = Peer::new(stream.peer_addr()?, stream.local_addr()?, self.stopping.child_token());
+        let peer = Peer::new(stream.source()?, stream.local_addr()?, self.stopping.child_token());
         Ok(Box::pin(connection::run(stream, peer.clone(), session(&peer), self.idle_timeout, budget)))
     }
 
@@ -147,7 +148,7 @@ impl Server {
     /// other, it lasts until an end closes it or it has been silent for too long. Its caller pays for what it holds.
     pub fn pipe<S: Session, C: Session>(
         &self,
-        remote: SocketAddr,
+        remote: Source,
         local: SocketAddr,
         server_session: impl FnOnce(&Peer) -> S,
         client_session: impl FnOnce(&Peer) -> C,
@@ -158,7 +159,7 @@ impl Server {
         let client = Peer::new(remote, local, self.stopped.child_token());
         let session = server_session(&client);
         self.tasks.spawn(connection::run(server_end, client, session, self.idle_timeout, budget.clone()));
-        let server = Peer::new(local, remote, CancellationToken::new());
+        let server = Peer::new(local.into(), remote.address(), CancellationToken::new());
         let session = client_session(&server);
         tokio::spawn(connection::run(client_end, server.clone(), session, OUTGOING_IDLE_TIMEOUT, budget));
         server

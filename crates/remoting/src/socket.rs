@@ -40,7 +40,7 @@ pub async fn dial(address: &str, timeout: Duration) -> io::Result<TcpStream> {
 /// Speaks Remoting over a socket that this process opened.
 pub fn attach<S: Session>(stream: impl Into<Stream>, session: impl FnOnce(&Peer) -> S) -> io::Result<Peer> {
     let stream = stream.into();
-    let peer = Peer::new(stream.peer_addr()?, stream.local_addr()?, CancellationToken::new());
+    let peer = Peer::new(stream.source()?, stream.local_addr()?, CancellationToken::new());
     tokio::spawn(connection::run(stream, peer.clone(), session(&peer), OUTGOING_IDLE_TIMEOUT, Budget::unlimited()));
     Ok(peer)
 }

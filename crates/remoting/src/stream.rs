@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use ogive_protocol::Source;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
@@ -15,13 +16,15 @@ use crate::{Budget, SharedAccount};
 /// A socket, with TLS or without. What is written may not leave until it is flushed.
 pub struct Stream {
     transport: Either<TcpStream, Box<TlsStream<TcpStream>>>,
+    /// Set for one that was accepted.
+    source: Option<Source>,
     /// Is told of the bytes that move.
     account: Option<SharedAccount>,
 }
 
 impl Stream {
     pub(crate) fn secure(stream: impl Into<TlsStream<TcpStream>>) -> Self {
-        Self { transport: Either::Right(Box::new(stream.into())), account: None }
+        Self { transport: Either::Right(Box::new(stream.into())), source: None, account: None }
     }
 
     fn socket(&self) -> &TcpStream {
@@ -31,9 +34,16 @@ impl Stream {
         }
     }
 
-    /// The other end's address.
-    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
-        self.socket().peer_addr()
+    pub(crate) fn coming_from(self, source: Source) -> Self {
+        Self { source: Some(source), ..self }
+    }
+
+    /// Where the other end is, or the client that it has named.
+    pub fn source(&self) -> io::Result<Source> {
+        match self.source {
+            Some(source) => Ok(source),
+            None => self.socket().peer_addr().map(Source::from),
+        }
     }
 
     /// This end's address.
@@ -55,7 +65,7 @@ impl Stream {
 
 impl From<TcpStream> for Stream {
     fn from(socket: TcpStream) -> Self {
-        Self { transport: Either::Left(socket), account: None }
+        Self { transport: Either::Left(socket), source: None, account: None }
     }
 }
 

@@ -6,9 +6,9 @@ mod sources;
 mod user;
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::Arc;
 
+use ogive_protocol::Source;
 use ogive_protocol::message::Message;
 use ogive_protocol::signature::Password;
 
@@ -47,7 +47,7 @@ pub struct Access {
 #[derive(Debug, Clone)]
 pub struct Caller {
     user: Arc<User>,
-    source: IpAddr,
+    source: Source,
     cluster: String,
     is_super: bool,
     needs_grants: bool,
@@ -60,7 +60,7 @@ impl Caller {
     }
 
     /// Where it is.
-    pub fn source(&self) -> IpAddr {
+    pub fn source(&self) -> Source {
         self.source
     }
 
@@ -76,7 +76,8 @@ impl Caller {
 
     /// Whether one of `actions` is allowed.
     pub fn can(&self, actions: Actions, resource: Resource<'_>) -> bool {
-        !self.needs_grants() || grant::allow(&self.user.grants, actions, resource.named(&self.cluster), self.source)
+        let allows = |address| grant::allow(&self.user.grants, actions, resource.named(&self.cluster), address);
+        !self.needs_grants() || self.source.satisfies(allows)
     }
 
     /// Refuses unless one of `actions` is allowed.
@@ -114,9 +115,10 @@ impl Broker {
 
     /// The caller at `source` who claims the user `name`, if `proves` holds for that user's password. While nothing
     /// authenticates, anyone is a super user.
-    pub fn authenticate(&self, name: &str, source: IpAddr, proves: impl FnOnce(&Password) -> bool) -> Result<Caller> {
-        let (access, source) = (self.access.load(), source.to_canonical());
-        let is_white = |addresses: &Sources| !access.file_is_secondary && addresses.contains(source);
+    pub fn authenticate(&self, name: &str, source: Source, proves: impl FnOnce(&Password) -> bool) -> Result<Caller> {
+        let access = self.access.load();
+        let is_white =
+            |addresses: &Sources| !access.file_is_secondary && source.satisfies(|address| addresses.contains(address));
         if !access.authenticates || is_white(&access.trusted) {
             return Ok(Caller { is_super: true, ..self.stranger(source) });
         }
@@ -136,7 +138,7 @@ impl Broker {
     }
 
     /// The caller whose proof another layer or node has checked, as its user is now.
-    pub fn recognize(&self, name: &str, source: IpAddr) -> Result<Caller> {
+    pub fn recognize(&self, name: &str, source: Source) -> Result<Caller> {
         self.authenticate(name, source, |_| true)
     }
 
@@ -149,11 +151,11 @@ impl Broker {
     }
 
     /// A caller with no user and no grant.
-    pub fn stranger(&self, source: IpAddr) -> Caller {
+    pub fn stranger(&self, source: Source) -> Caller {
         self.caller(false, Arc::default(), source)
     }
 
-    fn caller(&self, is_super: bool, user: Arc<User>, source: IpAddr) -> Caller {
+    fn caller(&self, is_super: bool, user: Arc<User>, source: Source) -> Caller {
         let (cluster, needs_grants) = (self.settings().cluster.clone(), self.access.load().authorizes);
         Caller { user, source, cluster, is_super, needs_grants }
     }

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use ogive_cluster::{Host, Listener, Stream};
-use ogive_remoting::{Dialer, Tls};
+use ogive_protocol::Source;
+use ogive_remoting::{Dialer, Tls, TrustedNetworks};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf, duplex, split};
 use tokio::sync::{mpsc, watch};
@@ -98,12 +99,18 @@ impl Network {
 
 pub struct Port(mpsc::UnboundedReceiver<DuplexStream>);
 
+const CALLER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 1);
+
 impl Listener for Port {
     type Socket = DuplexStream;
     type Stream = DuplexStream;
 
-    async fn accept(&mut self) -> io::Result<(DuplexStream, IpAddr)> {
-        Ok((self.0.recv().await.ok_or(ErrorKind::NotConnected)?, Ipv4Addr::LOCALHOST.into()))
+    async fn accept(&mut self) -> io::Result<(DuplexStream, SocketAddr)> {
+        Ok((self.0.recv().await.ok_or(ErrorKind::NotConnected)?, CALLER))
+    }
+
+    async fn identify(_: &mut DuplexStream, _: &TrustedNetworks) -> io::Result<Source> {
+        Ok(CALLER.into())
     }
 
     async fn secure(socket: DuplexStream, _: &Tls) -> io::Result<DuplexStream> {

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, LazyLock, Once};
 use std::time::Duration;
 
@@ -18,7 +18,8 @@ use ogive_cluster::{
     Slave, Stream, found_offline,
 };
 use ogive_faulty_disk::FaultyDisk;
-use ogive_remoting::{Dialer, Tls};
+use ogive_protocol::Source;
+use ogive_remoting::{Dialer, Tls, TrustedNetworks};
 use ogive_store::{Edit, Options, State, Store, Tip, Writer, split_frames, tip_after};
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -104,12 +105,18 @@ impl Host for Answers {
 /// The only connection that a node takes.
 struct Only(Option<DuplexStream>);
 
+const CALLER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 1);
+
 impl Listener for Only {
     type Socket = DuplexStream;
     type Stream = DuplexStream;
 
-    async fn accept(&mut self) -> io::Result<(DuplexStream, IpAddr)> {
-        Ok((self.0.take().ok_or(io::ErrorKind::NotConnected)?, [127, 0, 0, 1].into()))
+    async fn accept(&mut self) -> io::Result<(DuplexStream, SocketAddr)> {
+        Ok((self.0.take().ok_or(io::ErrorKind::NotConnected)?, CALLER))
+    }
+
+    async fn identify(_: &mut DuplexStream, _: &TrustedNetworks) -> io::Result<Source> {
+        Ok(CALLER.into())
     }
 
     async fn secure(socket: DuplexStream, _: &Tls) -> io::Result<DuplexStream> {

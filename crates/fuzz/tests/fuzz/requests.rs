@@ -120,9 +120,9 @@ pub fn requests(input: &[u8]) -> bool {
         console: Default::default(),
         configuration: Arc::new(Unchangeable),
     });
-    let address = ([127, 0, 0, 1], 10911).into();
+    let address = std::net::SocketAddr::from(([127, 0, 0, 1], 10911));
     let session = |peer: &_| gateway.remoting_session(peer, false);
-    let peer = rig.runtime.block_on(async { gateway.server.pipe(address, address, session, |_| ()) });
+    let peer = rig.runtime.block_on(async { gateway.server.pipe(address.into(), address, session, |_| ()) });
     let (mut accepted, mut first) = (true, None);
     for line in input.split(|byte| *byte == b'\n').take(20) {
         let Some(request) = parse(line, &first.unwrap_or(0).to_string()) else { return false };

@@ -1,8 +1,7 @@
 //! Who a gRPC client is. Brokers judge the requests that its calls become, and the rest is judged here.
 
-use std::net::IpAddr;
-
 use ogive_broker::{Actions, Broker, Resource};
+use ogive_protocol::Source;
 
 use super::client::Client;
 use super::status::{Code, Result};
@@ -12,7 +11,7 @@ use super::status::{Code, Result};
 pub(super) fn authenticate<'a>(
     broker: &Broker,
     header: impl Fn(&str) -> Option<&'a str>,
-    source: IpAddr,
+    source: Source,
 ) -> Result<Option<String>> {
     if !broker.protection().authenticates {
         return Ok(None);

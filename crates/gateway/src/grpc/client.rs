@@ -1,10 +1,11 @@
 //! One gRPC client, and the Remoting connections that stand in for it at each broker.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ogive_protocol::Source;
 use ogive_protocol::body::{ConsumerData, Heartbeat, ProducerData, SubscriptionData, consume_type};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Command, Format, Header};
@@ -51,7 +52,7 @@ pub(super) struct Client {
     pub profile: Arc<Mutex<Profile>>,
     pub language: &'static str,
     /// Its own, and the one that it came to.
-    addresses: (SocketAddr, SocketAddr),
+    addresses: (Source, SocketAddr),
     /// By broker group.
     links: Mutex<HashMap<String, Link>>,
     left: CancellationToken,
@@ -66,7 +67,7 @@ impl Client {
         id: &str,
         user: Option<String>,
         language: &str,
-        addresses: (SocketAddr, SocketAddr),
+        addresses: (Source, SocketAddr),
         closing: CancellationToken,
     ) -> Self {
         let language = match language {
@@ -106,8 +107,8 @@ impl Client {
         self.left.is_cancelled()
     }
 
-    pub fn source(&self) -> IpAddr {
-        self.addresses.0.ip()
+    pub fn source(&self) -> Source {
+        self.addresses.0
     }
 
     /// Another broker sees only this one's connection, and so is told who is behind a request.

@@ -23,6 +23,7 @@ use std::time::Duration;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use http::HeaderMap;
+use ogive_protocol::Source;
 use ogive_remoting::{Dialer, Reservation, Server, SharedAccount, Stream};
 use prost::Message;
 use tokio::net::TcpListener;
@@ -85,7 +86,7 @@ struct Known {
 /// The clients of one connection. They leave their groups with it.
 struct Clients {
     endpoint: Arc<Endpoint>,
-    addresses: (SocketAddr, SocketAddr),
+    addresses: (Source, SocketAddr),
     by_id: HashMap<String, Known>,
     account: SharedAccount,
     /// The connection has been sent GOAWAY.
@@ -95,7 +96,7 @@ struct Clients {
 impl Clients {
     fn get(&mut self, headers: &HeaderMap) -> Result<Arc<Client>> {
         let header = |name: &str| headers.get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok());
-        let user = access::authenticate(&self.endpoint.gateway.broker, header, self.addresses.0.ip())?;
+        let user = access::authenticate(&self.endpoint.gateway.broker, header, self.addresses.0)?;
         let id = header("x-mq-client-id").unwrap_or_default();
         if let Some(known) = self.by_id.get_mut(id).filter(|known| !known.client.has_left()) {
             ensure!(known.client.user == user, Unauthenticated, "the client {id} is another user's");
@@ -147,7 +148,7 @@ async fn time_to_leave(server: &Server) {
 async fn serve(endpoint: Arc<Endpoint>, mut stream: Stream) -> Option<()> {
     let server = endpoint.gateway.server.clone();
     let _counted = server.count_client();
-    let addresses = (stream.peer_addr().ok()?, stream.local_addr().ok()?);
+    let addresses = (stream.source().ok()?, stream.local_addr().ok()?);
     let account = stream.open_account(server.budget());
     let handshake = h2::server::Builder::new()
         .max_concurrent_streams(MAX_CALLS)
@@ -166,7 +167,7 @@ async fn serve(endpoint: Arc<Endpoint>, mut stream: Stream) -> Option<()> {
     // In a set, they are polled only when they have been woken, and not for every call.
     let endings = [
         time_to_leave(&server).map(|()| Ending::Stop).boxed(),
-        account.stalled(addresses.0).map(|()| Ending::Stalled).boxed(),
+        account.stalled(addresses.0.address()).map(|()| Ending::Stalled).boxed(),
     ];
     let mut endings = FuturesUnordered::from_iter(endings);
     let mut is_closing = false;

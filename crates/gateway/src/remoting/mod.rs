@@ -81,7 +81,7 @@ impl Gateway {
 
     fn session(self: &Arc<Self>, peer: &Peer, party: Party) -> Connection {
         let is_forwarded = matches!(party, Party::Follower);
-        let guard = self.broker.protection().authenticates.then(|| Guard::new(party, peer.address().ip()));
+        let guard = self.broker.protection().authenticates.then(|| Guard::new(party, peer.source()));
         let recipient = guard.as_ref().map(|guard| guard.recipient(&self.broker));
         let context = Context {
             gateway: self.clone(),

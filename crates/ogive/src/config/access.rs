@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ogive_broker::{Access, Mode, User};
 use ogive_protocol::signature::{Credentials, Password};
-use ogive_remoting::{Budget, TrustedNetworks};
+use ogive_remoting::{Budget, Networks, TrustedNetworks};
 
 use super::keys::Keys;
 use super::value::{self, Kind, flag, path};
@@ -31,7 +31,7 @@ pub struct Protection {
     pub file: Option<PathBuf>,
     /// Access control is on, and nothing would keep a stranger from posing as a slave.
     pub refuses_slaves: bool,
-    /// Who may use a port that has no authentication.
+    /// Who may use a port that has no authentication, and whose PROXY headers are believed.
     pub networks: TrustedNetworks,
     /// What clients may make the node hold.
     pub memory_bytes: usize,
@@ -39,7 +39,8 @@ pub struct Protection {
 
 impl Config {
     pub(super) fn read_access(&mut self, keys: &mut Keys) {
-        keys.read("trustedNetworks", &mut self.protection.networks, networks());
+        keys.read("trustedNetworks", &mut self.protection.networks.clients, networks());
+        keys.read("trustedProxies", &mut self.protection.networks.proxies, networks());
         self.protection.memory_bytes = default_memory_bytes();
         keys.read("memoryLimit", &mut self.protection.memory_bytes, value::size(Budget::MIN_BYTES));
         let access = &mut self.protection.access;
@@ -128,9 +129,9 @@ fn default_memory_bytes() -> usize {
     (quarter.unwrap_or(1 << 30) >> 20 << 20).max(Budget::MIN_BYTES)
 }
 
-fn networks() -> Kind<TrustedNetworks> {
+fn networks() -> Kind<Networks> {
     let expected = "addresses or networks separated by ; such as 203.0.113.7;100.64.0.0/10";
-    value::kind(expected, |text| text.parse().ok(), TrustedNetworks::to_string)
+    value::kind(expected, |text| text.parse().ok(), Networks::to_string)
 }
 
 fn list() -> Kind<Vec<String>> {

@@ -6,11 +6,12 @@
 mod name_server;
 mod rules;
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use ogive_broker::{Actions, Broker, Caller, Cause, Refusal, Resource, Result};
+use ogive_protocol::Source;
 use ogive_protocol::code::request;
 use ogive_protocol::frame::{Command, Header};
 use ogive_protocol::signature::{self, Credentials, Password};
@@ -20,6 +21,8 @@ use super::Context;
 
 /// The field in which a broker names the user and the address that another must judge a request by.
 const FORWARDED_AS: &str = "forwardedAs";
+/// Beside it, the address that an untrusted proxy has named. A client that makes one up only narrows its own access.
+const CLAIMED_ADDRESS: &str = "claimedAddress";
 /// As whom a broker signs, with the cluster's secret. No user can have this name.
 const NODE: &str = "ogive:node";
 /// A refusal is logged once in this long, since its client comes back at once.
@@ -37,15 +40,15 @@ pub(super) enum Party {
 
 pub(super) struct Guard {
     party: Party,
-    source: IpAddr,
+    source: Source,
     /// Kept for one read, which then takes the broker's lock only once.
     caller: Option<Caller>,
     /// The user of the first heartbeat.
-    member: Arc<OnceLock<(String, IpAddr)>>,
+    member: Arc<OnceLock<(String, Source)>>,
 }
 
 impl Guard {
-    pub fn new(party: Party, source: IpAddr) -> Self {
+    pub fn new(party: Party, source: Source) -> Self {
         Self { party, source, caller: None, member: Arc::default() }
     }
 
@@ -103,20 +106,29 @@ pub(crate) fn node_credentials(broker: &Broker) -> Credentials {
 }
 
 /// Tells another broker whose request this is.
-pub(crate) fn vouch(request: &mut Command, user: &str, source: IpAddr) {
-    request.header.fields.push(FORWARDED_AS, format!("{user} {source}"));
+pub(crate) fn vouch(request: &mut Command, user: &str, source: Source) {
+    let connected_from = source.untrusted_proxy().unwrap_or(source.address().ip());
+    request.header.fields.push(FORWARDED_AS, format!("{user} {connected_from}"));
+    if source.untrusted_proxy().is_some() {
+        request.header.fields.push(CLAIMED_ADDRESS, source.address().to_string());
+    }
 }
 
-/// The broker's own field comes last, after any that its client made up.
+/// The broker's own fields come last, after any that its client made up.
 fn vouched(broker: &Broker, header: &Header) -> Result<Option<Caller>> {
-    let field = header.fields.iter().filter(|(name, _)| *name == FORWARDED_AS).last();
-    let parts = field
-        .and_then(|(_, value)| value.split_once(' '))
-        .and_then(|(name, source)| Some((name, source.parse().ok()?)));
-    parts.map(|(name, source)| broker.recognize(name, source)).transpose()
+    let last = |wanted: &str| header.fields.iter().filter(|(name, _)| *name == wanted).last().map(|(_, value)| value);
+    let parts = last(FORWARDED_AS).and_then(|value| value.split_once(' '));
+    let Some((name, Ok(connected_from))) = parts.map(|(name, address)| (name, address.parse())) else {
+        return Ok(None);
+    };
+    let source = match last(CLAIMED_ADDRESS).and_then(|address| address.parse().ok()) {
+        Some(claimed) => Source::new(claimed, Some(connected_from)),
+        None => SocketAddr::new(connected_from, 0).into(),
+    };
+    broker.recognize(name, source).map(Some)
 }
 
-fn complain(now_ms: i64, header: &Header, source: IpAddr, refusal: &Refusal) {
+fn complain(now_ms: i64, header: &Header, source: Source, refusal: &Refusal) {
     static LAST_MS: AtomicI64 = AtomicI64::new(0);
     let is_due = |last_ms: i64| (now_ms.abs_diff(last_ms) >= COMPLAINT_PERIOD_MS as u64).then_some(now_ms);
     if refusal.cause == Cause::Forbidden && LAST_MS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, is_due).is_ok() {
@@ -175,7 +187,7 @@ impl Unsettled {
 /// The user behind a connection.
 pub(super) struct Recipient {
     broker: Weak<Broker>,
-    user: Arc<OnceLock<(String, IpAddr)>>,
+    user: Arc<OnceLock<(String, Source)>>,
 }
 
 impl Recipient {
@@ -185,7 +197,7 @@ impl Recipient {
 
     /// Anyone may join a producer group, so only those who may send to a topic are shown its half messages.
     pub fn may_send_to(&self, topic: &str) -> bool {
-        let caller = |(name, source): &(String, IpAddr)| self.broker.upgrade()?.recognize(name, *source).ok();
+        let caller = |(name, source): &(String, Source)| self.broker.upgrade()?.recognize(name, *source).ok();
         self.user.get().and_then(caller).is_some_and(|caller| caller.can(Actions::PUB, Resource::Topic(topic)))
     }
 }

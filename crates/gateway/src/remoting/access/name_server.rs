@@ -24,7 +24,7 @@ pub enum Warden {
 impl Warden {
     /// Puts itself before a name server's session with `peer`.
     pub fn guard(&self, peer: &Peer, session: NameServerSession) -> impl Session + use<> {
-        Guarded { warden: self.clone(), guard: Guard::new(Party::Client, peer.address().ip()), session }
+        Guarded { warden: self.clone(), guard: Guard::new(Party::Client, peer.source()), session }
     }
 }
 
