@@ -1,5 +1,7 @@
 //! A cursor over big-endian bytes that fails instead of panicking.
 
+use std::borrow::Cow;
+
 use crate::Malformed;
 
 pub(crate) struct Reader<'a> {
@@ -61,4 +63,10 @@ impl<'a> Reader<'a> {
     pub fn text(&self, bytes: &'a [u8]) -> Result<&'a str, Malformed> {
         str::from_utf8(bytes).map_err(|_| Malformed::new(format!("{} holds text that is not UTF-8", self.what)))
     }
+}
+
+/// Java replaces bytes that are not UTF-8, and so do we. The strict check comes first because it is much faster.
+#[inline]
+pub(crate) fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ogive_broker::{Cause, Client, Refusal, Result};
 use ogive_protocol::code::request;
-use ogive_protocol::frame::{Command, Fields};
+use ogive_protocol::frame::{Command, Fields, Language};
 use ogive_protocol::id::OffsetId;
 use ogive_protocol::message::Message;
 use ogive_protocol::{property, signature};
@@ -25,6 +25,16 @@ pub(super) struct Link {
     pub recipient: Option<Recipient>,
 }
 
+impl Link {
+    fn notify(&self, request: Command) -> Result<(), CallError> {
+        self.peer.notify(&request.language(Language::SERVER))
+    }
+
+    async fn call(&self, request: Command, timeout: Duration) -> Result<Command, CallError> {
+        self.peer.call(&request.language(Language::SERVER), timeout).await
+    }
+}
+
 impl ogive_broker::Link for Link {
     fn address(&self) -> SocketAddr {
         self.peer.address()
@@ -32,7 +42,7 @@ impl ogive_broker::Link for Link {
 
     fn rebalance(&self, group: &str) {
         // A client that misses this divides the queues anew within 20 s anyway.
-        _ = self.peer.notify(&Command::new(request::MEMBERS_CHANGED).field("consumerGroup", group));
+        _ = self.notify(Command::new(request::MEMBERS_CHANGED).field("consumerGroup", group));
     }
 
     fn check_transaction(&self, half: &Message<'_>) -> bool {
@@ -49,7 +59,7 @@ impl ogive_broker::Link for Link {
             .field("transactionId", unique_id)
             .field("offsetMsgId", half.offset_id())
             .field("bname", &self.broker_name);
-        self.peer.notify(&check.body(body)).is_ok()
+        self.notify(check.body(body)).is_ok()
     }
 
     fn user(&self) -> Option<&str> {
@@ -57,9 +67,9 @@ impl ogive_broker::Link for Link {
     }
 }
 
-fn peer_of(client: &Client) -> Result<&Peer> {
+fn link_of(client: &Client) -> Result<&Link> {
     let link = (&*client.link as &dyn Any).downcast_ref::<Link>();
-    link.map(|link| &link.peer).ok_or_else(|| Cause::Failed.because("that client does not speak Remoting"))
+    link.ok_or_else(|| Cause::Failed.because("that client does not speak Remoting"))
 }
 
 fn unreachable(client: &Client) -> impl FnOnce(CallError) -> Refusal {
@@ -67,11 +77,11 @@ fn unreachable(client: &Client) -> impl FnOnce(CallError) -> Refusal {
 }
 
 pub(super) fn notify(client: &Client, request: &Command) -> Result<()> {
-    peer_of(client)?.notify(request).map_err(unreachable(client))
+    link_of(client)?.notify(request.clone()).map_err(unreachable(client))
 }
 
 pub(super) async fn call(client: &Client, request: &Command, timeout: Duration) -> Answer {
-    peer_of(client)?.call(request, timeout).await.map_err(unreachable(client))
+    link_of(client)?.call(request.clone(), timeout).await.map_err(unreachable(client))
 }
 
 /// Passes a request on to the consumer that it names, and its answer back unread.

@@ -6,13 +6,15 @@ use ogive_broker::{Cause, Consumer, Dialect, Heartbeat, Member, Result, Subscrip
 use ogive_protocol::body::consume_type::{POP, PULL, PUSH};
 use ogive_protocol::body::{self, Connection, ConsumerData, MessageModel, SubscriptionData};
 use ogive_protocol::code::reply;
-use ogive_protocol::frame::{Command, Language};
+use ogive_protocol::frame::{Command, Header, Language};
 use ogive_protocol::json;
 
 use super::{Answer, Context};
 
 /// The field in which a proxy names its client's language.
 pub(crate) const LANGUAGE: &str = "clientLanguage";
+/// The first release, 5.1.0, that has a name for a consumer that pops.
+const FIRST_JAVA_WITH_POP: i32 = 433;
 
 pub(super) fn dialect(expression_type: &str) -> Result<Dialect> {
     match expression_type {
@@ -81,11 +83,18 @@ pub(super) async fn check_filter(context: &Context, request: &Command) -> Answer
     Ok(Command::success())
 }
 
-fn connections(members: &[Member]) -> Vec<Connection> {
+/// A member's language in a word that the asker knows. Java's tools fail on any other, or show it as null.
+fn language(member: &Member, asker: &Header) -> String {
+    let language = Language::named(member.language);
+    let known = if asker.language == Language::JAVA { language.known_to_java(asker.version) } else { language };
+    known.name().into()
+}
+
+fn connections(members: &[Member], asker: &Header) -> Vec<Connection> {
     let connection = |member: &Member| Connection {
         client_id: member.client_id.clone(),
         client_addr: member.client.link.address().to_string(),
-        language: member.language.into(),
+        language: language(member, asker),
         version: member.version,
     };
     members.iter().map(connection).collect()
@@ -105,10 +114,11 @@ fn describe((topic, subscription): (&String, &Subscription)) -> (String, Subscri
     (topic.clone(), data)
 }
 
-fn mode(consumer: &Consumer) -> &'static str {
+fn mode(consumer: &Consumer, asker: &Header) -> &'static str {
+    let knows_pop = asker.language != Language::JAVA || asker.version >= FIRST_JAVA_WITH_POP;
     match consumer {
-        Consumer { pops: true, .. } => POP,
-        Consumer { push: true, .. } => PUSH,
+        Consumer { pops: true, .. } if knows_pop => POP,
+        Consumer { pops: true, .. } | Consumer { push: true, .. } => PUSH,
         _ => PULL,
     }
 }
@@ -125,21 +135,21 @@ pub(super) async fn consumer_connections(context: &Context, request: &Command) -
     let consumers = members.iter().rev().filter_map(|member| member.consumer.as_ref());
     let subscriptions: BTreeMap<_, _> = consumers.flat_map(|consumer| &consumer.subscriptions).collect();
     Ok(Command::success().json(&body::ConsumerConnections {
-        connection_set: connections(&members),
+        connection_set: connections(&members, &request.header),
         subscription_table: subscriptions.into_iter().map(describe).collect(),
-        consume_type: mode(senior).into(),
+        consume_type: mode(senior, &request.header).into(),
         message_model: if senior.broadcasting { MessageModel::Broadcasting } else { MessageModel::Clustering },
         consume_from_where: senior.start.clone(),
     }))
 }
 
-pub(super) async fn all_producers(context: &Context, _: &Command) -> Answer {
+pub(super) async fn all_producers(context: &Context, request: &Command) -> Answer {
     let mut producers = body::Producers::default();
     for (group, member, silence) in context.broker.all_producers() {
         producers.data.entry(group).or_default().push(body::ProducerInfo {
             remote_ip: member.client.link.address().to_string(),
+            language: language(&member, &request.header),
             client_id: member.client_id,
-            language: member.language.into(),
             version: member.version,
             last_update_timestamp: context.broker.now_ms() - silence.as_millis() as i64,
         });
@@ -149,7 +159,7 @@ pub(super) async fn all_producers(context: &Context, _: &Command) -> Answer {
 
 pub(super) async fn producer_connections(context: &Context, request: &Command) -> Answer {
     let group = request.header.fields.text("producerGroup")?;
-    match connections(&context.broker.producers(group)) {
+    match connections(&context.broker.producers(group), &request.header) {
         none if none.is_empty() => Err(Cause::Failed.because(format!("producer group {group} is not online"))),
         connection_set => Ok(Command::success().json(&body::ProducerConnections { connection_set })),
     }

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use ogive_broker::{Resource, Result, Target, Viewer};
 use ogive_protocol::body::{
-    AllProgress, ConsumerConnections, GroupNames, GroupProgress, Offsets, QueueProgress, QueueStatus, TopicStatus,
+    AllProgress, ConsumerConnections, GroupNames, GroupProgress, OffsetList, Offsets, QueueProgress, QueueStatus,
+    TopicStatus,
 };
 use ogive_protocol::code::{reply, request};
-use ogive_protocol::frame::Command;
+use ogive_protocol::frame::{Command, Language};
 use ogive_protocol::json;
 
 use super::consume::unsigned;
@@ -136,13 +137,19 @@ pub(super) async fn reset_offsets(context: &Context, request: &Command) -> Answe
     let offsets = Offsets {
         offset_table: moved.iter().map(|&(queue, offset)| (context.queue(topic, queue), offset as i64)).collect(),
     };
-
-    // Broadcasting members keep their own offsets, so each is told.
     let push = Command::new(request::PUSH_OFFSETS).field("topic", topic).field("group", group);
-    let push = push.field("timestamp", time_ms).field("isForce", force).json(&offsets);
+    let push = push.field("timestamp", time_ms).field("isForce", force);
+    let as_map = push.clone().json(&offsets);
+    let as_list = push.json(&OffsetList::from(offsets.clone()));
     for member in context.broker.consumers(group) {
-        if member.consumer.is_some_and(|consumer| consumer.broadcasting) {
-            link::notify(&member.client, &push)?;
+        let Some(consumer) = &member.consumer else { continue };
+        let is_cpp = member.language == Language::CPP.name();
+        if consumer.broadcasting {
+            // It keeps its own offsets.
+            link::notify(&member.client, if is_cpp { &as_list } else { &as_map })?;
+        } else if is_cpp && consumer.push && consumer.subscriptions.contains_key(topic) {
+            // Its next pull moves it even if it misses this, but it would go on committing its old offset.
+            _ = link::notify(&member.client, &as_list);
         }
     }
     Ok(Command::success().json(&offsets))

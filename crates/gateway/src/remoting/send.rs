@@ -7,7 +7,7 @@ use std::time::Duration;
 use ogive_broker::{Cause, Destination, Doubt, Pending, Receipt, Refusal, Result, Room, Sends};
 use ogive_cluster::Lag;
 use ogive_protocol::code::{reply, request};
-use ogive_protocol::frame::{Command, Header, ReplyTo, Value};
+use ogive_protocol::frame::{self, Command, Header, ReplyTo, Value};
 use ogive_protocol::message::{Message, Stamp, push_offset_ids};
 use ogive_protocol::{name, property};
 use ogive_remoting::Replies;
@@ -53,7 +53,7 @@ impl<'a> Named<'a> {
                 "i" | "properties" => named.properties = value,
                 "j" | "reconsumeTimes" => named.reconsume_times = value,
                 "l" | "maxReconsumeTimes" => named.max_retries = value,
-                "m" | "batch" => named.batch = value == "true",
+                "m" | "batch" => named.batch = frame::flag(value) == Some(true),
                 forward::FORWARDED_FOR => named.forwarded_for = value,
                 _ => {}
             }

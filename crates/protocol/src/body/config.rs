@@ -22,11 +22,16 @@ pub struct TopicConfig {
     pub read_queue_nums: u32,
     pub write_queue_nums: u32,
     pub perm: u32,
+    #[serde(deserialize_with = "topic_filter_type")]
     pub topic_filter_type: String,
     pub topic_sys_flag: i32,
     pub order: bool,
     /// In an update, each name starts with `+` to set it or `-` to remove it.
     pub attributes: BTreeMap<String, String>,
+}
+
+fn topic_filter_type<'de, D: serde::Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    crate::json::constant_name(from, &["SINGLE_TAG", "MULTI_TAG"])
 }
 
 impl TopicConfig {
@@ -115,12 +120,13 @@ impl Default for GroupConfig {
     }
 }
 
+/// In the order of Java's ordinals.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum RetryKind {
+    Exponential,
     #[default]
     Customized,
-    Exponential,
 }
 
 /// Delays of `initial`, times `multiplier` at each retry, up to `max`, in milliseconds.

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Queue, bodies};
-use crate::json::QueueMap;
+use crate::json::{self, QueueMap};
 
 /// The kinds of consumer.
 pub mod consume_type {
@@ -14,23 +14,23 @@ pub mod consume_type {
     pub const POP: &str = "CONSUME_POP";
 }
 
+/// In the order of Java's ordinals.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum MessageModel {
-    /// Members divide the queues among them.
-    #[default]
-    Clustering,
     /// Every member reads every queue, and keeps its own offsets.
     Broadcasting,
+    /// Members divide the queues among them, as they do in every other model that clients know.
+    #[default]
+    #[serde(other)]
+    Clustering,
 }
 
 bodies! {
     pub struct Heartbeat {
         #[serde(rename = "clientID")]
         pub client_id: String,
-        #[serde(deserialize_with = "or_default")]
         pub producer_data_set: Vec<ProducerData>,
-        #[serde(deserialize_with = "or_default")]
         pub consumer_data_set: Vec<ConsumerData>,
         /// The subscriptions are left out, because the client takes them to be known.
         pub without_sub: bool,
@@ -43,27 +43,23 @@ bodies! {
     pub struct ConsumerData {
         pub group_name: String,
         /// One of [`consume_type`].
+        #[serde(deserialize_with = "consume_type")]
         pub consume_type: String,
-        #[serde(deserialize_with = "message_model")]
         pub message_model: MessageModel,
         /// `CONSUME_FROM_LAST_OFFSET`, `CONSUME_FROM_FIRST_OFFSET` or `CONSUME_FROM_TIMESTAMP`.
-        #[serde(deserialize_with = "or_default")]
+        #[serde(deserialize_with = "consume_from_where")]
         pub consume_from_where: String,
-        #[serde(deserialize_with = "or_default")]
         pub subscription_data_set: Vec<SubscriptionData>,
     }
 
     pub struct SubscriptionData {
         pub topic: String,
         /// The filter's text. It alone counts: clients disagree on how to hash tags.
-        #[serde(deserialize_with = "or_default")]
         pub sub_string: String,
         /// `TAG` or `SQL92`.
-        #[serde(deserialize_with = "or_default")]
         pub expression_type: String,
         pub sub_version: i64,
         /// Apache's broker filters by these tags' hashes, in `code_set`.
-        #[serde(deserialize_with = "or_default")]
         pub tags_set: Vec<String>,
         #[serde(skip_deserializing)]
         pub code_set: Vec<i32>,
@@ -81,7 +77,6 @@ bodies! {
     pub struct LockRequest {
         pub consumer_group: String,
         pub client_id: String,
-        #[serde(deserialize_with = "or_default")]
         pub mq_set: Vec<Queue>,
     }
 
@@ -127,13 +122,18 @@ bodies! {
     }
 }
 
-/// Go writes an empty list as `null`.
-fn or_default<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
-    Option::deserialize(from).map(Option::unwrap_or_default)
+fn consume_type<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    json::constant_name(from, &[consume_type::PULL, consume_type::PUSH, consume_type::POP])
 }
 
-/// Clients spell the model in more than one case, and know others that divide queues as clustering does.
-fn message_model<'de, D: serde::Deserializer<'de>>(from: D) -> Result<MessageModel, D::Error> {
-    let broadcasting = or_default::<D, String>(from)?.eq_ignore_ascii_case("BROADCASTING");
-    Ok(if broadcasting { MessageModel::Broadcasting } else { MessageModel::Clustering })
+fn consume_from_where<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    let names = [
+        "CONSUME_FROM_LAST_OFFSET",
+        "CONSUME_FROM_LAST_OFFSET_AND_FROM_MIN_WHEN_BOOT_FIRST",
+        "CONSUME_FROM_MIN_OFFSET",
+        "CONSUME_FROM_MAX_OFFSET",
+        "CONSUME_FROM_FIRST_OFFSET",
+        "CONSUME_FROM_TIMESTAMP",
+    ];
+    json::constant_name(from, &names)
 }

@@ -1,6 +1,7 @@
 //! POP, and the broker's assignment of queues.
 
 use super::{MessageModel, Queue, bodies};
+use crate::json;
 
 bodies! {
     pub struct AssignmentRequest {
@@ -25,6 +26,7 @@ bodies! {
     pub struct ModeRequest {
         pub topic: String,
         pub consumer_group: String,
+        #[serde(deserialize_with = "mode")]
         pub mode: String,
     }
 
@@ -34,18 +36,22 @@ bodies! {
 
     /// Messages of one pop and one queue.
     pub struct Ack {
-        #[serde(rename = "c")]
+        #[serde(rename = "c", alias = "consumerGroup")]
         pub group: String,
-        #[serde(rename = "t")]
+        #[serde(rename = "t", alias = "topic")]
         pub topic: String,
-        #[serde(rename = "q")]
+        #[serde(rename = "q", alias = "queueId")]
         pub queue: u32,
-        #[serde(rename = "so")]
+        #[serde(rename = "so", alias = "startOffset")]
         pub first: u64,
-        #[serde(rename = "pt")]
+        #[serde(rename = "pt", alias = "popTime")]
         pub stamp_ms: i64,
         /// In base64. Bit n, lowest first, is offset `first` + n.
-        #[serde(rename = "b")]
+        #[serde(rename = "b", alias = "bitSet")]
         pub bits: String,
     }
+}
+
+fn mode<'de, D: serde::Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    json::constant_name(from, &["PULL", "POP"])
 }

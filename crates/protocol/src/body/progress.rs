@@ -1,6 +1,6 @@
 //! How far queues reach, and how far groups have read them.
 
-use super::bodies;
+use super::{Queue, bodies};
 use crate::json::QueueMap;
 
 bodies! {
@@ -31,5 +31,25 @@ bodies! {
     /// The targets of a reset.
     pub struct Offsets {
         pub offset_table: QueueMap<i64>,
+    }
+
+    /// The same, as the C++ client reads them.
+    pub struct OffsetList {
+        pub offset_table: Vec<QueueOffset>,
+    }
+
+    pub struct QueueOffset {
+        pub broker_name: String,
+        pub offset: i64,
+        pub queue_id: i32,
+        pub topic: String,
+    }
+}
+
+impl From<Offsets> for OffsetList {
+    fn from(offsets: Offsets) -> Self {
+        let entry =
+            |(Queue { broker_name, queue_id, topic }, offset)| QueueOffset { broker_name, offset, queue_id, topic };
+        Self { offset_table: offsets.offset_table.0.into_iter().map(entry).collect() }
     }
 }

@@ -1,14 +1,16 @@
 //! Reads a frame's header in either format.
 //!
 //! The JSON reader is our own because every message pays for it: it knows the header's shape and allocates nothing.
-//! A property test holds it to `serde_json`'s results.
+//! A property test holds it to `serde_json`'s results. What it cannot read goes to the slower reader of bodies, which
+//! takes all that Apache does.
 
-use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Fields, Format, Header, Language, MAX_HEADER_BYTES};
-use crate::Malformed;
-use crate::reader::Reader;
+use super::{Fields, Format, Header, Language, MAX_HEADER_BYTES, REPLY};
+use crate::code::reply;
+use crate::reader::{Reader, lossy};
+use crate::{Malformed, json};
 
 /// No request has a tenth of this. It bounds the cost of looking a field up.
 const MAX_FIELDS: usize = 256;
@@ -31,10 +33,9 @@ impl Header {
             0 => {
                 let text = lossy(header);
                 self.fields.text.push_str(&text);
-                let mut json = Json { rest: &text, length: text.len() };
-                self.read_json(&mut json).ok_or_else(|| {
-                    Malformed::new(format!("the JSON header is broken at byte {}", text.len() - json.rest.len()))
-                })?;
+                if self.read_json(&mut Json { rest: &text, length: text.len() }).is_none() {
+                    self.read_loose_json(&text)?;
+                }
             }
             1 => self.read_binary(header)?,
             _ => return Err(Malformed::new(format!("header format {format} is neither JSON nor binary"))),
@@ -83,11 +84,36 @@ impl Header {
         self.code = code?;
         json.peek().is_none().then_some(())
     }
+
+    #[cold]
+    fn read_loose_json(&mut self, text: &str) -> Result<(), Malformed> {
+        let broken = |error| Malformed::new(format!("the JSON header is broken: {error}"));
+        let LooseHeader { code, language, version, opaque, flag, remark, ext_fields } =
+            json::from_str(text).map_err(broken)?;
+        // A writer that leaves zeros out does so in a reply that says "success".
+        let code = code.or((flag & REPLY != 0).then_some(reply::SUCCESS));
+        let code = code.ok_or_else(|| Malformed::new("the JSON header has no code"))?;
+        let mut fields = Fields::default();
+        for (name, value) in ext_fields {
+            fields.push(&name, value);
+        }
+        let language = Language::named(&language);
+        *self = Self { format: Format::Json, code, language, version, opaque, flag, remark, fields };
+        Ok(())
+    }
 }
 
-/// Java replaces bytes that are not UTF-8, and so do we. The strict check comes first because it is much faster.
-fn lossy(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+/// A JSON header, as the reader of bodies takes it.
+#[derive(Default, serde::Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LooseHeader {
+    code: Option<i32>,
+    language: String,
+    version: i32,
+    opaque: i32,
+    flag: i32,
+    remark: String,
+    ext_fields: BTreeMap<String, String>,
 }
 
 struct Json<'a> {

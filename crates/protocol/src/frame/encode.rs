@@ -17,21 +17,28 @@ pub struct Encoder<'a> {
 impl<'a> Encoder<'a> {
     /// Starts a request that wants a reply.
     pub fn request(out: &'a mut Vec<u8>, format: Format, code: i32, opaque: i32) -> Self {
-        Self::new(out, format, code, opaque, 0, "")
+        Self::new(out, format, Language::default(), code, opaque, 0, "")
     }
 
-    pub(super) fn new(out: &'a mut Vec<u8>, format: Format, code: i32, opaque: i32, flag: i32, remark: &str) -> Self {
+    pub(super) fn new(
+        out: &'a mut Vec<u8>,
+        format: Format,
+        language: Language,
+        code: i32,
+        opaque: i32,
+        flag: i32,
+        remark: &str,
+    ) -> Self {
         let start = out.len();
         out.put_u64(0);
         let format = if i16::try_from(code).is_ok() { format } else { Format::Json };
         match format {
             Format::Json => {
-                let numbers = [
-                    (r#"{"code":"#, code),
-                    (r#","language":"RUST","version":"#, VERSION),
-                    (r#","opaque":"#, opaque),
-                    (r#","flag":"#, flag),
-                ];
+                out.extend_from_slice(br#"{"code":"#);
+                code.with_text(|code| out.extend_from_slice(code.as_bytes()));
+                out.extend_from_slice(br#","language":""#);
+                out.extend_from_slice(language.name().as_bytes());
+                let numbers = [(r#"","version":"#, VERSION), (r#","opaque":"#, opaque), (r#","flag":"#, flag)];
                 for (name, number) in numbers {
                     out.extend_from_slice(name.as_bytes());
                     number.with_text(|number| out.extend_from_slice(number.as_bytes()));
@@ -44,7 +51,7 @@ impl<'a> Encoder<'a> {
             }
             Format::Binary => {
                 out.put_i16(code as i16);
-                out.put_u8(Language::RUST.0);
+                out.put_u8(language.0);
                 out.put_i16(VERSION as i16);
                 out.put_i32(opaque);
                 out.put_i32(flag);

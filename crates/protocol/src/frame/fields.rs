@@ -102,12 +102,23 @@ impl Fields {
     /// A number or flag that may be absent.
     pub fn optional<T: FromStr>(&self, name: &str) -> Result<Option<T>, Malformed> {
         let invalid = |value| Malformed::new(format!("the field {name} cannot be {value:?}"));
-        self.get(name).map(|value| value.parse().map_err(|_| invalid(value))).transpose()
+        let parse = |value: &str| value.parse().ok().or_else(|| flag(value)?.to_string().parse().ok());
+        self.get(name).map(|value| parse(value).ok_or_else(|| invalid(value))).transpose()
     }
 
     /// A number or flag that must be there.
     pub fn required<T: FromStr>(&self, name: &str) -> Result<T, Malformed> {
         self.optional(name)?.ok_or_else(|| missing(name))
+    }
+}
+
+/// What a field that is a flag says. Java reads the words in any case, and the C++ client writes digits.
+#[inline]
+pub fn flag(value: &str) -> Option<bool> {
+    match value {
+        "false" | "0" => Some(false),
+        "true" | "1" => Some(true),
+        other => other.to_ascii_lowercase().parse().ok(),
     }
 }
 

@@ -3,11 +3,13 @@
 mod decode;
 mod encode;
 mod fields;
+mod language;
 
 use bytes::Bytes;
 
 pub use self::encode::Encoder;
-pub use self::fields::{Fields, Value};
+pub use self::fields::{Fields, Value, flag};
+pub use self::language::Language;
 use crate::code::reply;
 use crate::{Malformed, VERSION};
 
@@ -18,10 +20,6 @@ pub const MAX_HEADER_BYTES: usize = 1 << 20;
 
 const REPLY: i32 = 1;
 const ONE_WAY: i32 = 2;
-const LANGUAGES: [&str; 14] = [
-    "JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO", "PHP", "OMS", "RUST",
-    "NODE_JS",
-];
 
 /// How a header is written.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -31,31 +29,6 @@ pub enum Format {
     Json = 0,
     /// Lengths and bytes. Codes above 32,767 do not fit, and are written as JSON.
     Binary = 1,
-}
-
-/// The sender's programming language.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Language(u8);
-
-impl Language {
-    const OTHER: Self = Self(7);
-    const RUST: Self = Self(12);
-
-    /// The language of this name on the wire, or else `OTHER`.
-    pub fn named(name: &str) -> Self {
-        LANGUAGES.iter().position(|known| *known == name).map_or(Self::OTHER, |code| Self(code as u8))
-    }
-
-    /// Its name on the wire, such as `JAVA`.
-    pub fn name(self) -> &'static str {
-        LANGUAGES.get(usize::from(self.0)).unwrap_or(&"OTHER")
-    }
-}
-
-impl Default for Language {
-    fn default() -> Self {
-        Self::RUST
-    }
 }
 
 /// What a reply needs to know of its request.
@@ -68,7 +41,7 @@ pub struct ReplyTo {
 impl ReplyTo {
     /// Starts the reply at the end of `out`, in the request's format.
     pub fn encode<'a>(self, out: &'a mut Vec<u8>, code: i32, remark: &str) -> Encoder<'a> {
-        Encoder::new(out, self.format, code, self.opaque, REPLY, remark)
+        Encoder::new(out, self.format, Language::SERVER, code, self.opaque, REPLY, remark)
     }
 }
 
@@ -131,6 +104,13 @@ impl Command {
         self
     }
 
+    /// Sets the sender's language, which a request states. A reply's is always [`Language::SERVER`].
+    #[must_use]
+    pub fn language(mut self, language: Language) -> Self {
+        self.header.language = language;
+        self
+    }
+
     /// Sets the sentence for people.
     #[must_use]
     pub fn remark(mut self, remark: impl Into<String>) -> Self {
@@ -153,12 +133,14 @@ impl Command {
 
     /// Appends this as a request that wants a reply.
     pub fn encode_request(&self, opaque: i32, out: &mut Vec<u8>) {
-        self.finish(Encoder::new(out, self.header.format, self.header.code, opaque, 0, &self.header.remark));
+        let Header { format, language, code, remark, .. } = &self.header;
+        self.finish(Encoder::new(out, *format, *language, *code, opaque, 0, remark));
     }
 
     /// Appends this as a request that wants no reply.
     pub fn encode_one_way(&self, out: &mut Vec<u8>) {
-        self.finish(Encoder::new(out, self.header.format, self.header.code, 0, ONE_WAY, &self.header.remark));
+        let Header { format, language, code, remark, .. } = &self.header;
+        self.finish(Encoder::new(out, *format, *language, *code, 0, ONE_WAY, remark));
     }
 
     /// Appends this as a reply.

@@ -1,4 +1,8 @@
-//! The JSON of bodies, as Java's fastjson writes it: a map's keys may be bare numbers or whole objects.
+//! The JSON of bodies, as Java's fastjson reads and writes it: a map's keys may be bare numbers or whole objects, and a
+//! value may be of another type than its field.
+
+mod convert;
+mod syntax;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -6,11 +10,10 @@ use std::io;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use self::syntax::Node;
 use crate::Malformed;
 use crate::body::Queue;
-
-/// Deeper than any body, and no deeper than `serde_json` reads.
-const MAX_DEPTH: usize = 128;
+use crate::reader::lossy;
 
 /// Writes `value` without white space, on which the Go client's hand-made parser depends.
 pub fn to_vec(value: &impl Serialize) -> Vec<u8> {
@@ -29,50 +32,26 @@ pub fn to_vec(value: &impl Serialize) -> Vec<u8> {
 
 /// Reads a body.
 pub fn from_slice<T: DeserializeOwned>(body: &[u8]) -> Result<T, Malformed> {
-    serde_json::from_slice(&quote_keys(body)?)
-        .map_err(|error| Malformed::new(format!("the JSON body is wrong: {error}")))
+    from_str(&lossy(body)).map_err(|error| Malformed::new(format!("the JSON body is wrong: {error}")))
 }
 
-/// Turns each key that is not a string into one.
-fn quote_keys(body: &[u8]) -> Result<Vec<u8>, Malformed> {
-    let mut out = Vec::with_capacity(body.len());
-    let mut open = Vec::new();
-    let (mut in_string, mut escaped, mut key_next) = (false, false, false);
-    // The depth of the object whose bare key is being copied.
-    let mut bare_key = None;
-    for &byte in body {
-        if in_string {
-            (in_string, escaped) = (escaped || byte != b'"', !escaped && byte == b'\\');
-        } else if byte.is_ascii_whitespace() {
-            if bare_key.is_some() {
-                continue;
-            }
-        } else {
-            if key_next && bare_key.is_none() && !matches!(byte, b'"' | b'}') {
-                bare_key = Some(open.len());
-                out.push(b'"');
-            }
-            match byte {
-                b'"' => in_string = true,
-                b'{' | b'[' if open.len() == MAX_DEPTH => {
-                    return Err(Malformed::new(format!("the JSON body nests deeper than {MAX_DEPTH}")));
-                }
-                b'{' | b'[' => open.push(byte),
-                b'}' | b']' => drop(open.pop()),
-                b':' if bare_key == Some(open.len()) => {
-                    bare_key = None;
-                    out.push(b'"');
-                }
-                _ => {}
-            }
-            key_next = matches!(byte, b'{' | b',') && open.last() == Some(&b'{');
-        }
-        if bare_key.is_some() && matches!(byte, b'"' | b'\\') {
-            out.push(b'\\');
-        }
-        out.push(byte);
+pub(crate) fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, Malformed> {
+    let byte_order_mark = '\u{FEFF}';
+    T::deserialize(Node::parse(text.trim_start_matches(byte_order_mark))?)
+}
+
+/// The constant of a Java enum that `text` gives by its ordinal, or by its name in any case.
+pub(crate) fn constant(names: &[&'static str], text: &str) -> Option<&'static str> {
+    match text.parse::<usize>() {
+        Ok(ordinal) => names.get(ordinal).copied(),
+        Err(_) => names.iter().copied().find(|name| name.eq_ignore_ascii_case(text)),
     }
-    Ok(out)
+}
+
+/// Reads a field that is an enum of these `names` in Java, and text here. An unknown name stays as it is.
+pub(crate) fn constant_name<'de, D: Deserializer<'de>>(from: D, names: &[&'static str]) -> Result<String, D::Error> {
+    let text = String::deserialize(from)?;
+    Ok(constant(names, &text).map_or(text, String::from))
 }
 
 /// A map whose keys are written as objects. Only [`to_vec`] and [`from_slice`] understand it.
@@ -101,6 +80,6 @@ impl<V: Serialize> Serialize for QueueMap<V> {
 impl<'de, V: Deserialize<'de>> Deserialize<'de> for QueueMap<V> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let entries = BTreeMap::<String, V>::deserialize(deserializer)?.into_iter();
-        entries.map(|(queue, value)| Ok((serde_json::from_str(&queue).map_err(D::Error::custom)?, value))).collect()
+        entries.map(|(queue, value)| Ok((from_str(&queue).map_err(D::Error::custom)?, value))).collect()
     }
 }
