@@ -13,8 +13,10 @@
     <module>grpc</module>
     <module>harness</module>
     <module>java</module>
+    <module>java3</module>
     <module>java4</module>
     <module>spring</module>
+    <module>spring-cloud</module>
   </modules>
 
   <properties>
