@@ -147,6 +147,60 @@ async fn key_may_be_encrypted_and_its_password_is_never_shown() {
     assert_eq!((&*config["tls.server.certPath"], &*config["tls.server.keyPassword"]), ("own.pem", "(set)"));
 }
 
+fn shell(home: &Home, script: &str) {
+    let output = std::process::Command::new("sh").args(["-ec", script]).current_dir(home.path("")).output().unwrap();
+    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// The first command that a log recommends.
+fn advice(log: &str) -> &str {
+    log.split('`').nth(1).expect(log)
+}
+
+#[tokio::test]
+async fn file_in_another_form_is_converted_by_the_command_in_the_log() {
+    let home = Home::new();
+    certify(&home, "own", "127.0.0.1");
+    let pass = "-passout pass:sesame";
+    for (key, make) in [
+        ("certPath", "x509 -in own.pem -outform der"),
+        ("certPath", "x509 -in own.pem -trustout"),
+        ("certPath", "crl2pkcs7 -nocrl -certfile own.pem"),
+        ("certPath", "crl2pkcs7 -nocrl -certfile own.pem -outform der"),
+        ("certPath", &format!("pkcs12 -export -in own.pem -inkey own.key {pass}")),
+        ("keyPath", "pkey -in own.key -outform der"),
+        ("keyPath", &format!("ec -in own.key -des3 {pass}")),
+        ("keyPath", &format!("pkcs8 -topk8 -v1 PBE-SHA1-3DES -in own.key {pass}")),
+    ] {
+        shell(&home, &format!("openssl {make} -out 'odd one'"));
+        let start = |file: &str| {
+            let mut command = home.plain();
+            command.args(["--set", OWN, "--set", &format!("tls.server.{key}={file},tls.server.keyPassword=sesame")]);
+            command
+        };
+        let passwords = if make.contains(pass) { format!("-passin pass:sesame {pass}") } else { String::new() };
+        shell(&home, &format!("{} {passwords}", advice(&refusal(&mut start("odd one")))));
+        let server = Server::start(&mut start("odd one.new.pem"));
+        assert!(served(&dialer(&home, Some("own"), None), server.broker_address()).await.is_some(), "{make}");
+    }
+}
+
+#[tokio::test]
+async fn certificate_of_an_authority_is_signed_again_by_the_command_in_the_log() {
+    let home = Home::new();
+    let make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -addext basicConstraints=CA:TRUE";
+    shell(&home, &format!("{make} -subj /CN=CA -keyout CA.key -out CA.pem"));
+    shell(&home, &format!("{make} -subj /CN=own -CA CA.pem -CAkey CA.key -keyout OLD.key -out OLD.pem"));
+    fs::copy(home.path("OLD.key"), home.path("NEW.key")).unwrap();
+    let server = Server::start(
+        home.plain().args(["--set", "tls.server.need.client.auth=require,tls.server.trustCertPath=CA.pem"]),
+    );
+    assert!(served(&dialer(&home, None, Some("OLD")), server.broker_address()).await.is_none());
+    eventually("it is explained", async || server.log().contains("is that of an authority")).await;
+    shell(&home, advice(&server.log()));
+    assert!(served(&dialer(&home, None, Some("NEW")), server.broker_address()).await.is_some());
+}
+
 #[test]
 fn keys_that_cannot_be_kept_stop_the_start() {
     let home = Home::new();

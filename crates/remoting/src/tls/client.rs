@@ -102,7 +102,9 @@ impl Dialer {
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let handshake = Box::pin(TlsConnector::from(config.get()?).connect(name, socket));
         let secured = tokio::time::timeout(timeout, handshake).await?;
-        secured.map(Stream::secure).map_err(|error| io::Error::other(format!("the TLS handshake failed: {error}")))
+        secured.map(Stream::secure).map_err(|error| {
+            io::Error::other(format!("the TLS handshake failed: {}", super::advice::explained(&error)))
+        })
     }
 
     /// Does [`Dialer::dial`] and then [`attach`].

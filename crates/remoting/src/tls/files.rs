@@ -13,11 +13,16 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 
+use super::advice;
+
 /// Several times a system's whole bundle of authorities.
 const MAX_FILE_BYTES: u64 = 4 << 20;
 /// A handshake looks at the files if none has for this long.
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
 const ENCRYPTED: [&str; 2] = ["-----BEGIN ENCRYPTED PRIVATE KEY-----", "-----END ENCRYPTED PRIVATE KEY-----"];
+/// Marks a key that is encrypted in OpenSSL's traditional way.
+const TRADITIONAL: &str = "Proc-Type: 4,ENCRYPTED";
+const WRONG_KIND: &str = "holds no RSA key of 2048 to 4096 bits, P-256, P-384 or Ed25519 key";
 
 /// A certificate and its private key.
 #[derive(Clone, Default)]
@@ -40,7 +45,7 @@ impl Certificate {
     pub(super) fn load(&self) -> io::Result<Arc<SingleCertAndKey>> {
         let chain = certificates(&self.chain)?;
         let key = any_supported_type(&self.private_key()?)
-            .map_err(|_| wrong(&self.key, "holds no RSA key of 2048 to 4096 bits, P-256, P-384 or Ed25519 key"))?;
+            .map_err(|_| wrong(&self.key, format!("{WRONG_KIND}. {}", advice::NEW_PAIR)))?;
         // A search, because rustls would parse the certificate and so refuse version 1, which older openssl makes.
         let is_pair = chain.first().zip(key.public_key());
         if is_pair.is_some_and(|(own, public)| !own.windows(public.len()).any(|part| part == &*public)) {
@@ -50,19 +55,28 @@ impl Certificate {
     }
 
     fn private_key(&self) -> io::Result<PrivateKeyDer<'static>> {
-        let text = String::from_utf8_lossy(&read(&self.key)?).into_owned();
+        let bytes = read(&self.key)?;
+        let text = String::from_utf8_lossy(&bytes);
         let [begin, end] = ENCRYPTED;
-        let Some(pem) = text.find(begin).zip(text.find(end)).and_then(|(from, to)| text.get(from..to + end.len()))
-        else {
-            return PrivateKeyDer::from_pem_slice(text.as_bytes()).map_err(|_| wrong(&self.key, "holds no key in PEM"));
-        };
-        let decrypt = || {
-            let (_, document) = pkcs8::Document::from_pem(pem).ok()?;
-            pkcs8::EncryptedPrivateKeyInfo::try_from(document.as_bytes()).ok()?.decrypt(&self.password).ok()
-        };
-        let why =
-            "cannot be decrypted: the password is wrong, or the cipher is older than `openssl pkcs8 -topk8 -v2 aes256`";
-        Ok(PrivateKeyDer::Pkcs8(decrypt().ok_or_else(|| wrong(&self.key, why))?.as_bytes().to_vec().into()))
+        match text.find(begin).zip(text.find(end)).and_then(|(from, to)| text.get(from..to + end.len())) {
+            Some(pem) => self.decrypt(pem),
+            None if text.contains(TRADITIONAL) => Err(wrong(&self.key, advice::old_cipher(&self.key))),
+            None => {
+                PrivateKeyDer::from_pem_slice(&bytes).map_err(|_| wrong(&self.key, advice::no_key(&self.key, &bytes)))
+            }
+        }
+    }
+
+    fn decrypt(&self, pem: &str) -> io::Result<PrivateKeyDer<'static>> {
+        let (_, document) =
+            pkcs8::Document::from_pem(pem).map_err(|error| wrong(&self.key, format!("is damaged: {error}")))?;
+        let sealed = pkcs8::EncryptedPrivateKeyInfo::try_from(document.as_bytes()).ok();
+        let sealed = sealed.filter(|sealed| sealed.encryption_algorithm.pbes2().is_some());
+        let sealed = sealed.ok_or_else(|| wrong(&self.key, advice::old_cipher(&self.key)))?;
+        let state = if self.password.is_empty() { "not set" } else { "wrong" };
+        let key = sealed.decrypt(&self.password);
+        let key = key.map_err(|_| wrong(&self.key, format!("cannot be decrypted: its password is {state}")))?;
+        Ok(PrivateKeyDer::Pkcs8(key.as_bytes().to_vec().into()))
     }
 }
 
@@ -73,12 +87,15 @@ fn wrong(path: &Path, why: impl std::fmt::Display) -> io::Error {
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(|error| wrong(path, format!("cannot be read: {error}")))
+    read.map_err(|error| wrong(path, format!("cannot be read: {error}")))?;
+    // Windows editors put a byte-order mark before the first line.
+    Ok(bytes.strip_prefix("\u{FEFF}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(bytes))
 }
 
 pub(super) fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
-    let all = CertificateDer::pem_slice_iter(&read(path)?).collect::<Result<Vec<_>, _>>();
-    all.ok().filter(|all| !all.is_empty()).ok_or_else(|| wrong(path, "holds no certificate in PEM"))
+    let bytes = read(path)?;
+    let all = CertificateDer::pem_slice_iter(&bytes).collect::<Result<Vec<_>, _>>();
+    all.ok().filter(|all| !all.is_empty()).ok_or_else(|| wrong(path, advice::no_certificate(path, &bytes)))
 }
 
 pub(super) fn authorities(path: &Path) -> io::Result<Arc<RootCertStore>> {

@@ -1,5 +1,6 @@
 //! TLS, on the same ports as plain connections: the first bytes tell which one a client speaks.
 
+mod advice;
 mod client;
 mod files;
 mod server;

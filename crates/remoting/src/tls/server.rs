@@ -110,7 +110,7 @@ impl Tls {
         if let Err(error) = &accepted
             && matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::Other)
         {
-            self.0.refusals.log(format_args!("refused a connection from {from}: {error}"));
+            self.0.refusals.log(format_args!("refused a connection from {from}: {}", super::advice::explained(error)));
         }
         accepted
     }
