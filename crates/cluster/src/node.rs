@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use ogive_protocol::Source;
 use ogive_store::{Edit, Error, Replica, Store, WriteFault};
 use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
@@ -25,6 +26,9 @@ pub(crate) const RETRY: Duration = Duration::from_millis(200);
 /// The same trouble is logged once in this long, and no more than this many kinds of it.
 const COMPLAINT_PERIOD: Duration = Duration::from_secs(60);
 const MAX_COMPLAINTS: usize = 64;
+
+/// Whether an address is among the white ones of a 4.x file, as that is now.
+type WhiteList = Box<dyn Fn(Source) -> bool + Send + Sync>;
 
 /// Answers the requests that belong to one mode.
 pub(crate) trait Role: Send + 'static {
@@ -52,6 +56,7 @@ pub struct Node {
     /// Such copies may lie beside the log, also from before it started.
     pub(crate) may_have_copies: AtomicBool,
     host: Arc<dyn Host>,
+    white_list: OnceLock<WhiteList>,
     stopping: CancellationToken,
     failure: OnceLock<String>,
     complaints: Mutex<HashMap<String, Instant>>,
@@ -81,11 +86,17 @@ impl Node {
             copy_bytes_a_second,
             may_have_copies: true.into(),
             host,
+            white_list: OnceLock::new(),
             stopping: CancellationToken::new(),
             failure: OnceLock::new(),
             complaints: Mutex::default(),
             changes: Mutex::default(),
         })
+    }
+
+    /// For want of a secret, takes connections only from these addresses. Call it once, before the node listens.
+    pub fn admit_only(&self, white_list: WhiteList) {
+        assert!(self.white_list.set(white_list).is_ok(), "a node has one white list");
     }
 
     /// Completes when the node cannot go on, with the reason. Its data is as it was.
@@ -250,7 +261,7 @@ impl Node {
                     let trusted = &this.credentials.networks;
                     let identified = timeout(link::GREETING_TIMEOUT, L::identify(&mut socket, trusted)).await;
                     let Ok(Ok(from)) = identified else { return };
-                    if !trusted.admits(from) {
+                    if !trusted.admits(from) || !this.is_white(from) {
                         return;
                     }
                     let secured = timeout(link::GREETING_TIMEOUT, L::secure(socket, &this.credentials.tls)).await;
@@ -266,6 +277,18 @@ impl Node {
                 });
             }
         });
+    }
+
+    /// Whether the white list, if there is one, holds a node. If not, the log says so.
+    fn is_white(&self, from: Source) -> bool {
+        let is_white = self.white_list.get().is_none_or(|is_white| is_white(from));
+        if !is_white {
+            self.complain(format!(
+                "refused a node at {from}: under aclEnable it must be in globalWhiteRemoteAddresses, or all nodes \
+                 need a clusterSecret"
+            ));
+        }
+        is_white
     }
 
     async fn serve(&self, mut stream: impl Stream, mut role: impl Role) -> io::Result<()> {

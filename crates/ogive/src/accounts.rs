@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ogive_broker::{Access, Actions, Broker, Grant, Sources, User};
+use ogive_protocol::name;
 use ogive_protocol::signature::Password;
 use serde::Deserialize;
 
@@ -15,6 +16,8 @@ use crate::config::read_text;
 /// A change counts once two looks in a row have found it, so that a file is not taken half written.
 const LOOK_PERIOD: Duration = Duration::from_millis(500);
 const MAX_FILES: usize = 1000;
+/// 4.x lets every account write this one, whatever `msgTraceTopicName` says.
+const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 
 /// A misspelt key could lose a denial, so no unknown one is passed over.
 #[derive(Deserialize, Default)]
@@ -59,17 +62,31 @@ impl File {
 pub struct Accounts {
     pub users: BTreeMap<String, Arc<User>>,
     pub trusted: Sources,
+    /// What does not count as it is written, or would not in Apache.
+    notices: Vec<String>,
 }
 
 type Texts = Vec<(PathBuf, String)>;
 
 impl Accounts {
-    pub fn read(file: &Path) -> Result<Self> {
-        Self::parse(&texts(file)?)
+    /// Whether there is a file to read.
+    pub fn exist(file: &Path) -> bool {
+        file.exists() || !further_files(file).is_ok_and(|paths| paths.is_empty())
     }
 
-    fn parse(texts: &Texts) -> Result<Self> {
-        let (mut users, mut trusted) = (BTreeMap::new(), Vec::new());
+    /// For a broker of this cluster.
+    pub fn read(file: &Path, cluster: &str) -> Result<Self> {
+        Self::parse(&texts(file)?, cluster)
+    }
+
+    pub fn log_notices(&self) {
+        for notice in &self.notices {
+            tracing::warn!("{notice}");
+        }
+    }
+
+    fn parse(texts: &Texts, cluster: &str) -> Result<Self> {
+        let (mut users, mut trusted, mut notices) = (BTreeMap::new(), Vec::new(), Vec::new());
         for (path, text) in texts {
             let path = path.display();
             let file = File::parse(text).with_context(|| path.to_string())?;
@@ -78,24 +95,48 @@ impl Accounts {
             trusted.extend(addresses);
             for account in file.accounts.into_iter().flatten() {
                 let name = account.access_key.trim().to_owned();
-                let user = account.user().with_context(|| format!("{path}: account {name:?}"))?;
-                ensure!(
-                    users.insert(name.clone(), Arc::new(user)).is_none(),
-                    "{path}: account {name:?} is listed twice"
-                );
+                let place = format!("{path}: account {name:?}");
+                if users.contains_key(&name) {
+                    notices.push(format!(
+                        "{place} is listed twice, and as in Apache RocketMQ only the first counts. Its password works \
+                         from every network, and whiteRemoteAddress takes several with commas"
+                    ));
+                    continue;
+                }
+                notices.extend(account.misspelt_permissions().map(|permission| {
+                    format!("{place}: the permission {permission:?} counts, though Apache RocketMQ would read DENY")
+                }));
+                users.insert(name, Arc::new(account.user(cluster).context(place)?));
             }
         }
-        Ok(Self { users, trusted: Sources::parse(trusted)? })
+        Ok(Self { users, trusted: Sources::parse(trusted)?, notices })
     }
 }
 
-fn texts(file: &Path) -> Result<Texts> {
-    let others =
-        std::fs::read_dir(file.with_file_name("acl")).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut paths: Vec<_> =
-        others.filter(|path| path.extension().is_some_and(|end| end == "yml" || end == "yaml")).collect();
-    ensure!(paths.len() <= MAX_FILES, "the folder acl beside {} has over {MAX_FILES} files", file.display());
+/// The YAML files in and below the folder `acl`.
+fn further_files(file: &Path) -> Result<Vec<PathBuf>> {
+    let (mut paths, mut folders) = (Vec::new(), vec![file.with_file_name("acl")]);
+    let mut count = 0;
+    while let Some(folder) = folders.pop() {
+        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+            count += 1;
+            ensure!(count <= MAX_FILES, "the folder acl beside {} has over {MAX_FILES} files", file.display());
+            let path = entry.path();
+            // Kubernetes keeps a second copy of each mounted file in a hidden folder.
+            let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+            if path.extension().is_some_and(|end| end == "yml" || end == "yaml") {
+                paths.push(path);
+            } else if path.is_dir() && !is_hidden {
+                folders.push(path);
+            }
+        }
+    }
     paths.sort();
+    Ok(paths)
+}
+
+fn texts(file: &Path) -> Result<Texts> {
+    let mut paths = further_files(file)?;
     if paths.is_empty() || file.exists() {
         paths.push(file.into());
     }
@@ -103,7 +144,14 @@ fn texts(file: &Path) -> Result<Texts> {
 }
 
 impl Account {
-    fn user(self) -> Result<User> {
+    fn misspelt_permissions(&self) -> impl Iterator<Item = &str> {
+        let defaults = self.default_topic_perm.iter().chain(&self.default_group_perm).map(String::as_str);
+        let lines = self.topic_perms.iter().chain(&self.group_perms).flatten();
+        let permissions = defaults.chain(lines.filter_map(|line| Some(line.split_once('=')?.1))).map(str::trim);
+        permissions.filter(|text| !["PUB", "SUB", "PUB|SUB", "SUB|PUB"].contains(text) && !is_denial(text))
+    }
+
+    fn user(self, cluster: &str) -> Result<User> {
         let is_super = match self.admin.unwrap_or_default().trim().to_ascii_lowercase().as_str() {
             "true" | "yes" | "on" => true,
             "false" | "no" | "off" | "" => false,
@@ -123,6 +171,9 @@ impl Account {
                 grants.push(grant);
             }
         }
+        for topic in [TRACE_TOPIC, &name::reply_topic(cluster)] {
+            open_for_writing(&mut grants, topic);
+        }
         let user = User {
             name: self.access_key.trim().into(),
             password: Password(self.secret_key.unwrap_or_default()),
@@ -133,6 +184,20 @@ impl Account {
         };
         Ok(user.check().map(|()| user)?)
     }
+}
+
+fn is_denial(permission: &str) -> bool {
+    permission.is_empty() || permission.eq_ignore_ascii_case("DENY")
+}
+
+/// Clients write traces and replies of their own accord, and 4.x asks no permission for either. Only a line that denies
+/// the topic outright keeps it closed.
+fn open_for_writing(grants: &mut Vec<Grant>, topic: &str) {
+    // A cluster with too long a name has no topic for replies.
+    let Ok(open) = Grant::new(&format!("Topic:{topic}"), Actions::PUB, true) else { return };
+    let is_about_writing = |grant: &Grant| grant.resource() == open.resource() && grant.actions == Actions::PUB;
+    grants.retain(|grant| !is_about_writing(grant));
+    grants.push(open);
 }
 
 /// A permission also denies what it leaves out, whatever the default is.
@@ -165,10 +230,12 @@ pub async fn follow(broker: Arc<Broker>, file: PathBuf) {
         match texts
             .as_ref()
             .map_err(String::clone)
-            .and_then(|texts| Accounts::parse(texts).map_err(|error| format!("{error:#}")))
+            .and_then(|texts| Accounts::parse(texts, &broker.settings().cluster).map_err(|error| format!("{error:#}")))
         {
-            Ok(Accounts { users, trusted }) if users == old.listed && trusted == old.trusted => {}
-            Ok(Accounts { users: listed, trusted }) => {
+            Ok(Accounts { users, trusted, .. }) if users == old.listed && trusted == old.trusted => {}
+            Ok(accounts) => {
+                accounts.log_notices();
+                let Accounts { users: listed, trusted, .. } = accounts;
                 tracing::info!("{} has changed, and lists {} accounts", file.display(), listed.len());
                 broker.protect(Access { listed, trusted, ..old });
             }

@@ -9,7 +9,7 @@ use ogive_cluster::{Credentials, Identity, Master, Node, Raft, Registrar, Replic
 use ogive_gateway::Gateway;
 use ogive_remoting::Server;
 
-use crate::config::Config;
+use crate::config::{Config, Nodes};
 use crate::serve::{listen, say};
 
 /// How long a broker waits for its first registrations before it says that it is ready.
@@ -32,19 +32,23 @@ impl Member {
         mut identity: Identity,
     ) -> Result<(Arc<Gateway>, Self)> {
         let (broker, replication) = (gateway.broker.clone(), &config.replication);
+        let nodes = config.protection.nodes;
         let credentials = Credentials {
             group: format!("{}/{}", identity.cluster, identity.name),
             secret: replication.secret.clone(),
             tls: config.tls.server.clone(),
             dialer: config.tls.to_nodes.clone(),
-            // The secret is what authenticates a node.
-            networks: match replication.secret.is_empty() {
-                true => config.protection.networks.clone(),
-                false => config.protection.networks.for_everyone(),
+            networks: match nodes {
+                Nodes::TrustedNetworks | Nodes::Nobody => config.protection.networks.clone(),
+                Nodes::Secret | Nodes::WhiteAddresses => config.protection.networks.for_everyone(),
             },
         };
         let node = Node::new(broker.clone(), credentials, replication.copy_bytes_a_second);
-        if config.protection.refuses_slaves {
+        if nodes == Nodes::WhiteAddresses {
+            let broker = broker.clone();
+            node.admit_only(Box::new(move |address| broker.protection().is_white(address)));
+        }
+        if nodes == Nodes::Nobody {
             tracing::info!("no slave can follow this broker: with access control, that takes a clusterSecret");
         } else if config.broker.mode == Mode::Master {
             let (listener, bound) = listen(config, replication.port, "haListenPort")?;

@@ -14,7 +14,7 @@ use ogive_store::{NEWEST_FORMAT, OsDisk};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::{Config, Live, Role};
+use crate::config::{Config, Live, Nodes, Role};
 use crate::host;
 use crate::replicate::Member;
 
@@ -162,7 +162,7 @@ async fn start_broker(
     broker: &Arc<Broker>,
     live: Arc<Live>,
 ) -> Result<Option<Member>> {
-    if config.broker.mode == Mode::Master && (config.role == Role::Both || config.protection.refuses_slaves) {
+    if config.broker.mode == Mode::Master && (config.role == Role::Both || config.protection.nodes == Nodes::Nobody) {
         // No replica can need an older one. On a full disk the next start tries again.
         if let Err(error) = broker.store().raise_format(NEWEST_FORMAT) {
             tracing::warn!("cannot raise the log's format: {error}");

@@ -43,6 +43,17 @@ pub struct Access {
     pub cluster_secret: Option<Password>,
 }
 
+impl Access {
+    /// Whether anything may be done from this address without a user.
+    pub fn is_white(&self, source: Source) -> bool {
+        self.is_among_white(&self.trusted, source)
+    }
+
+    fn is_among_white(&self, addresses: &Sources, source: Source) -> bool {
+        !self.file_is_secondary && source.satisfies(|address| addresses.contains(address))
+    }
+}
+
 /// Who makes a request, and from where. It does not follow changes to the user, so keep it only briefly.
 #[derive(Debug, Clone)]
 pub struct Caller {
@@ -117,9 +128,7 @@ impl Broker {
     /// authenticates, anyone is a super user.
     pub fn authenticate(&self, name: &str, source: Source, proves: impl FnOnce(&Password) -> bool) -> Result<Caller> {
         let access = self.access.load();
-        let is_white =
-            |addresses: &Sources| !access.file_is_secondary && source.satisfies(|address| addresses.contains(address));
-        if !access.authenticates || is_white(&access.trusted) {
+        if !access.authenticates || access.is_white(source) {
             return Ok(Caller { is_super: true, ..self.stranger(source) });
         }
         ensure!(
@@ -128,7 +137,7 @@ impl Broker {
             "this broker needs a user's name and password (access key and secret key)"
         );
         let user = self.user(name);
-        let is_trusted = user.as_ref().is_some_and(|user| is_white(&user.trusted));
+        let is_trusted = user.as_ref().is_some_and(|user| access.is_among_white(&user.trusted, source));
         // A name that does not exist takes the same time, and gets the same answer.
         let is_proven = is_trusted || proves(user.as_ref().map_or(&Password::default(), |user| &user.password));
         let wrong = || Cause::Forbidden.because(format!("user {name:.300?} does not exist, or has another password"));

@@ -15,7 +15,7 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// Reads addresses, `10.1.0.0/16`, `10.1.*.*`, `10.1.1-9.*`, `10.1.1.{1,2}`, `*`, and lists of them with commas.
+    /// Reads addresses, `10.1.0.0/16`, `10.1.*.*`, `10.1.*`, `10.1.1-9.*`, `10.1.1.{1,2}`, `*`, and lists of them with commas.
     pub fn parse(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         let mut sources = Self::default();
         for text in texts {
@@ -56,6 +56,9 @@ fn range(text: &str) -> Option<RangeInclusive<u128>> {
         let free_bits = if address.is_ipv4() { 32_u32 } else { 128 }.checked_sub(prefix.parse().ok()?)?;
         let free = u128::MAX.checked_shr(128 - free_bits).unwrap_or(0);
         return Some(number(address) & !free..=number(address) | free);
+    }
+    if text.ends_with(".*") && text.matches('.').count() < 3 {
+        return range(&format!("{text}.*"));
     }
     // An IPv6 address may end in an IPv4 one.
     let (separator, largest) = if text.contains('.') { (".", "255") } else { (":", "ffff") };

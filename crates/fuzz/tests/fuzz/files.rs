@@ -1,7 +1,7 @@
-//! The files that users write: the configuration, and the accounts of Apache RocketMQ 4.x.
+//! The files that users write: the configuration, that of Apache's proxy, and the accounts of Apache RocketMQ 4.x.
 
 use crate::accounts::Accounts;
-use crate::config::{Assignment, Config, Role};
+use crate::config::{Assignment, Config, ProxyFile, Role};
 use crate::texts;
 
 /// The first byte picks the role, and whether the rest is a file or what follows `--set`.
@@ -33,6 +33,17 @@ pub fn configuration(input: &[u8]) -> bool {
     true
 }
 
+pub fn proxy_files() -> Vec<Vec<u8>> {
+    texts(&[r#"{"grpcServerPort": "8081", "enableACL": true, "tls_test_mode_enable": 0, "pools": {"a": [1, null]}}"#])
+}
+
+pub fn proxy_file(input: &[u8]) -> bool {
+    let file = ProxyFile::parse(&String::from_utf8_lossy(input), "file");
+    let Ok(assignments) = file.and_then(|file| file.join(Vec::new(), "conf".as_ref())) else { return false };
+    assert!(assignments.iter().any(|set| set.key == "grpcServerPort"));
+    true
+}
+
 pub fn account_files() -> Vec<Vec<u8>> {
     texts(&["\
 globalWhiteRemoteAddresses: [10.10.103.*, '192.168.0.1-9', '10.0.0.{1,2}', '::1', 10.0.0.0/8]
@@ -52,6 +63,6 @@ pub fn accounts(input: &[u8]) -> bool {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("plain_acl.yml");
     std::fs::write(&file, input).unwrap();
-    let accounts = Accounts::read(&file);
+    let accounts = Accounts::read(&file, "DefaultCluster");
     accounts.inspect(|accounts| assert!(accounts.users.iter().all(|(name, user)| *name == user.name))).is_ok()
 }

@@ -89,7 +89,7 @@ fn configuration(input: &[u8]) -> anyhow::Result<()> {
 }
 
 fn accounts(input: &[u8]) -> anyhow::Result<()> {
-    as_file(input, Accounts::read).map(drop)
+    as_file(input, |file| Accounts::read(file, "DefaultCluster")).map(drop)
 }
 
 #[test]

@@ -64,6 +64,7 @@ targets! {
     nodes::follower leader_requests 90,
     files::configuration configurations 60,
     files::accounts account_files 200,
+    files::proxy_file proxy_files 200,
     folder::log segments 40,
     folder::index indexes 40,
     folder::thinned thinned_segments 40,

@@ -9,13 +9,14 @@ use ogive_protocol::signature::{Credentials, Password};
 use ogive_remoting::{Budget, Networks, TrustedNetworks};
 
 use super::keys::Keys;
+use super::reading::{bare, without_comment};
 use super::value::{self, Kind, flag, path};
 use super::{Config, Role};
 use crate::accounts::Accounts;
 use crate::host;
 
 /// Name Java classes. Apache's own do what Ogive does.
-const CLASS_KEYS: [&str; 6] = [
+pub(super) const CLASS_KEYS: [&str; 6] = [
     "authenticationProvider",
     "authenticationMetadataProvider",
     "authenticationStrategy",
@@ -24,13 +25,32 @@ const CLASS_KEYS: [&str; 6] = [
     "authorizationStrategy",
 ];
 
+pub(super) const FOREIGN_CLASS: &str = "Ogive runs no Java classes, and does only what Apache's own do";
+
+pub(super) fn is_apache_class(class: &str) -> bool {
+    class.starts_with("org.apache.rocketmq.")
+}
+
+/// Who may connect as another node of the broker group, and so copy the log.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Nodes {
+    /// Whoever is in a trusted network, as for clients.
+    #[default]
+    TrustedNetworks,
+    /// Whoever knows the cluster's secret.
+    Secret,
+    /// The white addresses of the 4.x file, from which anything may be done already.
+    WhiteAddresses,
+    /// Access control is on, and nothing would keep a stranger from posing as a node.
+    Nobody,
+}
+
 #[derive(Default)]
 pub struct Protection {
     pub access: Access,
     /// The 4.x file whose accounts count while it lists them.
     pub file: Option<PathBuf>,
-    /// Access control is on, and nothing would keep a stranger from posing as a slave.
-    pub refuses_slaves: bool,
+    pub nodes: Nodes,
     /// Who may use a port that has no authentication, and whose PROXY headers are believed.
     pub networks: TrustedNetworks,
     /// What clients may make the node hold.
@@ -55,7 +75,7 @@ impl Config {
             Some(credentials)
         });
         if self.role != Role::NameServer {
-            self.protection.read_broker(keys, self.file.as_deref());
+            self.protection.read_broker(keys, self.file.as_deref(), &self.broker.cluster);
         }
         // A grant means nothing if anyone can claim its user.
         self.protection.access.authenticates |= self.protection.access.authorizes;
@@ -75,51 +95,88 @@ impl Config {
                 "authenticationEnabled",
                 "a name server needs innerClientAuthenticationCredentials for it",
             );
-        } else if *authenticates && self.role == Role::Broker && self.replication.secret.is_empty() {
-            self.protection.refuses_slaves = true;
-            if self.broker.mode != Mode::Master || self.replication.master.slaves > 0 {
-                let why = "with access control it must be set, or anyone could copy the log and its passwords";
-                keys.contradiction("clusterSecret", why);
+        } else if self.role == Role::Broker {
+            self.choose_nodes(keys);
+        }
+    }
+
+    fn choose_nodes(&mut self, keys: &mut Keys) {
+        let Protection { access, file, nodes, .. } = &mut self.protection;
+        *nodes = if access.cluster_secret.is_some() {
+            Nodes::Secret
+        } else if !access.authenticates {
+            Nodes::TrustedNetworks
+        } else if file.is_some() && !access.file_is_secondary {
+            Nodes::WhiteAddresses
+        } else {
+            Nodes::Nobody
+        };
+        let needs_callers = self.broker.mode == Mode::Group || self.replication.master.slaves > 0;
+        let why = "with access control it must be set, or anyone could copy the log and its passwords";
+        match nodes {
+            Nodes::Nobody if needs_callers || self.broker.mode == Mode::Slave => {
+                keys.contradiction("clusterSecret", why)
             }
+            Nodes::WhiteAddresses if needs_callers && access.trusted.texts().is_empty() => {
+                let why = format!("{why}. Or list the other nodes in globalWhiteRemoteAddresses");
+                keys.contradiction("clusterSecret", &why);
+            }
+            _ => {}
         }
     }
 }
 
 impl Protection {
-    fn read_broker(&mut self, keys: &mut Keys, config_file: Option<&Path>) {
+    fn read_broker(&mut self, keys: &mut Keys, config_file: Option<&Path>, cluster: &str) {
         let access = &mut self.access;
         keys.read("authenticationWhitelist", &mut access.unauthenticated, list());
         keys.read("authorizationWhitelist", &mut access.unauthorized, list());
         for key in CLASS_KEYS {
             let mut classes = Vec::new();
             keys.read(key, &mut classes, list());
-            if classes.iter().any(|class| !class.starts_with("org.apache.rocketmq.")) {
-                keys.contradiction(key, "Ogive runs no Java classes, and does only what Apache's own do");
+            if classes.iter().any(|class| !is_apache_class(class)) {
+                keys.contradiction(key, FOREIGN_CLASS);
             }
         }
-        let home = std::env::var_os("ROCKETMQ_HOME").filter(|home| !home.is_empty());
-        let folder =
-            home.map(|home| Path::new(&home).join("conf")).or(config_file.and_then(Path::parent).map(Into::into));
-        let (mut follows, mut migrates, mut file) = (false, false, folder.unwrap_or_default().join("plain_acl.yml"));
+        self.read_accounts(keys, config_file, cluster);
+    }
+
+    fn read_accounts(&mut self, keys: &mut Keys, config_file: Option<&Path>, cluster: &str) {
+        let access = &mut self.access;
+        let (mut follows, mut migrates) = (false, false);
+        let mut file = super::apache_folder(config_file).join("plain_acl.yml");
         keys.read("aclEnable", &mut follows, flag());
         keys.read("migrateAuthFromV1Enabled", &mut migrates, flag());
         keys.read("aclFile", &mut file, path());
-        match (follows || migrates).then(|| Accounts::read(&file)) {
-            Some(Ok(accounts)) if migrates => {
-                let users = accounts.users.into_iter().map(|(name, user)| {
-                    (name, Arc::new(User { trusted: Default::default(), ..Arc::unwrap_or_clone(user) }))
-                });
-                access.initial = users.chain(std::mem::take(&mut access.initial)).collect();
-            }
-            Some(Ok(accounts)) => {
-                (access.listed, access.trusted, self.file) = (accounts.users, accounts.trusted, Some(file))
-            }
-            Some(Err(error)) => keys.contradiction("aclFile", &format!("{error:#}")),
-            None => {}
-        }
         // Whoever has turned on the users of 5.x expects every request to be signed, as it is in Apache.
         access.file_is_secondary = access.authenticates || access.authorizes;
+        if !follows && !migrates {
+            return;
+        }
+        // Alone, aclEnable is all the protection that was asked for.
+        let is_left_over = (access.file_is_secondary || !follows) && !keys.is_set("aclFile");
+        if is_left_over && !Accounts::exist(&file) {
+            let key = if follows { "aclEnable" } else { "migrateAuthFromV1Enabled" };
+            return keys.overrule(key, "false", &format!("there is no {}, so only 5.x users count", file.display()));
+        }
         access.authorizes |= follows;
+        let accounts = match Accounts::read(&file, cluster) {
+            Ok(accounts) => accounts,
+            Err(error) if is_left_over && !migrates => {
+                tracing::warn!("only 5.x users count until the file of aclEnable is mended: {error:#}");
+                Accounts::default()
+            }
+            Err(error) => return keys.contradiction("aclFile", &format!("{error:#}")),
+        };
+        accounts.log_notices();
+        if migrates {
+            let users = accounts.users.into_iter().map(|(name, user)| {
+                (name, Arc::new(User { trusted: Default::default(), ..Arc::unwrap_or_clone(user) }))
+            });
+            access.initial = users.chain(std::mem::take(&mut access.initial)).collect();
+        } else {
+            (access.listed, access.trusted, self.file) = (accounts.users, accounts.trusted, Some(file));
+        }
     }
 }
 
@@ -135,9 +192,18 @@ fn networks() -> Kind<Networks> {
 }
 
 fn list() -> Kind<Vec<String>> {
-    let read =
-        |text: &str| Some(text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(String::from).collect());
-    Kind { expected: "a list".into(), read: Box::new(read), show: Box::new(|items: &Vec<String>| items.join(",")) }
+    let read = |text: &str| {
+        let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
+        (bare(text) == text).then(|| items.map(String::from).collect())
+    };
+    value::kind("a list", read, |items: &Vec<String>| items.join(","))
+}
+
+/// JSON up to its last brace, if a comment follows that.
+fn without_trailing_comment(json: &str) -> &str {
+    let end = json.rfind('}').map_or(json.len(), |brace| brace + 1);
+    let (object, rest) = json.split_at(end);
+    if without_comment(rest).is_empty() { object } else { json }
 }
 
 /// Reads JSON as Apache does, or `NAME:PASSWORD`. No complaint shows the value.
@@ -145,7 +211,7 @@ fn credentials(keys: &mut Keys, key: &'static str) -> Option<Credentials> {
     let mut text = String::new();
     keys.read(key, &mut text, value::secret());
     let credentials = match text.starts_with(['{', '"', '\'']) {
-        true => ogive_protocol::json::from_slice(text.as_bytes()).ok(),
+        true => ogive_protocol::json::from_slice(without_trailing_comment(&text).as_bytes()).ok(),
         false => text.split_once(':').map(|(user, password)| Credentials::new(user, password)),
     };
     if credentials.is_none() && !text.is_empty() {

@@ -12,18 +12,49 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Java knows the first two. Apache passes over lines with the others as unknown keys, so files have them too.
 const COMMENT_MARKS: [&str; 5] = ["#", "!", ";", "//", "＃"];
 
+/// How an assignment was made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// By a line of the configuration file.
+    File,
+    /// By `--set` or its variable, or by a key of a further file.
+    Pair,
+    /// By a bare `KEY=VALUE` on the command line.
+    Argument,
+    /// By a request to a running server.
+    Request,
+    /// By a flag or a variable for this one key, or by Ogive itself. Apache's habits have no bearing on it.
+    Flag,
+}
+
 #[derive(Debug, Clone)]
 pub struct Assignment {
+    pub source: Source,
     /// Where it was written: a file and a line, or a flag.
     pub place: String,
     pub key: String,
     pub value: String,
+    /// As Java reads it.
+    pub(super) untrimmed_value: String,
+    /// Java reads the key with invisible characters.
+    pub(super) is_key_hidden: bool,
 }
 
 impl Assignment {
-    pub fn new(place: &str, key: &str, value: &str) -> Self {
-        let trim = |text: &str| text.trim_matches(is_blank).into();
-        Self { place: place.into(), key: trim(key), value: trim(value) }
+    pub fn new(source: Source, place: &str, key: &str, value: &str) -> Self {
+        Self {
+            source,
+            place: place.into(),
+            key: key.trim_matches(is_blank).into(),
+            value: value.trim_matches(is_blank).into(),
+            untrimmed_value: value.into(),
+            is_key_hidden: key.contains(is_blank),
+        }
+    }
+
+    /// Whether nothing, or only a comment, follows the key. A password may start with `#`, but hardly with `# `.
+    pub(super) fn has_no_value(&self) -> bool {
+        self.value.is_empty() || self.value.starts_with("# ")
     }
 
     /// A file in UTF-8, in UTF-16 with a byte-order mark, or else in GBK.
@@ -38,13 +69,16 @@ impl Assignment {
             .map(|(utf_16, _)| utf_16.decode(bytes).0);
         let bytes = utf_16.as_deref().map_or(bytes, str::as_bytes);
         ensure!(!bytes.contains(&0), "{name} is not a text file in UTF-8, GBK, or UTF-16 with a byte-order mark");
+        let starts_with_mark = Encoding::for_bom(bytes).is_some();
         let bytes = without_comments(bytes);
         let text = decode(&bytes);
         let mut assignments = Vec::new();
         for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
             let line = line.map_err(|error| anyhow!("{name}:{}: {error}", error.line_number().unwrap_or(0)))?;
             if let LineContent::KVPair(key, value) = line.content() {
-                assignments.push(Self::new(&format!("{name}:{}", line.line_number()), key, value));
+                let mut assignment = Self::new(Source::File, &format!("{name}:{}", line.line_number()), key, value);
+                assignment.is_key_hidden |= utf_16.is_some() || (starts_with_mark && line.line_number() == 1);
+                assignments.push(assignment);
             }
         }
         assignments.retain(|assignment| !assignment.key.is_empty());
@@ -63,10 +97,21 @@ impl Assignment {
             let mut signs = rest.match_indices('=').skip_while(|(at, _)| *at < first_separator);
             let value_end = signs.find_map(|(at, _)| rest.get(..at)?.trim_end().rfind(is_separator));
             let (value, next) = rest.split_at(value_end.unwrap_or(rest.len()));
-            assignments.push(Self::new("--set", key, value.trim_end_matches(is_separator)));
+            assignments.push(Self::new(Source::Pair, "--set", key.trim(), value.trim_end_matches(is_separator).trim()));
             pairs = next.trim_start_matches(is_separator);
         }
         Ok(assignments)
+    }
+
+    /// The bare arguments of a command line. Compose files pass on the `&` that was meant for a shell.
+    pub fn parse_arguments(arguments: &[String]) -> Result<Vec<Self>> {
+        let parse = |argument: &String| {
+            let pair = argument.split_once('=').filter(|(key, _)| !key.trim().is_empty());
+            let (key, value) =
+                pair.with_context(|| format!("the argument {argument:?} is not KEY=VALUE. A file is named with -c"))?;
+            Ok(Self::new(Source::Argument, "the command line", key, value))
+        };
+        arguments.iter().filter(|argument| *argument != "&").map(parse).collect()
     }
 }
 

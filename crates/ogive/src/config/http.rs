@@ -2,7 +2,7 @@
 
 use super::Role;
 use super::keys::Keys;
-use super::value::{kind, number, optional_port};
+use super::value::{Kind, choice, kind, number, optional_port};
 
 #[derive(Default)]
 pub struct Http {
@@ -28,17 +28,18 @@ impl Http {
         keys.read("httpAllowedHosts", &mut self.allowed_hosts, kind(expected, names, |names: &Vec<_>| names.join(";")));
 
         let (mut exports, mut exporter_port) = (false, 5557);
-        let exporter = |text: &str| {
-            ["DISABLE", "PROM"].iter().position(|name| name.eq_ignore_ascii_case(text)).map(|nth| nth == 1)
-        };
-        let show = |exports: &bool| if *exports { "PROM" } else { "DISABLE" }.into();
-        keys.read(
-            "metricsExporterType",
-            &mut exports,
-            kind("PROM or DISABLE: Ogive pushes no metrics", exporter, show),
-        );
+        keys.read("metricsExporterType", &mut exports, exporter());
         keys.read("metricsPromExporterPort", &mut exporter_port, number(0..=u16::MAX));
         keys.ignore("metricsPromExporterHost", "the exporter listens on bindAddress");
         self.exporter_port = exports.then_some(exporter_port);
     }
+}
+
+/// Whether Apache's exporter port is served.
+fn exporter() -> Kind<bool> {
+    let mend = |text: &str| {
+        let pushes = ["OTLP_GRPC", "LOG"].iter().any(|name| name.eq_ignore_ascii_case(text));
+        pushes.then(|| ("DISABLE".into(), "Ogive pushes no metrics, and PROM serves them"))
+    };
+    Kind { mend, ..choice(&[("DISABLE", false), ("PROM", true)]) }
 }

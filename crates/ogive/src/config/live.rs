@@ -9,7 +9,7 @@ use ogive_broker::Broker;
 use ogive_cluster::{Configuration, NameServer};
 use parking_lot::Mutex;
 
-use super::{Assignment, Config};
+use super::{Assignment, Config, Source};
 
 /// Keys that count anew for each request. None of them names a path, an address or code.
 const CHANGEABLE: &[&str] = &[
@@ -62,17 +62,19 @@ impl Live {
     fn apply(&self, lines: &[u8]) -> Result<()> {
         let mut config = self.config.lock();
         let changes = Assignment::parse_file(lines, "the request")?;
-        for Assignment { key, value, .. } in &changes {
-            let is_read = |line: &str| line.split('=').next().is_some_and(|name| name.eq_ignore_ascii_case(key));
-            ensure!(config.shown.lines().any(is_read), "{key:?} is no setting of this server");
+        let changes: Vec<_> = changes.into_iter().map(|set| Assignment { source: Source::Request, ..set }).collect();
+        for change @ Assignment { key, value, .. } in &changes {
+            ensure!(config.shown.lines().any(|line| sets(line, key)), "{key:?} is no setting of this server");
             ensure!(
                 CHANGEABLE.iter().any(|name| name.eq_ignore_ascii_case(key)),
                 "{key} can change only with a restart"
             );
-            ensure!(!value.is_empty() && !value.contains(char::is_control), "{key} needs a value of one line");
+            ensure!(!change.has_no_value() && !value.contains(char::is_control), "{key} needs a value of one line");
         }
         let changed = config.changed(&changes)?;
-        let lines: String = changes.iter().map(|Assignment { key, value, .. }| format!("{key}={value}\n")).collect();
+        // As they count, so that the next start has no doubt about them.
+        let lines = changed.shown.split_inclusive('\n');
+        let lines: String = lines.filter(|line| changes.iter().any(|change| sets(line, &change.key))).collect();
         match config.file.as_deref().map(|file| append(file, &lines)) {
             Some(Ok(())) => tracing::info!("set, here and in the configuration file: {}", lines.trim().escape_debug()),
             Some(Err(error)) => tracing::warn!("set only until a restart ({error:#}): {}", lines.trim().escape_debug()),
@@ -83,6 +85,10 @@ impl Live {
         *config = Arc::new(changed);
         Ok(())
     }
+}
+
+fn sets(line: &str, key: &str) -> bool {
+    line.split('=').next().is_some_and(|name| name.eq_ignore_ascii_case(key))
 }
 
 /// Adds to the file in place, which keeps its comments and works when it is mounted on its own. The last line counts.

@@ -5,27 +5,35 @@ mod assignment;
 mod http;
 mod keys;
 mod live;
+mod names;
+mod proxy;
+mod reading;
 mod replication;
 mod tls;
 mod value;
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ogive_broker::{Flush, Settings};
 use ogive_cluster::NameServerSettings;
+use ogive_protocol::frame::MAX_FRAME_BYTES;
 
-pub use self::assignment::{Assignment, read_text};
+pub use self::access::Nodes;
+pub use self::assignment::{Assignment, Source, read_text};
 use self::keys::Keys;
 pub use self::live::Live;
+pub use self::proxy::ProxyFile;
 pub use self::replication::Replication;
 pub use self::replication::{PEERS, read_peers};
-use self::value::{flag, hours, millis, name, number, path, seconds};
+use self::value::{flag, hours, millis, name, number, optional_percent, path, seconds};
 use crate::host;
 
-/// Leaves room in a 16 MiB frame for the header and the properties.
-const MAX_BODY_BYTES: usize = (16 << 20) - (256 << 10);
+/// Leaves room in a frame for a header, and for 32 KiB of properties.
+const MAX_BODY_BYTES: usize = MAX_FRAME_BYTES - (64 << 10);
+/// Where Apache starts to delete messages before their time.
+const APACHE_EVICTION_PERCENT: u8 = 85;
 /// The most that sends leave free of a disk, unless a ratio is set: room for the next segment of 1 GiB, a thinned copy,
 /// and the retries and timers that come while consumers drain the broker.
 const MAX_RESERVE_BYTES: u64 = 4 << 30;
@@ -77,8 +85,8 @@ pub struct Config {
 
 impl Config {
     pub fn new(role: Role, file: Option<PathBuf>, mut assignments: Vec<Assignment>) -> anyhow::Result<Self> {
-        if let (Role::Broker, Ok(addresses)) = (role, std::env::var("NAMESRV_ADDR")) {
-            assignments.insert(0, Assignment::new("NAMESRV_ADDR", "namesrvAddr", &addresses));
+        if let (Role::Broker, Some(addresses)) = (role, name_server_variable()) {
+            assignments.insert(0, addresses);
         }
         let (mut config, mut keys) = (Self { file, ..Self::defaults(role) }, Keys::new(assignments));
         config.read_network(&mut keys);
@@ -100,6 +108,7 @@ impl Config {
     /// This with `changes` on top.
     fn changed(&self, changes: &[Assignment]) -> anyhow::Result<Self> {
         let present = Assignment::parse_file(self.shown.as_bytes(), "the configuration")?.into_iter();
+        let present = present.map(|set| Assignment { source: Source::Flag, ..set });
         let (fixed, present): (Vec<_>, _) = present.partition(|set| is_fixed(&set.key));
         let assignments = present.into_iter().filter(|set| !set.value.is_empty()).chain(changes.iter().cloned());
         let mut changed = Self::new(self.role, self.file.clone(), assignments.collect())?;
@@ -206,14 +215,20 @@ impl Config {
         keys.read("flushDiskType", &mut settings.flush, value::flush());
         keys.read("flushIntervalCommitLog", &mut settings.flush_interval, millis(1));
         keys.read("syncFlushTimeout", &mut settings.flush_timeout, millis(1));
-        keys.read("fileReservedTime", &mut settings.retention, hours());
+        keys.read_patience("fileReservedTime", &mut settings.retention, hours(), Duration::lt);
         let mut refuse_above_percent = None;
         keys.read("diskSpaceWarningLevelRatio", &mut refuse_above_percent, optional_percent());
         match refuse_above_percent {
             Some(percent) => settings.refuse_above_percent = percent,
             None => settings.max_reserve_bytes = Some(MAX_RESERVE_BYTES),
         }
-        keys.read("diskSpaceCleanForciblyRatio", &mut settings.evict_above_percent, optional_percent());
+        let sooner = |new: &Option<u8>, old: &Option<u8>| *new < old.or(Some(APACHE_EVICTION_PERCENT));
+        keys.read_patience(
+            "diskSpaceCleanForciblyRatio",
+            &mut settings.evict_above_percent,
+            optional_percent(),
+            sooner,
+        );
         keys.read("cleanFileForciblyEnable", &mut settings.evict, flag());
         keys.read("messageIndexEnable", &mut settings.index_keys, flag());
         // Apache's reckoning of what is still in the page cache.
@@ -237,11 +252,16 @@ impl Config {
     }
 }
 
-/// Is shown without a value unless it was set.
-fn optional_percent() -> value::Kind<Option<u8>> {
-    let value::Kind { expected, read, .. } = number(1..=99);
-    let show = |percent: &Option<u8>| percent.map_or(String::new(), |percent| percent.to_string());
-    value::kind(expected, move |text| read(text).map(Some), show)
+fn name_server_variable() -> Option<Assignment> {
+    let addresses = std::env::var("NAMESRV_ADDR").ok()?;
+    Some(Assignment::new(Source::Flag, "NAMESRV_ADDR", "namesrvAddr", &addresses))
+}
+
+/// Where Apache's other files are looked for: in its `conf` folder, or else beside the configuration file.
+pub fn apache_folder(config_file: Option<&Path>) -> PathBuf {
+    let home = std::env::var_os("ROCKETMQ_HOME").filter(|home| !home.is_empty());
+    let folder = home.map(|home| Path::new(&home).join("conf"));
+    folder.or(config_file.and_then(Path::parent).map(Into::into)).unwrap_or_default()
 }
 
 /// Keys that name secrets and their files. They are read once, and a change to another key only carries them along.
@@ -256,18 +276,22 @@ fn read_delivery(settings: &mut Settings, keys: &mut Keys) {
     keys.read("defaultTopicQueueNums", &mut settings.default_queues, number(1..=65_536));
     keys.read("autoCreateSubscriptionGroup", &mut settings.auto_create_groups, flag());
     keys.read("replayYoungTopics", &mut settings.replay_young_topics, flag());
-    keys.read("maxMessageSize", &mut settings.max_body_bytes, number(1..=MAX_BODY_BYTES));
+    keys.read("maxMessageSize", &mut settings.max_body_bytes, value::frame_share::<MAX_BODY_BYTES>());
     keys.read("maxTransferCountOnMessageInMemory", &mut settings.max_pull_messages, number(1..=1_000_000));
-    keys.read("maxTransferBytesOnMessageInMemory", &mut settings.max_pull_bytes, number(1..=MAX_BODY_BYTES));
+    keys.read(
+        "maxTransferBytesOnMessageInMemory",
+        &mut settings.max_pull_bytes,
+        value::frame_share::<MAX_BODY_BYTES>(),
+    );
     keys.read("channelExpiredTimeout", &mut settings.member_timeout, millis(1));
     keys.read("enablePropertyFilter", &mut settings.sql_filters, flag());
     keys.read("messageDelayLevel", &mut settings.delay_levels, value::delay_levels());
     keys.read("timerWheelEnable", &mut settings.timers, flag());
     keys.read("timerMaxDelaySec", &mut settings.max_delay, seconds(1));
     keys.read("recallMessageEnable", &mut settings.recall, flag());
-    keys.read("transactionTimeOut", &mut settings.transaction_timeout, millis(0));
-    keys.read("transactionCheckInterval", &mut settings.transaction_check_interval, millis(1));
-    keys.read("transactionCheckMax", &mut settings.transaction_check_max, number(0..=u32::MAX));
+    keys.read_patience("transactionTimeOut", &mut settings.transaction_timeout, millis(0), Duration::lt);
+    keys.read_patience("transactionCheckInterval", &mut settings.transaction_check_interval, millis(1), Duration::lt);
+    keys.read_patience("transactionCheckMax", &mut settings.transaction_check_max, number(0..=u32::MAX), u32::lt);
     keys.read("rejectTransactionMessage", &mut settings.refuse_transactions, flag());
     keys.read("traceTopicEnable", &mut settings.trace, flag());
     keys.read("msgTraceTopicName", &mut settings.trace_topic, name());

@@ -7,7 +7,7 @@ use ogive_cluster::{AddressServer, MasterSettings, Peer};
 
 use super::Role;
 use super::keys::Keys;
-use super::value::{self, Kind, flag, millis, name, number};
+use super::value::{self, Kind, flag, kind, millis, name, number};
 use crate::host;
 
 pub struct Replication {
@@ -45,15 +45,15 @@ impl Default for Replication {
     }
 }
 
-fn kind<T: 'static>(expected: &str, read: fn(&str) -> Option<T>, show: fn(&T) -> String) -> Kind<T> {
-    Kind { expected: expected.into(), read: Box::new(read), show: Box::new(show) }
+#[derive(Clone, Copy, PartialEq)]
+enum BrokerRole {
+    AsyncMaster,
+    SyncMaster,
+    Slave,
 }
 
-fn broker_role() -> Kind<&'static str> {
-    let read =
-        |text: &str| ["ASYNC_MASTER", "SYNC_MASTER", "SLAVE"].into_iter().find(|role| role.eq_ignore_ascii_case(text));
-    kind("ASYNC_MASTER, SYNC_MASTER or SLAVE", read, |role| role.to_string())
-}
+const BROKER_ROLES: &[(&str, BrokerRole)] =
+    &[("ASYNC_MASTER", BrokerRole::AsyncMaster), ("SYNC_MASTER", BrokerRole::SyncMaster), ("SLAVE", BrokerRole::Slave)];
 
 pub const PEERS: &str = "different nodes, as n0-HOST:PORT;n1-HOST:PORT;n2-HOST:PORT";
 
@@ -80,7 +80,8 @@ impl Replication {
     pub(super) fn read(&mut self, role: Role, port: u16, settings: &mut Settings, keys: &mut Keys) {
         if role == Role::Both {
             let lacking = "replication without a command: use `ogive broker`";
-            keys.refuse("brokerId", &["0"], lacking);
+            keys.read("brokerId", &mut self.id, number(-1..=i64::MAX));
+            self.check_id(Mode::Master, keys);
             keys.refuse("brokerRole", &["ASYNC_MASTER"], lacking);
             keys.refuse("enableDLegerCommitLog", &["false"], lacking);
             keys.refuse("inSyncReplicas", &["1"], lacking);
@@ -93,8 +94,15 @@ impl Replication {
         keys.ignore("totalReplicas", "a master counts the slaves that connect");
         self.read_master_and_slaves(port, settings, keys);
         self.read_failover(settings, keys);
-        if settings.mode != Mode::Group && (self.id == 0) == (settings.mode == Mode::Slave) {
-            keys.contradiction("brokerId", "it must be 0 for a master, and above 0 for brokerRole=SLAVE");
+        self.check_id(settings.mode, keys);
+    }
+
+    fn check_id(&mut self, mode: Mode, keys: &mut Keys) {
+        if mode == Mode::Master && self.id != 0 {
+            self.id = 0;
+            keys.overrule("brokerId", "0", "as in Apache RocketMQ, a broker is a master unless brokerRole is SLAVE");
+        } else if mode == Mode::Slave && self.id <= 0 {
+            keys.contradiction("brokerId", "it must be above 0 for brokerRole=SLAVE");
         }
     }
 
@@ -105,15 +113,15 @@ impl Replication {
         keys.read("rmqAddressServerSubGroup", &mut group, name());
         let address = domain.filter(|_| wanted).map(|(host, port)| format!("{host}:{}", port.unwrap_or(8080)));
         if wanted && address.is_none() {
-            keys.contradiction("fetchNamesrvAddrByAddressServer", "it needs rmqAddressServerDomain");
+            keys.overrule("fetchNamesrvAddrByAddressServer", "false", "it needs rmqAddressServerDomain");
         }
         self.address_server = address.map(|address| AddressServer { address, group });
     }
 
     fn read_master_and_slaves(&mut self, port: u16, settings: &mut Settings, keys: &mut Keys) {
-        let (mut role, mut replicas, mut least, mut master) = ("ASYNC_MASTER", 1, 1, Vec::new());
+        let (mut role, mut replicas, mut least, mut master) = (BrokerRole::AsyncMaster, 1, 1, Vec::new());
         self.port = if port == 0 { 0 } else { port.wrapping_add(1) };
-        keys.read("brokerRole", &mut role, broker_role());
+        keys.read("brokerRole", &mut role, value::constant(BROKER_ROLES));
         keys.read("brokerId", &mut self.id, number(-1..=i64::MAX));
         keys.read("brokerIP2", &mut self.host, value::advertised());
         keys.read("haListenPort", &mut self.port, number(0..=u16::MAX));
@@ -123,10 +131,10 @@ impl Replication {
         keys.read("minInSyncReplicas", &mut least, number(1..=9));
         keys.refuse("allAckInSyncStateSet", &["false"], "controller mode");
         self.master_address = master.pop();
-        if role == "SYNC_MASTER" {
+        if role == BrokerRole::SyncMaster {
             // Slaves are sent only what is flushed, so a master that waits for them flushes at once.
             (self.master.slaves, settings.flush) = ((replicas.max(least) - 1).max(1), Flush::Sync);
-        } else if role == "SLAVE" {
+        } else if role == BrokerRole::Slave {
             settings.mode = Mode::Slave;
         }
     }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use ogive_remoting::{Certificate, ClientTls, Dialer, ServerTls, Tls, TlsMode};
 
-use super::Assignment;
 use super::keys::Keys;
 use super::value::{choice, flag, path, secret};
+use super::{Assignment, Source};
 
 const MODES: &[(&str, TlsMode)] =
     &[("disabled", TlsMode::Disabled), ("permissive", TlsMode::Permissive), ("enforcing", TlsMode::Enforcing)];
@@ -23,7 +23,10 @@ pub struct Security {
 impl Security {
     pub(super) fn read(&mut self, keys: &mut Keys) {
         match file(keys, "tls.config.file").map(|file| Assignment::read_file(&file)).transpose() {
-            Ok(more) => keys.underlay(more.into_iter().flatten().filter(|set| set.key.starts_with("tls."))),
+            Ok(more) => {
+                let more = more.into_iter().flatten().filter(|set| set.key.starts_with("tls."));
+                keys.underlay(more.map(|set| Assignment { source: Source::Pair, ..set }));
+            }
             Err(error) => keys.contradiction("tls.config.file", &format!("{error:#}")),
         }
         let server = read_server(keys);

@@ -53,7 +53,9 @@ async fn every_way_of_saving_a_file_means_the_same() {
             ["SYNC_FLUSH", "east", "1s 2m", "消息"],
             "{form}"
         );
-        assert!(!server.log().contains("broker.conf"), "{form}: {}", server.log());
+        let is_lost_on_apache =
+            ["byte-order mark", "letter case", "joined files", "UTF-16LE", "UTF-16BE"].contains(&form);
+        assert_eq!(server.log().contains("broker.conf"), is_lost_on_apache, "{form}: {}", server.log());
     }
 }
 
@@ -71,14 +73,15 @@ fn key_without_effect_gets_one_notice() {
 #[test]
 fn bad_values_are_all_named_with_file_line_and_key() {
     let lines = [
-        ("maxMessageSize=4MB", "maxMessageSize is \"4MB\", but must be a whole number"),
+        ("maxMessageSize=large", "maxMessageSize is \"large\", but must be a whole number"),
         ("autoCreateTopicEnable=yes", "autoCreateTopicEnable is \"yes\", but must be true or false"),
         ("messageDelayLevel=1s,5s", "messageDelayLevel is \"1s,5s\""),
         ("namesrvAddr=localhost", "namesrvAddr is \"localhost\", but must be HOST:PORT"),
         ("storePathRootDir=${user.home}/store", "storePathRootDir is \"${user.home}/store\""),
         ("storePathCommitLog=D:/store", "storePathCommitLog is \"D:/store\""),
-        ("traceOn=true # for now", "(a comment needs a line of its own)"),
-        ("brokerName=\"east\"", "(a value takes no quotes)"),
+        ("traceOn=maybe # for now", "traceOn is \"maybe # for now\""),
+        ("regionId=north#1", "regionId is \"north#1\""),
+        ("brokerName=\"east", "but must be a name"),
         ("flushDiskType＝SYNC_FLUSH", "is not KEY=VALUE; the nearest key is flushDiskType"),
     ];
     let home = Home::new();

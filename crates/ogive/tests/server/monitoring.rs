@@ -74,8 +74,8 @@ async fn metrics_count_what_happened_under_apaches_names() {
 }
 
 #[test]
-fn exporter_that_pushes_is_refused() {
-    assert_contains(&refusal(Home::new().plain().args(["--set", "metricsExporterType=OTLP_GRPC"])), "PROM or DISABLE");
+fn unknown_exporter_is_refused() {
+    assert_contains(&refusal(Home::new().plain().args(["--set", "metricsExporterType=STATSD"])), "DISABLE, PROM");
 }
 
 #[tokio::test]

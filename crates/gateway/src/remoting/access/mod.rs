@@ -79,7 +79,8 @@ impl Guard {
         let caller = match self.caller.take().filter(|caller| caller.is(name, proves)) {
             Some(caller) => caller,
             None if is_signed && name == NODE && broker.protection().authenticates => {
-                let is_node = broker.protection().cluster_secret.as_ref().is_some_and(proves);
+                let access = broker.protection();
+                let is_node = access.is_white(self.source) || access.cluster_secret.as_ref().is_some_and(proves);
                 let stranger = || Cause::Forbidden.because("the brokers' clusterSecret differs, or is not set");
                 is_node.then(|| vouched(broker, header)).transpose()?.flatten().ok_or_else(stranger)?
             }

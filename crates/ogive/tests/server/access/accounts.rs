@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::*;
-use crate::harness::{Home, assert_contains, eventually, heartbeat, refusal, send};
+use crate::harness::{Home, assert_contains, eventually, heartbeat, pull, refusal, send};
 
 const FILE: &str = "
 globalWhiteRemoteAddresses:
@@ -129,6 +129,60 @@ async fn a_leftover_account_does_not_hide_a_user_of_5x() {
     assert!(can_send(&sign_in(server.broker_address(), "admin", "rotated").await, "orders").await);
 }
 
+#[tokio::test]
+async fn leftover_key_leaves_the_users_of_5x_as_they_are() {
+    let home = Home::new();
+    let keys = "aclEnable=true,authenticationEnabled=true,initAuthenticationUser=admin:secret-of-admin";
+    let server = Server::start(home.plain().args(["--set", keys]));
+    assert_contains(&server.log(), "aclEnable counts as false: there is no plain_acl.yml");
+    as_user(&server, "admin").await.ok(create_user("al", "Normal")).await;
+    assert!(can_send(&as_user(&server, "al").await, "orders").await);
+    assert!(!can_send(&server.broker().await, "orders").await);
+}
+
+#[tokio::test]
+async fn first_of_two_entries_for_an_account_counts() {
+    let home = Home::new();
+    let second = "  - {accessKey: shop, secretKey: 00012345, whiteRemoteAddress: '127.*', defaultTopicPerm: DENY}";
+    fs::write(home.path("plain_acl.yml"), format!("{FILE}{second}")).unwrap();
+    let server = Server::start(home.plain().args(["--set", "aclEnable=true"]));
+    assert_contains(&server.log(), "account \"shop\" is listed twice");
+    assert!(can_send(&sign_in(server.broker_address(), "shop", "00012345").await, "other").await);
+    assert!(!can_send(&sign_in(server.broker_address(), "shop", "guess").await, "other").await);
+}
+
+#[tokio::test]
+async fn permission_that_apache_reads_as_a_denial_gets_a_notice() {
+    let home = Home::new();
+    fs::write(home.path("plain_acl.yml"), FILE.replace("news=SUB", "news=sub")).unwrap();
+    let log = Server::start(home.plain().args(["--set", "aclEnable=true"])).log();
+    assert_contains(&log, "account \"shop\": the permission \"sub\" counts");
+    assert_eq!(log.matches("the permission").count(), 1);
+}
+
+#[tokio::test]
+async fn every_account_writes_traces_and_replies_and_nothing_more() {
+    const TRACES: &str = "RMQ_SYS_TRACE_TOPIC";
+    let home = Home::new();
+    let mute = format!("  - {{accessKey: mute, secretKey: secret-of-mute, topicPerms: [{TRACES}=DENY]}}");
+    fs::write(home.path("plain_acl.yml"), FILE.replace("Perm: PUB", "Perm: DENY") + &mute).unwrap();
+    let server = Server::start(home.plain().args(["--set", "aclEnable=true"]));
+    let (shop, admin) = (sign_in(server.broker_address(), "shop", "00012345").await, as_user(&server, "admin").await);
+    assert!(can_send(&shop, "DefaultCluster_REPLY_TOPIC").await);
+    for closed in ["other", "TBW102", "DefaultCluster", "SCHEDULE_TOPIC_XXXX", "rmq_sys_wheel_timer", "%DLQ%readers"] {
+        assert!(!can_send(&shop, closed).await, "{closed}");
+    }
+    assert!(!can_send(&as_user(&server, "mute").await, TRACES).await);
+    assert!(!can_send(&server.broker().await, TRACES).await);
+    shop.expect(DENIED, pull(TRACES, 0, 0, 0)).await;
+
+    admin.ok(send("payroll", 0, "", "real")).await;
+    let detour = "REAL_TOPIC\x01payroll\x02REAL_QID\x010\x02RETRY_TOPIC\x01payroll\x02TIMER_DELAY_MS\x011\x02";
+    shop.ok(send(TRACES, 0, detour, "forged")).await;
+    eventually("the timer has fired", async || admin.read_queue(TRACES, 0).await == ["forged"]).await;
+    assert_eq!(admin.read_queue("payroll", 0).await, ["real"]);
+}
+
 #[test]
 fn wrong_file_stops_the_start() {
     let home = Home::new();
@@ -140,7 +194,6 @@ fn wrong_file_stops_the_start() {
         ("news=SUB", "news: SUB", "topicPerms[2]: invalid type: map, expected a string at line 15"),
         ("    admin: true", "\tadmin: true", "YAML is indented with spaces, not tabs"),
         ("secretKey", "secretkey", "unknown field `secretkey`, expected one of `accessKey`, `secretKey`"),
-        ("accessKey: admin", "accessKey: shop", "listed twice"),
         ("secretKey: 00012345", "secretKey:", "needs a password"),
         ("10.10.103.*", "10.10.103", "globalWhiteRemoteAddresses"),
     ] {

@@ -1,7 +1,9 @@
 //! Access control across processes: followers that pass requests on, gRPC endpoints, and a name server on its own.
 
+use std::fs;
+
 use super::*;
-use crate::harness::{Home, SLOW_ELECTIONS, eventually, group_of_three, send};
+use crate::harness::{Home, SLOW_ELECTIONS, assert_contains, eventually, group_of_three, refusal, send};
 
 const INNER: &str = "innerClientAuthenticationCredentials=inner:secret-of-inner";
 
@@ -47,4 +49,55 @@ async fn master_without_a_secret_opens_no_port_for_slaves() {
     let opens =
         |keys| Server::start(home.broker().args(["--set", GUARDED, "--set", keys])).output().contains("for slaves");
     assert_eq!(["brokerId=0", "clusterSecret=x", INNER].map(opens), [false, true, true]);
+}
+
+#[tokio::test]
+async fn white_address_stands_in_for_the_secret() {
+    let home = Home::new();
+    let list = |addresses| {
+        let accounts = "accounts: [{accessKey: admin, secretKey: secret-of-admin, admin: true}]";
+        fs::write(home.path("plain_acl.yml"), format!("globalWhiteRemoteAddresses: [{addresses}]\n{accounts}"))
+            .unwrap();
+    };
+    let keys = "aclEnable=true,brokerRole=SYNC_MASTER";
+    list("");
+    assert_contains(
+        &refusal(home.broker().args(["--set", keys])),
+        "list the other nodes in globalWhiteRemoteAddresses",
+    );
+
+    list("10.1.2.3");
+    let master = Server::start(home.broker().args(["--set", keys]));
+    let follow = format!("brokerRole=SLAVE,brokerId=1,haMasterAddress={}", master.printed_address("for slaves"));
+    let slave = Server::start(home.broker().args(["--data", "slave", "--set", "aclEnable=true", "--set", &follow]));
+    eventually("the slave is refused", async || master.log().contains("must be in globalWhiteRemoteAddresses")).await;
+    assert!(!master.log().contains("slave 1 has connected"));
+
+    list("127.*");
+    eventually("the slave follows", async || master.log().contains("slave 1 has connected")).await;
+    as_user(&master, "admin").await.ok(send("orders", 0, "", "copied")).await;
+    let reader = as_user(&slave, "admin").await;
+    eventually("the slave has the message", async || reader.read_queue("orders", 0).await == ["copied"]).await;
+}
+
+#[tokio::test]
+async fn group_of_white_addresses_needs_no_secret() {
+    let home = Home::new();
+    let file = "globalWhiteRemoteAddresses: ['127.*']";
+    fs::write(home.path("plain_acl.yml"), file).unwrap();
+    let name_server = Server::start(&mut home.name_server());
+    let names = name_server.name_server_address().to_string();
+    let (host, peers) = group_of_three();
+    let nodes = ["n0", "n1", "n2"].map(|node| {
+        let mut command = home.broker();
+        command.args(["-n", &names, "--listen", &host, "--peers", &peers, "--node", node, "--data", node]);
+        Server::start(command.args(["--set", SLOW_ELECTIONS, "--set", "aclEnable=true,grpcServerPort=0"]))
+    });
+    for node in &nodes {
+        let client = node.broker().await;
+        eventually("it takes a send", async || client.call(send("open", 0, "", "a")).await.header.code == 0).await;
+        let endpoint = grpc::Endpoint::connect(node).await;
+        let sends = async || endpoint.call("SendMessage", None, grpc::send("open")).await == grpc::OK;
+        eventually("it takes one over gRPC", sends).await;
+    }
 }
