@@ -1,6 +1,7 @@
 //! Producers' messages: checked and encoded by the caller's thread, then placed by the sequencer.
 
 mod forwarded;
+mod unserved;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -151,8 +152,11 @@ impl Sends {
             match name {
                 _ if forwarded::is_left_over(name, message.topic) => {
                     let properties = &forwarded::properties(message, producer_group, broker.now_ms());
-                    return self.push_from(producer_group, broker, &Message { properties, ..*message }, destination);
+                    let system_flag = message.system_flag & !system_flag::TRANSACTION;
+                    let forwarded = Message { properties, system_flag, ..*message };
+                    return self.push_from(producer_group, broker, &forwarded, destination);
                 }
+                property::LIGHT_QUEUES | property::DELETED_TIMER => unserved::check_property(name, message)?,
                 property::TRANSACTIONAL => transactional = value.eq_ignore_ascii_case("true"),
                 _ => {
                     handles.note(name, value);
@@ -212,7 +216,7 @@ impl Sends {
         ensure!(plain, BadMessage, "a batch cannot be delayed or transactional");
         ensure!(!batch.topic.starts_with(name::RETRY_PREFIX), BadMessage, "a batch cannot go to a retry topic");
         ensure!(!batch.body.is_empty(), BadMessage, "the batch is empty");
-        let system_flag = batch.system_flag & !(system_flag::TRANSACTION | system_flag::COMPRESSED);
+        let system_flag = batch.system_flag & !system_flag::TRANSACTION;
         let (first, mut entries) = (self.slots.len(), batch.body);
         let mut push_entries = || {
             while !entries.is_empty() {
@@ -342,13 +346,24 @@ impl Sends {
 #[inline]
 fn draft_entry(drafts: &mut Drafts, message: &Message<'_>, broker: &Broker, settings: &Settings) -> Result<Slot> {
     let mut handles = Handles::default();
+    let mut delay = Delay::default();
+    let mut transactional = false;
     for (name, value) in property::iter(message.properties) {
-        if forwarded::is_left_over(name, message.topic) {
-            let properties = &forwarded::properties(message, None, broker.now_ms());
-            return draft_entry(drafts, &Message { properties, ..*message }, broker, settings);
+        match name {
+            _ if forwarded::is_left_over(name, message.topic) => {
+                let properties = &forwarded::properties(message, None, broker.now_ms());
+                return draft_entry(drafts, &Message { properties, ..*message }, broker, settings);
+            }
+            property::LIGHT_QUEUES | property::DELETED_TIMER => unserved::check_property(name, message)?,
+            property::TRANSACTIONAL => transactional = value.eq_ignore_ascii_case("true"),
+            _ => {
+                handles.note(name, value);
+                delay.note(name, value);
+            }
         }
-        handles.note(name, value);
     }
+    let is_delayed = delay.due_ms(settings, || broker.now_ms())?.is_some();
+    ensure!(!is_delayed && !transactional, BadMessage, "a message in a batch cannot be delayed or transactional");
     check_room(message.properties)?;
     drafts.push_with(message, handles, settings)
 }
@@ -358,6 +373,7 @@ fn check(message: &Message<'_>, settings: &Settings) -> Result<()> {
     let limit = settings.max_body_bytes;
     let fits_as_retry = || message.topic.starts_with(name::RETRY_PREFIX) && size - limit <= limit / COMPRESSION_GROWTH;
     ensure!(size <= limit || fits_as_retry(), BadMessage, "a body of {size} bytes exceeds maxMessageSize ({limit})");
+    unserved::check_flags(message)?;
     Ok(name::check_topic(message.topic)?)
 }
 

@@ -22,6 +22,8 @@ pub mod system_flag {
     pub const ROLLED_BACK: i32 = 0xC;
     pub const BORN_HOST_V6: i32 = 0x10;
     pub const STORE_HOST_V6: i32 = 0x20;
+    /// The body is a batch that is stored as one message, for consumers to unpack.
+    pub const INNER_BATCH: i32 = 0x80;
     /// Masks the next three. Zero means zlib too.
     pub const COMPRESSION: i32 = 0x700;
     pub const LZ4: i32 = 0x100;
@@ -182,7 +184,7 @@ impl<'a> Message<'a> {
 pub struct BatchEntry<'a> {
     /// The user's own.
     pub flag: i32,
-    /// Never compressed.
+    /// Compressed if the batch's `sysFlag` says so, which then holds for all its entries.
     pub body: &'a [u8],
     /// See [`property`].
     pub properties: &'a str,

@@ -67,6 +67,10 @@ pub const MAX_OFFSET: &str = "MAX_OFFSET";
 pub const MESSAGE_GROUP: &str = "__SHARDINGKEY";
 /// The lite topic within the message's topic.
 pub const LITE_TOPIC: &str = "__LITE_TOPIC";
+/// The light queues in which Apache RocketMQ also lists the message. Ogive has none.
+pub const LIGHT_QUEUES: &str = "INNER_MULTI_DISPATCH";
+/// The timer that Apache RocketMQ deletes in place of delivering the message. Ogive has only the recall request.
+pub const DELETED_TIMER: &str = "TIMER_DEL_UNIQKEY";
 /// The priority, from 0 upward.
 pub const PRIORITY: &str = "_SYS_MSG_PRIORITY_";
 
