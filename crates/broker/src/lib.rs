@@ -96,7 +96,7 @@ pub use self::salvage::Salvage;
 pub use self::seed::Seed;
 pub use self::send::{Destination, Receipt, Room, Sends, Stored};
 pub use self::settings::{Flush, Mode, Settings};
-pub use self::stats::{Activity, Consumption, Stats};
+pub use self::stats::{Activity, Consumption, PopCounts, Stats};
 pub use self::story::{Chapter, Fate, Phase, Story};
 pub use self::subscription::{Dialect, Subscription};
 pub use self::tally::{Amount, Tally};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ogive_filter::Selector;
-use ogive_protocol::message::add_reconsume_times;
+use ogive_protocol::message::{Message, add_reconsume_times};
 use ogive_store::{Error, QueueId, Wait};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout_at};
@@ -183,6 +183,17 @@ fn serving_order(topic: &Topic, only: Option<u32>, spread: u64) -> Vec<u32> {
         .map(|step| (first + count - step) % count)
         .filter(|queue| only.is_none_or(|only| only == *queue))
         .collect()
+}
+
+/// How many of the messages had been delivered before, and their bytes.
+fn redeliveries(popped: &Popped, leased: &[(Place, u32)]) -> (u64, u64) {
+    if leased.iter().all(|(_, before)| *before == 0) {
+        return (0, 0);
+    }
+    let mut rest = &popped.messages[..];
+    let messages = std::iter::from_fn(|| Message::decode(&mut rest).ok());
+    let again = messages.zip(leased).filter(|(_, (_, before))| *before > 0);
+    again.fold((0, 0), |(count, bytes), (message, _)| (count + 1, bytes + message.size() as u64))
 }
 
 impl Step<'_> {
@@ -434,7 +445,12 @@ impl Broker {
         }
         let popped = popped?;
         if !popped.places.is_empty() {
-            self.count_delivery(&group, id, began, popped.places.len(), popped.messages.len());
+            let (redelivered, redelivered_bytes) = redeliveries(&popped, &delivered);
+            self.count_delivery_with(&group, id, began, (popped.places.len(), popped.messages.len()), |counts| {
+                counts.leases += 1;
+                counts.redelivered += redelivered;
+                counts.redelivered_bytes += redelivered_bytes;
+            });
         } else if has_cleared_way {
             return Ok(None);
         }

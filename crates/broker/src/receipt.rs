@@ -13,7 +13,7 @@ use crate::refusal::ensure;
 use crate::sequencer::Step;
 use crate::state::Change;
 use crate::waiters::any_queue;
-use crate::{Broker, Cause, Client, Pending, Refusal, Result, clock};
+use crate::{Broker, Cause, Client, Pending, PopCounts, Refusal, Result, clock};
 
 /// The leases that were renewed for a client end this long after it has left.
 const PARTING: Duration = Duration::from_secs(1);
@@ -50,6 +50,12 @@ impl Step<'_> {
         }
     }
 
+    fn count_pops(&self, group: &str, topic: &str, count: impl FnOnce(&mut PopCounts)) {
+        if let Some((group, topic)) = self.state.groups.get(group).zip(self.state.topics.get(topic)) {
+            count(&mut group.consumption.lock().entry(topic.id).or_default().popped);
+        }
+    }
+
     /// Returns false if it was settled before.
     fn settle(&mut self, group: &str, topic: &str, ticket: Ticket) -> Result<bool> {
         let ((id, runs), place) = (self.check(group, topic, ticket)?, (ticket.queue, ticket.offset));
@@ -69,7 +75,13 @@ impl Broker {
     /// Settles popped messages, each by itself. Acknowledging one again is no error.
     pub fn acknowledge(&self, group: String, topic: String, tickets: Vec<Ticket>) -> Pending<Vec<Result<()>>> {
         self.write(tickets.len() * 64, move |step| {
-            Ok(tickets.into_iter().map(|ticket| step.settle(&group, &topic, ticket).map(drop)).collect())
+            let mut settled = 0;
+            let settle = |ticket| step.settle(&group, &topic, ticket).map(|is_new| settled += u64::from(is_new));
+            let results = tickets.into_iter().map(settle).collect();
+            if settled > 0 {
+                step.count_pops(&group, &topic, |counts| counts.acknowledged += settled);
+            }
+            Ok(results)
         })
     }
 
@@ -91,6 +103,7 @@ impl Broker {
             let runs = vec![((ticket.queue, ticket.offset), 1)];
             step.pop_event(&group, id, Event::Leased { runs, lease, counted: if counted { 0 } else { -1 } });
             step.effects.wake(any_queue(id));
+            step.count_pops(&group, &topic, |counts| counts.leases += 1);
             Ok(stamp_ms)
         })
     }

@@ -39,6 +39,21 @@ pub struct Consumption {
     pub retried: Tally,
     /// Messages that became its dead letters.
     pub dead: u64,
+    /// What of `pulled` it popped, and what it did then.
+    pub popped: PopCounts,
+}
+
+/// What a group has done with the leases of one topic.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct PopCounts {
+    /// Pops that gave it messages, and changes of a message's invisible time.
+    pub leases: u64,
+    /// Messages that it acknowledged.
+    pub acknowledged: u64,
+    /// Messages that it was given again, because their lease had ended.
+    pub redelivered: u64,
+    /// Their bytes.
+    pub redelivered_bytes: u64,
 }
 
 /// A broker's figures.
@@ -133,8 +148,25 @@ impl Broker {
 
     /// Counts messages that were read for a group since the uptime `began`.
     pub(crate) fn count_delivery(&self, group: &Group, topic: u32, began: Duration, count: usize, bytes: usize) {
+        self.count_delivery_with(group, topic, began, (count, bytes), |_| {});
+    }
+
+    /// The same, and counts a pop in the same step, so that no scrape takes its retries for first deliveries.
+    #[inline]
+    pub(crate) fn count_delivery_with(
+        &self,
+        group: &Group,
+        topic: u32,
+        began: Duration,
+        (count, bytes): (usize, usize),
+        count_pop: impl FnOnce(&mut PopCounts),
+    ) {
         let uptime = self.clock.uptime();
-        group.consumption.lock().entry(topic).or_default().pulled.add(uptime, count, bytes);
+        let mut by_topic = group.consumption.lock();
+        let consumption = by_topic.entry(topic).or_default();
+        consumption.pulled.add(uptime, count, bytes);
+        count_pop(&mut consumption.popped);
+        drop(by_topic);
         let mut activity = self.meters.activity.lock();
         activity.pulled.add(uptime, count, bytes);
         activity.slowest_read = activity.slowest_read.max(uptime.saturating_sub(began));
@@ -155,7 +187,7 @@ impl Broker {
         let (state, uptime) = (self.state.read(), self.clock.uptime());
         let found = state.groups.get(group).zip(state.topics.get(topic));
         let found = found.and_then(|(group, topic)| group.consumption.lock().get(&topic.id).cloned());
-        let Consumption { pulled, retried, dead } = found.unwrap_or_default();
-        Consumption { pulled: pulled.read_at(uptime), retried: retried.read_at(uptime), dead }
+        let found = found.unwrap_or_default();
+        Consumption { pulled: found.pulled.read_at(uptime), retried: found.retried.read_at(uptime), ..found }
     }
 }

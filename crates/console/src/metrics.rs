@@ -5,7 +5,9 @@ use std::fmt::{Display, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_broker::{Broker, Counts, Exchange, Histogram, Resource, Result, Stats, TopicReport, Viewer};
+use ogive_broker::{
+    Broker, Consumption, Counts, Exchange, Histogram, PopCounts, Resource, Result, Stats, TopicReport, Viewer,
+};
 use ogive_protocol::{attribute, name};
 use ogive_remoting::{Server, Usage};
 
@@ -15,6 +17,9 @@ use crate::api::{age, release};
 type Labels<'a> = &'a [(&'a str, &'a str)];
 
 const STORAGE: [(&str, &str); 2] = [("storage_type", "local"), ("storage_medium", "disk")];
+/// Apache has several queues of leases that wait to be revived. Here all count as the first.
+const REVIVE_QUEUE: (&str, &str) = ("queue_id", "0");
+const SCAN_MILLISECONDS: [u64; 6] = [1, 10, 100, 1000, 2000, 3000];
 
 /// Each name's kind and meaning. Those that begin with `ogive_` are not Apache's.
 const FAMILIES: &str = "\
@@ -29,6 +34,14 @@ rocketmq_consumer_ready_messages gauge Messages that no consumer has.
 rocketmq_consumer_inflight_messages gauge Messages that a consumer has.
 rocketmq_consumer_lag_latency_milliseconds gauge Age of the oldest message that is not consumed.
 rocketmq_consumer_queueing_latency_milliseconds gauge Age of the oldest message that was not delivered.
+rocketmq_pop_revive_in_message_total counter Leases (CK) and acknowledgements (ACK) that were logged.
+rocketmq_pop_revive_out_message_total counter Those that took effect, which each does as it is logged.
+rocketmq_pop_revive_retry_messages_total counter Popped messages that were delivered again.
+rocketmq_pop_checkpoint_buffer_size gauge Popped messages whose lease runs.
+rocketmq_pop_offset_buffer_size gauge Always zero: an acknowledgement moves the offset as it is logged.
+rocketmq_pop_revive_lag_milliseconds gauge Always zero: a message can be popped again as its lease ends.
+rocketmq_pop_revive_latency_milliseconds gauge Always zero: a message can be popped again as its lease ends.
+rocketmq_pop_buffer_scan_time_consume_milliseconds histogram Always empty: nothing scans the leases.
 rocketmq_producer_connections gauge Connected producers.
 rocketmq_consumer_connections gauge Connected consumers.
 rocketmq_rpc_latency_milliseconds histogram Time from a request to its answer, since the first scrape.
@@ -236,10 +249,11 @@ fn groups(page: &mut Page, broker: &Broker, system: &[String]) {
     for (group, topic, consumption) in broker.consumptions() {
         let labels = labels(&group, &topic);
         let labels = labels.each_ref().map(|(label, value)| (*label, value.as_str()));
-        page.put("rocketmq_messages_out_total", &labels, consumption.pulled.total.count);
-        page.put("rocketmq_throughput_out_total", &labels, consumption.pulled.total.bytes);
+        deliveries(page, &labels, &topic, &consumption);
         page.put("rocketmq_send_to_dlq_messages_total", &labels, consumption.dead);
+        leases(page, &group, &topic, consumption.popped);
     }
+    let mut leased = 0;
     // A sum over the nodes of a group must count each backlog once.
     for mut backlog in if broker.leads() { broker.backlogs(None, None) } else { Vec::new() } {
         broker.date(&mut backlog);
@@ -253,7 +267,49 @@ fn groups(page: &mut Page, broker: &Broker, system: &[String]) {
         page.put("rocketmq_consumer_inflight_messages", &labels, backlog.in_flight());
         page.put("rocketmq_consumer_lag_latency_milliseconds", &labels, age(broker, backlog.oldest_ms()));
         page.put("rocketmq_consumer_queueing_latency_milliseconds", &labels, age(broker, next_ms));
+        if backlog.pops {
+            leased += backlog.in_flight();
+        }
     }
+    page.put("rocketmq_pop_checkpoint_buffer_size", &[], leased);
+    page.put("rocketmq_pop_offset_buffer_size", &[], 0);
+    page.put("rocketmq_pop_revive_lag_milliseconds", &[REVIVE_QUEUE], 0);
+    page.put("rocketmq_pop_revive_latency_milliseconds", &[REVIVE_QUEUE], 0);
+    let no_scans = Histogram::default();
+    page.histogram("rocketmq_pop_buffer_scan_time_consume_milliseconds", &[], (SCAN_MILLISECONDS, 1.0), &no_scans);
+}
+
+/// A pulled message is retried through its group's retry topic, and a popped one in its own topic.
+fn deliveries(page: &mut Page, labels: Labels<'_>, topic: &str, consumption: &Consumption) {
+    let mut put = |is_retry, count, bytes| {
+        let labels = [labels, &[("is_retry", flag(is_retry))]].concat();
+        page.put("rocketmq_messages_out_total", &labels, count);
+        page.put("rocketmq_throughput_out_total", &labels, bytes);
+    };
+    let all = consumption.pulled.total;
+    let PopCounts { leases, redelivered, redelivered_bytes, .. } = consumption.popped;
+    if topic.starts_with(name::RETRY_PREFIX) {
+        return put(true, all.count, all.bytes);
+    }
+    put(false, all.count - redelivered, all.bytes - redelivered_bytes);
+    if leases > 0 {
+        put(true, redelivered, redelivered_bytes);
+    }
+}
+
+fn leases(page: &mut Page, group: &str, topic: &str, counts: PopCounts) {
+    if counts.leases + counts.acknowledged == 0 {
+        return;
+    }
+    let group = ("consumer_group", group);
+    let topic = ("topic", topic);
+    let stored = ("put_status", "PUT_OK");
+    for (kind, count) in [("CK", counts.leases), ("ACK", counts.acknowledged)] {
+        let kind = ("revive_message_type", kind);
+        page.put("rocketmq_pop_revive_in_message_total", &[group, topic, kind, stored], count);
+        page.put("rocketmq_pop_revive_out_message_total", &[group, topic, REVIVE_QUEUE, kind], count);
+    }
+    page.put("rocketmq_pop_revive_retry_messages_total", &[group, topic, stored], counts.redelivered);
 }
 
 fn connections(page: &mut Page, broker: &Broker) {

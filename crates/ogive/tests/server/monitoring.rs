@@ -2,6 +2,7 @@
 
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
+use ogive_protocol::message::pull_flag;
 use serde_json::Value;
 
 use crate::harness::{
@@ -43,8 +44,8 @@ async fn metrics_count_what_happened_under_apaches_names() {
         rocketmq_messages_in_total{{topic="orders",message_type="delay",is_system="false"}} 1
         rocketmq_message_size_bucket{{{sent},le="1024.0"}} 2
         rocketmq_message_size_bucket{{{sent},le="4096.0"}} 3
-        rocketmq_messages_out_total{{{read}}} 2
-        rocketmq_throughput_out_total{{{read}}} {}
+        rocketmq_messages_out_total{{{read},is_retry="false"}} 2
+        rocketmq_throughput_out_total{{{read},is_retry="false"}} {}
         rocketmq_send_to_dlq_messages_total{{{read}}} 1
         rocketmq_consumer_lag_messages{{{read},is_retry="false"}} 2
         rocketmq_consumer_inflight_messages{{{read},is_retry="false"}} 1
@@ -71,6 +72,47 @@ async fn metrics_count_what_happened_under_apaches_names() {
     let names: Vec<_> = words.filter(|word| word.starts_with("rocketmq_") || word.starts_with("ogive_")).collect();
     assert!(names.len() > 8);
     names.iter().for_each(|name| assert_contains(&page, &format!("# TYPE {name} ")));
+}
+
+#[tokio::test]
+async fn retries_and_leases_are_counted() {
+    let server = Server::plain();
+    let broker = server.broker().await;
+    broker.ok(send("orders", 0, "", "done")).await;
+    broker.ok(send("orders", 0, "", "failed once")).await;
+    let pop = offset(request::POP, "orders", 0).field("maxMsgNums", 2).field("initMode", 0);
+    let pop = pop.field("invisibleTime", 600_000);
+    let first = broker.ok(pop.clone()).await;
+    let handle = format!("0 {}", first.header.fields.get("popTime").unwrap());
+    let about = |code, nth: u64| offset(code, "orders", 0).field("offset", nth).field("extraInfo", &handle);
+    broker.ok(about(request::ACKNOWLEDGE, 0)).await;
+    broker.ok(about(request::ACKNOWLEDGE, 0)).await;
+    broker.ok(about(request::CHANGE_INVISIBLE_TIME, 1).field("invisibleTime", 0)).await;
+    broker.ok(send("orders", 0, "", "new")).await;
+    let second = broker.ok(pop).await;
+    let [again, new] = messages(&second)[..] else { panic!("{:?}", messages(&second)) };
+    broker.ok(send("%RETRY%readers", 0, "", "sent back")).await;
+    broker.ok(pull("%RETRY%readers", 0, 0, pull_flag::SUBSCRIPTION)).await;
+
+    let read = r#"topic="orders",consumer_group="readers",is_system="false""#;
+    let popped = r#"consumer_group="readers",topic="orders""#;
+    let expected = format!(
+        r#"rocketmq_messages_out_total{{{read},is_retry="false"}} 3
+        rocketmq_messages_out_total{{{read},is_retry="true"}} 1
+        rocketmq_throughput_out_total{{{read},is_retry="false"}} {}
+        rocketmq_throughput_out_total{{{read},is_retry="true"}} {}
+        rocketmq_messages_out_total{{topic="%RETRY%readers",consumer_group="readers",is_system="false",is_retry="true"}} 1
+        rocketmq_pop_revive_in_message_total{{{popped},revive_message_type="CK",put_status="PUT_OK"}} 3
+        rocketmq_pop_revive_in_message_total{{{popped},revive_message_type="ACK",put_status="PUT_OK"}} 1
+        rocketmq_pop_revive_out_message_total{{{popped},queue_id="0",revive_message_type="ACK"}} 1
+        rocketmq_pop_revive_retry_messages_total{{{popped},put_status="PUT_OK"}} 1
+        rocketmq_pop_checkpoint_buffer_size 2
+        rocketmq_pop_revive_lag_milliseconds{{queue_id="0"}} 0"#,
+        first.body.len() + new.size(),
+        again.size()
+    );
+    let page = scrape(&server.http()).await;
+    expected.lines().for_each(|line| assert_contains(&page, &format!("{}\n", line.trim())));
 }
 
 #[test]
