@@ -234,6 +234,11 @@ impl Broker {
         Ok(self.state.read().groups.existing(name)?.config.clone())
     }
 
+    /// A group's settings. One that does not exist is created, if its first use would create it.
+    pub fn ensure_group(&self, name: String) -> Pending<GroupConfig> {
+        self.write(0, move |step| Ok(step.ensure_group(&name)?.config.clone()))
+    }
+
     /// A group that is being used. A new one is logged on the side, so that reading works even when writing does not.
     pub(crate) fn use_group(&self, name: &str) -> Result<Arc<Group>> {
         if let Some(group) = self.state.read().groups.get(name) {

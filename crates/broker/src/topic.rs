@@ -1,6 +1,7 @@
 //! Topics: their settings, their attributes, and their creation and deletion.
 
 mod drain;
+mod mapping;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -96,7 +97,8 @@ impl Topic {
     pub fn queue_to_send_to(&self, queue: Option<u32>, spread: u64) -> Result<u32> {
         let picked =
             || self.readable_queue(xxh3_64(&spread.to_le_bytes()) as u32 % self.config.write_queue_nums.max(1));
-        Ok(self.existing_queue(queue.unwrap_or_else(picked))?.queue)
+        let queue = self.existing_queue(queue.unwrap_or_else(picked))?.queue;
+        self.config.queue_mapping.as_ref().map_or(Ok(queue), |mapping| mapping::own_queue(mapping, queue))
     }
 
     /// `queue`, or another if the topic has shrunk since a message chose it.
@@ -223,7 +225,11 @@ fn check_not_internal(name: &str) -> Result<()> {
 
 impl Settings {
     /// A topic as routes must show it.
-    fn routed(&self, topic: TopicConfig, is_drained: bool) -> TopicConfig {
+    fn routed(&self, mut topic: TopicConfig, is_drained: bool) -> TopicConfig {
+        // The folder may have been written under another name.
+        if let Some(mapping) = &mut topic.queue_mapping {
+            mapping.bname.clone_from(&self.name);
+        }
         let permission = if is_drained { self.permission & !perm::WRITE } else { self.permission };
         TopicConfig { perm: topic.perm & (permission | perm::TEMPLATE), ..topic }
     }
@@ -265,6 +271,19 @@ impl Step<'_> {
         topic
     }
 
+    /// Carries out an operator's update. Its attributes are changes to those that the topic has.
+    fn update_topic(&mut self, mut config: TopicConfig) -> Result<()> {
+        check_not_internal(&config.topic_name)?;
+        check_queues(&config)?;
+        ensure!(config.perm < 8, Invalid, "permission {} is none of 2 (write), 4 (read) and 6", config.perm);
+        let old = self.state.topics.get(&config.topic_name).map(|old| old.config.attributes.clone());
+        config.attributes = updated_attributes(old.unwrap_or_default(), config.attributes, check_attribute)?;
+        let has = |name| config.attributes.contains_key(name);
+        ensure!(has(dedup::WINDOW) || !has(dedup::KEY), Invalid, "{} needs {}", dedup::KEY, dedup::WINDOW);
+        mapping::fit(&mut config)?;
+        self.put_topic(config).map(drop)
+    }
+
     /// A topic's messages are checked for expiry from the first one that has a limit of its own. Dead letters never are.
     #[cold]
     pub fn allow_expiry(&mut self, id: u32) -> Result<()> {
@@ -302,16 +321,12 @@ impl Step<'_> {
 
 impl Broker {
     /// Creates a topic or replaces its settings. Its attributes are an update: `+name` sets one, `-name` removes one.
-    pub fn put_topic(&self, mut config: TopicConfig) -> Pending<()> {
-        self.write(0, |step| {
-            check_not_internal(&config.topic_name)?;
-            check_queues(&config)?;
-            ensure!(config.perm < 8, Invalid, "permission {} is none of 2 (write), 4 (read) and 6", config.perm);
-            let old = step.state.topics.get(&config.topic_name).map(|old| old.config.attributes.clone());
-            config.attributes = updated_attributes(old.unwrap_or_default(), config.attributes, check_attribute)?;
-            let has = |name| config.attributes.contains_key(name);
-            ensure!(has(dedup::WINDOW) || !has(dedup::KEY), Invalid, "{} needs {}", dedup::KEY, dedup::WINDOW);
-            step.put_topic(config).map(drop)
+    /// A static topic keeps its mapping.
+    pub fn put_topic(&self, config: TopicConfig) -> Pending<()> {
+        self.write(0, move |step| {
+            let old = step.state.topics.get(&config.topic_name);
+            let queue_mapping = old.and_then(|old| old.config.queue_mapping.clone());
+            step.update_topic(TopicConfig { queue_mapping, ..config })
         })
     }
 

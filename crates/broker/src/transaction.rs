@@ -227,6 +227,38 @@ impl Broker {
         .await
     }
 
+    /// Gives an undecided transaction all its checks anew. If it had run out of them, the first is due at once.
+    /// `position` is that of its half message, or of the copy that lists it in [`name::UNDECIDED_TOPIC`].
+    pub async fn resume_checks(self: &Arc<Self>, client: &Client, position: u64) -> Result<()> {
+        let position = self.half_named_by(client, position).await?;
+        self.write(0, move |step| {
+            let half = step.state.transactions.undecided.get(&position).ok_or_else(|| already_decided(position))?;
+            let next_check_ms = if half.is_given_up() { step.now_ms } else { half.next_check_ms };
+            let half = Half { checks: 0, next_check_ms, ..half.clone() };
+            step.effects.wake_at(next_check_ms);
+            step.change(Change::Undecided { position, half });
+            Ok(())
+        })
+        .await
+    }
+
+    /// The position of the half message that the message at `position` lists, or else `position` itself.
+    async fn half_named_by(self: &Arc<Self>, client: &Client, position: u64) -> Result<u64> {
+        let Some(stored) = self.message_at(client, position).await? else { return Ok(position) };
+        let listed = Message::decode(&mut &stored[..])?;
+        if listed.topic != name::UNDECIDED_TOPIC {
+            return Ok(position);
+        }
+        let half_position = listed.half_position;
+        if !self.state.read().transactions.undecided.contains_key(&half_position) {
+            return Err(already_decided(half_position));
+        }
+        // An imported copy names a position in another log.
+        let half = self.read(client, move |broker, wait| broker.read_half(half_position, wait)).await?;
+        let is_same = half.message()?.property(property::UNIQUE_ID) == listed.property(property::UNIQUE_ID);
+        if is_same { Ok(half_position) } else { Err(already_decided(half_position)) }
+    }
+
     /// Asks producers about the half messages that have waited long enough, and returns when to look again. Blocks.
     pub(crate) fn check_transactions(&self, now_ms: i64) -> Result<i64> {
         let state = self.state.read();

@@ -24,6 +24,11 @@ impl Viewer {
         self.0.as_ref().is_none_or(|caller| caller.can(actions, resource))
     }
 
+    /// Whether it may consume as a member of the group.
+    pub fn may_join(&self, group: &str) -> bool {
+        self.can(Actions::SUB, Resource::Group(group))
+    }
+
     /// Whether the lists of all topics and of all groups include it.
     pub fn lists(&self, resource: Resource<'_>) -> bool {
         self.can(Actions::GET | Actions::LIST, resource) && !self.names_denied_group(resource)

@@ -317,11 +317,16 @@ impl Shared {
     }
 
     fn registration(&self, peer: &Peer, standing: Standing, counter: i64, topics: &[TopicConfig]) -> Command {
-        // Routes hold no attributes, and with them a part of the table might not fit a frame.
-        let routed = |topic: &TopicConfig| TopicConfig { attributes: BTreeMap::new(), ..topic.clone() };
-        let table = topics.iter().map(|topic| (topic.topic_name.clone(), routed(topic)));
         let data_version = DataVersion { counter, state_version: standing.term as i64, timestamp: self.started_ms };
-        let table = TopicTable { data_version, topic_config_table: BTreeMap::from_iter(table) };
+        let mut table = TopicTable { data_version, ..TopicTable::default() };
+        for topic in topics {
+            // Routes hold no attributes, and with them a part of the table might not fit a frame.
+            let mut routed = TopicConfig { attributes: BTreeMap::new(), ..topic.clone() };
+            if let Some(mapping) = routed.queue_mapping.take() {
+                table.topic_queue_mapping_info_map.insert(topic.topic_name.clone(), *mapping);
+            }
+            table.topic_config_table.insert(topic.topic_name.clone(), routed);
+        }
         let body = json::to_vec(&Registration { topic_config_serialize_wrapper: table, ..Registration::default() });
         let request = self.request(request::REGISTER_BROKER, peer, standing).field("compressed", false);
         let request = request.field("standbyRoute", self.broker.stands_by);

@@ -57,17 +57,21 @@ pub mod request {
     pub const DELETE_GROUP: i32 = 207;
     pub const GROUP_PROGRESS: i32 = 208;
     pub const DELETE_TOPIC: i32 = 215;
+    pub const MEMBER_OFFSETS: i32 = 223;
     pub const PUT_GROUPS: i32 = 225;
     pub const TOPIC_GROUPS: i32 = 300;
+    pub const TIME_SPANS: i32 = 303;
     pub const BROKER_SYSTEM_TOPICS: i32 = 305;
     pub const CLEAN_EXPIRED_QUEUES: i32 = 306;
     pub const FIGURE: i32 = 315;
     pub const CLEAN_UNUSED_TOPICS: i32 = 316;
     pub const ALL_PROGRESS: i32 = 317;
+    pub const RESUME_CHECKS: i32 = 323;
     pub const ALL_PRODUCERS: i32 = 328;
     pub const DELETE_EXPIRED: i32 = 329;
     pub const TOPIC_CONFIG: i32 = 351;
     pub const GROUP_CONFIG: i32 = 352;
+    pub const PUT_STATIC_TOPIC: i32 = 513;
     pub const REPLICATION_STATUS: i32 = 907;
 
     // Users and their grants.
@@ -128,6 +132,7 @@ pub mod request {
     pub const CHECK_TRANSACTION: i32 = 39;
     pub const MEMBERS_CHANGED: i32 = 40;
     pub const PUSH_OFFSETS: i32 = 220;
+    pub const OWN_OFFSETS: i32 = 221;
     pub const PUSH_REPLY: i32 = 326;
     pub const CONSUMER_STATUS: i32 = 307;
     pub const CONSUME_NOW: i32 = 309;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use ogive_protocol::body::{BrokerData, ClusterInfo, DataVersion, QueueData, Route, TopicConfig, perm};
+use ogive_protocol::body::{BrokerData, ClusterInfo, DataVersion, QueueData, QueueMapping, Route, TopicConfig, perm};
 
 use crate::Advertised;
 
@@ -47,6 +47,14 @@ fn check_lengths(texts: &[&str]) -> Result<(), String> {
     }
 }
 
+fn check_mapping(mapping: &QueueMapping) -> Result<(), String> {
+    check_lengths(&[&mapping.topic, &mapping.scope, &mapping.bname])?;
+    if mapping.curr_id_map.len() > QueueMapping::MAX_QUEUES {
+        return Err(format!("a broker group has at most {} queues of a static topic", QueueMapping::MAX_QUEUES));
+    }
+    Ok(())
+}
+
 /// A master and its slaves.
 #[derive(Default)]
 struct Group {
@@ -67,7 +75,14 @@ pub(super) struct Routes {
 }
 
 /// By topic, then by broker group.
-type Queues = HashMap<String, BTreeMap<String, QueueData>>;
+type Queues = HashMap<String, BTreeMap<String, Listing>>;
+
+/// What one broker group has of a topic.
+struct Listing {
+    queues: QueueData,
+    /// Only of a static topic.
+    mapping: Option<Box<QueueMapping>>,
+}
 
 /// Takes one broker group out of a topic's route.
 fn unlist(topics: &mut Queues, topic: &str, name: &str) {
@@ -143,8 +158,12 @@ impl Routes {
             if self.topics.len() >= MAX_TOPICS && !self.topics.contains_key(&topic.topic_name) {
                 return Err(format!("a name server holds at most {MAX_TOPICS} topics"));
             }
+            if let Some(mapping) = &topic.queue_mapping {
+                check_mapping(mapping)?;
+            }
             group.topics.insert(topic.topic_name.clone(), group.tables);
-            self.topics.entry(topic.topic_name).or_default().insert(name.into(), queues);
+            let listing = Listing { queues, mapping: topic.queue_mapping };
+            self.topics.entry(topic.topic_name).or_default().insert(name.into(), listing);
         }
         Ok(())
     }
@@ -200,13 +219,19 @@ impl Routes {
     }
 
     pub fn route(&self, topic: &str, local: IpAddr) -> Option<Route> {
-        let queues = self.topics.get(topic)?;
-        let broker_datas = queues.keys().filter_map(|name| self.broker(name, local)).collect();
-        let queue_datas = queues.iter().map(|(name, queues)| {
+        let listings = self.topics.get(topic)?;
+        let broker_datas = listings.keys().filter_map(|name| self.broker(name, local)).collect();
+        let queue_datas = listings.iter().map(|(name, Listing { queues, .. })| {
             let wiped = self.groups.get(name).is_some_and(|group| group.wiped);
             QueueData { perm: if wiped { queues.perm & !perm::WRITE } else { queues.perm }, ..queues.clone() }
         });
-        Some(Route { broker_datas, queue_datas: queue_datas.collect(), ..Route::default() })
+        let mappings = listings.iter().filter_map(|(name, listing)| Some((name.clone(), *listing.mapping.clone()?)));
+        Some(Route {
+            broker_datas,
+            queue_datas: queue_datas.collect(),
+            topic_queue_mapping_by_broker: mappings.collect(),
+            ..Route::default()
+        })
     }
 
     /// Lists each group that asks for it a second time, for writing only and with a follower as its master. The Java

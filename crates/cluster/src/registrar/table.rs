@@ -15,6 +15,23 @@ use super::{Shared, Standing, call, call_unless};
 
 /// Name servers merge registrations, so a long table can go in parts that each fit a frame.
 const TOPICS_A_REQUEST: usize = 10_000;
+/// So many queues of a static topic take the room of another topic.
+const STATIC_QUEUES_A_TOPIC: usize = 16;
+
+/// The parts in which a table is registered. An empty one has one too.
+fn parts(topics: &[TopicConfig]) -> Vec<&[TopicConfig]> {
+    let mut room = TOPICS_A_REQUEST;
+    let is_in_same_part = |topic: &TopicConfig, _: &TopicConfig| {
+        let mapping = topic.queue_mapping.as_ref();
+        room = room.saturating_sub(mapping.map_or(1, |mapping| 2 + mapping.curr_id_map.len() / STATIC_QUEUES_A_TOPIC));
+        let is_full = room == 0;
+        if is_full {
+            room = TOPICS_A_REQUEST;
+        }
+        !is_full
+    };
+    if topics.is_empty() { vec![topics] } else { topics.chunk_by(is_in_same_part).collect() }
+}
 
 /// What a name server has been told.
 #[derive(Default)]
@@ -47,8 +64,7 @@ impl Shared {
             // Name servers refuse a single topic from a broker that they do not know yet.
             call(peer, &self.registration(peer, standing, -1, &[])).await?;
         }
-        let parts: Vec<_> =
-            if topics.is_empty() { vec![&topics[..]] } else { topics.chunks(TOPICS_A_REQUEST).collect() };
+        let parts = parts(&topics);
         for (index, part) in parts.iter().enumerate() {
             let is_last = index + 1 == parts.len();
             // Apache's name server skips a part that has the version of the part before.

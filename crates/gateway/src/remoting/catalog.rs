@@ -62,7 +62,8 @@ pub(super) async fn topics(context: &Context, request: &Command, viewer: &Viewer
     let list = move |broker: &Broker| {
         let mut names = broker.topic_names();
         names.retain(|name| viewer.lists(Resource::Topic(name)));
-        let body = |data_version, topic_config_table| TopicTable { data_version, topic_config_table };
+        let body =
+            |data_version, topic_config_table| TopicTable { data_version, topic_config_table, ..TopicTable::default() };
         table(broker, &request, &TOPICS, names, |name| broker.topic(name), body)
     };
     context.off_the_worker(list).await

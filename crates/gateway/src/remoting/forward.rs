@@ -25,6 +25,7 @@ fn is_for_leader(code: i32) -> bool {
             | SEND_BATCH
             | SEND_BACK
             | END_TRANSACTION
+            | RESUME_CHECKS
             | RECALL
             | CANCEL_TIMER
             | GROUP_OFFSET
@@ -36,6 +37,7 @@ fn is_for_leader(code: i32) -> bool {
             | UNLOCK
             | PUT_TOPIC
             | PUT_TOPICS
+            | PUT_STATIC_TOPIC
             | DELETE_TOPIC
             | PUT_GROUP
             | PUT_GROUPS

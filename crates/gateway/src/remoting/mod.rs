@@ -16,6 +16,7 @@ mod page;
 mod pop;
 mod progress;
 mod send;
+mod standing;
 mod status;
 mod users;
 
@@ -180,6 +181,7 @@ impl Session for Connection {
             request::SEND_REPLY | request::SEND_REPLY_V2 => run!(send::reply_to_requester),
             request::SEND_BACK => run!(outcome::send_back),
             request::END_TRANSACTION => run!(outcome::end_transaction),
+            request::RESUME_CHECKS => run!(outcome::resume_checks),
             request::RECALL => run!(outcome::recall),
 
             request::PULL | request::LITE_PULL => run!(consume::pull),
@@ -217,17 +219,20 @@ impl Session for Connection {
             request::TOPIC_GROUPS => run!(progress::topic_groups, viewer),
             request::GROUP_PROGRESS => run!(progress::group_progress, viewer),
             request::ALL_PROGRESS => run!(progress::all_progress, viewer),
+            request::TIME_SPANS => run!(standing::time_spans),
+            request::MEMBER_OFFSETS => run!(standing::member_offsets, viewer),
             request::RESET_OFFSETS => run!(progress::reset_offsets),
 
             request::PUT_TOPIC => run!(admin::put_topic),
             request::PUT_TOPICS => run!(admin::put_topics),
+            request::PUT_STATIC_TOPIC => run!(admin::put_static_topic),
             request::DELETE_TOPIC => run!(admin::delete_topic),
             request::TOPIC_CONFIG => run!(admin::topic),
             request::ALL_TOPICS => run!(catalog::topics, viewer),
             request::PUT_GROUP => run!(admin::put_group),
             request::PUT_GROUPS => run!(admin::put_groups),
             request::DELETE_GROUP => run!(admin::delete_group),
-            request::GROUP_CONFIG => run!(admin::group),
+            request::GROUP_CONFIG => run!(admin::group, viewer),
             request::ALL_GROUPS => run!(catalog::groups, viewer),
 
             request::BROKER_CONFIG => run!(operate::config),

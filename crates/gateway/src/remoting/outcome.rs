@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{URL_SAFE, URL_SAFE_NO_PAD};
 use ogive_broker::{Cause, Verdict};
 use ogive_protocol::frame::Command;
+use ogive_protocol::id::OffsetId;
 use ogive_protocol::message::system_flag;
 
 use super::{Answer, Context};
@@ -26,6 +27,12 @@ pub(super) async fn end_transaction(context: &Context, request: &Command) -> Ans
     let ids: Vec<&str> = ["msgId", "transactionId"].iter().filter_map(|name| fields.get(name)).collect();
     let (position, group) = (fields.required("commitLogOffset")?, fields.text("producerGroup")?);
     context.broker.decide(&context.client, position, group, &ids, verdict).await?;
+    Ok(Command::success())
+}
+
+pub(super) async fn resume_checks(context: &Context, request: &Command) -> Answer {
+    let id: OffsetId = request.header.fields.required("msgId")?;
+    context.broker.resume_checks(&context.client, id.position).await?;
     Ok(Command::success())
 }
 

@@ -91,7 +91,7 @@ async fn topics_groups_offsets_and_deletions_survive_a_kill() {
     let server = Server::start(&mut home.plain());
     let client = server.broker().await;
     assert!(server.name_server().await.route("orders").await.is_some());
-    client.ok(Command::new(request::GROUP_CONFIG).field("group", "idle")).await;
+    assert!(str::from_utf8(&client.ok(Command::new(request::ALL_GROUPS)).await.body).unwrap().contains("idle"));
     assert_eq!(client.number("offset", offset(request::GROUP_OFFSET, "orders", 0)).await, 1);
     assert_eq!(client.read_queue("orders", 0).await, ["kept"]);
     assert_eq!(find(&client, "key").await, ["kept"]);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{QueueData, bodies};
+use super::{QueueData, QueueMapping, bodies};
 
 /// The bits of a topic's `perm`.
 pub mod perm {
@@ -28,6 +28,9 @@ pub struct TopicConfig {
     pub order: bool,
     /// In an update, each name starts with `+` to set it or `-` to remove it.
     pub attributes: BTreeMap<String, String>,
+    /// Ogive's own, and only of a static topic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_mapping: Option<Box<QueueMapping>>,
 }
 
 fn topic_filter_type<'de, D: serde::Deserializer<'de>>(from: D) -> Result<String, D::Error> {
@@ -46,6 +49,7 @@ impl TopicConfig {
             topic_sys_flag: 0,
             order: false,
             attributes: BTreeMap::new(),
+            queue_mapping: None,
         }
     }
 
@@ -170,6 +174,9 @@ bodies! {
     pub struct TopicTable {
         pub data_version: DataVersion,
         pub topic_config_table: BTreeMap<String, TopicConfig>,
+        /// In a registration: those of its static topics, by topic.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        pub topic_queue_mapping_info_map: BTreeMap<String, QueueMapping>,
     }
 
     pub struct GroupTable {

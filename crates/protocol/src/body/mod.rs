@@ -9,6 +9,7 @@ mod progress;
 mod report;
 mod roster;
 mod route;
+mod static_topic;
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +21,7 @@ pub use self::progress::*;
 pub use self::report::*;
 pub use self::roster::*;
 pub use self::route::*;
+pub use self::static_topic::*;
 
 /// Declares structs that read and write camel-case JSON.
 macro_rules! bodies {

@@ -1,5 +1,7 @@
 //! How far queues reach, and how far groups have read them.
 
+use std::collections::BTreeMap;
+
 use super::{Queue, bodies};
 use crate::json::QueueMap;
 
@@ -26,6 +28,31 @@ bodies! {
         pub pull_offset: i64,
         /// The store time of the last consumed message.
         pub last_timestamp: i64,
+    }
+
+    pub struct TimeSpans {
+        pub consume_time_span_set: Vec<TimeSpan>,
+    }
+
+    /// Store times in one queue, each -1 if there is no such message.
+    pub struct TimeSpan {
+        pub message_queue: Queue,
+        pub min_time_stamp: i64,
+        pub max_time_stamp: i64,
+        /// Of the last consumed message, or else of the first.
+        pub consume_time_stamp: i64,
+        /// The age of the first message that is not consumed, or zero.
+        pub delay_time: i64,
+    }
+
+    /// The offsets that a consumer holds in its memory.
+    pub struct OwnOffsets {
+        pub message_queue_table: QueueMap<i64>,
+    }
+
+    /// Those of a group's members, by client id.
+    pub struct MemberOffsets {
+        pub consumer_table: BTreeMap<String, QueueMap<i64>>,
     }
 
     /// The targets of a reset.

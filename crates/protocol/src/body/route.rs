@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{TopicTable, bodies};
+use super::{QueueMapping, TopicTable, bodies};
 
 bodies! {
     /// Where a topic's queues are.
@@ -13,6 +13,9 @@ bodies! {
         #[serde(skip_serializing_if = "Option::is_none")]
         pub order_topic_conf: Option<String>,
         pub queue_datas: Vec<QueueData>,
+        /// Only of a static topic.
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        pub topic_queue_mapping_by_broker: BTreeMap<String, QueueMapping>,
     }
 
     /// A broker group. Id 0 is its master.

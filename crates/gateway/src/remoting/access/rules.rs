@@ -65,6 +65,7 @@ pub(super) fn at_position(header: &Header) -> Result<Option<(Actions, u64)>> {
     Ok(Some(match header.code {
         SEND_BACK => (SUB, fields.required("offset")?),
         END_TRANSACTION => (PUB | UPDATE, fields.required("commitLogOffset")?),
+        RESUME_CHECKS => (UPDATE, fields.required::<OffsetId>("msgId")?.position),
         FIND_BY_POSITION => (SUB | GET, fields.required("offset")?),
         CONSUME_NOW => (SUB | GET, fields.required::<OffsetId>("msgId")?.position),
         _ => return Ok(None),
@@ -106,7 +107,7 @@ pub(super) fn judge(broker: &Broker, caller: &Caller, header: &Header, body: &[u
         }
         RECALL => topic(PUB),
         SEND_BACK => on_group(SUB, named("group")),
-        END_TRANSACTION | FIND_BY_POSITION => Ok(()),
+        END_TRANSACTION | RESUME_CHECKS | FIND_BY_POSITION => Ok(()),
 
         // Tools read in this group, which is no more than a look-up while it commits nothing.
         PULL if named("consumerGroup") == name::TOOLS_GROUP
@@ -144,6 +145,7 @@ pub(super) fn judge(broker: &Broker, caller: &Caller, header: &Header, body: &[u
         TOPIC_GROUPS => topic(GET),
         CONSUMER_CONNECTIONS | GROUP_PROGRESS => group(GET),
         CONSUMER_STATUS => group(GET).and_then(|()| member_status(broker, caller, named("consumerGroup"))),
+        TIME_SPANS | MEMBER_OFFSETS => on_group(GET, named("group")).and_then(|()| topic(GET)),
         GROUP_CONFIG => on_group(SUB | GET, named("group")),
         CONSUME_NOW => group(UPDATE),
         RESET_OFFSETS => on_group(UPDATE, named("group")).and_then(|()| topic(UPDATE)),
@@ -156,7 +158,7 @@ pub(super) fn judge(broker: &Broker, caller: &Caller, header: &Header, body: &[u
         REDRIVE | STOP_REDRIVE => on_group(UPDATE, named("group")),
         PURGE_DEAD_LETTERS => on_topic(DELETE, &name::dead_letter_topic(named("group"))),
 
-        PUT_TOPIC => topic(CREATE),
+        PUT_TOPIC | PUT_STATIC_TOPIC => topic(CREATE),
         PUT_TOPICS => (json::from_slice::<TopicConfigs>(body)?.topic_config_list.iter())
             .try_for_each(|config| on_topic(CREATE, &config.topic_name)),
         DELETE_TOPIC | DELETE_ROUTE => topic(DELETE),

@@ -1,1 +1,0 @@
-//! Requests of Apache's proxy, its tools and the programs around it.
