@@ -36,6 +36,7 @@ public final class Server implements AutoCloseable {
     private final int nameServerPort = PORTS.addAndGet(10);
     private final int brokerPort = nameServerPort + 5;
     private final int grpcPort = nameServerPort + 7;
+    private final int proxyPort = nameServerPort + 1;
     private final List<Child> processes = new ArrayList<>();
     private final Path folder;
     private final String host;
@@ -120,13 +121,28 @@ public final class Server implements AutoCloseable {
         return address(brokerPort);
     }
 
-    /** Where the gRPC SDKs connect. Apache needs its proxy for that, which the first call starts. */
-    public synchronized String grpcAddress() throws IOException {
-        if (Implementation.UNDER_TEST == Implementation.APACHE && proxy == null) {
-            proxy = ApacheProxy.start(folder, nameServerAddress(), grpcPort);
+    /** Where the gRPC SDKs connect. Apache needs its proxy for that. */
+    public String grpcAddress() throws IOException {
+        return Implementation.UNDER_TEST == Implementation.APACHE ? proxyGrpcAddress() : address(grpcPort);
+    }
+
+    /** The gRPC port of Apache's proxy in front of this server. The first call starts the proxy. */
+    public String proxyGrpcAddress() throws IOException {
+        startProxy();
+        return address(proxyPort);
+    }
+
+    /** Its Remoting port, which clients take for their name server. */
+    public String proxyRemotingAddress() throws IOException {
+        startProxy();
+        return address(proxyPort + 1);
+    }
+
+    private synchronized void startProxy() throws IOException {
+        if (proxy == null) {
+            proxy = ApacheProxy.start(folder, nameServerAddress(), proxyPort);
             processes.add(0, proxy);
         }
-        return address(grpcPort);
     }
 
     public int brokerPort() {
