@@ -17,6 +17,7 @@
     <module>java4</module>
     <module>spring</module>
     <module>spring-cloud</module>
+    <module>streams</module>
   </modules>
 
   <properties>
