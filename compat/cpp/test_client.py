@@ -133,6 +133,8 @@ def test_reset_replays(topic, producer, consume):
 def test_reset_reaches_a_broadcasting_member(topic, producer, consume):
     producer.send_sync(message(topic, "before the start"))
     received = consume(message_model=MessageModel.BROADCASTING)
+    producer.send_sync(message(topic, "after the start"))
+    assert take(received, 1) == ["after the start"]
     reset(topic, 0)
     producer.send_sync(message(topic, "last"))
     while take(received, 1) != ["before the start"]:

@@ -137,19 +137,16 @@ pub(super) async fn reset_offsets(context: &Context, request: &Command) -> Answe
     let offsets = Offsets {
         offset_table: moved.iter().map(|&(queue, offset)| (context.queue(topic, queue), offset as i64)).collect(),
     };
+
+    // Broadcasting members keep their own offsets, so each is told. Others are moved by their pulls, and must not be
+    // told as well: the C++ client 1.2 hangs for good when it gets as many of these at once as it has threads.
     let push = Command::new(request::PUSH_OFFSETS).field("topic", topic).field("group", group);
     let push = push.field("timestamp", time_ms).field("isForce", force);
     let as_map = push.clone().json(&offsets);
     let as_list = push.json(&OffsetList::from(offsets.clone()));
     for member in context.broker.consumers(group) {
-        let Some(consumer) = &member.consumer else { continue };
-        let is_cpp = member.language == Language::CPP.name();
-        if consumer.broadcasting {
-            // It keeps its own offsets.
-            link::notify(&member.client, if is_cpp { &as_list } else { &as_map })?;
-        } else if is_cpp && consumer.push && consumer.subscriptions.contains_key(topic) {
-            // Its next pull moves it even if it misses this, but it would go on committing its old offset.
-            _ = link::notify(&member.client, &as_list);
+        if member.consumer.is_some_and(|consumer| consumer.broadcasting) {
+            link::notify(&member.client, if member.language == Language::CPP.name() { &as_list } else { &as_map })?;
         }
     }
     Ok(Command::success().json(&offsets))

@@ -75,7 +75,7 @@ async fn batch_flag_may_be_a_digit() {
 }
 
 #[tokio::test]
-async fn reset_reaches_each_member_in_the_form_that_it_reads() {
+async fn reset_reaches_each_broadcasting_member_in_the_form_that_it_reads() {
     let list = r#"{"offsetTable":[{"brokerName":"broker-a","offset":1,"queueId":0,"topic":"orders"}]}"#;
     let map = r#"{"offsetTable":{{"brokerName":"broker-a","queueId":0,"topic":"orders"}:1}}"#;
     let server = Server::plain();
@@ -83,12 +83,8 @@ async fn reset_reaches_each_member_in_the_form_that_it_reads() {
     broker.ok(send("orders", 0, "", "a")).await;
     let reset = Command::new(request::RESET_OFFSETS).field("group", "readers").field("topic", "orders");
     let reset = reset.field("timestamp", 0).field("queueId", 0).field("offset", 1);
-    for (heartbeat, form) in [
-        (cpp_heartbeat("broadcasting", 0), list),
-        (cpp_heartbeat("java", 0).language(Language::JAVA), map),
-        (cpp_heartbeat("clustering", 1), list),
-    ] {
-        let mut member = join(&server, &heartbeat);
+    for (language, form) in [(Language::CPP, list), (Language::JAVA, map)] {
+        let mut member = join(&server, &cpp_heartbeat(language.name(), 0).language(language));
         assert_eq!(broker.ok(reset.clone()).await.body, map);
         assert_eq!(next_request(&mut member, request::PUSH_OFFSETS).body, form);
         call(&mut member, &Command::new(request::LEAVE).field("consumerGroup", "readers"));
