@@ -79,6 +79,11 @@ impl Console {
         accept(&server.clone().with_authentication(false), listener, router.with_state(self.clone()));
     }
 
+    /// Whether clients should be sent here, as `/readyz` says.
+    pub fn is_ready(&self) -> bool {
+        unready(self).is_none()
+    }
+
     /// Completes when the server stops, and receives must be answered.
     pub(crate) async fn last_calls(&self) {
         match self.server.get() {

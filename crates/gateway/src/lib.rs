@@ -37,6 +37,8 @@ pub struct Gateway {
     pub own_master: Box<dyn Fn() -> Option<String> + Send + Sync>,
     /// Set once its console, which a follower and `ogive doctor` reach over Remoting, has started.
     pub console: OnceLock<Relay>,
+    /// Whether clients should be sent here. Set with `console`, whose `/readyz` says the same.
+    pub is_ready: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
     /// Its configuration.
     pub configuration: Arc<dyn Configuration>,
 }

@@ -35,6 +35,8 @@ pub fn start(config: &Config, server: &Server, gateway: &Gateway, bound: SocketA
         console.serve_exporter(server, listener);
         say(format_args!("exporter     {scheme}://{address}"));
     }
+    let probed = console.clone();
+    _ = gateway.is_ready.set(Box::new(move || probed.is_ready()));
     _ = gateway.console.set(Box::new(move |request, viewer| Box::pin(console.clone().answer(request, viewer))));
     Ok(())
 }

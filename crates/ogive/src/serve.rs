@@ -202,6 +202,7 @@ async fn start_broker(
         name_server: live.name_server.get().cloned(),
         own_master: Box::new(|| None),
         console: Default::default(),
+        is_ready: Default::default(),
         configuration: live.clone(),
     };
     let (gateway, member) = match live.name_server.get() {

@@ -118,6 +118,7 @@ pub fn requests(input: &[u8]) -> bool {
         name_server: None,
         own_master: Box::new(|| None),
         console: Default::default(),
+        is_ready: Default::default(),
         configuration: Arc::new(Unchangeable),
     });
     let address = std::net::SocketAddr::from(([127, 0, 0, 1], 10911));

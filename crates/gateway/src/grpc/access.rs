@@ -3,7 +3,7 @@
 use ogive_broker::{Actions, Broker, Resource};
 use ogive_protocol::Source;
 
-use super::client::Client;
+use super::caller::Caller;
 use super::status::{Code, Result};
 
 /// The user who has signed a call, or nothing while access control is off. The header is like
@@ -24,11 +24,11 @@ pub(super) fn authenticate<'a>(
     Ok(Some(caller.map_err(|refusal| Code::Unauthenticated.because(refusal))?.name().into()))
 }
 
-impl Client {
+impl Caller {
     /// Refuses unless its user may do one of `actions` to each of `resources`.
     pub fn may<'a>(&self, actions: Actions, resources: impl IntoIterator<Item = Resource<'a>>) -> Result<()> {
-        let Some(user) = &self.user else { return Ok(()) };
-        let caller = self.endpoint.gateway.broker.recognize(user, self.source())?;
+        let Some(user) = &self.client.identity.user else { return Ok(()) };
+        let caller = self.connection.endpoint.gateway.broker.recognize(user, self.source())?;
         Ok(resources.into_iter().try_for_each(|resource| caller.may(actions, resource))?)
     }
 }

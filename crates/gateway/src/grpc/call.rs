@@ -15,7 +15,7 @@ use prost::Message;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
+use super::connection::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
 
 /// What a call holds beside its messages: its stream, its futures, and the request that waits at the broker.
 const CALL_BYTES: usize = 4 << 10;
@@ -31,6 +31,8 @@ pub(super) struct Failure(u16, Cow<'static, str>);
 
 impl Failure {
     pub const UNKNOWN_METHOD: Self = Self(12, Cow::Borrowed("this method is not supported"));
+    pub const UNKNOWN_SERVICE: Self = Self(5, Cow::Borrowed("no service has this name"));
+    pub const STOPPING: Self = Self(14, Cow::Borrowed("this node is stopping"));
     const GONE: Self = Self(1, Cow::Borrowed("the stream has ended"));
     const MALFORMED: Self = Self(3, Cow::Borrowed("the request is malformed"));
     const SLOW: Self = Self(4, Cow::Borrowed("the client is too slow"));
@@ -169,6 +171,15 @@ impl Call {
     /// The one message of a call that sends no stream.
     pub async fn request<M: Message + Default>(&mut self) -> Result<M, Failure> {
         timeout(PATIENCE, self.next()).await.map_err(|_| Failure::SLOW)??.ok_or(Failure::MALFORMED)
+    }
+
+    /// Completes when the other end has reset the call, or its connection has ended.
+    pub async fn cut_off(&mut self) {
+        _ = poll_fn(|context| match &mut self.output {
+            Some(output) => output.poll_reset(context),
+            None => self.respond.poll_reset(context),
+        })
+        .await;
     }
 
     fn output(&mut self) -> Result<&mut SendStream<Bytes>, Failure> {

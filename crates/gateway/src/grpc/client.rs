@@ -1,30 +1,28 @@
-//! One gRPC client, and the Remoting connections that stand in for it at each broker.
+//! One gRPC client: what it has said of itself, and the Remoting connections that stand in for it at each broker.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ogive_protocol::Source;
 use ogive_protocol::body::{ConsumerData, Heartbeat, ProducerData, SubscriptionData, consume_type};
-use ogive_protocol::code::{reply, request};
-use ogive_protocol::frame::{Command, Format, Header};
+use ogive_protocol::code::request;
+use ogive_protocol::frame::{Command, Header};
 use ogive_protocol::message::Message;
-use ogive_remoting::{CallError, Peer, Replies, Session};
+use ogive_remoting::{Budget, Peer, Replies, Reservation, Session, SharedAccount};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::clients::Identity;
+use super::connection::Connection;
 use super::consume::Receipt;
-use super::layout::Place;
-use super::status::{self, Code, Result, ensure};
+use super::presence::{CallEnd, Presence};
+use super::sdk::Sdk;
+use super::status::{Code, Result};
 use super::wire::{Check, Filter, Telemetry, Time};
-use super::{Endpoint, message, produce};
-use crate::remoting::{access, membership};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// Beyond any time for which a request may be held.
-const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+use super::{message, produce};
+use crate::remoting::membership;
 
 /// What a client has said of itself. Any call may be the first, because a client does not notice a restart.
 #[derive(Default)]
@@ -35,61 +33,98 @@ pub(super) struct Profile {
     pub subscriptions: BTreeMap<String, Filter>,
     /// Set for a consumer of lite topics.
     pub lite_topics: Option<BTreeSet<String>>,
+    /// The lite topics that it has lost to another member, and could not yet be told of.
+    pub displaced: BTreeSet<String>,
     /// How long a receive waits that does not say, as those of Go's simple consumer do not.
     pub hold: Option<Time>,
     /// What its last receives were given, by their attempt ids.
     pub attempts: VecDeque<(String, Vec<Receipt>)>,
-    pub telemetry: Option<mpsc::Sender<Telemetry>>,
+    /// The message ids and receipt handles of a consumer that gives a message up by its id alone, oldest first.
+    pub handles: Option<VecDeque<(String, String)>>,
+    /// Its telemetry streams, oldest first.
+    pub streams: VecDeque<mpsc::Sender<Telemetry>>,
 }
 
 type Link = Arc<tokio::sync::Mutex<Option<(Option<String>, Peer)>>>;
 
 pub(super) struct Client {
-    pub endpoint: Arc<Endpoint>,
-    pub id: String,
-    /// Set while access control is on.
-    pub user: Option<String>,
+    pub identity: Identity,
+    pub sdk: Sdk,
+    /// Where its first call came from. This broker lists it under that address.
+    pub first_source: Source,
     pub profile: Arc<Mutex<Profile>>,
-    pub language: &'static str,
-    /// Its own, and the one that it came to.
-    addresses: (Source, SocketAddr),
     /// By broker group.
-    links: Mutex<HashMap<String, Link>>,
-    left: CancellationToken,
+    pub links: Mutex<HashMap<String, Link>>,
+    pub left: CancellationToken,
     pub forgotten: CancellationToken,
-    /// Its connection has been sent GOAWAY, so nothing is held for it any longer.
-    pub closing: CancellationToken,
+    presence: Mutex<Presence>,
+    /// Opening it pays for the client itself.
+    account: SharedAccount,
+    profile_memory: Mutex<Option<(usize, Reservation)>>,
 }
 
 impl Client {
-    pub fn new(
-        endpoint: Arc<Endpoint>,
-        id: &str,
-        user: Option<String>,
-        language: &str,
-        addresses: (Source, SocketAddr),
-        closing: CancellationToken,
-    ) -> Self {
-        let language = match language {
-            "GOLANG" => "GO",
-            "DOT_NET" => "DOTNET",
-            // Node says HTTP.
-            "HTTP" => "NODE_JS",
-            other => ogive_protocol::frame::Language::named(other).name(),
-        };
-        let (profile, links, forgotten): (_, _, CancellationToken) = Default::default();
+    /// A client whose first call has begun on `connection`.
+    pub fn new(identity: Identity, sdk: Sdk, connection: &Connection, budget: &Budget) -> Self {
+        let now = Instant::now();
+        let mut presence = Presence::new(now);
+        presence.begin_call(connection.number, now);
+        let forgotten = CancellationToken::new();
         Self {
-            endpoint,
-            id: id.into(),
-            user,
-            profile,
-            language,
-            addresses,
-            links,
+            identity,
+            sdk,
+            first_source: connection.source,
+            profile: Arc::default(),
+            links: Mutex::default(),
             left: forgotten.child_token(),
             forgotten,
-            closing,
+            presence: Mutex::new(presence),
+            account: SharedAccount::new(budget),
+            profile_memory: Mutex::default(),
         }
+    }
+
+    /// False if it has left, so that the call is a new client's.
+    pub fn begin_call(&self, connection: &Connection) -> bool {
+        let mut presence = self.presence.lock();
+        if self.has_left() {
+            return false;
+        }
+        presence.begin_call(connection.number, Instant::now());
+        true
+    }
+
+    pub fn end_call(&self, connection: &Connection, end: CallEnd) {
+        let mut presence = self.presence.lock();
+        if presence.end_call(connection.number, end, Instant::now()) {
+            self.forget();
+        }
+    }
+
+    pub fn is_gone(&self, now: Instant) -> bool {
+        self.presence.lock().is_gone(now)
+    }
+
+    /// Whether forgetting it loses nothing: it has no stream to be asked on, and no group in which to hold leases.
+    pub fn is_dispensable(&self) -> bool {
+        let has_open_calls = self.presence.lock().has_open_calls();
+        !has_open_calls && self.profile.lock().group.is_empty()
+    }
+
+    /// Pays for its profile, which has changed. A client for which there is no room is forgotten.
+    pub fn pay_for_profile(&self) -> Result<()> {
+        let bytes = self.profile.lock().bytes();
+        let mut memory = self.profile_memory.lock();
+        if memory.as_ref().is_some_and(|(paid_bytes, _)| *paid_bytes == bytes) {
+            return Ok(());
+        }
+        *memory = None;
+        let Some(reservation) = self.account.try_reserve(bytes) else {
+            self.forget();
+            return Err(Code::Throttled.because(self.account.budget().refuse()));
+        };
+        *memory = Some((bytes, reservation));
+        Ok(())
     }
 
     /// Closes its connections, which takes it out of its groups.
@@ -107,89 +142,12 @@ impl Client {
         self.left.is_cancelled()
     }
 
-    pub fn source(&self) -> Source {
-        self.addresses.0
+    /// For what the broker of this name asks of it.
+    pub fn relay(&self, broker: &str) -> Relay {
+        Relay { profile: self.profile.clone(), broker: broker.into(), sdk: self.sdk }
     }
 
-    /// Another broker sees only this one's connection, and so is told who is behind a request.
-    fn vouched(&self, place: &Place, mut request: Command) -> Command {
-        if let Some(user) = self.user.as_ref().filter(|_| place.address.is_some()) {
-            access::vouch(&mut request, user, self.source());
-        }
-        request
-    }
-
-    /// Has a broker carry a request out. It may hold it for `hold`.
-    pub async fn call(&self, place: &Place, mut request: Command, hold: Duration) -> Result<Command> {
-        request.header.format = Format::Binary;
-        let link = self.link(place).await?;
-        let is_held = !hold.is_zero();
-        ensure!(!is_held || !self.closing.is_cancelled(), NoMessage, "no new message");
-        let mut answer = std::pin::pin!(link.call(&self.vouched(place, request), hold + CALL_TIMEOUT));
-        let answer = tokio::select! {
-            biased;
-            answer = &mut answer => answer,
-            // The broker ends the hold itself. Were the call only dropped, it could lease a message to nobody.
-            () = self.closing.cancelled(), if is_held => {
-                link.finish();
-                answer.await.or_else(|_| Ok(Command::new(reply::POP_TIMEOUT)))
-            }
-        };
-        match answer {
-            Ok(answer) => status::check(answer),
-            Err(error @ CallError::Congested) => Err(Code::Throttled.because(error)),
-            Err(error) => Err(self.unreachable(place, error)),
-        }
-    }
-
-    fn unreachable(&self, place: &Place, cause: impl std::fmt::Display) -> super::wire::Status {
-        self.endpoint.layouts.forget(place);
-        Code::Failed.because(format!("broker {}: {cause}", place.name))
-    }
-
-    async fn link(&self, place: &Place) -> Result<Peer> {
-        let link = {
-            let mut links = self.links.lock();
-            links.get(&place.name).cloned().unwrap_or_else(|| links.entry(place.name.clone()).or_default().clone())
-        };
-        let mut link = link.lock().await;
-        match &*link {
-            // It closes by itself, after the answers that it still waits for.
-            Some((_, peer)) if peer.is_finishing() => {}
-            Some((address, peer)) if *address == place.address && !peer.is_closed() => return Ok(peer.clone()),
-            Some((_, peer)) => peer.close(),
-            None => {}
-        }
-        let peer = Box::pin(self.connect(place)).await?;
-        _ = peer.notify(&self.vouched(place, self.heartbeat()));
-        let (own, left) = (peer.clone(), self.left.clone());
-        tokio::spawn(async move {
-            left.run_until_cancelled(own.closed()).await;
-            own.close();
-        });
-        *link = Some((place.address.clone(), peer.clone()));
-        Ok(peer)
-    }
-
-    async fn connect(&self, place: &Place) -> Result<Peer> {
-        let (Endpoint { gateway, dialer, .. }, (remote, local)) = (&*self.endpoint, self.addresses);
-        let relay =
-            |_: &Peer| Relay { profile: self.profile.clone(), broker: place.name.clone(), language: self.language };
-        match &place.address {
-            None => Ok(gateway.server.pipe(
-                remote,
-                local,
-                |peer| gateway.session_of(peer, self.user.as_deref().unwrap_or_default()),
-                relay,
-            )),
-            Some(address) => {
-                let connected = dialer.connect(address, CONNECT_TIMEOUT, relay).await;
-                connected.map_err(|error| self.unreachable(place, format_args!("{address}: {error}")))
-            }
-        }
-    }
-
-    fn heartbeat(&self) -> Command {
+    pub fn heartbeat(&self) -> Command {
         let profile = self.profile.lock();
         let consumer = ConsumerData {
             group_name: profile.group.clone(),
@@ -199,36 +157,28 @@ impl Client {
             ..ConsumerData::default()
         };
         let heartbeat = Heartbeat {
-            client_id: self.id.clone(),
+            client_id: self.identity.id.clone(),
             producer_data_set: profile.topics.iter().map(|topic| ProducerData { group_name: topic.clone() }).collect(),
             consumer_data_set: Vec::from_iter((!profile.group.is_empty()).then_some(consumer)),
             ..Heartbeat::default()
         };
-        Command::new(request::HEARTBEAT).field(membership::LANGUAGE, self.language).json(&heartbeat)
-    }
-
-    /// Tells the brokers of its topics what it is now. One that cannot be reached hears of it when it can.
-    pub async fn announce(&self) {
-        let topics: Vec<String> = {
-            let profile = self.profile.lock();
-            profile.topics.iter().chain(profile.subscriptions.keys()).cloned().collect()
-        };
-        let mut places = BTreeSet::new();
-        for topic in topics {
-            let layout = self.layout(&topic).await;
-            places.extend(layout.iter().flat_map(|layout| &layout.parts).map(|part| part.place.clone()));
-        }
-        let calls = places.iter().map(|place| self.call(place, self.heartbeat(), Duration::ZERO));
-        _ = tokio::time::timeout(CONNECT_TIMEOUT, futures_util::future::join_all(calls)).await;
+        Command::new(request::HEARTBEAT).field(membership::LANGUAGE, self.sdk.language).json(&heartbeat)
     }
 }
 
 impl Profile {
-    /// Drops the command if the client has no stream, or is behind in reading it.
-    pub fn tell(&self, command: Telemetry) {
-        if let Some(stream) = &self.telemetry {
-            _ = stream.try_send(command);
-        }
+    /// Puts a command on the newest stream. False if the client has none, or is behind in reading it.
+    pub fn tell(&self, command: Telemetry) -> bool {
+        let stream = self.streams.iter().rfind(|stream| !stream.is_closed());
+        stream.is_some_and(|stream| stream.try_send(command).is_ok())
+    }
+
+    /// Roughly what its topics and filters take.
+    fn bytes(&self) -> usize {
+        const ENTRY_BYTES: usize = 64;
+        let topics = self.topics.iter().chain(self.subscriptions.keys()).chain(self.lite_topics.iter().flatten());
+        let filters = self.subscriptions.values().map(|filter| &filter.expression);
+        topics.chain(filters).map(|text| ENTRY_BYTES + text.len()).sum()
     }
 
     fn subscription_set(&self) -> Vec<SubscriptionData> {
@@ -243,10 +193,10 @@ impl Profile {
 }
 
 /// Takes a broker's requests to the client.
-struct Relay {
+pub(super) struct Relay {
     profile: Arc<Mutex<Profile>>,
     broker: String,
-    language: &'static str,
+    sdk: Sdk,
 }
 
 impl Session for Relay {
@@ -255,7 +205,7 @@ impl Session for Relay {
             request::CHECK_TRANSACTION => {
                 let Ok(half) = Message::decode(&mut body) else { return };
                 let transaction_id = produce::transaction_id(&self.broker, half.stamp.position);
-                let check = Some(Check { message: Some(message::deliver(&half, self.language)), transaction_id });
+                let check = Some(Check { message: Some(message::deliver(&half, self.sdk)), transaction_id });
                 // One that is dropped here is repeated at the next round of checks.
                 self.profile.lock().tell(Telemetry { check, ..Telemetry::default() });
             }

@@ -11,7 +11,8 @@ use ogive_protocol::property;
 use tokio::time::{Instant, sleep_until};
 
 use super::call::{Call, Failure, frame};
-use super::client::Client;
+use super::caller::Caller;
+use super::client::Profile;
 use super::status::{Code, Result, ensure};
 use super::wire::{self, AckResult, AckResults, Answer, AnswerWithText, Received, Status, Time};
 use super::{lite, message};
@@ -28,8 +29,34 @@ const RENEWED_MS: i64 = 60_000;
 const MAX_ACKS: usize = 1024;
 /// How many of a client's receives can be repeated by their attempt ids.
 const MAX_ATTEMPTS: usize = 64;
-/// SDKs use a UUID.
-const MAX_ATTEMPT_ID_BYTES: usize = 256;
+/// Of an attempt id or a message id that is kept. SDKs make them about as long as a UUID.
+const MAX_ID_BYTES: usize = 256;
+/// How many handles are kept for a client. C++ holds 1,024 messages of an assignment.
+const MAX_HANDLES: usize = 4096;
+
+impl Profile {
+    fn keep_handle(&mut self, message_id: &str, handle: &str) {
+        self.drop_handle(message_id);
+        if let Some(handles) = &mut self.handles
+            && message_id.len() <= MAX_ID_BYTES
+        {
+            if handles.len() == MAX_HANDLES {
+                handles.pop_front();
+            }
+            handles.push_back((message_id.into(), handle.into()));
+        }
+    }
+
+    fn kept_handle(&self, message_id: &str) -> Option<String> {
+        self.handles.as_ref()?.iter().find(|(id, _)| id == message_id).map(|(_, handle)| handle.clone())
+    }
+
+    fn drop_handle(&mut self, message_id: &str) {
+        if let Some(handles) = &mut self.handles {
+            handles.retain(|(id, _)| id != message_id);
+        }
+    }
+}
 
 /// What a receipt handle stands for.
 #[derive(Clone)]
@@ -41,14 +68,14 @@ pub(super) struct Receipt {
 /// A group's consumption of a topic.
 #[derive(Clone, Copy)]
 struct Reader<'a> {
-    client: &'a Client,
+    caller: &'a Caller,
     group: &'a str,
     topic: &'a str,
 }
 
 impl<'a> Reader<'a> {
-    fn new(client: &'a Client, group: &'a Option<wire::Resource>, topic: &'a Option<wire::Resource>) -> Self {
-        Self { client, group: wire::name(group), topic: wire::name(topic) }
+    fn new(caller: &'a Caller, group: &'a Option<wire::Resource>, topic: &'a Option<wire::Resource>) -> Self {
+        Self { caller, group: wire::name(group), topic: wire::name(topic) }
     }
 
     /// The checksum ties it to its group and topic. Whether its lease runs is for the broker to say.
@@ -87,7 +114,7 @@ impl<'a> Reader<'a> {
     }
 
     async fn settle(self, receipt: &Receipt, request: Command) -> Result<Command> {
-        self.client.call(self.client.layout(self.topic).await?.place(&receipt.broker)?, request, Duration::ZERO).await
+        self.caller.call(self.caller.layout(self.topic).await?.place(&receipt.broker)?, request, Duration::ZERO).await
     }
 
     /// Has messages that never reached the client return at once, as the same attempt. Failing that, their leases end.
@@ -101,9 +128,9 @@ impl<'a> Reader<'a> {
 
     /// The broker that has answered, and its answer.
     async fn pop(self, request: &wire::Receive, invisible_ms: i64, deadline: Instant) -> Result<(String, Command)> {
-        let (client, filter) = (self.client, request.filter.clone().unwrap_or_default());
+        let (caller, filter) = (self.caller, request.filter.clone().unwrap_or_default());
         ensure!(request.batch_size > 0, BadRequest, "a receive takes at least one message");
-        client.reads(self.group, self.topic, &filter).await?;
+        caller.reads(self.group, self.topic, &filter).await?;
         let mut pop = Command::new(request::POP).field("consumerGroup", self.group).field("topic", self.topic);
         pop = pop.field("expType", filter.dialect()).field("exp", &filter.expression);
         pop = pop.field("maxMsgNums", request.batch_size.min(MAX_BATCH)).field("invisibleTime", invisible_ms);
@@ -111,10 +138,10 @@ impl<'a> Reader<'a> {
         let asked = request.queue.as_ref().and_then(|queue| queue.broker.as_ref()).map_or("", |broker| &broker.name);
         let mut is_new_topic = false;
         loop {
-            let layout = client.layout(self.topic).await?;
+            let layout = caller.layout(self.topic).await?;
             let place =
                 layout.place(asked).or_else(|status| layout.parts.first().map(|part| &part.place).ok_or(status))?;
-            let lite_topics = client.profile.lock().lite_topics.as_ref().map(lite::lines);
+            let lite_topics = caller.client.profile.lock().lite_topics.as_ref().map(lite::lines);
             let until = if lite_topics.is_some() || layout.is_future {
                 deadline.min(Instant::now() + LOOK_AGAIN)
             } else {
@@ -123,13 +150,13 @@ impl<'a> Reader<'a> {
             let hold = until.saturating_duration_since(Instant::now());
             let pop =
                 pop.clone().field("pollTime", hold.as_millis() as u64).field("initMode", i32::from(!is_new_topic));
-            match client.call(place, pop.body(lite_topics.unwrap_or_default()), hold).await {
+            match caller.call(place, pop.body(lite_topics.unwrap_or_default()), hold).await {
                 Ok(answer) => return Ok((place.name.clone(), answer)),
                 Err(status) if status.is(Code::NoTopic) && layout.is_future => is_new_topic = true,
                 Err(status) if status.is(Code::NoMessage) => {}
                 Err(status) => return Err(status.or_exactly(Code::BadInvisibleTime)),
             }
-            ensure!(until < deadline && !client.closing.is_cancelled(), NoMessage, "no new message");
+            ensure!(until < deadline && caller.may_wait(), NoMessage, "no new message");
             sleep_until(until).await;
         }
     }
@@ -138,7 +165,7 @@ impl<'a> Reader<'a> {
     async fn receive(self, request: &wire::Receive, deadline: Instant, frames: &mut Vec<u8>) -> Result<Vec<Receipt>> {
         // The answer to an attempt that is repeated was lost.
         let lost = {
-            let attempts = &mut self.client.profile.lock().attempts;
+            let attempts = &mut self.caller.client.profile.lock().attempts;
             attempts.iter().position(|(id, _)| *id == request.attempt_id).and_then(|at| attempts.remove(at))
         };
         self.release(&lost.unwrap_or_default().1).await;
@@ -154,14 +181,17 @@ impl<'a> Reader<'a> {
             let receipt = Receipt { broker: broker.clone(), ticket };
             // Compressed bodies can grow beyond any limit, and a lite topic may have been given up during the pop.
             if frames.len() > MAX_FRAME_BYTES
-                || !self.client.profile.lock().wants(stored.property(property::LITE_TOPIC))
+                || !self.caller.client.profile.lock().wants(stored.property(property::LITE_TOPIC))
             {
                 left_out.push(receipt);
                 continue;
             }
-            let mut message = message::deliver(&stored, self.client.language);
+            let mut message = message::deliver(&stored, self.caller.client.sdk);
             let system = message.system.get_or_insert_default();
-            (system.receipt_handle, system.invisible) = (Some(self.handle(&receipt)), Some(Time::of(invisible_ms)));
+            let handle = self.handle(&receipt);
+            self.caller.client.profile.lock().keep_handle(&system.message_id, &handle);
+            system.receipt_handle = Some(handle);
+            system.invisible = Some(Time::of(invisible_ms));
             frame(&Received { message: Some(message), ..Received::default() }, frames);
             receipts.push(receipt);
         }
@@ -170,36 +200,51 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub(super) async fn receive(client: &Client, call: &mut Call) -> std::result::Result<(), Failure> {
+pub(super) async fn receive(caller: &Caller, call: &mut Call) -> std::result::Result<(), Failure> {
     let request: wire::Receive = call.request().await?;
-    let reader = Reader::new(client, &request.group, request.queue.as_ref().map_or(&None, |queue| &queue.topic));
-    let hold = request.hold.clone().or_else(|| client.profile.lock().hold.clone());
+    let reader = Reader::new(caller, &request.group, request.queue.as_ref().map_or(&None, |queue| &queue.topic));
+    let hold = request.hold.clone().or_else(|| caller.client.profile.lock().hold.clone());
     let hold = hold.map_or(HOLD, |hold| Duration::from_millis(hold.millis().max(0) as u64));
     let hold = hold.min(call.timeout.map_or(MAX_HOLD, |timeout| timeout.saturating_sub(MARGIN))).min(MAX_HOLD);
     let mut frames = Vec::new();
-    let receipts = reader.receive(&request, Instant::now() + hold, &mut frames).await.unwrap_or_else(|status| {
+    let received = {
+        let mut receive = std::pin::pin!(reader.receive(&request, Instant::now() + hold, &mut frames));
+        tokio::select! {
+            biased;
+            received = &mut receive => received,
+            // The broker may still lease messages to it. They are released below, when they cannot be written.
+            () = call.cut_off() => {
+                caller.note_cut_off();
+                receive.await
+            }
+        }
+    };
+    let receipts = received.unwrap_or_else(|status| {
         frame(&Received { status: Some(status), ..Received::default() }, &mut frames);
         Vec::new()
     });
-    let delivered = Some(Time::of(client.endpoint.gateway.broker.now_ms()));
+    let delivered = Some(Time::of(caller.connection.endpoint.gateway.broker.now_ms()));
     frame(&Received { delivered, ..Received::default() }, &mut frames);
     let written = call.write(frames).await;
     if written.is_err() {
+        caller.note_cut_off();
         reader.release(&receipts).await;
-    } else if (1..=MAX_ATTEMPT_ID_BYTES).contains(&request.attempt_id.len()) && !receipts.is_empty() {
-        let attempts = &mut client.profile.lock().attempts;
+    } else if (1..=MAX_ID_BYTES).contains(&request.attempt_id.len()) && !receipts.is_empty() {
+        let attempts = &mut caller.client.profile.lock().attempts;
         attempts.truncate(MAX_ATTEMPTS - 1);
         attempts.push_front((request.attempt_id, receipts));
     }
     written
 }
 
-pub(super) async fn acknowledge(client: &Client, request: wire::Acks) -> Result<AckResults> {
+pub(super) async fn acknowledge(caller: &Caller, request: wire::Acks) -> Result<AckResults> {
     ensure!(request.entries.len() <= MAX_ACKS, BadRequest, "one call acknowledges at most {MAX_ACKS} messages");
-    let reader = Reader::new(client, &request.group, &request.topic);
+    let reader = Reader::new(caller, &request.group, &request.topic);
     let settled = request.entries.iter().map(|entry| async {
         let receipt = reader.receipt(&entry.handle)?;
-        reader.settle(&receipt, reader.about(request::ACKNOWLEDGE, &receipt)).await.map(drop)
+        reader.settle(&receipt, reader.about(request::ACKNOWLEDGE, &receipt)).await?;
+        caller.client.profile.lock().drop_handle(&entry.message_id);
+        Result::Ok(())
     });
     let entries = join_all(settled).await.into_iter().zip(request.entries);
     let entries = Vec::from_iter(entries.map(|(settled, wire::Ack { message_id, handle })| AckResult {
@@ -211,8 +256,8 @@ pub(super) async fn acknowledge(client: &Client, request: wire::Acks) -> Result<
 }
 
 /// SDKs take the handle from the answer even if it is a refusal.
-pub(super) async fn change_invisible_time(client: &Client, request: wire::ChangeInvisible) -> Result<AnswerWithText> {
-    let reader = Reader::new(client, &request.group, &request.topic);
+pub(super) async fn change_invisible_time(caller: &Caller, request: wire::ChangeInvisible) -> Result<AnswerWithText> {
+    let reader = Reader::new(caller, &request.group, &request.topic);
     let changed: Result<String> = async {
         let (mut receipt, invisible_ms) =
             (reader.receipt(&request.handle)?, request.invisible.as_ref().map_or(0, Time::millis));
@@ -228,9 +273,11 @@ pub(super) async fn change_invisible_time(client: &Client, request: wire::Change
     })
 }
 
-pub(super) async fn bury(client: &Client, request: wire::Bury) -> Result<Answer> {
-    let reader = Reader::new(client, &request.group, &request.topic);
-    let receipt = reader.receipt(&request.handle)?;
+pub(super) async fn bury(caller: &Caller, request: wire::Bury) -> Result<Answer> {
+    let reader = Reader::new(caller, &request.group, &request.topic);
+    let kept = caller.client.profile.lock().kept_handle(&request.message_id).filter(|_| request.handle.is_empty());
+    let receipt = reader.receipt(kept.as_ref().unwrap_or(&request.handle))?;
     reader.settle(&receipt, reader.about(request::BURY, &receipt)).await?;
+    caller.client.profile.lock().drop_handle(&request.message_id);
     Ok(Answer { status: Status::ok() })
 }

@@ -12,7 +12,7 @@ use ogive_protocol::{attribute, json, message, name};
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
-use super::client::Client;
+use super::caller::Caller;
 use super::status::{Code, Result};
 use super::wire;
 
@@ -81,9 +81,14 @@ fn accepted_types(topic: Option<TopicConfig>) -> Vec<i32> {
     only.map_or_else(|| (1..=wire::MESSAGE_TYPES.len() as i32).collect(), |(_, only)| vec![only])
 }
 
-impl Client {
+/// In Apache's words, on which programs match.
+fn no_topic(topic: &str) -> wire::Status {
+    Code::NoTopic.because(format!("CODE: 17  DESC: No topic route info in name server for the topic: {topic}"))
+}
+
+impl Caller {
     pub async fn layout(&self, topic: &str) -> Result<Arc<Layout>> {
-        let known = self.endpoint.layouts.layouts.read().get(topic).cloned();
+        let known = self.connection.endpoint.layouts.layouts.read().get(topic).cloned();
         match known.filter(|known| !known.is_future && known.made_at.elapsed() < LIFE) {
             Some(known) => Ok(known),
             None => Box::pin(self.look_up(topic)).await,
@@ -92,10 +97,10 @@ impl Client {
 
     pub async fn look_up(&self, topic: &str) -> Result<Arc<Layout>> {
         name::check_topic(topic).map_err(|error| Code::BadTopic.because(error))?;
-        let gateway = &self.endpoint.gateway;
+        let gateway = &self.connection.endpoint.gateway;
         let (route, is_future) = match gateway.route(topic).await {
             Ok(route) => (route, false),
-            Err(missing) => (gateway.route(name::TEMPLATE_TOPIC).await.map_err(|_| missing)?, true),
+            Err(_) => (gateway.route(name::TEMPLATE_TOPIC).await.map_err(|_| no_topic(topic))?, true),
         };
         let parts = route.queue_datas.iter().filter_map(|queues| self.part(&route, queues));
         let parts: Vec<Part> = parts.take(if is_future { 1 } else { usize::MAX }).collect();
@@ -115,7 +120,7 @@ impl Client {
             accepted_types: accepted_types(config),
             made_at: Instant::now(),
         });
-        let mut layouts = self.endpoint.layouts.layouts.write();
+        let mut layouts = self.connection.endpoint.layouts.layouts.write();
         if layouts.len() >= MAX_CACHED {
             layouts.clear();
         }
@@ -124,7 +129,7 @@ impl Client {
     }
 
     fn part(&self, route: &Route, queues: &QueueData) -> Option<Part> {
-        let (broker, name) = (&self.endpoint.gateway.broker, queues.broker_name.clone());
+        let (broker, name) = (&self.connection.endpoint.gateway.broker, queues.broker_name.clone());
         let leader = route
             .broker_datas
             .iter()

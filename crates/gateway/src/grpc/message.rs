@@ -3,11 +3,13 @@
 use std::io::Read;
 
 use bytes::Bytes;
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use md5::{Digest, Md5};
 use ogive_protocol::frame::MAX_FRAME_BYTES;
 use ogive_protocol::message::{Message, push_hex, system_flag};
 use ogive_protocol::{compression, name, property};
 
+use super::sdk::Sdk;
 use super::status::{Code, Result, ensure};
 use super::wire::{self, System, Time};
 
@@ -56,29 +58,56 @@ pub(super) fn type_of(system: &System) -> i32 {
 
 /// Refuses, with `code`, a name that no message group or lite topic may have.
 pub(super) fn check_lanes<'a>(names: impl IntoIterator<Item = &'a String>, code: Code) -> Result<()> {
-    let fits = names.into_iter().all(|name| name.len() <= MAX_LANE_BYTES && !name.contains(char::is_control));
+    let fits = names.into_iter().all(|name| name.len() <= MAX_LANE_BYTES && !has_control(name));
     let rule =
         || format!("a message group or a lite topic has at most {MAX_LANE_BYTES} bytes, and no control character");
     if fits { Ok(()) } else { Err(code.because(rule())) }
 }
 
-/// The properties under which a message is stored.
+fn has_control(text: &str) -> bool {
+    text.contains(char::is_control)
+}
+
+/// Refuses, with `code`, a tag, a key or a message group that Apache refuses.
+fn check_label(what: &str, label: Option<&str>, code: Code) -> Result<()> {
+    match label {
+        None | Some("") => Ok(()),
+        Some(label) if label.trim_ascii().is_empty() => {
+            Err(code.because(format!("{what} cannot be the char sequence of whitespace")))
+        }
+        Some(label) if has_control(label) => Err(code.because(format!("{what} cannot contain control character"))),
+        Some(_) => Ok(()),
+    }
+}
+
+/// The properties under which a message is stored. Refusals begin with Apache's words, on which programs match.
 pub(super) fn properties(topic: &str, message: &wire::Message, system: &System) -> Result<String> {
     let mut out = String::with_capacity(256);
     let mut push = |name: &str, value: &str, code: Code| {
-        let is_storable = |text: &str| !text.is_empty() && !text.bytes().any(|byte| byte == 1 || byte == 2);
-        if !is_storable(name) || !is_storable(value) {
-            return Err(code.because(format!("the property {name:?} is empty, or holds the byte 1 or 2")));
+        if value.bytes().any(|byte| byte == 1 || byte == 2) {
+            return Err(
+                code.because(format!("the value of property cannot contain control character 1 or 2: {name:?}"))
+            );
         }
         property::push(&mut out, name, value);
         Ok(())
     };
     for (name, value) in &message.properties {
-        ensure!(!is_system(name), BadProperty, "the property {name} is the system's");
-        push(name, value, Code::BadProperty)?;
+        ensure!(!is_system(name), BadProperty, "property is used by system: {name}");
+        ensure!(!name.is_empty(), BadProperty, "the key of property cannot be empty");
+        ensure!(!has_control(name), BadProperty, "the key of property cannot contain control character");
+        // In the stored form, and to every Remoting client, an empty value is no value.
+        if !value.is_empty() {
+            push(name, value, Code::BadProperty)?;
+        }
     }
+    check_label("message group", system.message_group.as_deref(), Code::BadMessageGroup)?;
     check_lanes(system.message_group.iter().chain(&system.lite_topic), Code::BadMessageGroup)?;
-    ensure!(!system.tag.iter().any(|tag| tag.contains('|')), BadTag, "a tag cannot hold |");
+    check_label("tag", system.tag.as_deref(), Code::BadTag)?;
+    ensure!(!system.tag.iter().any(|tag| tag.contains('|')), BadTag, "tag cannot contain '|'");
+    for key in &system.keys {
+        check_label("key", Some(key), Code::BadKey)?;
+    }
     ensure!(system.priority.is_none_or(|priority| priority >= 0), BadRequest, "a priority is not negative");
     let is_half = system.message_type == wire::TRANSACTION;
     let (keys, priority) = (system.keys.join(" "), system.priority.map(|priority| priority.to_string()));
@@ -103,26 +132,37 @@ pub(super) fn properties(topic: &str, message: &wire::Message, system: &System) 
     ensure!(
         out.len() <= MAX_PROPERTY_BYTES,
         PropertiesTooLarge,
-        "the properties take {} bytes, and {MAX_PROPERTY_BYTES} fit",
+        "the total size of user property is too large, max is {MAX_PROPERTY_BYTES}, and these take {} bytes",
         out.len()
     );
     Ok(out)
 }
 
-/// The body as it is stored. Remoting clients cannot read gzip, so that is undone.
+/// The body as it is stored. No compression can be read by all kinds of consumer, so it is undone.
 pub(super) fn body(message: &wire::Message, system: &System, limit_bytes: usize) -> Result<Bytes> {
     let mut body = message.body.clone();
     if system.encoding == GZIP {
-        let (mut decoder, mut plain) =
-            (flate2::bufread::MultiGzDecoder::new(&body[..]).take(limit_bytes as u64 + 1), Vec::new());
-        decoder
-            .read_to_end(&mut plain)
-            .map_err(|error| Code::BadRequest.because(format!("the body is not gzip: {error}")))?;
-        body = plain.into();
+        let plain = inflate(&body, limit_bytes);
+        body =
+            plain.map_err(|error| Code::BadRequest.because(format!("the body is neither gzip nor zlib: {error}")))?;
     }
-    ensure!(!body.is_empty(), BodyEmpty, "the body is empty");
-    ensure!(body.len() <= limit_bytes, BodyTooLarge, "the body exceeds maxMessageSize ({limit_bytes})");
+    ensure!(!body.is_empty(), BodyEmpty, "message body cannot be empty");
+    ensure!(
+        body.len() <= limit_bytes,
+        BodyTooLarge,
+        "message body cannot exceed the max {limit_bytes} (maxMessageSize)"
+    );
     Ok(body)
+}
+
+/// Stops one byte past the limit. What C++ labels as gzip is zlib.
+fn inflate(packed: &[u8], limit_bytes: usize) -> std::io::Result<Bytes> {
+    const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+    let decoder: &mut dyn Read =
+        if packed.starts_with(&GZIP_MAGIC) { &mut MultiGzDecoder::new(packed) } else { &mut ZlibDecoder::new(packed) };
+    let mut plain = Vec::new();
+    decoder.take(limit_bytes as u64 + 1).read_to_end(&mut plain)?;
+    Ok(plain.into())
 }
 
 /// MD5 is the one digest that all SDKs write alike, but it is slow. Java's writes a CRC in hex without leading zeros,
@@ -137,14 +177,14 @@ fn digest(body: &[u8], language: &str) -> wire::Digest {
     wire::Digest { kind: if crc.is_some() { CRC32 } else { MD5 }, checksum }
 }
 
-/// A stored message as an SDK in this language wants it.
-pub(super) fn deliver(stored: &Message<'_>, language: &str) -> wire::Message {
+/// A stored message as this SDK wants it.
+pub(super) fn deliver(stored: &Message<'_>, sdk: Sdk) -> wire::Message {
     let (body, encoding) = match compression::inflate(stored.body, stored.system_flag, MAX_FRAME_BYTES) {
         Ok(plain) => (plain.into_owned(), IDENTITY),
         Err(_) => (stored.body.to_vec(), GZIP),
     };
     let mut system = System {
-        digest: Some(digest(&body, language)),
+        digest: Some(digest(&body, sdk.language)),
         encoding,
         born: Some(Time::of(stored.born_ms)),
         stored: Some(Time::of(stored.stamp.stored_ms)),
@@ -182,7 +222,7 @@ pub(super) fn deliver(stored: &Message<'_>, language: &str) -> wire::Message {
     let first_topic = first_topic.filter(|_| stored.topic.starts_with(name::DEAD_LETTER_PREFIX));
     system.dead_letter =
         first_topic.map(|topic| wire::DeadLetter { topic: topic.into(), message_id: system.message_id.clone() });
-    system.message_type =
-        if stored.system_flag & system_flag::TRANSACTION == 0 { type_of(&system) } else { wire::TRANSACTION };
+    let kind = if stored.system_flag & system_flag::TRANSACTION == 0 { type_of(&system) } else { wire::TRANSACTION };
+    system.message_type = if sdk.takes_type(kind) { kind } else { wire::NORMAL };
     wire::Message { system: Some(system), ..message }
 }

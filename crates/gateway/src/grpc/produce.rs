@@ -10,14 +10,14 @@ use ogive_protocol::id::OffsetId;
 use ogive_protocol::message::system_flag;
 use ogive_protocol::name;
 
-use super::client::Client;
+use super::caller::Caller;
 use super::message;
 use super::status::{Code, Result, ensure};
 use super::wire::{self, Answer, AnswerWithText, SendResult, SendResults, Status, Time};
 
 const MAX_MESSAGES: usize = 1024;
 
-pub(super) async fn send(client: &Client, request: wire::SendRequest) -> Result<SendResults> {
+pub(super) async fn send(caller: &Caller, request: wire::SendRequest) -> Result<SendResults> {
     ensure!(
         (1..=MAX_MESSAGES).contains(&request.messages.len()),
         BadRequest,
@@ -32,31 +32,36 @@ pub(super) async fn send(client: &Client, request: wire::SendRequest) -> Result<
                 continue;
             }
         };
-        let system = message.system.take().unwrap_or_default();
-        let sent = send_one(client, &message, &system).await;
+        let mut system = message.system.take().unwrap_or_default();
+        // Go and Rust send a name that was set to nothing.
+        system.message_group.take_if(|name| name.is_empty());
+        system.lite_topic.take_if(|name| name.is_empty());
+        let sent = send_one(caller, &message, &system).await;
         let sent = sent.unwrap_or_else(|status| SendResult { status: Some(status), ..SendResult::default() });
         entries.push(SendResult { message_id: system.message_id, ..sent });
     }
     Ok(SendResults { status: Status::of_all(entries.iter().flat_map(|entry| &entry.status)), entries })
 }
 
-async fn send_one(client: &Client, message: &wire::Message, system: &wire::System) -> Result<SendResult> {
+async fn send_one(caller: &Caller, message: &wire::Message, system: &wire::System) -> Result<SendResult> {
     let (topic, kind) = (wire::name(&message.topic), message::type_of(system));
-    let layout = client.layout(topic).await?;
+    let layout = caller.layout(topic).await?;
     ensure!(
         layout.accepted_types.contains(&kind),
         WrongType,
-        "the message.type of topic {topic} is not this message's"
+        "TopicMessageType validate failed, the expected type is {}, but actual type is {} (message.type of topic {topic})",
+        layout.accepted_types.first().map_or("", |only| wire::type_name(*only)),
+        wire::type_name(kind)
     );
     let properties = message::properties(topic, message, system)?;
-    let body = message::body(message, system, client.endpoint.gateway.broker.settings().max_body_bytes)?;
+    let body = message::body(message, system, caller.connection.endpoint.gateway.broker.settings().max_body_bytes)?;
     let lane = system.message_group.as_deref().or(system.lite_topic.as_deref());
     // Elsewhere it would overtake those of its lane that wait at the missing broker.
     ensure!(lane.is_none() || layout.is_whole, Failed, "a broker of topic {topic} has no leader");
-    let picked = client.endpoint.layouts.pick(&layout, lane);
+    let picked = caller.connection.endpoint.layouts.pick(&layout, lane);
     let (part, queue) = picked.ok_or_else(|| Code::Forbidden.because(format!("topic {topic} is not writable")))?;
     if kind == wire::TRANSACTION {
-        Box::pin(client.sends_to(topic)).await?;
+        Box::pin(caller.sends_to(topic)).await?;
     }
     let mut send = Command::new(request::SEND_V2);
     send.header.fields = Fields::with_capacity(6, 64 + topic.len() + properties.len());
@@ -68,14 +73,18 @@ async fn send_one(client: &Client, message: &wire::Message, system: &wire::Syste
     if layout.is_future {
         send = send.field("c", name::TEMPLATE_TOPIC).field("d", part.writable);
     }
-    let answer = client.call(&part.place, send.body(body), Duration::ZERO).await;
+    let answer = caller.call(&part.place, send.body(body), Duration::ZERO).await;
     let exactly = if kind == wire::DELAY { Code::BadDeliveryTime } else { Code::BadRequest };
     let fields = answer.map_err(|status| status.or_exactly(exactly))?.header.fields;
     let half = (kind == wire::TRANSACTION).then(|| fields.required::<OffsetId>("msgId")).transpose()?;
     Ok(SendResult {
         status: Status::ok(),
         message_id: String::new(),
-        transaction_id: half.map(|half| transaction_id(&part.place.name, half.position)).unwrap_or_default(),
+        transaction_id: match half {
+            Some(half) => transaction_id(&part.place.name, half.position),
+            // As from Apache.
+            None => system.message_id.clone(),
+        },
         offset: fields.required("queueOffset")?,
         recall_handle: fields.get("recallHandle").unwrap_or_default().into(),
     })
@@ -86,7 +95,7 @@ pub(super) fn transaction_id(broker: &str, position: u64) -> String {
     format!("{position}@{broker}")
 }
 
-pub(super) async fn end_transaction(client: &Client, verdict: wire::Verdict) -> Result<Answer> {
+pub(super) async fn end_transaction(caller: &Caller, verdict: wire::Verdict) -> Result<Answer> {
     let (topic, id) = (wire::name(&verdict.topic), &verdict.transaction_id);
     let (position, broker) =
         id.split_once('@').ok_or_else(|| Code::BadTransaction.because(format!("{id:?} is no transaction id")))?;
@@ -100,15 +109,15 @@ pub(super) async fn end_transaction(client: &Client, verdict: wire::Verdict) -> 
         .field("commitLogOffset", position)
         .field("commitOrRollback", resolution)
         .field("msgId", &verdict.message_id);
-    let answer = client.call(client.layout(topic).await?.place(broker)?, end, Duration::ZERO).await;
+    let answer = caller.call(caller.layout(topic).await?.place(broker)?, end, Duration::ZERO).await;
     answer.map(|_| Answer { status: Status::ok() }).map_err(|status| status.or_exactly(Code::BadTransaction))
 }
 
-pub(super) async fn recall(client: &Client, recall: wire::Recall) -> Result<AnswerWithText> {
+pub(super) async fn recall(caller: &Caller, recall: wire::Recall) -> Result<AnswerWithText> {
     let (topic, handle) = (wire::name(&recall.topic), URL_SAFE_NO_PAD.decode(recall.handle.trim_end_matches('=')));
     let broker = handle.as_ref().ok().and_then(|handle| str::from_utf8(handle).ok()?.split(' ').nth(2));
     let broker = broker.ok_or_else(|| Code::BadRequest.because("the recall handle is garbled"))?;
     let request = Command::new(request::RECALL).field("topic", topic).field("recallHandle", &recall.handle);
-    let answer = client.call(client.layout(topic).await?.place(broker)?, request, Duration::ZERO).await?;
+    let answer = caller.call(caller.layout(topic).await?.place(broker)?, request, Duration::ZERO).await?;
     Ok(AnswerWithText { status: Status::ok(), text: answer.header.fields.text("msgId")?.into() })
 }

@@ -4,19 +4,20 @@ use bytes::Bytes;
 use ogive_broker::Actions;
 use ogive_broker::Resource::Topic;
 
-use super::client::Client;
+use super::caller::Caller;
 use super::layout::{Layout, Part};
+use super::sdk::Sdk;
 use super::status::{Result, ensure};
 use super::wire::{self, Assignment, Resource, Status};
 
 /// Every broker gets the `endpoints` that the client dialled, which are right behind any NAT.
-fn queue(layout: &Layout, part: &Part, id: i32, topic: &Option<Resource>, endpoints: &Bytes) -> wire::Queue {
+fn queue(sdk: Sdk, layout: &Layout, part: &Part, id: i32, topic: &Option<Resource>, endpoints: &Bytes) -> wire::Queue {
     wire::Queue {
         topic: topic.clone(),
         id,
         permission: 1 + i32::from(id.max(0) < part.readable as i32) + 2 * i32::from(id.max(0) < part.writable as i32),
         broker: Some(wire::Broker { name: part.place.name.clone(), endpoints: endpoints.clone() }),
-        accepted_types: layout.accepted_types.clone(),
+        accepted_types: layout.accepted_types.iter().copied().filter(|kind| sdk.takes_type(*kind)).collect(),
     }
 }
 
@@ -27,26 +28,28 @@ fn check_size(request: &impl prost::Message) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn route(client: &Client, request: wire::RouteRequest) -> Result<wire::Route> {
-    client.may(Actions::PUB | Actions::SUB | Actions::GET, [Topic(wire::name(&request.topic))])?;
+pub(super) async fn route(caller: &Caller, request: wire::RouteRequest) -> Result<wire::Route> {
+    caller.may(Actions::PUB | Actions::SUB | Actions::GET, [Topic(wire::name(&request.topic))])?;
     check_size(&request)?;
-    let layout = client.look_up(wire::name(&request.topic)).await?;
+    let layout = caller.look_up(wire::name(&request.topic)).await?;
     let ids =
         layout.parts.iter().flat_map(|part| (0..part.readable.max(part.writable).max(1)).map(move |id| (part, id)));
-    let queues = ids.map(|(part, id)| queue(&layout, part, id as i32, &request.topic, &request.endpoints));
+    let queues =
+        ids.map(|(part, id)| queue(caller.client.sdk, &layout, part, id as i32, &request.topic, &request.endpoints));
     Ok(wire::Route { status: Status::ok(), queues: queues.collect() })
 }
 
 /// A push consumer receives once at a time for each. A FIFO group gets several, since each receive gives it one lane.
-pub(super) async fn assignments(client: &Client, request: wire::AssignmentRequest) -> Result<wire::Assignments> {
+pub(super) async fn assignments(caller: &Caller, request: wire::AssignmentRequest) -> Result<wire::Assignments> {
     const MAX_RECEIVES: u32 = 16;
     check_size(&request)?;
     let topic = wire::name(&request.topic);
     let (layout, fifo) =
-        (client.layout(topic).await?, client.group(wire::name(&request.group), topic).await?.consume_message_orderly);
+        (caller.layout(topic).await?, caller.group(wire::name(&request.group), topic).await?.consume_message_orderly);
     let ids = |part: &Part| if fifo { 0..part.readable.min(MAX_RECEIVES) as i32 } else { -1..0 };
     let ids = layout.parts.iter().filter(|part| part.readable > 0).flat_map(|part| ids(part).map(move |id| (part, id)));
-    let assignments =
-        ids.map(|(part, id)| Assignment { queue: Some(queue(&layout, part, id, &request.topic, &request.endpoints)) });
+    let assignments = ids.map(|(part, id)| Assignment {
+        queue: Some(queue(caller.client.sdk, &layout, part, id, &request.topic, &request.endpoints)),
+    });
     Ok(wire::Assignments { status: Status::ok(), assignments: assignments.collect() })
 }

@@ -1,5 +1,5 @@
-//! The messages of `apache.rocketmq.v2`, with the fields that Ogive uses. On the wire an enumeration is an integer,
-//! and a `oneof` is fields of which one is set.
+//! The messages of `apache.rocketmq.v2` and `grpc.health.v1`, with the fields that Ogive uses. On the wire an
+//! enumeration is an integer, and a `oneof` is fields of which one is set.
 
 use std::collections::BTreeMap;
 
@@ -180,6 +180,7 @@ messages! {
         1 group: Option<Resource> [message, optional],
         2 topic: Option<Resource> [message, optional],
         3 handle: String [string],
+        4 message_id: String [string],
     }
     LiteSubscription {
         1 action: i32 [int32],
@@ -251,6 +252,13 @@ messages! {
         1 topic: Option<Resource> [message, optional],
         2 filter: Option<Filter> [message, optional],
     }
+
+    HealthRequest {
+        1 service: String [string],
+    }
+    Health {
+        1 status: i32 [int32],
+    }
 }
 
 /// A message's types, by their numbers from 1, as the topic attribute `message.type` names them.
@@ -261,6 +269,10 @@ pub(super) const DELAY: i32 = 3;
 pub(super) const TRANSACTION: i32 = 4;
 pub(super) const LITE: i32 = 5;
 pub(super) const PRIORITY: i32 = 6;
+
+pub(super) fn type_name(message_type: i32) -> &'static str {
+    MESSAGE_TYPES.iter().zip(1..).find(|(_, number)| *number == message_type).map_or("UNSPECIFIED", |(name, _)| name)
+}
 
 /// Namespaces are ignored, as in Apache.
 pub(super) fn name(resource: &Option<Resource>) -> &str {

@@ -74,9 +74,12 @@ impl Guard {
                 return vouched(broker, header)?.map_or(Ok(None), |caller| Unsettled::of(&caller, header));
             }
         };
+        // The calls of one gRPC client may come from several addresses.
+        let call_source = if is_signed { None } else { vouched_for(header).map(|(_, source)| source) };
+        let source = call_source.unwrap_or(self.source);
         let is_among = |codes: &[String]| codes.iter().any(|code| code.parse() == Ok(header.code));
         let proves = |password: &Password| !is_signed || password.signed(header, body);
-        let caller = match self.caller.take().filter(|caller| caller.is(name, proves)) {
+        let caller = match self.caller.take().filter(|caller| caller.source() == source && caller.is(name, proves)) {
             Some(caller) => caller,
             None if is_signed && name == NODE && broker.protection().authenticates => {
                 let access = broker.protection();
@@ -84,8 +87,8 @@ impl Guard {
                 let stranger = || Cause::Forbidden.because("the brokers' clusterSecret differs, or is not set");
                 is_node.then(|| vouched(broker, header)).transpose()?.flatten().ok_or_else(stranger)?
             }
-            None => match broker.authenticate(name, self.source, proves) {
-                Err(_) if is_among(&broker.protection().unauthenticated) => broker.stranger(self.source),
+            None => match broker.authenticate(name, source, proves) {
+                Err(_) if is_among(&broker.protection().unauthenticated) => broker.stranger(source),
                 result => result?,
             },
         };
@@ -116,17 +119,19 @@ pub(crate) fn vouch(request: &mut Command, user: &str, source: Source) {
 }
 
 /// The broker's own fields come last, after any that its client made up.
-fn vouched(broker: &Broker, header: &Header) -> Result<Option<Caller>> {
+fn vouched_for(header: &Header) -> Option<(&str, Source)> {
     let last = |wanted: &str| header.fields.iter().filter(|(name, _)| *name == wanted).last().map(|(_, value)| value);
-    let parts = last(FORWARDED_AS).and_then(|value| value.split_once(' '));
-    let Some((name, Ok(connected_from))) = parts.map(|(name, address)| (name, address.parse())) else {
-        return Ok(None);
-    };
+    let (name, connected_from) = last(FORWARDED_AS)?.split_once(' ')?;
+    let connected_from = connected_from.parse().ok()?;
     let source = match last(CLAIMED_ADDRESS).and_then(|address| address.parse().ok()) {
         Some(claimed) => Source::new(claimed, Some(connected_from)),
         None => SocketAddr::new(connected_from, 0).into(),
     };
-    broker.recognize(name, source).map(Some)
+    Some((name, source))
+}
+
+fn vouched(broker: &Broker, header: &Header) -> Result<Option<Caller>> {
+    vouched_for(header).map(|(name, source)| broker.recognize(name, source)).transpose()
 }
 
 fn complain(now_ms: i64, header: &Header, source: Source, refusal: &Refusal) {

@@ -138,8 +138,9 @@ async fn every_grpc_method() {
         let call = async |user| endpoint.call(method, user, request.clone()).await;
         let allowed = call(Some(("granted", "secret-of-granted"))).await;
         assert!(![grpc::UNAUTHENTICATED, grpc::FORBIDDEN].contains(&allowed), "{method}");
+        let unproven = if allowed == grpc::UNKNOWN { grpc::UNKNOWN } else { grpc::UNAUTHENTICATED };
         for user in [None, Some(("granted", "guess")), Some(("", ""))] {
-            assert_eq!(call(user).await, grpc::UNAUTHENTICATED, "{method}");
+            assert_eq!(call(user).await, unproven, "{method}");
         }
         let expected = match method {
             _ if allowed == grpc::UNKNOWN => grpc::UNKNOWN,

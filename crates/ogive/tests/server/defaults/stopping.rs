@@ -34,7 +34,7 @@ async fn answers(call: ResponseFuture) -> Vec<u8> {
 async fn until_goaway(endpoint: &Endpoint) {
     let is_sent_away = async || {
         let request = http::Request::post("http://localhost/").body(()).unwrap();
-        let opened = endpoint.0.clone().ready().await.and_then(|mut ready| ready.send_request(request, true));
+        let opened = endpoint.requests.clone().ready().await.and_then(|mut ready| ready.send_request(request, true));
         opened.err().inspect(|error| assert!(error.is_go_away(), "{error}")).is_some()
     };
     eventually("GOAWAY has come", is_sent_away).await;

@@ -1,1 +1,0 @@
-//! What the gRPC SDKs of every version and language send, directly and through proxies.
