@@ -11,6 +11,7 @@
     <module>apache</module>
     <module>apache4</module>
     <module>grpc</module>
+    <module>grpc507</module>
     <module>harness</module>
     <module>java</module>
     <module>java3</module>
