@@ -38,7 +38,9 @@ pub(super) struct Caller {
 
 impl Drop for Caller {
     fn drop(&mut self) {
-        if !*self.is_cut_off.get_mut() {
+        if self.connection.is_lost() {
+            self.note_cut_off();
+        } else if !*self.is_cut_off.get_mut() {
             self.client.end_call(&self.connection, CallEnd::Answered);
         }
     }

@@ -58,7 +58,8 @@ impl Presence {
             self.by_connection.remove(&connection);
         }
         match end {
-            CallEnd::Answered => {}
+            // The client was still there to take the answer.
+            CallEnd::Answered => self.gone_at = self.gone_at.map(|_| now + GRACE),
             // Even if the client lives, answers may have been lost, and their leases must not be renewed.
             CallEnd::ConnectionLost if is_multiplexed && self.has_calls_only_on(connection) => self.gone_at = Some(now),
             CallEnd::ConnectionLost | CallEnd::Reset => self.gone_at = Some(now + GRACE),
@@ -131,6 +132,14 @@ mod tests {
             assert!(!presence.end_call(connections[1], end, now));
             assert!(presence.is_gone(now + GRACE));
         }
+    }
+
+    #[test]
+    fn the_grace_runs_from_the_end_of_the_last_call() {
+        let (mut presence, now) = with_calls_on(&[1, 2]);
+        presence.end_call(1, CallEnd::ConnectionLost, now);
+        assert!(!presence.end_call(2, CallEnd::Answered, now + 2 * GRACE));
+        assert!(presence.is_gone(now + 3 * GRACE));
     }
 
     #[test]
