@@ -26,6 +26,9 @@ use crate::remoting::access;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Beyond any time for which a request may be held.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+/// How often a request tries again, and after what pause, while others of its client fill the connection to a broker.
+const CONGESTED_TRIES: u32 = 200;
+const CONGESTED_PAUSE: Duration = Duration::from_millis(10);
 /// As brokers allow.
 const MAX_CLIENT_ID_BYTES: usize = 1024;
 
@@ -44,6 +47,21 @@ impl Drop for Caller {
             self.client.end_call(&self.connection, CallEnd::Answered);
         }
     }
+}
+
+/// All calls of a client share `link`, so a few large sends can fill it for a moment.
+async fn call_in_turn(link: &Peer, request: Command, timeout: Duration) -> std::result::Result<Command, CallError> {
+    for _ in 0..CONGESTED_TRIES {
+        match link.try_call(&request, timeout) {
+            Ok(answer) => {
+                drop(request);
+                return answer.await;
+            }
+            Err(CallError::Congested) => Box::pin(tokio::time::sleep(CONGESTED_PAUSE)).await,
+            Err(error) => return Err(error),
+        }
+    }
+    Err(CallError::Congested)
 }
 
 impl Caller {
@@ -94,7 +112,7 @@ impl Caller {
         let link = self.link(place).await?;
         let is_held = !hold.is_zero();
         ensure!(!is_held || !self.connection.closing.is_cancelled(), NoMessage, "no new message");
-        let mut answer = std::pin::pin!(link.call(&self.vouched(place, request), hold + CALL_TIMEOUT));
+        let mut answer = std::pin::pin!(call_in_turn(&link, self.vouched(place, request), hold + CALL_TIMEOUT));
         let answer = tokio::select! {
             biased;
             answer = &mut answer => answer,

@@ -41,6 +41,8 @@ pub(super) struct Profile {
     pub attempts: VecDeque<(String, Vec<Receipt>)>,
     /// The message ids and receipt handles of a consumer that gives a message up by its id alone, oldest first.
     pub handles: Option<VecDeque<(String, String)>>,
+    /// It has asked for leases that are renewed while it lives.
+    pub renews: bool,
     /// Its telemetry streams, oldest first.
     pub streams: VecDeque<mpsc::Sender<Telemetry>>,
 }
@@ -125,6 +127,16 @@ impl Client {
         };
         *memory = Some((bytes, reservation));
         Ok(())
+    }
+
+    /// Ends the renewal of its leases. Its next call connects anew.
+    pub async fn close_links(&self) {
+        let links: Vec<Link> = self.links.lock().values().cloned().collect();
+        for link in links {
+            if let Some((_, peer)) = &*link.lock().await {
+                peer.close();
+            }
+        }
     }
 
     /// Closes its connections, which takes it out of its groups.

@@ -203,6 +203,9 @@ impl<'a> Reader<'a> {
 pub(super) async fn receive(caller: &Caller, call: &mut Call) -> std::result::Result<(), Failure> {
     let request: wire::Receive = call.request().await?;
     let reader = Reader::new(caller, &request.group, request.queue.as_ref().map_or(&None, |queue| &queue.topic));
+    if request.auto_renew {
+        caller.client.profile.lock().renews = true;
+    }
     let hold = request.hold.clone().or_else(|| caller.client.profile.lock().hold.clone());
     let hold = hold.map_or(HOLD, |hold| Duration::from_millis(hold.millis().max(0) as u64));
     let hold = hold.min(call.timeout.map_or(MAX_HOLD, |timeout| timeout.saturating_sub(MARGIN))).min(MAX_HOLD);

@@ -26,6 +26,11 @@ const REPEATS_MS: [u64; 4] = [200, 1000, 5000, 30_000];
 
 /// The stream ends with its connection's GOAWAY, and the client opens another wherever it connects next.
 pub(super) async fn serve(caller: &Caller, call: &mut Call) -> Result<(), Failure> {
+    // Rust's id is only a host, a process and a count, so a container that restarts has the same again. It must not
+    // inherit leases on messages that it has never seen.
+    if caller.client.sdk.language == "RUST" && std::mem::take(&mut caller.client.profile.lock().renews) {
+        caller.client.close_links().await;
+    }
     tokio::select! {
         biased;
         result = converse(caller, call) => {

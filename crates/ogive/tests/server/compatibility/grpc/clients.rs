@@ -68,6 +68,18 @@ async fn a_receive_whose_connection_is_lost_keeps_nothing_for_its_client() {
 }
 
 #[tokio::test]
+async fn a_rust_consumer_that_restarts_with_the_same_id_inherits_no_lease() {
+    let server = server_with_message().await;
+    let mut unnoticed_deaths = Vec::new();
+    for _ in 0..2 {
+        let process = connect(&server, "pod@1#0").await.with("x-mq-language", "RUST");
+        let stream = open_stream(&process).await;
+        assert_eq!(received(&process).await.body, b"hello");
+        unnoticed_deaths.push((process, stream));
+    }
+}
+
+#[tokio::test]
 async fn cpp_gives_a_fifo_message_up_by_its_id() {
     let server = server_with_message().await;
     let mut group = ogive_protocol::body::GroupConfig::new("readers");
