@@ -166,18 +166,24 @@ impl Broker {
         let Some(topic) = self.state.read().dead_letters(group)?.cloned() else { return Ok(Vec::new()) };
         self.on_disk(client, move |broker| {
             let (mut found, mut left) = (Vec::new(), count.min(MAX_LISTED));
+            let mut is_full = false;
             for (queue, bounds) in topic.queues().map(|queue| (queue, broker.store.bounds(queue))) {
                 let mut offset = bounds.start.saturating_add(skip).min(bounds.end);
                 skip -= offset - bounds.start;
-                while left > 0 && found.len() < MAX_LISTED_BYTES {
+                while left > 0 && !is_full {
                     let entries = broker.store.entries(queue, offset, left, Wait::Yes)?;
                     if entries.is_empty() {
                         break;
                     }
                     broker.store.read(&entries, Wait::Yes, |record| {
+                        // A reply must fit a frame, which the largest letter fills by itself.
+                        is_full = !found.is_empty() && found.len() + record.payload().len() > MAX_LISTED_BYTES;
+                        if is_full {
+                            return ControlFlow::Break(());
+                        }
                         found.extend_from_slice(record.payload());
                         (offset, left) = (offset + 1, left - u32::from(!record.payload().is_empty()));
-                        if found.len() < MAX_LISTED_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+                        ControlFlow::Continue(())
                     })?;
                 }
             }

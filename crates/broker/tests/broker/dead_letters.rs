@@ -100,3 +100,19 @@ async fn a_group_that_pops_gets_its_letters_by_popping_and_no_other_does() {
     sweep(&rig).await;
     assert_eq!(rig.bounds(TOPIC, leased[0].1.queue), 1..1);
 }
+
+#[tokio::test]
+async fn a_page_of_large_letters_fits_a_frame() {
+    let rig = Rig::with(|settings| settings.max_body_bytes = 12 << 20).await;
+    let mut positions = Vec::new();
+    for mebibytes in [5, 12] {
+        positions.push(rig.send(&"x".repeat(mebibytes << 20), &[]).await.position);
+    }
+    for position in positions {
+        rig.retry(&rig.client, GROUP, position, -1, None).await.unwrap();
+    }
+    for (skip, mebibytes) in [(0, 5), (1, 12)] {
+        let page = bodies_of(&rig.dead_letters(&rig.client, GROUP, skip, 10).await.unwrap());
+        assert_eq!(page.iter().map(String::len).collect::<Vec<_>>(), [mebibytes << 20]);
+    }
+}
