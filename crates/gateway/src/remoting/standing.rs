@@ -54,7 +54,7 @@ async fn ask_for_offsets(member: &Member, question: &Command) -> Result<OwnOffse
     Ok(json::from_slice(&answer.body)?)
 }
 
-/// Asks the member that `clientAddr` names, or all. One that does not answer is left out, unless none does.
+/// Asks the member that `clientAddr` names, or all. One that does not answer is left out, as the remark says.
 pub(super) async fn member_offsets(context: &Context, request: &Command, viewer: &Viewer) -> Answer {
     let fields = &request.header.fields;
     let group = fields.text("group")?;
@@ -69,6 +69,7 @@ pub(super) async fn member_offsets(context: &Context, request: &Command, viewer:
         Some(id) => format!("consumer {id} of group {group} is not online"),
         None => format!("no consumer of group {group} is online"),
     });
+    let asked = members.len();
     for (member, answer) in members.into_iter().zip(answers) {
         match answer {
             Ok(OwnOffsets { message_queue_table: mut own }) => {
@@ -78,5 +79,10 @@ pub(super) async fn member_offsets(context: &Context, request: &Command, viewer:
             Err(refusal) => failure = refusal,
         }
     }
-    if offsets.consumer_table.is_empty() { Err(failure) } else { Ok(Command::success().json(&offsets)) }
+    let answer = Command::success().json(&offsets);
+    match offsets.consumer_table.len() {
+        0 => Err(failure),
+        answered if answered < asked => Ok(answer.remark(format!("only {answered} of {asked} members: {failure}"))),
+        _ => Ok(answer),
+    }
 }
