@@ -3,6 +3,10 @@
 /// What kind of thing is wrong. Each protocol has its own code for each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
+    /// The request cannot be parsed.
+    Malformed,
+    /// No request of its kind is served.
+    Unsupported,
     /// A name or a number in the request is not allowed.
     Invalid,
     /// The message is too large, or its timer is wrong.
@@ -59,6 +63,12 @@ impl From<ogive_store::Error> for Refusal {
 
 impl From<ogive_protocol::Malformed> for Refusal {
     fn from(error: ogive_protocol::Malformed) -> Self {
+        Cause::Malformed.because(error)
+    }
+}
+
+impl From<ogive_protocol::name::BadName> for Refusal {
+    fn from(error: ogive_protocol::name::BadName) -> Self {
         Cause::Invalid.because(error)
     }
 }

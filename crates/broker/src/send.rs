@@ -1,7 +1,7 @@
 //! Producers' messages: checked and encoded by the caller's thread, then placed by the sequencer.
 
 mod forwarded;
-mod unserved;
+mod unsupported;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -156,7 +156,7 @@ impl Sends {
                     let forwarded = Message { properties, system_flag, ..*message };
                     return self.push_from(producer_group, broker, &forwarded, destination);
                 }
-                property::LIGHT_QUEUES | property::DELETED_TIMER => unserved::check_property(name, message)?,
+                property::LIGHT_QUEUES | property::DELETED_TIMER => unsupported::check_property(name, message)?,
                 property::TRANSACTIONAL => transactional = value.eq_ignore_ascii_case("true"),
                 _ => {
                     handles.note(name, value);
@@ -354,7 +354,7 @@ fn draft_entry(drafts: &mut Drafts, message: &Message<'_>, broker: &Broker, sett
                 let properties = &forwarded::properties(message, None, broker.now_ms());
                 return draft_entry(drafts, &Message { properties, ..*message }, broker, settings);
             }
-            property::LIGHT_QUEUES | property::DELETED_TIMER => unserved::check_property(name, message)?,
+            property::LIGHT_QUEUES | property::DELETED_TIMER => unsupported::check_property(name, message)?,
             property::TRANSACTIONAL => transactional = value.eq_ignore_ascii_case("true"),
             _ => {
                 handles.note(name, value);
@@ -373,7 +373,7 @@ fn check(message: &Message<'_>, settings: &Settings) -> Result<()> {
     let limit = settings.max_body_bytes;
     let fits_as_retry = || message.topic.starts_with(name::RETRY_PREFIX) && size - limit <= limit / COMPRESSION_GROWTH;
     ensure!(size <= limit || fits_as_retry(), BadMessage, "a body of {size} bytes exceeds maxMessageSize ({limit})");
-    unserved::check_flags(message)?;
+    unsupported::check_flags(message)?;
     Ok(name::check_topic(message.topic)?)
 }
 

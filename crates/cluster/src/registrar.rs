@@ -207,6 +207,16 @@ impl Registrar {
         calls.filter_map(|answer| ready(answer.ok().filter(|answer| answer.header.code == reply::SUCCESS))).next().await
     }
 
+    /// Asks every name server, and returns the address and the answer of each that carries the request out.
+    pub async fn ask_each(&self, request: &Command) -> Vec<(String, Command)> {
+        let peers = self.0.peers.lock().clone();
+        let calls = peers.into_iter().map(async |(address, peer)| {
+            let answer = peer.call(request, TIMEOUT).await.ok()?;
+            (answer.header.code == reply::SUCCESS).then_some((address, answer))
+        });
+        futures_util::future::join_all(calls).await.into_iter().flatten().collect()
+    }
+
     /// Registers again at once, which is how a slave asks for its master.
     pub(crate) fn refresh(&self) {
         self.0.standing.send_modify(|_| {});

@@ -336,6 +336,14 @@ export const diagnoses = {
     "Broker 的时钟与你的相差 {time}，指定时刻的定时消息会相应提前或推迟。",
     "在两台机器上运行 chrony 等时间同步服务。",
   ],
+  "malformed-request": [
+    "客户端 {client}（{program}）发来了无法解析的内容：{request}，共 {count} 次，最近一次在 {time} 前。错误：{error}。",
+    "这样的客户端可能毫无提示地失效。请确认它连接的是所用协议的端口。如果它在 Apache RocketMQ 上正常，则是 Ogive 的缺陷，请附上本条结果报告。",
+  ],
+  "unsupported-request": [
+    "客户端 {client}（{program}）请求了不支持的功能：{request}，共 {count} 次，最近一次在 {time} 前。答复：{error}。",
+    "请确认它没有混淆 Broker 和 NameServer 的地址。手册的兼容性一页列出了尚未支持的功能及替代办法。",
+  ],
   "clock-jump": [
     "最近一小时内 Broker 的时钟跳变了 {time}，定时消息和过期清理都以它为准。",
     "让时间同步服务平滑调整而非跳变，并避免机器休眠。",

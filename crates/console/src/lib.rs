@@ -24,7 +24,7 @@ use ogive_cluster::{Advertised, Master, Raft, Registrar, Relay};
 use ogive_protocol::frame::Command;
 use ogive_protocol::json;
 use ogive_protocol::message::Message;
-use ogive_remoting::Server;
+use ogive_remoting::{Server, Unhandled};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
@@ -48,6 +48,8 @@ pub struct Node {
     pub registrar: Option<Registrar>,
     /// The names, beside `localhost` and its advertised one, under which its HTTP port may be asked for.
     pub allowed_hosts: Vec<String>,
+    /// Its clients' requests that were malformed or unsupported.
+    pub unhandled: Unhandled,
     /// Where its log is.
     pub log_folder: PathBuf,
     /// Where Linux describes the machine's devices: `/sys`.

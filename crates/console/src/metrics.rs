@@ -9,7 +9,7 @@ use ogive_broker::{
     Broker, Consumption, Counts, Exchange, Histogram, PopCounts, Resource, Result, Stats, TopicReport, Viewer,
 };
 use ogive_protocol::{attribute, name};
-use ogive_remoting::{Server, Usage};
+use ogive_remoting::{Reason, Server, Usage};
 
 use crate::Console;
 use crate::api::{age, release};
@@ -80,6 +80,7 @@ ogive_memory_refused_requests_total counter Requests that were answered as busy 
 ogive_memory_closed_connections_total counter Connections that were closed because they held memory and had stalled.
 ogive_connections gauge Open connections, on all ports for clients.
 ogive_connections_limit gauge How many there may be.
+ogive_unhandled_requests_total counter Requests that could not be parsed, or are not supported.
 ogive_scrape_complete gauge 0 if the broker's own figures are missing from this scrape, in part or in whole.";
 
 /// Prometheus's text format, in which all lines of a name stand together.
@@ -175,6 +176,9 @@ pub async fn render(console: &Arc<Console>, viewer: Viewer, patience: Duration) 
     let (mut page, is_complete) = gathered.unwrap_or((empty, false));
     if let Some(server) = console.server.get() {
         memory(&mut page, server);
+    }
+    for (label, reason) in [("malformed", Reason::Malformed), ("unsupported", Reason::Unsupported)] {
+        page.put("ogive_unhandled_requests_total", &[("reason", label)], console.node.unhandled.count(reason));
     }
     page.put("ogive_scrape_complete", &[], u8::from(is_complete));
     page.finish()

@@ -67,7 +67,9 @@ impl From<Refusal> for Answer {
             Cause::Unavailable => 503,
             _ => 400,
         };
-        Self::failure(status, &format!("{:?}", refusal.cause), &refusal.text)
+        // The API has one name for both.
+        let cause = if refusal.cause == Cause::Malformed { Cause::Invalid } else { refusal.cause };
+        Self::failure(status, &format!("{cause:?}"), &refusal.text)
     }
 }
 

@@ -33,7 +33,9 @@ fn is_apaches_group(group: &str) -> bool {
 /// The value, unless it breaks one of Ogive's rules. That is noted, and any other failure ends the import.
 fn allowed<T>(result: ogive_broker::Result<T>, what: String, omissions: &mut Vec<String>) -> Result<Option<T>> {
     match result {
-        Err(refusal) if refusal.cause == Cause::Invalid => omissions.push(format!("{what}: {refusal}")),
+        Err(refusal) if matches!(refusal.cause, Cause::Invalid | Cause::Malformed) => {
+            omissions.push(format!("{what}: {refusal}"))
+        }
         result => return Ok(Some(result?)),
     }
     Ok(None)

@@ -21,6 +21,7 @@ pub fn start(config: &Config, server: &Server, gateway: &Gateway, bound: SocketA
         raft: gateway.raft.get().cloned(),
         registrar: gateway.registrar.get().cloned(),
         allowed_hosts: config.http.allowed_hosts.iter().cloned().chain([host::name()]).collect(),
+        unhandled: server.unhandled().clone(),
         log_folder: config.store().log_folder,
         sysfs: "/sys".into(),
     });

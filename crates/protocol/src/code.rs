@@ -127,6 +127,8 @@ pub mod request {
     pub const ADD_WRITE_PERM: i32 = 327;
     pub const BROKER_MEMBERS: i32 = 901;
     pub const BROKER_HEARTBEAT: i32 = 904;
+    /// Ogive's own.
+    pub const UNHANDLED_REQUESTS: i32 = 9032;
 
     // To a client. The last two also go to a broker, which passes them on.
     pub const CHECK_TRANSACTION: i32 = 39;

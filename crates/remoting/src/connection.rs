@@ -15,12 +15,13 @@ use tokio::time::{Instant, Sleep, sleep};
 use crate::memory::{ALLOWANCE_BYTES, Account, CHECK_PERIOD, Overdraft, Transfer};
 use crate::received::Received;
 use crate::replies::Answer;
-use crate::{Budget, Peer, Replies};
+use crate::{Budget, Case, Peer, Reason, Replies};
 
 /// How long a closing connection has to answer what it has read.
 const DRAIN: Duration = Duration::from_secs(3);
 /// What the budget must grant before one more request is handled, or one more reply is worked out.
 const NEXT_BYTES: usize = 2 << 10;
+const UNKNOWN_CODE: &str = "this port has no request of that code";
 
 /// Answers the requests of one connection.
 pub trait Session: Send + 'static {
@@ -171,7 +172,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
             Poll::Ready(Ok(())) => true,
             Poll::Ready(Err(error)) => {
                 if error.kind() == io::ErrorKind::InvalidData {
-                    tracing::warn!("closing the connection with {}: {error}", self.peer.address());
+                    let case = Case::new(self.peer.source(), "unknown program", "a frame", Reason::Malformed);
+                    self.peer.unhandled().note(case, &format!("{error}, so the connection was closed"));
                 }
                 self.stop_reading();
                 false
@@ -309,6 +311,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
             self.replies.taking_from = is_taking.then(|| self.account.budget().clone());
             self.session.request(&self.header, body, &mut self.replies);
             self.replies.taking_from = None;
+            if std::mem::take(&mut self.replies.was_unsupported) {
+                self.peer.unhandled().note_request(self.peer.source(), &self.header, Reason::Unsupported, UNKNOWN_CODE);
+            }
             if self.replies.unwritten.len() - start > ALLOWANCE_BYTES {
                 self.pay_for_reply(start, self.header.reply_to().filter(|_| !is_taking));
             }

@@ -14,6 +14,7 @@ mod server;
 mod socket;
 mod stream;
 mod tls;
+mod unhandled;
 
 pub use self::accept::Admission;
 pub use self::connection::Session;
@@ -25,3 +26,4 @@ pub use self::server::Server;
 pub use self::socket::{attach, bind, connect, dial};
 pub use self::stream::Stream;
 pub use self::tls::{Certificate, ClientTls, Dialer, ServerTls, Tls, TlsMode};
+pub use self::unhandled::{Case, Reason, Unhandled};

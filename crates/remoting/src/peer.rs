@@ -16,6 +16,8 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
+use crate::Unhandled;
+
 /// Requests are refused while this much waits for a peer that does not read.
 const MAX_UNSENT_BYTES: usize = 4 << 20;
 /// The most requests that may wait for a reply.
@@ -57,6 +59,7 @@ struct Shared {
     closing: CancellationToken,
     finishing: AtomicBool,
     credentials: OnceLock<Arc<Credentials>>,
+    unhandled: Unhandled,
 }
 
 /// A handle to a connection, which lives until either end closes it.
@@ -64,7 +67,12 @@ struct Shared {
 pub struct Peer(Arc<Shared>);
 
 impl Peer {
-    pub(crate) fn new(source: Source, local_address: SocketAddr, closing: CancellationToken) -> Self {
+    pub(crate) fn new(
+        source: Source,
+        local_address: SocketAddr,
+        closing: CancellationToken,
+        unhandled: Unhandled,
+    ) -> Self {
         // A socket that takes both families shows IPv4 addresses inside IPv6 ones.
         let local_address = SocketAddr::new(local_address.ip().to_canonical(), local_address.port());
         Self(Arc::new(Shared {
@@ -75,6 +83,7 @@ impl Peer {
             closing,
             finishing: AtomicBool::new(false),
             credentials: OnceLock::new(),
+            unhandled,
         }))
     }
 
@@ -86,6 +95,11 @@ impl Peer {
     /// Where the other end is, as far as access goes.
     pub fn source(&self) -> Source {
         self.0.source
+    }
+
+    /// Where its requests that are malformed or unsupported are noted.
+    pub fn unhandled(&self) -> &Unhandled {
+        &self.0.unhandled
     }
 
     /// This end's address.

@@ -29,6 +29,8 @@ pub struct Replies {
     future_bytes: usize,
     /// Set while the session handles a request that [takes what it returns](crate::Session::takes_what_it_returns).
     pub(crate) taking_from: Option<Budget>,
+    /// Set if the session does not know the request that it has just been given.
+    pub(crate) was_unsupported: bool,
 }
 
 /// What a request holds until it is answered.
@@ -46,7 +48,15 @@ pub(crate) struct Answer {
 impl Default for Replies {
     fn default() -> Self {
         let tasks = [std::future::pending().boxed()].into_iter().collect();
-        Self { unwritten: Vec::new(), written: 0, tasks, unanswered_bytes: 0, future_bytes: 0, taking_from: None }
+        Self {
+            unwritten: Vec::new(),
+            written: 0,
+            tasks,
+            unanswered_bytes: 0,
+            future_bytes: 0,
+            taking_from: None,
+            was_unsupported: false,
+        }
     }
 }
 
@@ -58,6 +68,7 @@ impl Replies {
 
     /// Answers that this kind of request is not known.
     pub fn unsupported(&mut self, request: &Header) {
+        self.was_unsupported = true;
         let remark = format!("request code {} is not supported", request.code);
         self.now(request.reply_to(), &Command::new(reply::NOT_SUPPORTED).remark(remark));
     }

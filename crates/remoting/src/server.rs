@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::socket::OUTGOING_IDLE_TIMEOUT;
-use crate::{Budget, Peer, Session, Stream, Tls, TrustedNetworks, connection};
+use crate::{Budget, Peer, Session, Stream, Tls, TrustedNetworks, Unhandled, connection};
 
 const MAX_CONNECTIONS: usize = 50_000;
 /// What a connection in memory holds at most in each direction: one read's worth.
@@ -28,6 +28,7 @@ pub struct Server {
     networks: TrustedNetworks,
     pub(crate) authenticates: bool,
     budget: Budget,
+    unhandled: Unhandled,
     max_connections: usize,
     /// The steps of a stop: clients are asked to leave, no more is read from them, and what is left is dropped.
     draining: CancellationToken,
@@ -56,6 +57,7 @@ impl Server {
             networks: TrustedNetworks::default(),
             authenticates: false,
             budget: Budget::unlimited(),
+            unhandled: Unhandled::default(),
             max_connections: MAX_CONNECTIONS,
             draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
@@ -106,6 +108,11 @@ impl Server {
         &self.budget
     }
 
+    /// Its clients' requests that were malformed or unsupported.
+    pub fn unhandled(&self) -> &Unhandled {
+        &self.unhandled
+    }
+
     /// How many connections it keeps open at most.
     pub fn max_connections(&self) -> usize {
         self.max_connections.min(self.budget.max_connections())
@@ -140,7 +147,8 @@ impl Server {
         session: impl FnOnce(&Peer) -> S,
         budget: Budget,
     ) -> io::Result<BoxFuture<'static, ()>> {
-        let peer = Peer::new(stream.source()?, stream.local_addr()?, self.stopping.child_token());
+        let peer =
+            Peer::new(stream.source()?, stream.local_addr()?, self.stopping.child_token(), self.unhandled.clone());
         Ok(Box::pin(connection::run(stream, peer.clone(), session(&peer), self.idle_timeout, budget)))
     }
 
@@ -156,10 +164,10 @@ impl Server {
         let (server_end, client_end) = tokio::io::duplex(PIPE_BYTES);
         let budget = Budget::unlimited();
         // The last calls of other protocols still need it.
-        let client = Peer::new(remote, local, self.stopped.child_token());
+        let client = Peer::new(remote, local, self.stopped.child_token(), self.unhandled.clone());
         let session = server_session(&client);
         self.tasks.spawn(connection::run(server_end, client, session, self.idle_timeout, budget.clone()));
-        let server = Peer::new(local.into(), remote.address(), CancellationToken::new());
+        let server = Peer::new(local.into(), remote.address(), CancellationToken::new(), Unhandled::default());
         let session = client_session(&server);
         tokio::spawn(connection::run(client_end, server.clone(), session, OUTGOING_IDLE_TIMEOUT, budget));
         server

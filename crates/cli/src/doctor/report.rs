@@ -1,6 +1,6 @@
 //! The findings that no single node can make, because they concern the way to it or the cluster as a whole.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ogive_client::Error;
 use ogive_client::admin::{Broker, BrokerGroup, Finding};
@@ -24,9 +24,12 @@ fn place(node: &Broker) -> String {
 }
 
 impl Report {
-    /// Takes over what a node has found.
+    /// Adds what one node has found. Every broker group reports the same name servers, and the first report is kept.
     pub fn extend(&mut self, findings: Vec<Finding>) {
-        self.findings.extend(findings);
+        let reported: BTreeSet<_> =
+            self.findings.iter().map(|known| (known.node.clone(), known.kind.clone())).collect();
+        let is_new = |finding: &Finding| !reported.contains(&(finding.node.clone(), finding.kind.clone()));
+        self.findings.extend(findings.into_iter().filter(is_new));
     }
 
     /// Errors first.

@@ -9,7 +9,7 @@ use ogive_protocol::body::{BrokerMembers, DataVersion, Roster, SystemTopics, Tab
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Command, Fields, Header, Language};
 use ogive_protocol::{Malformed, json, message};
-use ogive_remoting::{Peer, Replies, Session};
+use ogive_remoting::{Peer, Reason, Replies, Session};
 
 use super::routes::{Address, Node};
 use super::{NameServer, registration};
@@ -22,6 +22,7 @@ const ORDER_TOPICS: &str = "ORDER_TOPIC_CONFIG";
 pub struct NameServerSession {
     server: Arc<NameServer>,
     number: u64,
+    peer: Peer,
     local: IpAddr,
     has_registered: bool,
 }
@@ -31,7 +32,13 @@ impl NameServer {
     pub fn session(self: &Arc<Self>, peer: &Peer) -> NameServerSession {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
-        NameServerSession { server: self.clone(), number, local: peer.local_address().ip(), has_registered: false }
+        NameServerSession {
+            server: self.clone(),
+            number,
+            peer: peer.clone(),
+            local: peer.local_address().ip(),
+            has_registered: false,
+        }
     }
 }
 
@@ -64,6 +71,9 @@ impl Session for NameServerSession {
             },
             _ => return replies.unsupported(header),
         };
+        if let Err(error) = &answer {
+            self.peer.unhandled().note_request(self.peer.source(), header, Reason::Malformed, &error.to_string());
+        }
         replies.now(header.reply_to(), &answer.unwrap_or_else(failure));
     }
 
@@ -163,11 +173,15 @@ impl NameServerSession {
         };
         let mut routes = self.server.routes.write();
         if table.topic_config_table.len() == 1 && !routes.knows(name, text) {
-            return Err(Malformed::new("a broker must register all its topics before it adds one"));
+            return Ok(failure("a broker must register all its topics before it adds one"));
         }
         let stands_by = fields.optional("standbyRoute")?.unwrap_or(false);
         let node = Node { address, version: table.data_version, heard_at: Instant::now(), stands_by };
-        if routes.register(cluster, name, id, node).map_err(Malformed::new)? {
+        let is_new = match routes.register(cluster, name, id, node) {
+            Ok(is_new) => is_new,
+            Err(refusal) => return Ok(failure(refusal)),
+        };
+        if is_new {
             tracing::info!("broker {} {id} has registered at {}", name.escape_debug(), text.escape_debug());
             self.enroll(name, cluster);
         }
@@ -177,7 +191,9 @@ impl NameServerSession {
             if fields.optional(table_part::IS_FIRST)? == Some(true) {
                 routes.begin_table(name);
             }
-            routes.put_topics(name, table.topic_config_table.into_values()).map_err(Malformed::new)?;
+            if let Err(refusal) = routes.put_topics(name, table.topic_config_table.into_values()) {
+                return Ok(failure(refusal));
+            }
             if fields.optional(table_part::IS_LAST)? == Some(true) {
                 routes.end_table(name);
             }

@@ -1,5 +1,6 @@
-//! The doctor: what is wrong, why, and what to do about it. `cluster`, `groups` and `node` hold the examinations.
+//! The doctor: what is wrong, why, and what to do about it. Each module examines one subject.
 
+mod clients;
 mod cluster;
 mod groups;
 mod node;
@@ -112,6 +113,13 @@ impl Report {
     }
 
     fn add(&mut self, kind: &Kind, values: &[(&str, &dyn Display)]) {
+        self.keep(kind.finding(values));
+    }
+}
+
+impl Kind {
+    /// One that names no node yet.
+    fn finding(&self, values: &[(&str, &dyn Display)]) -> Finding {
         // In one pass, so that braces in a client's id stay as they are.
         let fill = |text: &str| {
             let pieces = text.split('{').map(|piece| match piece.split_once('}') {
@@ -122,14 +130,14 @@ impl Report {
             });
             pieces.flatten().collect()
         };
-        self.keep(Finding {
-            kind: kind.name.into(),
-            is_error: kind.is_error,
+        Finding {
+            kind: self.name.into(),
+            is_error: self.is_error,
             node: String::new(),
-            cause: fill(kind.cause),
-            remedy: fill(kind.remedy),
+            cause: fill(self.cause),
+            remedy: fill(self.remedy),
             values: values.iter().map(|(name, value)| ((*name).into(), value.to_string())).collect(),
-        });
+        }
     }
 }
 
@@ -145,6 +153,7 @@ async fn report(console: &Arc<Console>, limits: Limits, viewer: Viewer) -> Resul
     let mut report = Report { viewer, ..Report::default() };
     node::examine(console, limits, &mut report).await?;
     cluster::examine_registration(console, &mut report).await;
+    clients::examine(console, &mut report).await;
     if console.node.broker.leads() {
         groups::examine(console, limits, &mut report).await?;
     }

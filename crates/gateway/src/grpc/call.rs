@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use http::{HeaderMap, HeaderValue, Response};
-use ogive_remoting::{Reservation, SharedAccount};
+use ogive_remoting::{Reason, Reservation, SharedAccount};
 use percent_encoding::{CONTROLS, percent_encode};
 use prost::Message;
 use tokio::sync::Semaphore;
@@ -26,21 +26,35 @@ const MAX_TEXT_BYTES: usize = 1024;
 /// How long a client has to send a request, or to take an answer.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+const INVALID_ARGUMENT: u16 = 3;
+const UNIMPLEMENTED: u16 = 12;
+
 /// One of gRPC's own statuses, for a call that cannot be answered in the service's terms.
+#[derive(PartialEq)]
 pub(super) struct Failure(u16, Cow<'static, str>);
 
 impl Failure {
-    pub const UNKNOWN_METHOD: Self = Self(12, Cow::Borrowed("this method is not supported"));
+    pub const UNKNOWN_METHOD: Self = Self(UNIMPLEMENTED, Cow::Borrowed("this method is not supported"));
     pub const UNKNOWN_SERVICE: Self = Self(5, Cow::Borrowed("no service has this name"));
     pub const STOPPING: Self = Self(14, Cow::Borrowed("this node is stopping"));
     const GONE: Self = Self(1, Cow::Borrowed("the stream has ended"));
-    const MALFORMED: Self = Self(3, Cow::Borrowed("the request is malformed"));
+    const MALFORMED: Self = Self(INVALID_ARGUMENT, Cow::Borrowed("the request is malformed"));
     const SLOW: Self = Self(4, Cow::Borrowed("the client is too slow"));
     const TOO_LARGE: Self = Self(8, Cow::Borrowed("a send takes at most 16 MiB, and any other request 1 MiB"));
-    const COMPRESSED: Self = Self(12, Cow::Borrowed("compressed requests are not supported"));
+    const COMPRESSED: Self = Self(UNIMPLEMENTED, Cow::Borrowed("compressed requests are not supported"));
 
     pub fn invalid(text: String) -> Self {
-        Self(3, text.into())
+        Self(INVALID_ARGUMENT, text.into())
+    }
+
+    /// The reason and the text, if the call failed because it is malformed or unsupported.
+    pub fn as_unhandled(&self) -> Option<(Reason, &str)> {
+        let Self(code, text) = self;
+        match *code {
+            UNIMPLEMENTED => Some((Reason::Unsupported, text)),
+            _ if *self == Self::MALFORMED => Some((Reason::Malformed, text)),
+            _ => None,
+        }
     }
 }
 

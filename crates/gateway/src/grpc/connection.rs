@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use ogive_protocol::Source;
-use ogive_remoting::{Server, Stream};
+use ogive_remoting::{Case, Reason, Server, Stream};
 use tokio::time::{Instant, interval_at, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -54,6 +54,11 @@ impl Connection {
         })
     }
 
+    /// Tells the operator of a request that was malformed or unsupported.
+    pub fn note_unhandled(&self, request: &str, reason: Reason, error: &str) {
+        self.endpoint.gateway.server.unhandled().note(Case::new(self.source, "gRPC", request, reason), error);
+    }
+
     /// Whether it has ended, so that its calls can no longer be answered.
     pub fn is_lost(&self) -> bool {
         self.is_lost.load(Ordering::Relaxed)
@@ -90,11 +95,15 @@ pub(super) async fn serve(endpoint: Arc<Endpoint>, mut stream: Stream) -> Option
         .initial_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .handshake(stream);
-    let mut http2 = tokio::select! {
+    let shaken = tokio::select! {
         biased;
-        shaken = timeout(IDLE, handshake) => shaken.ok()?.ok()?,
+        shaken = timeout(IDLE, handshake) => shaken.ok()?,
         () = server.last_calls() => return None,
     };
+    if shaken.as_ref().is_err_and(|error| !error.is_io()) {
+        connection.note_unhandled("a connection", Reason::Malformed, "it is not HTTP/2, and this port is for gRPC");
+    }
+    let mut http2 = shaken.ok()?;
     let memory = Arc::new(Memory::new(account.clone()));
     // In a set, they are polled only when they have been woken, and not for every call.
     let endings = [

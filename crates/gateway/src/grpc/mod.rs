@@ -89,6 +89,9 @@ fn carry_out(connection: &Arc<Connection>, head: http::request::Parts, mut call:
     async move {
         let identify = move || Caller::identify(connection, &headers);
         let result = dispatch(connection, uri.path(), identify, &mut call).await;
+        if let Some((reason, error)) = result.as_ref().err().and_then(Failure::as_unhandled) {
+            connection.note_unhandled(uri.path(), reason, error);
+        }
         call.end(result);
     }
 }

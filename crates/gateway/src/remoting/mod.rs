@@ -30,7 +30,7 @@ use ogive_broker::{Broker, Cause, Client, Refusal, Result, Viewer};
 use ogive_protocol::body::Queue;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Command, Header};
-use ogive_remoting::{Peer, Replies, Session};
+use ogive_remoting::{Peer, Reason, Replies, Session};
 use tokio::time::Instant;
 
 use self::access::{Guard, Party, Unsettled};
@@ -52,6 +52,22 @@ struct Context {
 impl Context {
     fn queue(&self, topic: &str, queue: u32) -> Queue {
         Queue { broker_name: self.broker.settings().name.clone(), queue_id: queue as i32, topic: topic.into() }
+    }
+
+    /// Turns a handler's answer into the reply, and notes a request that was malformed or unsupported.
+    fn conclude(&self, request: &Header, answer: Answer) -> Command {
+        let is_malformed = answer.as_ref().is_err_and(|refusal| refusal.cause == Cause::Malformed);
+        let answer = answer.unwrap_or_else(refuse);
+        if is_malformed || answer.header.code == reply::NOT_SUPPORTED {
+            let reason = if is_malformed { Reason::Malformed } else { Reason::Unsupported };
+            let forwarded_for = request.fields.iter().filter(|(name, _)| *name == forward::FORWARDED_FOR).last();
+            let client = match forwarded_for.filter(|_| self.is_forwarded).map(|(_, at)| at.parse::<SocketAddr>()) {
+                Some(Ok(address)) => address.into(),
+                _ => self.peer.source(),
+            };
+            self.peer.unhandled().note_request(client, request, reason, &answer.header.remark);
+        }
+        answer
     }
 
     /// Runs `work` that walks all topics or groups where it holds up no other connection.
@@ -133,7 +149,7 @@ impl Session for Connection {
     fn request(&mut self, header: &Header, body: &[u8], replies: &mut Replies) {
         let to = header.reply_to();
         let unsettled = match self.guard.as_mut().map(|guard| guard.admit(&self.context.broker, header, body)) {
-            Some(Err(refusal)) => return replies.now(to, &refuse(refusal)),
+            Some(Err(refusal)) => return replies.now(to, &self.context.conclude(header, Err(refusal))),
             Some(Ok(unsettled)) => unsettled,
             None => None,
         };
@@ -161,7 +177,7 @@ impl Session for Connection {
                     if deadline.is_some() && forward::is_turned_back(&answer) {
                         answer = forward::pass_on(&context, request.clone(), deadline).await;
                     }
-                    let answer = answer.unwrap_or_else(refuse);
+                    let answer = context.conclude(&request.header, answer);
                     status::note_exchanges(&context, began, request.header.code, answer.header.code, 1);
                     if let Some(unsettled) = &unsettled
                         && let Err(refusal) = unsettled.confirm(&context.broker, &request, &answer)
@@ -175,7 +191,7 @@ impl Session for Connection {
         match header.code {
             request::SEND | request::SEND_V2 | request::SEND_BATCH => {
                 if let Err(refusal) = self.sends.push(&self.context, header, body) {
-                    replies.now(to, &refuse(refusal));
+                    replies.now(to, &self.context.conclude(header, Err(refusal)));
                 }
             }
             request::SEND_REPLY | request::SEND_REPLY_V2 => run!(send::reply_to_requester),
@@ -304,7 +320,8 @@ type Answer = Result<Command>;
 
 fn code_of(refusal: &Refusal) -> i32 {
     match refusal.cause {
-        Cause::Invalid => reply::INVALID_PARAMETER,
+        Cause::Malformed | Cause::Invalid => reply::INVALID_PARAMETER,
+        Cause::Unsupported => reply::NOT_SUPPORTED,
         Cause::BadMessage => reply::MESSAGE_ILLEGAL,
         Cause::BadFilter => reply::BAD_FILTER,
         Cause::Forbidden => reply::NO_PERMISSION,

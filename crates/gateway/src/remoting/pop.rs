@@ -82,7 +82,8 @@ pub(super) async fn acknowledge(context: &Context, request: &Command) -> Answer 
 pub(super) async fn acknowledge_many(context: &Context, request: &Command) -> Answer {
     let (mut pending, mut room) = (Vec::new(), MAX_ACKS);
     for ack in json::from_slice::<Acks>(&request.body)?.acks {
-        let bits = STANDARD.decode(&ack.bits).map_err(|error| Cause::Invalid.because(format!("a bit set: {error}")))?;
+        let bits =
+            STANDARD.decode(&ack.bits).map_err(|error| Cause::Malformed.because(format!("a bit set: {error}")))?;
         let set =
             bits.iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1 == 1)).zip(0..).filter(|(set, _)| *set);
         let tickets = set.map(|(_, nth)| Ticket {

@@ -64,7 +64,7 @@ impl<'a> Named<'a> {
     fn parse(&self, context: &Context, body: &'a [u8]) -> Result<(Message<'a>, Destination)> {
         #[inline]
         fn number<T: FromStr>(name: &str, value: &str) -> Result<Option<T>> {
-            let invalid = |_| Cause::Invalid.because(format!("the field {name} cannot be {value:?}"));
+            let invalid = |_| Cause::Malformed.because(format!("the field {name} cannot be {value:?}"));
             if value.is_empty() { Ok(None) } else { value.parse().map(Some).map_err(invalid) }
         }
         let message = Message {

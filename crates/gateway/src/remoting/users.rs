@@ -29,7 +29,7 @@ fn word([no, yes]: Words, value: bool) -> String {
 pub(super) fn described(fields: &Fields, body: &[u8]) -> Result<UserInfo> {
     // The parser's own complaint could quote the password.
     let wrong =
-        |_| Cause::Invalid.because("the body is no JSON of the texts username, password, userType and userStatus");
+        |_| Cause::Malformed.because("the body is no JSON of the texts username, password, userType and userStatus");
     let mut user: UserInfo =
         if body.is_empty() { UserInfo::default() } else { json::from_slice(body).map_err(wrong)? };
     if user.username.is_empty() {

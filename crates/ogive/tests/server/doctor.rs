@@ -244,6 +244,7 @@ impl Patient {
             raft: None,
             registrar: None,
             allowed_hosts: Vec::new(),
+            unhandled: Default::default(),
             log_folder: options.log_folder,
             sysfs: home.path("sys"),
         });

@@ -114,6 +114,24 @@ bodies! {
     }
 
     /// Ogive's own.
+    pub struct UnhandledRequests {
+        pub cases: Vec<UnhandledRequest>,
+    }
+
+    /// One kind of request that one client keeps sending, and that is malformed or else unsupported.
+    pub struct UnhandledRequest {
+        pub client: String,
+        /// The client's language and version.
+        pub program: String,
+        pub request: String,
+        pub is_malformed: bool,
+        pub error: String,
+        pub count: u64,
+        /// Since the last one.
+        pub age_ms: u64,
+    }
+
+    /// Ogive's own.
     pub struct PendingTimers {
         pub timers: Vec<PendingTimer>,
         /// The search ended before the list was full, and later timers may belong in it.

@@ -98,7 +98,7 @@ impl<'a> Deserializer<'a> for Node<'a> {
             Self::List(list) => visitor.visit_seq(Items(items(list))),
             Self::Quoted(_) => self.deserialize_str(visitor),
             Self::Word("true" | "false") => self.deserialize_bool(visitor),
-            Self::Word(_) if self.is_null() => visitor.visit_unit(),
+            Self::Word(word) if self.is_null() || word == "NaN" => visitor.visit_unit(),
             Self::Word(word) => match word.parse::<serde_json::Number>() {
                 Ok(number) => number.deserialize_any(visitor).map_err(serde::de::Error::custom),
                 Err(_) => self.deserialize_f64(visitor),

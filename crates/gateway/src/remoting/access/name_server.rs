@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use ogive_broker::{Access, Broker, Cause, Resource, Result};
 use ogive_cluster::NameServerSession;
+use ogive_protocol::body::UnhandledRequests;
 use ogive_protocol::code::request;
 use ogive_protocol::frame::{Command, Header};
 use ogive_protocol::signature;
-use ogive_remoting::{Peer, Replies, Session};
+use ogive_remoting::{Peer, Replies, Session, Unhandled};
 
 use super::{Guard, Party, rules};
 use crate::remoting::refuse;
@@ -24,7 +25,12 @@ pub enum Warden {
 impl Warden {
     /// Puts itself before a name server's session with `peer`.
     pub fn guard(&self, peer: &Peer, session: NameServerSession) -> impl Session + use<> {
-        Guarded { warden: self.clone(), guard: Guard::new(Party::Client, peer.source()), session }
+        Guarded {
+            warden: self.clone(),
+            guard: Guard::new(Party::Client, peer.source()),
+            session,
+            unhandled: peer.unhandled().clone(),
+        }
     }
 }
 
@@ -32,6 +38,7 @@ struct Guarded {
     warden: Warden,
     guard: Guard,
     session: NameServerSession,
+    unhandled: Unhandled,
 }
 
 impl Guarded {
@@ -65,10 +72,16 @@ impl Session for Guarded {
                 let names = self.session.topic_names(header, |topic| viewer.knows(Resource::Topic(topic)));
                 replies.now(header.reply_to(), &names);
             }
+            (Ok(()), warden) if header.code == request::UNHANDLED_REQUESTS => {
+                // A broker in the same process reports them as its own.
+                let cases = if matches!(warden, Warden::Alone(_)) { self.unhandled.recent() } else { Vec::new() };
+                replies.now(header.reply_to(), &Command::success().json(&UnhandledRequests { cases }));
+            }
             (Ok(()), _) => self.session.request(header, body, replies),
             (Err(_), Warden::Alone(_)) if self.is_done_already(header) => {
                 replies.now(header.reply_to(), &Command::success());
             }
+            (Err(refusal), _) if refusal.cause == Cause::Unsupported => replies.unsupported(header),
             (Err(refusal), _) => replies.now(header.reply_to(), &refuse(refusal)),
         }
     }

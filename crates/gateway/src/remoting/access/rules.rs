@@ -1,4 +1,4 @@
-//! What each request takes. One that is not listed here is for super users alone.
+//! What each request takes. One that is not listed here is refused as unsupported to all who need grants.
 //!
 //! A rule reads the request as its handler does. A name that is missing is judged as the empty one.
 
@@ -179,7 +179,11 @@ pub(super) fn judge(broker: &Broker, caller: &Caller, header: &Header, body: &[u
         CHANGE_BROKER_CONFIG | CLEAN_EXPIRED_QUEUES | CLEAN_UNUSED_TOPICS | DELETE_EXPIRED => cluster(UPDATE),
         CHANGE_NAME_SERVER_CONFIG | PUT_KV | DELETE_KV | WIPE_WRITE_PERM | ADD_WRITE_PERM => cluster(UPDATE),
         code if only_reads_routes(code) => Ok(()),
-        code => caller.must_be_super(format_args!("request code {code}")),
+        code @ (ADD_NODE | REMOVE_NODE | UNHANDLED_REQUESTS | REGISTER_BROKER | UNREGISTER_BROKER
+        | BROKER_HEARTBEAT | DATA_VERSION | BROKER_MEMBERS) => {
+            caller.must_be_super(format_args!("request code {code}"))
+        }
+        code => Err(Cause::Unsupported.because(format!("request code {code} is not supported"))),
     }
 }
 

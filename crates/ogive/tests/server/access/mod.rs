@@ -5,6 +5,7 @@ mod cluster;
 mod grants;
 pub mod grpc;
 mod held;
+mod proxy_protocol;
 mod walk;
 
 use std::net::SocketAddr;

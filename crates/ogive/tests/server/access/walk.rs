@@ -7,7 +7,7 @@ use ogive_protocol::message::checksum;
 
 use super::grpc::{self, nest, resource, with_number};
 use super::*;
-use crate::harness::send;
+use crate::harness::{assert_contains, send};
 
 /// Any user may ask for these.
 const FOR_ALL_USERS: [i32; 9] = [
@@ -22,8 +22,9 @@ const FOR_ALL_USERS: [i32; 9] = [
     LIST_KV,
 ];
 /// No grant is enough for these.
-const FOR_SUPER_USERS: [i32; 8] = [
+const FOR_SUPER_USERS: [i32; 9] = [
     PASSWORD_DIGESTS,
+    UNHANDLED_REQUESTS,
     REGISTER_BROKER,
     UNREGISTER_BROKER,
     BROKER_HEARTBEAT,
@@ -97,6 +98,16 @@ async fn every_request_code() {
         }
     }
     assert!(!(server.log() + &server.output()).contains(SECRET));
+}
+
+#[tokio::test]
+async fn an_unknown_code_is_unsupported_for_a_user_too_and_the_log_says_so() {
+    let server = guarded();
+    user(&server, "shop", &["Allow Pub Topic:orders"]).await;
+    for (address, code) in [(server.broker_address(), 4711), (server.name_server_address(), 4712)] {
+        sign_in(address, "shop", "secret-of-shop").await.expect(reply::NOT_SUPPORTED, Command::new(code)).await;
+        assert_contains(&server.log(), &format!("request {code} from 127.0.0.1 ("));
+    }
 }
 
 /// Every method of `apache.rocketmq.v2.MessagingService`, with a request that gets as far as the check of its grants.

@@ -3,6 +3,5 @@
 mod bodies;
 mod configuration;
 mod grpc;
-mod proxy_protocol;
 mod requests;
-mod unserved;
+mod unhandled;

@@ -26,10 +26,16 @@ async fn guarded_endpoint() -> (Server, Endpoint) {
 
 #[tokio::test]
 async fn unknown_methods_and_services_are_unimplemented() {
-    let (_server, endpoint) = guarded_endpoint().await;
-    for method in ["PullMessage", "Nonsense", "/other.Service/Heartbeat", "/grpc.health.v1.Health/List", "/"] {
+    let (server, endpoint) = guarded_endpoint().await;
+    for method in
+        ["PullMessage", "PullMessage", "Nonsense", "/other.Service/Heartbeat", "/grpc.health.v1.Health/List", "/"]
+    {
         assert_eq!(exchange::<Health>(&endpoint, method, &[]).await, (vec![], "12".into()), "{method}");
     }
+    assert_eq!(exchange::<Health>(&endpoint, CHECK, &[0xff]).await, (vec![], "3".into()));
+    let log = server.log();
+    assert_eq!(log.matches("/PullMessage from 127.0.0.1 (gRPC) is not supported").count(), 1, "{log}");
+    assert_eq!(log.matches("Health/Check from 127.0.0.1 (gRPC) cannot be parsed").count(), 1, "{log}");
 }
 
 #[tokio::test]

@@ -1,1 +1,0 @@
-//! Load balancers that name their clients with the PROXY protocol.

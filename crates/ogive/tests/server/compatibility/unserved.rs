@@ -1,1 +1,0 @@
-//! What an operator is told of requests that cannot be parsed or are not supported.
