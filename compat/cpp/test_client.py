@@ -123,6 +123,9 @@ def test_reset_replays(topic, producer, consume):
     producer.send_sync(message(topic, "once more"))
     received = consume()
     assert take(received, 1) == ["once more"]
+    # The pull that follows this message carries a commit, which the client keeps through the reset.
+    producer.send_sync(message(topic, "second"))
+    assert take(received, 1) == ["second"]
     reset(topic, 0)
     # Apache holds the waiting pull until a message comes.
     producer.send_sync(message(topic, "last"))

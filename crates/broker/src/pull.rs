@@ -123,8 +123,11 @@ impl Broker {
             let bounds = self.store.bounds(queue);
             let answer = |outcome, next| Ok(Pulled { outcome, next, bounds: bounds.clone(), next_node: 0 });
             if let Some(target) = access.reset {
-                // A consumer that has pulled up to the target, but not consumed that far, must drop what it holds.
-                if pull.offset != target || pull.commit.is_some_and(|commit| commit != target) {
+                // A consumer that has pulled up to the target, but not consumed that far, must drop what it holds. It is
+                // told once, since the C++ client only moves its next pull, and comes back with the same commit.
+                let pulled_queue = PulledQueue::new(pull.group, &access.topic, pull.queue, access.standing);
+                let must_drop = |commit| commit != target && client.pulled_queues.overrule(pulled_queue, commit);
+                if pull.offset != target || pull.commit.is_some_and(must_drop) {
                     return answer(Outcome::Moved, target);
                 }
                 // If this fails the reset stays, and the next pull is sent back to the target.

@@ -3,6 +3,7 @@
 //!
 //! Such an offset says nothing of what was consumed. So it is never stored, and its consumer is sent back.
 
+use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
 
 use foldhash::HashMap;
@@ -17,7 +18,7 @@ use crate::state::{Change, State};
 use crate::topic::Topic;
 use crate::{Broker, Client, Mode, Result};
 
-/// A connection's further queues are not tracked. So many take 5 MiB.
+/// A connection's further queues are not tracked. So many take 7 MiB.
 const MAX_TRACKED_QUEUES: usize = 100_000;
 /// Keeps one job's records well within a frame.
 const QUEUES_A_JOB: usize = 1000;
@@ -75,6 +76,8 @@ impl PulledQueue {
 struct LastPull {
     epoch: Epoch,
     is_trusted: bool,
+    /// The commit with which it last came from a reset's target, and was told to move there.
+    overruled_commit: Option<u64>,
 }
 
 /// A connection's last pull of each queue.
@@ -87,8 +90,22 @@ impl PulledQueues {
         if pulls.len() >= MAX_TRACKED_QUEUES && !pulls.contains_key(&key) {
             return Changed::Nothing;
         }
-        let before = pulls.insert(key, LastPull { epoch, is_trusted: true });
-        before.map_or(Changed::Connection, |before| epoch.since(before.epoch))
+        match pulls.entry(key) {
+            Entry::Vacant(entry) => {
+                entry.insert(LastPull { epoch, is_trusted: true, overruled_commit: None });
+                Changed::Connection
+            }
+            Entry::Occupied(entry) => {
+                let last = entry.into_mut();
+                last.is_trusted = true;
+                epoch.since(std::mem::replace(&mut last.epoch, epoch))
+            }
+        }
+    }
+
+    /// Notes that a reset overrules a pull's commit. False if this connection has been told so already, and keeps it.
+    pub fn overrule(&self, queue: PulledQueue, commit: u64) -> bool {
+        self.0.lock().get_mut(&queue.key).is_some_and(|last| last.overruled_commit.replace(commit) != Some(commit))
     }
 
     /// Until the connection pulls again, its commits move nothing forward: it was sent back, or may have read by

@@ -117,6 +117,19 @@ async fn a_reset_holds_against_commits_and_a_kill_until_the_consumer_follows() {
 }
 
 #[tokio::test]
+async fn a_consumer_that_keeps_its_commit_is_told_once_and_then_reads_from_the_target() {
+    for (target, body) in [(2, "2"), (8, "8")] {
+        let rig = rig_in_progress().await;
+        reset(&rig, Target::Offset(target), true).await.unwrap();
+        let from_target = Pull { commit: Some(6), max_messages: 1, ..pull(0, target) };
+        let told = rig.pull(from_target.clone()).await;
+        assert_eq!((told.outcome, told.next), (Outcome::Moved, target));
+        assert_eq!(found(&rig.pull(from_target).await), [body]);
+        assert_eq!(rig.committed()[0], Some(target));
+    }
+}
+
+#[tokio::test]
 async fn a_reset_wakes_a_held_pull() {
     let rig = rig_in_progress().await;
     let woken = ends_after(rig.pull(held(0, 10)), reset(&rig, Target::Offset(0), true)).await;
