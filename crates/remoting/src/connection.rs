@@ -173,7 +173,10 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
             Poll::Ready(Err(error)) => {
                 if error.kind() == io::ErrorKind::InvalidData {
                     let case = Case::new(self.peer.source(), "unknown program", "a frame", Reason::Malformed);
-                    self.peer.unhandled().note(case, &format!("{error}, so the connection was closed"));
+                    match self.peer.unhandled() {
+                        Some(unhandled) => unhandled.note(case, &format!("{error}, so the connection was closed")),
+                        None => tracing::warn!("closing the connection to {}: {error}", self.peer.address()),
+                    }
                 }
                 self.stop_reading();
                 false
@@ -311,8 +314,10 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
             self.replies.taking_from = is_taking.then(|| self.account.budget().clone());
             self.session.request(&self.header, body, &mut self.replies);
             self.replies.taking_from = None;
-            if std::mem::take(&mut self.replies.was_unsupported) {
-                self.peer.unhandled().note_request(self.peer.source(), &self.header, Reason::Unsupported, UNKNOWN_CODE);
+            if std::mem::take(&mut self.replies.was_unsupported)
+                && let Some(unhandled) = self.peer.unhandled()
+            {
+                unhandled.note_request(self.peer.source(), &self.header, Reason::Unsupported, UNKNOWN_CODE);
             }
             if self.replies.unwritten.len() - start > ALLOWANCE_BYTES {
                 self.pay_for_reply(start, self.header.reply_to().filter(|_| !is_taking));

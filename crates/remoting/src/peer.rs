@@ -59,7 +59,7 @@ struct Shared {
     closing: CancellationToken,
     finishing: AtomicBool,
     credentials: OnceLock<Arc<Credentials>>,
-    unhandled: Unhandled,
+    unhandled: Option<Unhandled>,
 }
 
 /// A handle to a connection, which lives until either end closes it.
@@ -71,7 +71,7 @@ impl Peer {
         source: Source,
         local_address: SocketAddr,
         closing: CancellationToken,
-        unhandled: Unhandled,
+        unhandled: Option<Unhandled>,
     ) -> Self {
         // A socket that takes both families shows IPv4 addresses inside IPv6 ones.
         let local_address = SocketAddr::new(local_address.ip().to_canonical(), local_address.port());
@@ -97,9 +97,10 @@ impl Peer {
         self.0.source
     }
 
-    /// Where its requests that are malformed or unsupported are noted.
-    pub fn unhandled(&self) -> &Unhandled {
-        &self.0.unhandled
+    /// Where a client's requests that are malformed or unsupported are noted. A server's are not, since a client is free
+    /// to ignore them.
+    pub fn unhandled(&self) -> Option<&Unhandled> {
+        self.0.unhandled.as_ref()
     }
 
     /// This end's address.

@@ -147,8 +147,12 @@ impl Server {
         session: impl FnOnce(&Peer) -> S,
         budget: Budget,
     ) -> io::Result<BoxFuture<'static, ()>> {
-        let peer =
-            Peer::new(stream.source()?, stream.local_addr()?, self.stopping.child_token(), self.unhandled.clone());
+        let peer = Peer::new(
+            stream.source()?,
+            stream.local_addr()?,
+            self.stopping.child_token(),
+            Some(self.unhandled.clone()),
+        );
         Ok(Box::pin(connection::run(stream, peer.clone(), session(&peer), self.idle_timeout, budget)))
     }
 
@@ -164,10 +168,10 @@ impl Server {
         let (server_end, client_end) = tokio::io::duplex(PIPE_BYTES);
         let budget = Budget::unlimited();
         // The last calls of other protocols still need it.
-        let client = Peer::new(remote, local, self.stopped.child_token(), self.unhandled.clone());
+        let client = Peer::new(remote, local, self.stopped.child_token(), Some(self.unhandled.clone()));
         let session = server_session(&client);
         self.tasks.spawn(connection::run(server_end, client, session, self.idle_timeout, budget.clone()));
-        let server = Peer::new(local.into(), remote.address(), CancellationToken::new(), Unhandled::default());
+        let server = Peer::new(local.into(), remote.address(), CancellationToken::new(), None);
         let session = client_session(&server);
         tokio::spawn(connection::run(client_end, server.clone(), session, OUTGOING_IDLE_TIMEOUT, budget));
         server

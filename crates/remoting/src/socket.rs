@@ -8,7 +8,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Budget, Peer, Session, Stream, Unhandled, connection};
+use crate::{Budget, Peer, Session, Stream, connection};
 
 const BACKLOG: i32 = 4096;
 /// For connections that this process made. Their owners send something far more often.
@@ -40,7 +40,7 @@ pub async fn dial(address: &str, timeout: Duration) -> io::Result<TcpStream> {
 /// Speaks Remoting over a socket that this process opened.
 pub fn attach<S: Session>(stream: impl Into<Stream>, session: impl FnOnce(&Peer) -> S) -> io::Result<Peer> {
     let stream = stream.into();
-    let peer = Peer::new(stream.source()?, stream.local_addr()?, CancellationToken::new(), Unhandled::default());
+    let peer = Peer::new(stream.source()?, stream.local_addr()?, CancellationToken::new(), None);
     tokio::spawn(connection::run(stream, peer.clone(), session(&peer), OUTGOING_IDLE_TIMEOUT, Budget::unlimited()));
     Ok(peer)
 }

@@ -71,8 +71,8 @@ impl Session for NameServerSession {
             },
             _ => return replies.unsupported(header),
         };
-        if let Err(error) = &answer {
-            self.peer.unhandled().note_request(self.peer.source(), header, Reason::Malformed, &error.to_string());
+        if let (Err(error), Some(unhandled)) = (&answer, self.peer.unhandled()) {
+            unhandled.note_request(self.peer.source(), header, Reason::Malformed, &error.to_string());
         }
         replies.now(header.reply_to(), &answer.unwrap_or_else(failure));
     }

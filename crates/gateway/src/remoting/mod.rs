@@ -65,7 +65,7 @@ impl Context {
                 Some(Ok(address)) => address.into(),
                 _ => self.peer.source(),
             };
-            self.peer.unhandled().note_request(client, request, reason, &answer.header.remark);
+            self.gateway.server.unhandled().note_request(client, request, reason, &answer.header.remark);
         }
         answer
     }

@@ -29,7 +29,7 @@ impl Warden {
             warden: self.clone(),
             guard: Guard::new(Party::Client, peer.source()),
             session,
-            unhandled: peer.unhandled().clone(),
+            unhandled: peer.unhandled().cloned(),
         }
     }
 }
@@ -38,7 +38,7 @@ struct Guarded {
     warden: Warden,
     guard: Guard,
     session: NameServerSession,
-    unhandled: Unhandled,
+    unhandled: Option<Unhandled>,
 }
 
 impl Guarded {
@@ -74,7 +74,8 @@ impl Session for Guarded {
             }
             (Ok(()), warden) if header.code == request::UNHANDLED_REQUESTS => {
                 // A broker in the same process reports them as its own.
-                let cases = if matches!(warden, Warden::Alone(_)) { self.unhandled.recent() } else { Vec::new() };
+                let own = self.unhandled.as_ref().filter(|_| matches!(warden, Warden::Alone(_)));
+                let cases = own.map(Unhandled::recent).unwrap_or_default();
                 replies.now(header.reply_to(), &Command::success().json(&UnhandledRequests { cases }));
             }
             (Ok(()), _) => self.session.request(header, body, replies),

@@ -38,6 +38,8 @@ async fn a_lease_outlives_the_connection_of_its_receive_and_ends_with_its_client
     assert_eq!(other.call("ReceiveMessage", None, receive(2)).await, NO_MESSAGE);
     for_stream.cut();
     assert_eq!(received(&other).await.body, b"hello");
+    // The broker has told the endpoint of each change in the group, which is no client's request.
+    assert!(!server.log().contains("is not supported"), "{}", server.log());
 }
 
 #[tokio::test]
