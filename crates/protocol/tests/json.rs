@@ -1,5 +1,6 @@
 //! Bodies and headers are read as Apache reads them. Each text here is one that fastjson2 2.0.59 (Apache 5.5.0) or
 //! fastjson 1.2.83 (earlier releases) takes, or that both refuse.
+#![cfg(test)]
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;

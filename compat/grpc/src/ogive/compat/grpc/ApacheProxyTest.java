@@ -94,7 +94,8 @@ class ApacheProxyTest extends GrpcScenario {
         createTopic(1, TopicMessageType.TRANSACTION);
         Producer sender = dismissLater(SDK.newProducerBuilder().setClientConfiguration(connection().build())
             .setTopics(topic).setTransactionChecker(message ->
-                text(message).equals("checked") ? TransactionResolution.COMMIT : TransactionResolution.UNKNOWN).build());
+                text(message).equals("checked") ? TransactionResolution.COMMIT : TransactionResolution.UNKNOWN)
+            .build());
         for (String body : List.of("rolled back", "committed", "checked")) {
             Transaction transaction = sender.beginTransaction();
             sender.send(draft(body).build(), transaction);
