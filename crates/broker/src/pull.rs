@@ -216,7 +216,7 @@ impl Broker {
     fn arrive(&self, client: &Client, pull: &Pull<'_>, access: &Access) -> Option<Pulled> {
         let queue = access.topic.queue(pull.queue);
         let pulled_queue = PulledQueue::new(pull.group, &access.topic, pull.queue, access.standing);
-        let changed = client.pulled_queues.note_pull(pulled_queue);
+        let changed = client.pulled_queues.note_pull(pulled_queue, pull.offset, pull.commit);
         let safe_offset = match changed {
             Changed::Nothing => None,
             Changed::Connection if self.is_doubtful(pull, access) => self.committed_for(pull, access),
@@ -230,7 +230,7 @@ impl Broker {
         }
         if let Some(offset) =
             pull.commit.filter(|_| matches!(changed, Changed::Nothing | Changed::Connection) && !access.borrows_filter)
-            && offset.max(pull.offset) <= self.store.bounds(queue).end
+            && (offset..=self.store.bounds(queue).end).contains(&pull.offset)
         {
             self.note_commit(&self.state.read(), pull.group, access.standing, queue, offset);
         }

@@ -18,7 +18,7 @@ use crate::state::{Change, State};
 use crate::topic::Topic;
 use crate::{Broker, Client, Mode, Result};
 
-/// A connection's further queues are not tracked. So many take 7 MiB.
+/// A connection's further queues are not tracked. So many take 9 MiB.
 const MAX_TRACKED_QUEUES: usize = 100_000;
 /// Keeps one job's records well within a frame.
 const QUEUES_A_JOB: usize = 1000;
@@ -78,6 +78,8 @@ struct LastPull {
     is_trusted: bool,
     /// The commit with which it last came from a reset's target, and was told to move there.
     overruled_commit: Option<u64>,
+    /// A commit that lies ahead of its pulls. The C++ client keeps its old one when it is sent back.
+    outdated_commit: Option<u64>,
 }
 
 /// A connection's last pull of each queue.
@@ -85,19 +87,26 @@ struct LastPull {
 pub(crate) struct PulledQueues(Mutex<HashMap<u64, LastPull>>);
 
 impl PulledQueues {
-    pub fn note_pull(&self, PulledQueue { key, epoch }: PulledQueue) -> Changed {
+    pub fn note_pull(&self, PulledQueue { key, epoch }: PulledQueue, offset: u64, commit: Option<u64>) -> Changed {
         let mut pulls = self.0.lock();
         if pulls.len() >= MAX_TRACKED_QUEUES && !pulls.contains_key(&key) {
             return Changed::Nothing;
         }
+        let ahead = |commit: Option<u64>| commit.filter(|commit| *commit > offset);
         match pulls.entry(key) {
             Entry::Vacant(entry) => {
-                entry.insert(LastPull { epoch, is_trusted: true, overruled_commit: None });
+                entry.insert(LastPull {
+                    epoch,
+                    is_trusted: true,
+                    overruled_commit: None,
+                    outdated_commit: ahead(commit),
+                });
                 Changed::Connection
             }
             Entry::Occupied(entry) => {
                 let last = entry.into_mut();
                 last.is_trusted = true;
+                last.outdated_commit = ahead(last.outdated_commit).or(ahead(commit));
                 epoch.since(std::mem::replace(&mut last.epoch, epoch))
             }
         }
@@ -120,8 +129,11 @@ impl PulledQueues {
         self.0.lock().contains_key(&queue.key)
     }
 
-    fn is_stale(&self, PulledQueue { key, epoch }: PulledQueue) -> bool {
-        self.0.lock().get(&key).is_some_and(|last| !last.is_trusted || epoch.since(last.epoch) != Changed::Nothing)
+    fn is_stale(&self, PulledQueue { key, epoch }: PulledQueue, commit: u64) -> bool {
+        self.0.lock().get(&key).is_some_and(|last| {
+            let is_outdated = last.outdated_commit.is_some_and(|outdated| commit >= outdated);
+            !last.is_trusted || is_outdated || epoch.since(last.epoch) != Changed::Nothing
+        })
     }
 }
 
@@ -155,7 +167,7 @@ impl Broker {
             is_going_back || self.may_be_of_lost_end(state, group, topic, queue, offset)
         };
         let is_stale = match client.pulled_queues.has_pulled(pulled_queue) {
-            true => client.pulled_queues.is_stale(pulled_queue),
+            true => client.pulled_queues.is_stale(pulled_queue, offset),
             false => is_doubtful(),
         };
         // A commit is ignored anyway while a reset waits for the consumer.

@@ -130,6 +130,20 @@ async fn a_consumer_that_keeps_its_commit_is_told_once_and_then_reads_from_the_t
 }
 
 #[tokio::test]
+async fn a_commit_that_is_kept_through_a_reset_counts_only_once_the_pulls_have_reached_it() {
+    let rig = rig_in_progress().await;
+    reset(&rig, Target::Offset(2), true).await.unwrap();
+    let pull_one = async |offset| rig.pull(Pull { commit: Some(6), max_messages: 1, ..pull(0, offset) }).await.next;
+    assert_eq!([pull_one(2).await, pull_one(2).await, pull_one(3).await], [2, 3, 4]);
+    assert_eq!(cause(rig.commit_offset(&rig.client, GROUP, TOPIC, 0, 6)), Cause::Invalid);
+    assert_eq!(rig.committed()[0], Some(2));
+    rig.commit(0, 4);
+    assert_eq!(rig.committed()[0], Some(4));
+    pull_one(6).await;
+    assert_eq!(rig.committed()[0], Some(6));
+}
+
+#[tokio::test]
 async fn a_reset_wakes_a_held_pull() {
     let rig = rig_in_progress().await;
     let woken = ends_after(rig.pull(held(0, 10)), reset(&rig, Target::Offset(0), true)).await;
