@@ -9,6 +9,9 @@ use super::names::{TUNING, is_own, is_tuning};
 use super::reading::{Reading, bare};
 use super::value::Kind;
 
+/// An unknown key is taken for a misspelt one if at most one letter in so many differs.
+const TYPING_ERROR_SHARE: usize = 3;
+
 pub struct Keys {
     unread: Vec<Assignment>,
     known: Vec<&'static str>,
@@ -151,17 +154,18 @@ impl Keys {
         let mut noticed = HashSet::new();
         for Assignment { place, key, .. } in self.unread.iter().filter(|unread| noticed.insert(&unread.key)) {
             let names = self.known.iter().chain(TUNING.iter().filter(|name| !name.contains('*')));
-            let nearest =
-                names.min_by_key(|name| strsim::damerau_levenshtein(&name.to_lowercase(), &key.to_lowercase()));
-            let nearest = nearest.unwrap_or(&"");
+            let distance = |name: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &key.to_lowercase());
+            let nearest = names.min_by_key(|name| distance(name)).unwrap_or(&"");
             let is_garbled = self.is_garbled(key);
             let key = key.escape_debug().to_string();
             if is_garbled {
                 self.errors.push(format!("{place}: \"{key}\" is not KEY=VALUE; the nearest key is {nearest}"));
             } else if is_tuning(&key) {
                 tracing::warn!("{place}: {key} is ignored: it tunes Apache RocketMQ, and Ogive does not need it");
-            } else {
+            } else if distance(nearest) <= key.len() / TYPING_ERROR_SHARE {
                 tracing::warn!("{place}: {key} is ignored: the nearest known key is {nearest}");
+            } else {
+                tracing::warn!("{place}: {key} is ignored: Ogive has no such key");
             }
         }
         if !self.errors.is_empty() {

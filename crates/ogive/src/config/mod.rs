@@ -304,4 +304,8 @@ fn refuse_unsupported(keys: &mut Keys) {
     keys.refuse("enableControllerMode", &["false"], "controller mode");
     keys.refuse("enableSlaveActingMaster", &["false"], "slaves that act as masters");
     keys.refuse("messageStorePlugIn", &[], "store plug-ins");
+    // Without these it can start, since each send that needs them is refused.
+    for key in ["enableLmq", "enableMultiDispatch"] {
+        keys.ignore(key, "Ogive has no light queues, and refuses sends that ask for them");
+    }
 }

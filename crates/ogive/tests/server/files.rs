@@ -62,12 +62,15 @@ async fn every_way_of_saving_a_file_means_the_same() {
 #[test]
 fn key_without_effect_gets_one_notice() {
     let home = Home::new();
-    let file = "flushDiskTyp=SYNC_FLUSH\nsendMessageThreadPoolNums=4\nflushDiskTyp=again\nbrokerIP1=\n";
+    let file = "flushDiskTyp=SYNC_FLUSH\nsendMessageThreadPoolNums=4\nflushDiskTyp=again\nbrokerIP1=\n\
+                preferredLeaderId=n0\nenableLmq=true\n";
     let log = Server::start(&mut broker(&home, file)).log();
     assert_contains(&log, "broker.conf:1: flushDiskTyp is ignored: the nearest known key is flushDiskType");
     assert_contains(&log, "broker.conf:2: sendMessageThreadPoolNums is ignored: it tunes Apache RocketMQ");
     assert_contains(&log, "broker.conf:4: brokerIP1 has no value");
-    assert_eq!(log.matches("broker.conf").count(), 3, "{log}");
+    assert_contains(&log, "broker.conf:5: preferredLeaderId is ignored: Ogive has no such key");
+    assert_contains(&log, "broker.conf:6: enableLmq is ignored: Ogive has no light queues");
+    assert_eq!(log.matches("broker.conf").count(), 5, "{log}");
 }
 
 #[test]
