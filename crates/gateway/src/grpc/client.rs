@@ -59,6 +59,8 @@ pub(super) struct Client {
     pub links: Mutex<HashMap<String, Link>>,
     pub left: CancellationToken,
     pub forgotten: CancellationToken,
+    /// When its first call came.
+    since_ms: i64,
     presence: Mutex<Presence>,
     /// Opening it pays for the client itself.
     account: SharedAccount,
@@ -80,6 +82,7 @@ impl Client {
             links: Mutex::default(),
             left: forgotten.child_token(),
             forgotten,
+            since_ms: connection.endpoint.gateway.broker.now_ms(),
             presence: Mutex::new(presence),
             account: SharedAccount::new(budget),
             profile_memory: Mutex::default(),
@@ -156,7 +159,7 @@ impl Client {
 
     /// For what the broker of this name asks of it.
     pub fn relay(&self, broker: &str) -> Relay {
-        Relay { profile: self.profile.clone(), broker: broker.into(), sdk: self.sdk }
+        Relay { profile: self.profile.clone(), broker: broker.into(), sdk: self.sdk, since_ms: self.since_ms }
     }
 
     pub fn heartbeat(&self) -> Command {
@@ -209,6 +212,7 @@ pub(super) struct Relay {
     profile: Arc<Mutex<Profile>>,
     broker: String,
     sdk: Sdk,
+    since_ms: i64,
 }
 
 impl Session for Relay {
@@ -226,7 +230,10 @@ impl Session for Relay {
             }
             request::CONSUMER_STATUS => {
                 let subscriptions = self.profile.lock().subscription_set();
-                let properties = serde_json::json!({ "PROP_CONSUME_TYPE": consume_type::POP });
+                let properties = serde_json::json!({
+                    "PROP_CONSUME_TYPE": consume_type::POP,
+                    "PROP_CONSUMER_START_TIMESTAMP": self.since_ms.to_string(),
+                });
                 let status = serde_json::json!({ "properties": properties, "subscriptionSet": subscriptions });
                 replies.now(header.reply_to(), &Command::success().json(&status));
             }

@@ -70,6 +70,7 @@ class EndpointTest extends GrpcScenario {
         listen(message -> true).await(1);
         assertContains(server.mqadmin("consumerConnection -g %s", group),
             "@" + ProcessHandle.current().pid() + "@", "JAVA", topic);
+        assertContains(server.mqadmin("consumerStatus -g %s", group), "@" + ProcessHandle.current().pid() + "@");
         List<String> show = List.of(Implementation.OGIVE_BINARY, "group", "show", group, "-n", nameServerAddress());
         try (Child ogive = new Child(Child.newFolder("group-show"), show, "")) {
             assertEquals(0, ogive.awaitExit(), ogive.stderr());
