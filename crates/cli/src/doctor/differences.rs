@@ -20,6 +20,8 @@ const OGIVE_ONLY: char = '+';
 /// Compared only where it can be read.
 const PASSWORD: &str = "the password";
 const QUEUES: [&str; 2] = ["queues", "write queues"];
+/// Only a static topic has it.
+const STATIC: &str = "+static";
 
 /// The broker groups of one cluster that answer.
 pub struct Comparison<'a> {
@@ -76,15 +78,24 @@ impl Comparison<'_> {
 
     fn compare_topics(&self, topics: &Catalog, compared: &[&str], report: &mut Report) {
         for (topic, copies) in topics {
+            // A static topic's mapping says where its queues are, and how many.
+            let is_static = copies.values().any(|own| own.contains_key(STATIC));
+            let plain =
+                copies.iter().filter(|(broker, own)| !own.contains_key(STATIC) && !self.apache.contains(*broker));
+            let plain: Vec<_> = plain.map(|(broker, _)| broker.as_str()).collect();
+            if is_static && !plain.is_empty() {
+                report.static_topic_is_plain(topic, &plain.join(", "));
+                continue;
+            }
             let lacking = lacking(copies, compared);
-            if !lacking.is_empty() {
+            if !is_static && !lacking.is_empty() {
                 report.topic_is_absent(topic, &lacking);
             }
             let (queues, others): (Vec<_>, Vec<_>) =
                 self.differences(copies).into_iter().partition(|(setting, _)| QUEUES.contains(&setting.as_str()));
             if !others.is_empty() {
                 report.topic_differs(topic, &described(&others));
-            } else if !queues.is_empty() {
+            } else if !is_static && !queues.is_empty() {
                 report.queues_differ(topic, &described(&queues));
             }
         }
@@ -164,6 +175,7 @@ fn topic_settings(config: &TopicConfig) -> Settings {
         ("access", topic::access(config).into()),
         ("order", config.order.to_string()),
     ]);
+    settings.extend(config.queue_mapping.as_ref().map(|_| (STATIC.into(), true.to_string())));
     // A broker sets this by itself, when it gets its first message that expires.
     let chosen = config.attributes.iter().filter(|(name, value)| *name != EXPIRY || *value != OWN);
     settings.extend(chosen.map(|(name, value)| (format!("{OGIVE_ONLY}{name}"), value.clone())));

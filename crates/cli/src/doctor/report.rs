@@ -138,6 +138,14 @@ impl Report {
         self.add(("different-topic", ERROR), self.cluster.clone(), ("topic", topic), cause, &remedy);
     }
 
+    pub fn static_topic_is_plain(&mut self, topic: &str, plain: &str) {
+        let cause =
+            format!("Topic {topic} is static, but plain on {plain}. Java clients from 5.0 on do not read it there.");
+        let remedy =
+            format!("Read what it holds there with `ogive tail`, then `ogive topic delete {topic} --broker NAME`.");
+        self.add(("different-topic", ERROR), self.cluster.clone(), ("topic", topic), cause, &remedy);
+    }
+
     pub fn group_differs(&mut self, group: &str, differences: &str) {
         let cause = format!("Group {group} differs between brokers: {differences}.");
         let remedy = "`ogive group update`, `group pause`, `group resume` and `filter set` change it on every broker.";

@@ -55,7 +55,7 @@ impl Admin {
     }
 
     /// The settings that a further copy of a topic should have, if any broker has it. Of several copies it is the one
-    /// with every attribute that the others have, and it fails if they contradict each other.
+    /// with every attribute that the others have, and it fails if they contradict each other or one is static.
     pub async fn topic_to_copy(&self, topic: &str) -> Result<Option<TopicConfig>> {
         to_copy(existing(self.topic_configs(topic).await?))
     }
@@ -164,6 +164,12 @@ fn lacking(configs: &[(Broker, Option<TopicConfig>)]) -> Vec<Broker> {
 
 fn to_copy(mut configs: BTreeMap<String, TopicConfig>) -> Result<Option<TopicConfig>> {
     for config in configs.values_mut() {
+        if config.queue_mapping.is_some() {
+            let topic = &config.topic_name;
+            return Err(Error::Invalid(format!(
+                "topic {topic} is static, so it cannot be copied: `mqadmin updateStaticTopic` adds queues on further brokers"
+            )));
+        }
         // A broker sets this by itself, when it gets its first message that expires.
         config.attributes.retain(|name, value| name != EXPIRY || value != OWN);
     }

@@ -221,9 +221,12 @@ impl Routes {
     pub fn route(&self, topic: &str, local: IpAddr) -> Option<Route> {
         let listings = self.topics.get(topic)?;
         let broker_datas = listings.keys().filter_map(|name| self.broker(name, local)).collect();
-        let queue_datas = listings.iter().map(|(name, Listing { queues, .. })| {
-            let wiped = self.groups.get(name).is_some_and(|group| group.wiped);
-            QueueData { perm: if wiped { queues.perm & !perm::WRITE } else { queues.perm }, ..queues.clone() }
+        let is_static = listings.values().any(|listing| listing.mapping.is_some());
+        let queue_datas = listings.iter().map(|(name, Listing { queues, mapping })| {
+            // Clients that know static topics would never read what others send to a plain copy of one.
+            let is_plain_copy = is_static && mapping.is_none();
+            let is_closed = is_plain_copy || self.groups.get(name).is_some_and(|group| group.wiped);
+            QueueData { perm: if is_closed { queues.perm & !perm::WRITE } else { queues.perm }, ..queues.clone() }
         });
         let mappings = listings.iter().filter_map(|(name, listing)| Some((name.clone(), *listing.mapping.clone()?)));
         Some(Route {

@@ -59,9 +59,9 @@ pub(super) async fn delete_topic(context: &Context, request: &Command) -> Answer
 }
 
 pub(super) async fn topic(context: &Context, request: &Command) -> Answer {
-    let mut config = context.broker.topic(request.header.fields.text("topic")?)?;
+    let config = context.broker.topic(request.header.fields.text("topic")?)?;
     let bname = context.broker.settings().name.clone();
-    let mapping_detail = config.queue_mapping.take().map(|mapping| QueueMapping { bname, ..*mapping }.into_detail());
+    let mapping_detail = config.queue_mapping.clone().map(|mapping| QueueMapping { bname, ..*mapping }.into_detail());
     Ok(Command::success().json(&MappedTopicConfig { config, mapping_detail }))
 }
 

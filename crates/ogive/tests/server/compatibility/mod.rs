@@ -3,5 +3,5 @@
 mod bodies;
 mod configuration;
 mod grpc;
-mod requests;
+pub mod requests;
 mod unhandled;

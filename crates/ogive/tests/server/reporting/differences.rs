@@ -1,6 +1,9 @@
 //! Each broker group keeps its own topics, groups and users. The doctor compares them, and a new group gets copies.
 
+use ogive_protocol::code::request;
+
 use super::*;
+use crate::compatibility::requests::static_topics::{mapping_on, put, put_static};
 
 #[tokio::test]
 async fn the_doctor_finds_what_differs_between_groups() {
@@ -49,6 +52,29 @@ async fn the_doctor_finds_what_differs_between_groups() {
         assert_eq!(code, i32::from(findings[0].starts_with("different")), "{change}");
         cluster.ok(mend);
     }
+    assert_eq!(cluster.doctor("").1, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_static_topic_is_not_copied_and_a_plain_copy_of_it_takes_no_sends() {
+    let cluster = Cluster::new();
+    let [east, west] = [cluster.broker("east").await, cluster.broker("west").await];
+    let north = cluster.broker("north").await;
+    east.broker().await.ok(put_static(&mapping_on("east", 3, &[0, 2]))).await;
+    west.broker().await.ok(put_static(&mapping_on("west", 3, &[1]))).await;
+    assert_eq!(cluster.doctor("").1, [""; 0]);
+    for flags in ["--if-absent", "--broker north"] {
+        assert_contains(&cluster.run(&format!("topic create words {flags}")).notes, "topic words is static");
+    }
+
+    // As `mqadmin updateTopic` does.
+    north.broker().await.ok(put(request::PUT_TOPIC, "words", 4)).await;
+    cluster.await_route("words", &[("east", 6), ("north", 4), ("west", 6)]).await;
+    let (code, findings) = cluster.doctor("");
+    assert_eq!((code, findings.len()), (1, 1), "{findings:?}");
+    assert_contains(&findings[0], "different-topic: Topic words is static, but plain on north.");
+    cluster.ok("topic delete words --broker north --yes");
+    cluster.await_route("words", &[("east", 6), ("west", 6)]).await;
     assert_eq!(cluster.doctor("").1, [""; 0]);
 }
 

@@ -2,7 +2,7 @@
 
 mod groups;
 mod sends;
-mod static_topics;
+pub mod static_topics;
 mod transactions;
 
 use ogive_protocol::code::{reply, request};

@@ -6,24 +6,28 @@ use super::*;
 use crate::harness::Home;
 
 /// As mqadmin makes it: the group's queues get the physical numbers from 0 on.
-fn mapping(total_queues: u32, own: &[u32]) -> MappingDetail {
-    let location = |queue_id| vec![QueueLocation { bname: "broker-a".into(), queue_id, ..QueueLocation::default() }];
+pub fn mapping_on(broker: &str, total_queues: u32, own: &[u32]) -> MappingDetail {
+    let location = |queue_id| vec![QueueLocation { bname: broker.into(), queue_id, ..QueueLocation::default() }];
     MappingDetail {
         topic: "words".into(),
         scope: "__global__".into(),
         total_queues,
-        bname: "broker-a".into(),
+        bname: broker.into(),
         epoch: total_queues.into(),
         hosted_queues: own.iter().copied().zip((0..).map(location)).collect(),
     }
 }
 
-fn put(code: i32, topic: &str, queues: usize) -> Command {
+fn mapping(total_queues: u32, own: &[u32]) -> MappingDetail {
+    mapping_on("broker-a", total_queues, own)
+}
+
+pub fn put(code: i32, topic: &str, queues: usize) -> Command {
     let put = Command::new(code).field("topic", topic).field("perm", 6);
     put.field("readQueueNums", queues).field("writeQueueNums", queues)
 }
 
-fn put_static(mapping: &MappingDetail) -> Command {
+pub fn put_static(mapping: &MappingDetail) -> Command {
     put(request::PUT_STATIC_TOPIC, &mapping.topic, mapping.hosted_queues.len()).json(mapping)
 }
 
