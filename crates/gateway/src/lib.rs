@@ -23,6 +23,8 @@ pub struct Gateway {
     pub broker: Arc<Broker>,
     /// Takes its connections, with TLS or without, and makes those in memory.
     pub server: ogive_remoting::Server,
+    /// Connects to other brokers.
+    pub dialer: ogive_remoting::Dialer,
     /// Where clients reach it.
     pub address: Advertised,
     /// Set if slaves can follow the broker.

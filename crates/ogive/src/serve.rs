@@ -195,6 +195,7 @@ async fn start_broker(
     let gateway = Gateway {
         broker: broker.clone(),
         server: server.clone(),
+        dialer: config.tls.to_nodes.clone(),
         address,
         master: None,
         raft: Default::default(),
@@ -217,7 +218,7 @@ async fn start_broker(
 
     if let Some(port) = config.grpc_port {
         let (listener, bound) = listen(config, port, "grpcServerPort")?;
-        gateway.serve_grpc(listener, config.tls.to_nodes.clone());
+        gateway.serve_grpc(listener);
         say(format_args!("gRPC         {bound}"));
     }
     crate::console::start(config, server, &gateway, bound)?;

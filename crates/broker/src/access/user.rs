@@ -118,10 +118,17 @@ impl Broker {
         all.into_values().cloned().collect()
     }
 
-    /// Adds a user whose name is not taken.
+    /// Adds a user whose name is not taken. One that exists just so is no error, since tools tell each node of a group.
     pub fn create_user(&self, user: User) -> Pending<()> {
         let access = self.access.load_full();
         self.write(0, move |step| {
+            let is_same = |old: &Arc<User>| {
+                (old.is_super, old.is_disabled) == (user.is_super, user.is_disabled)
+                    && old.password.is(&user.password.0)
+            };
+            if step.state.users.0.get(&user.name).is_some_and(is_same) {
+                return Ok(());
+            }
             let is_taken =
                 [&access.listed, &access.initial, &step.state.users.0].map(|all| all.contains_key(&user.name));
             ensure!(!is_taken.contains(&true), TooLate, "user {} exists already", user.name);

@@ -111,6 +111,7 @@ pub fn requests(input: &[u8]) -> bool {
     let gateway = Arc::new(Gateway {
         broker: rig.broker.clone(),
         server: Server::new(Duration::from_hours(24)),
+        dialer: Default::default(),
         address: Advertised { host: None, ip: None, port: 10911 },
         master: None,
         raft: Default::default(),

@@ -41,7 +41,7 @@ const HEALTH_SERVICE: &str = "grpc.health.v1.Health";
 /// What all gRPC connections share.
 struct Endpoint {
     gateway: Arc<Gateway>,
-    /// For other brokers.
+    /// The gateway's, which signs as this node while access control is on.
     dialer: Dialer,
     layouts: layout::Cache,
     clients: Clients,
@@ -49,8 +49,8 @@ struct Endpoint {
 
 impl Gateway {
     /// Serves gRPC, with TLS and without, until the server stops.
-    pub fn serve_grpc(self: &Arc<Self>, listener: TcpListener, dialer: Dialer) {
-        let is_guarded = self.broker.protection().authenticates;
+    pub fn serve_grpc(self: &Arc<Self>, listener: TcpListener) {
+        let (is_guarded, dialer) = (self.broker.protection().authenticates, self.dialer.clone());
         let dialer =
             if is_guarded { dialer.signing(crate::remoting::access::node_credentials(&self.broker)) } else { dialer };
         let clients = Clients::new(self.server.budget());

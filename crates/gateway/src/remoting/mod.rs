@@ -18,6 +18,7 @@ mod progress;
 mod send;
 mod standing;
 mod status;
+mod to_master;
 mod users;
 
 use std::net::SocketAddr;
@@ -26,7 +27,7 @@ use std::task::Waker;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use ogive_broker::{Broker, Cause, Client, Refusal, Result, Viewer};
+use ogive_broker::{Broker, Caller, Cause, Client, Refusal, Result, Viewer};
 use ogive_protocol::body::Queue;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Command, Header};
@@ -122,6 +123,14 @@ impl Connection {
     /// For whom the lists are made that answer the request which has just been admitted.
     fn viewer(&self, header: &Header) -> Viewer {
         self.guard.as_ref().map_or_else(Viewer::default, |guard| guard.viewer(&self.context.broker, header))
+    }
+
+    /// For a request that has just been admitted.
+    fn pass_to_master(&self, request: Command) -> impl Future<Output = Command> + use<> {
+        let (context, caller) = (self.context.clone(), self.guard.as_ref().and_then(Guard::caller));
+        let user = caller.map(|caller| caller.name().to_owned()).unwrap_or_default();
+        let source = caller.map_or(context.peer.source(), Caller::source);
+        async move { to_master::pass_on(&context, &request, &user, source).await.unwrap_or_else(refuse) }
     }
 
     /// Queues a request for the leader at once.
@@ -239,6 +248,7 @@ impl Session for Connection {
             request::MEMBER_OFFSETS => run!(standing::member_offsets, viewer),
             request::RESET_OFFSETS => run!(progress::reset_offsets),
 
+            _ if to_master::takes(&self.context, header) => replies.later(to, bytes, self.pass_to_master(owned())),
             request::PUT_TOPIC => run!(admin::put_topic),
             request::PUT_TOPICS => run!(admin::put_topics),
             request::PUT_STATIC_TOPIC => run!(admin::put_static_topic),

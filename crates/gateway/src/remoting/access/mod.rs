@@ -62,6 +62,11 @@ impl Guard {
         self.judge(broker, header, body).inspect_err(|refusal| complain(broker.now_ms(), header, self.source, refusal))
     }
 
+    /// Whose request it has just admitted.
+    pub fn caller(&self) -> Option<&Caller> {
+        self.caller.as_ref()
+    }
+
     pub fn end_of_read(&mut self) {
         self.caller = None;
     }

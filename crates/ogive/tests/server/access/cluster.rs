@@ -101,3 +101,39 @@ async fn group_of_white_addresses_needs_no_secret() {
         eventually("it takes one over gRPC", sends).await;
     }
 }
+
+#[tokio::test]
+async fn slave_passes_changes_of_users_and_deletions_of_topics_on_to_its_master() {
+    let home = Home::new();
+    let name_server = Server::start(&mut home.name_server());
+    let names = name_server.name_server_address().to_string();
+    let node = |folder, keys| {
+        Server::start(home.broker().args(["-n", &names, "--data", folder, "--set", INNER, "--set", keys]))
+    };
+    let master = node("master", GUARDED);
+    let routes = name_server.name_server().await;
+    eventually("the master has registered", async || routes.masters().await.len() == 1).await;
+    let follow = format!("{GUARDED},brokerRole=SLAVE,brokerId=1");
+    let slave = node("slave", &follow);
+    let (at_master, at_slave) = (as_user(&master, "admin").await, as_user(&slave, "admin").await);
+    let delete = Command::new(request::DELETE_TOPIC).field("topic", "open");
+
+    // As mqadmin does with `-c`.
+    for change in [create_user("al", "Normal"), grant("al", &["Allow Pub Topic:open"])] {
+        eventually("the slave passes it on", async || at_slave.call(change.clone()).await.header.code == 0).await;
+        assert!(!at_master.ok(Command::new(request::USER).field("username", "al")).await.body.is_empty());
+        at_master.ok(change).await;
+    }
+    at_slave.expect(reply::ILLEGAL_OPERATION, create_user("al", "Super")).await;
+    as_user(&master, "al").await.ok(send("open", 0, "", "a")).await;
+    as_user(&slave, "al").await.expect(DENIED, delete.clone()).await;
+    let unguarded = node("unguarded", "brokerRole=SLAVE,brokerId=2");
+    let forged = delete.clone().field("forwardedAs", "admin 127.0.0.1");
+    let stranger = unguarded.broker().await;
+    eventually("the master refuses", async || stranger.call(forged.clone()).await.header.code == DENIED).await;
+
+    at_slave.ok(delete.clone()).await;
+    at_master.expect(reply::NO_TOPIC, Command::new(request::TOPIC_CONFIG).field("topic", "open")).await;
+    master.kill();
+    assert_contains(&at_slave.call(delete).await.header.remark, "cannot pass the request on");
+}
