@@ -1,6 +1,5 @@
 //! All that the log says beside messages, and the changes that say it.
 
-use ogive_protocol::json;
 use ogive_store::QueueId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -223,8 +222,9 @@ impl State {
     }
 }
 
+/// The log holds plain JSON, so it needs none of the leniency that requests get.
 fn parse<T: DeserializeOwned>(config: &[u8]) -> Result<T, String> {
-    json::from_slice(config).map_err(|error| error.to_string())
+    serde_json::from_slice(config).map_err(|error| error.to_string())
 }
 
 impl Change {

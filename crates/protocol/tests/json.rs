@@ -64,6 +64,7 @@ fn the_grammar_is_loose() {
         r#"{"queueId":1 "topic":"T"}"#,
         "{queueId:1,'topic':'T'}\n\0",
         "\u{FEFF}/*é*/{\"queueId\":/**/1,// a\n\"topic\":\"T\"}// b",
+        r#"{"other":[{"a":"}]\"",/* }" */'b':']'}],"queueId":1,"topic":"T"}"#,
         r#"{"@type":"x","other":{{"a":1}:2},"\u0071ueueId":1,"topic":"T","brokerName":null}"#,
         r#"{"queueId":7,"queueId":1,"topic":"T"}"#,
         r#"{"QUEUE_ID":1,"Topic":"T"}"#,

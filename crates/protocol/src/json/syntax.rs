@@ -29,7 +29,7 @@ pub(super) enum Node<'a> {
 impl<'a> Node<'a> {
     /// The one value that `text` holds.
     pub fn parse(text: &'a str) -> Result<Self, Malformed> {
-        let mut scanner = Scanner { text, at: 0, depth: 0 };
+        let mut scanner = Scanner { text, at: 0, depth: 0, is_checked: false };
         let node = scanner.value()?;
         match scanner.peek() {
             None => Ok(node),
@@ -52,13 +52,13 @@ impl<'a> Node<'a> {
 
 /// The items of a [`Node::List`].
 pub(super) fn items(list: &str) -> impl Iterator<Item = Result<Node<'_>, Malformed>> {
-    let mut scanner = Scanner { text: list, at: 1, depth: 0 };
+    let mut scanner = Scanner { text: list, at: 1, depth: 0, is_checked: true };
     std::iter::from_fn(move || scanner.item().transpose())
 }
 
 /// The keys and values of a [`Node::Object`].
 pub(super) fn members(object: &str) -> impl Iterator<Item = Result<(Node<'_>, Node<'_>), Malformed>> {
-    let mut scanner = Scanner { text: object, at: 1, depth: 0 };
+    let mut scanner = Scanner { text: object, at: 1, depth: 0, is_checked: true };
     std::iter::from_fn(move || scanner.member().transpose())
 }
 
@@ -67,6 +67,8 @@ struct Scanner<'a> {
     /// Always on a character's boundary.
     at: usize,
     depth: usize,
+    /// An earlier scan has found the text sound, so what is nested only has to be passed over.
+    is_checked: bool,
 }
 
 impl<'a> Scanner<'a> {
@@ -133,9 +135,11 @@ impl<'a> Scanner<'a> {
 
     fn node(&mut self) -> Result<Node<'a>, Malformed> {
         match self.peek() {
+            Some(b'{') if self.is_checked => self.pass_nested().map(Node::Object),
+            Some(b'[') if self.is_checked => self.pass_nested().map(Node::List),
             Some(b'{') => self.nested(Self::member).map(Node::Object),
             Some(b'[') => self.nested(Self::item).map(Node::List),
-            Some(quote @ (b'"' | b'\'')) => self.quoted(quote).map(Node::Quoted),
+            Some(b'"' | b'\'') => self.quoted().map(Node::Quoted),
             _ => self.word().map(Node::Word),
         }
     }
@@ -153,17 +157,36 @@ impl<'a> Scanner<'a> {
         Ok(self.since(start))
     }
 
-    fn quoted(&mut self, quote: u8) -> Result<&'a str, Malformed> {
-        let inside = self.rest().split_at(1).1;
-        let mut length = 0;
-        while let Some(&byte) = inside.as_bytes().get(length) {
-            if byte == quote {
-                self.at += length + 2;
-                return Ok(inside.split_at(length).0);
+    /// The same, by counting brackets.
+    fn pass_nested(&mut self) -> Result<&'a str, Malformed> {
+        let (start, bytes) = (self.at, self.text.as_bytes());
+        let (mut at, mut open) = (start, 0_usize);
+        while let Some(&byte) = bytes.get(at) {
+            match byte {
+                b'"' | b'\'' => at = closing_quote(bytes, at).unwrap_or(bytes.len()),
+                b'{' | b'[' => open += 1,
+                b'}' | b']' if open > 1 => open -= 1,
+                b'}' | b']' => {
+                    self.at = at + 1;
+                    return Ok(self.since(start));
+                }
+                b'/' => {
+                    self.at = at;
+                    self.peek();
+                    at = self.at.max(at + 1) - 1;
+                }
+                _ => {}
             }
-            length += if byte == b'\\' { 2 } else { 1 };
+            at += 1;
         }
-        Err(self.expected("an end to the string"))
+        Err(self.expected("a closing bracket"))
+    }
+
+    fn quoted(&mut self) -> Result<&'a str, Malformed> {
+        let end = closing_quote(self.text.as_bytes(), self.at).ok_or_else(|| self.expected("an end to the string"))?;
+        let inside = self.text.split_at(end).0.split_at(self.at + 1).1;
+        self.at = end + 1;
+        Ok(inside)
     }
 
     fn word(&mut self) -> Result<&'a str, Malformed> {
@@ -171,6 +194,19 @@ impl<'a> Scanner<'a> {
         let start = self.at;
         self.at += self.rest().bytes().take_while(is_in_word).count();
         if self.at == start { Err(self.expected("a value")) } else { Ok(self.since(start)) }
+    }
+}
+
+/// Where the string ends whose quote is at `opening`.
+#[inline]
+fn closing_quote(bytes: &[u8], opening: usize) -> Option<usize> {
+    let (quote, mut at) = (*bytes.get(opening)?, opening + 1);
+    loop {
+        at += bytes.get(at..)?.iter().position(|byte| *byte == quote || *byte == b'\\')?;
+        if bytes.get(at) == Some(&quote) {
+            return Some(at);
+        }
+        at += 2;
     }
 }
 
