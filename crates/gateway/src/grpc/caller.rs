@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use ogive_protocol::Source;
-use ogive_protocol::code::reply;
+use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Command, Format};
 use ogive_remoting::{CallError, Peer};
 
@@ -171,6 +171,18 @@ impl Caller {
             Some(address) => {
                 let connected = dialer.connect(address, CONNECT_TIMEOUT, relay).await;
                 connected.map_err(|error| self.unreachable(place, format_args!("{address}: {error}")))
+            }
+        }
+    }
+
+    /// Takes a client that has no stream left out of its producer groups.
+    pub async fn stop_checks(&self) {
+        let links: Vec<_> = self.client.links.lock().iter().map(|(name, link)| (name.clone(), link.clone())).collect();
+        for (name, link) in links {
+            let Some((address, peer)) = &*link.lock().await else { continue };
+            let (place, profile) = (Place { name, address: address.clone() }, self.client.profile.lock());
+            for topic in profile.topics.iter().filter(|_| profile.stream().is_none()) {
+                _ = peer.notify(&self.vouched(&place, Command::new(request::LEAVE).field("producerGroup", topic)));
             }
         }
     }

@@ -27,7 +27,8 @@ use crate::remoting::membership;
 /// What a client has said of itself. Any call may be the first, because a client does not notice a restart.
 #[derive(Default)]
 pub(super) struct Profile {
-    /// Those that it sends to. Each is also a producer group, which is asked about the topic's transactions.
+    /// Those that it sends to. While it has a stream, each is also its producer group, and it is asked about the
+    /// topic's transactions.
     pub topics: BTreeSet<String>,
     pub group: String,
     pub subscriptions: BTreeMap<String, Filter>,
@@ -171,9 +172,11 @@ impl Client {
             subscription_data_set: profile.subscription_set(),
             ..ConsumerData::default()
         };
+        // A broker counts each check that it sends to a producer, and only a stream can take one further.
+        let asked_about = profile.topics.iter().filter(|_| profile.stream().is_some());
         let heartbeat = Heartbeat {
             client_id: self.identity.id.clone(),
-            producer_data_set: profile.topics.iter().map(|topic| ProducerData { group_name: topic.clone() }).collect(),
+            producer_data_set: asked_about.map(|topic| ProducerData { group_name: topic.clone() }).collect(),
             consumer_data_set: Vec::from_iter((!profile.group.is_empty()).then_some(consumer)),
             ..Heartbeat::default()
         };
@@ -182,10 +185,14 @@ impl Client {
 }
 
 impl Profile {
+    /// The newest that is open.
+    pub fn stream(&self) -> Option<&mpsc::Sender<Telemetry>> {
+        self.streams.iter().rfind(|stream| !stream.is_closed())
+    }
+
     /// Puts a command on the newest stream. False if the client has none, or is behind in reading it.
     pub fn tell(&self, command: Telemetry) -> bool {
-        let stream = self.streams.iter().rfind(|stream| !stream.is_closed());
-        stream.is_some_and(|stream| stream.try_send(command).is_ok())
+        self.stream().is_some_and(|stream| stream.try_send(command).is_ok())
     }
 
     /// Roughly what its topics and filters take.

@@ -31,14 +31,16 @@ pub(super) async fn serve(caller: &Caller, call: &mut Call) -> Result<(), Failur
     if caller.client.sdk.language == "RUST" && std::mem::take(&mut caller.client.profile.lock().renews) {
         caller.client.close_links().await;
     }
-    tokio::select! {
+    let result = tokio::select! {
         biased;
         result = converse(caller, call) => {
             caller.note_cut_off();
             result
         }
         () = caller.connection.closing.cancelled() => Ok(()),
-    }
+    };
+    caller.stop_checks().await;
+    result
 }
 
 fn open(client: &Client) -> mpsc::Receiver<Telemetry> {

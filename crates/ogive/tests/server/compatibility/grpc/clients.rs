@@ -2,10 +2,12 @@
 
 use bytes::Bytes;
 use h2::{RecvStream, SendStream};
+use ogive_protocol::code::{reply, request};
+use ogive_protocol::frame::Command;
 
 use super::{NO_MESSAGE, ask, connect, receive, received};
 use crate::access::grpc::{Endpoint, OK, framed, nest, resource, send, with_number};
-use crate::harness::{Server, assert_contains};
+use crate::harness::{Server, assert_contains, eventually};
 
 const THROTTLED: i32 = 42900;
 
@@ -15,11 +17,16 @@ async fn server_with_message() -> Server {
     server
 }
 
-/// Sends a consumer's settings, and leaves the stream open.
+/// That of a consumer.
 async fn open_stream(endpoint: &Endpoint) -> (RecvStream, SendStream<Bytes>) {
     let subscription = nest(&[(1, &resource("readers")), (2, &nest(&[(1, &resource("orders"))]))]);
+    open_stream_with(endpoint, &nest(&[(6, &subscription)])).await
+}
+
+/// Sends settings, and leaves the stream open.
+async fn open_stream_with(endpoint: &Endpoint, settings: &[u8]) -> (RecvStream, SendStream<Bytes>) {
     let (answer, mut input) = endpoint.open("Telemetry", None).await;
-    input.send_data(framed(&nest(&[(2, &nest(&[(6, &subscription)]))])), false).unwrap();
+    input.send_data(framed(&nest(&[(2, settings)])), false).unwrap();
     let mut output = answer.await.unwrap().into_body();
     output.data().await.unwrap().unwrap();
     (output, input)
@@ -111,4 +118,21 @@ async fn clients_beyond_the_memory_limit_are_refused() {
     assert_eq!(refusal.code, THROTTLED);
     assert_contains(&refusal.message, "memoryLimit");
     assert_eq!(endpoint.call("Heartbeat", None, heartbeat).await, OK);
+}
+
+#[tokio::test]
+async fn a_producer_is_asked_about_transactions_only_while_it_has_a_stream() {
+    let server = server_with_message().await;
+    let broker = server.broker().await;
+    let list = Command::new(request::PRODUCER_CONNECTIONS).field("producerGroup", "orders");
+    let is_member = async || broker.call(list.clone()).await.header.code == reply::SUCCESS;
+    assert!(!is_member().await);
+
+    let producer = connect(&server, "producer").await;
+    let (_output, mut input) = open_stream_with(&producer, &nest(&[(5, &nest(&[(1, &resource("orders"))]))])).await;
+    assert!(is_member().await);
+    input.send_reset(h2::Reason::CANCEL);
+    // Its calls keep the client itself alive.
+    let has_left = async || producer.call("Heartbeat", None, Vec::new()).await == OK && !is_member().await;
+    eventually("it has left its producer group", has_left).await;
 }
