@@ -141,8 +141,10 @@ impl Report {
     pub fn static_topic_is_plain(&mut self, topic: &str, plain: &str) {
         let cause =
             format!("Topic {topic} is static, but plain on {plain}. Java clients from 5.0 on do not read it there.");
-        let remedy =
-            format!("Read what it holds there with `ogive tail`, then `ogive topic delete {topic} --broker NAME`.");
+        let remedy = format!(
+            "`ogive topic delete {topic} --broker NAME` deletes that copy with its messages. First send again those that \
+             are needed: `ogive tail {topic} --no-follow --json` names each message's broker."
+        );
         self.add(("different-topic", ERROR), self.cluster.clone(), ("topic", topic), cause, &remedy);
     }
 
