@@ -120,7 +120,7 @@ impl Store {
         };
         match self.with_table(table, Wait::Yes, |_, reader| reader.verify()) {
             Ok(_) | Err(Error::Expired) => {}
-            Err(error) => tracing::error!("an index is damaged, and cannot be rebuilt: {error}"),
+            Err(error) => tracing::error!("an index can be neither read nor rebuilt: {error}"),
         }
         let file = self.files.get(Name::Index(base), Wait::Yes).ok();
         file.and_then(|file| file.size().ok()).unwrap_or(PAGE_BYTES)

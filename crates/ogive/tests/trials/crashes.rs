@@ -58,6 +58,7 @@ impl<'a> Trial<'a> {
         for round in 0..rounds {
             let crashed_at = load.during(&server, self.crash(round, &server, &load)).await;
             let log = server.log();
+            assert!(!log.contains("panicked"), "{log}");
             server.kill();
             self.volume.inspect(|volume| volume.restore_power());
             self.take_evidence(&log);
@@ -89,10 +90,13 @@ impl<'a> Trial<'a> {
         }
         let Some(volume) = self.volume else {
             server.signal(Signal::KILL);
+            assert_no_damage(&server.log());
             return Instant::now();
         };
         // The broker runs on through the cut. Where the file system allows, what it acknowledges after it counts too.
         let begins = || {
+            // After the cut every read fails, and the background check takes what it cannot read for damage.
+            assert_no_damage(&server.log());
             if !volume.fails_interrupted_syncs() {
                 load.disregard_answers();
             }
@@ -112,9 +116,6 @@ impl<'a> Trial<'a> {
     }
 
     fn take_evidence(&mut self, log: &str) {
-        for sign in ["is damaged", "is lost", "panicked"] {
-            assert!(!log.contains(sign), "{log}");
-        }
         let files = files(&self.folder);
         let ending = |ending| files.iter().filter(move |path| path.extension().is_some_and(|own| own == ending));
         self.indexes.extend(ending("index").cloned());
@@ -122,6 +123,12 @@ impl<'a> Trial<'a> {
         self.evidence.deletions += log.matches("INFO deleted").count();
         self.evidence.crashes_while_thinning += ending("thinning").take(1).count();
         self.evidence.crashes_while_writing_an_index_or_checkpoint += ending("new").take(1).count();
+    }
+}
+
+fn assert_no_damage(log: &str) {
+    for sign in ["is damaged", "is lost"] {
+        assert!(!log.contains(sign), "{log}");
     }
 }
 
