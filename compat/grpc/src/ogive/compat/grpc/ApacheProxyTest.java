@@ -1,10 +1,12 @@
 package ogive.compat.grpc;
 
+import static ogive.compat.harness.Await.eventually;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.IOException;
 import java.util.List;
+import ogive.compat.harness.Server;
 import ogive.compat.support.Inbox;
 import ogive.compat.support.Verdicts;
 import org.apache.rocketmq.client.ClientConfig;
@@ -124,12 +126,18 @@ class ApacheProxyTest extends GrpcScenario {
 
     /** On this port the proxy passes on only those verdicts that answer a check. */
     @Test
+    @SuppressWarnings("deprecation") // The way to a producer's heartbeat.
     void remotingPortChecksTransactionsAndLocksQueues() throws Exception {
         createTopic(1, TopicMessageType.TRANSACTION);
         remotingPort = server.proxyRemotingAddress();
         TransactionMQProducer sender = new TransactionMQProducer(unique("proxied"));
         sender.setTransactionListener(new Verdicts(half -> LocalTransactionState.COMMIT_MESSAGE));
-        start(sender).sendMessageInTransaction(message("checked"), LocalTransactionState.UNKNOW);
+        var client = start(sender).getDefaultMQProducerImpl().getMqClientFactory();
+        // The proxy stops asking a group that has sent a half message before its first heartbeat.
+        eventually(() -> assertTrue(client.updateTopicRouteInfoFromNameServer(topic)
+            || client.findBrokerAddressInPublish(Server.BROKER_NAME) != null));
+        eventually(() -> assertTrue(client.sendHeartbeatToAllBrokerWithLock()));
+        sender.sendMessageInTransaction(message("checked"), LocalTransactionState.UNKNOW);
         Inbox inbox = new Inbox();
         DefaultMQPushConsumer consumer = member();
         consumer.registerMessageListener(inbox.orderly());
