@@ -1,5 +1,5 @@
-//! Reads the store of a stopped Apache RocketMQ broker, 4.9 or 5.x, into an Ogive folder. `docs/migration.md` says
-//! what is carried.
+//! Reads the store of a stopped Apache RocketMQ broker, 4.9 or 5.x, into an Ogive folder.
+//! `docs/guides/migration.md` says what is carried.
 
 mod carry;
 mod config;

@@ -3,7 +3,7 @@
 //! The log is a chain of checksummed frames in segment files. One [`Writer`] appends to it, and any number of threads
 //! read through the [`Store`]. The store starts no thread and reads no clock: its owner calls [`Store::flush`],
 //! [`Store::commit`] and [`Store::maintain`], so a test can run them in any order on a simulated [`Disk`].
-//! `docs/storage.md` describes the files.
+//! `docs/internals/storage.md` describes the files.
 
 mod backup;
 mod cache;
