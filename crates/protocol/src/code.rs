@@ -168,3 +168,13 @@ pub mod reply {
     pub const POP_TIMEOUT: i32 = 210;
     pub const ILLEGAL_OPERATION: i32 = 604;
 }
+
+/// The bits of a pull's `sysFlag`.
+pub mod pull_flag {
+    /// Store `commitOffset`.
+    pub const COMMIT: i32 = 1;
+    /// The pull may be held until a message comes.
+    pub const HOLD: i32 = 2;
+    /// The filter is in the request, not in the heartbeat.
+    pub const SUBSCRIPTION: i32 = 4;
+}

@@ -1,7 +1,7 @@
 //! Users, and what each may do.
 
 use super::bodies;
-use crate::signature::Password;
+use ogive_model::access::Password;
 
 /// Starts the subject of an [`Acl`], before a user's name.
 pub const SUBJECT_PREFIX: &str = "User:";

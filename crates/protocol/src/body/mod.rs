@@ -9,6 +9,7 @@ mod progress;
 mod report;
 mod roster;
 mod route;
+mod settings;
 mod static_topic;
 
 use serde::{Deserialize, Serialize};

@@ -56,9 +56,6 @@ pub struct MappedTopicConfig {
 }
 
 impl QueueMapping {
-    /// On one broker group. Each is listed in every route, in about 12 bytes.
-    pub const MAX_QUEUES: usize = 4096;
-
     /// With queues that have never moved.
     pub fn into_detail(self) -> MappingDetail {
         let Self { topic, scope, total_queues, bname, epoch, curr_id_map } = self;

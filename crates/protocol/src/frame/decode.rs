@@ -9,8 +9,9 @@ use std::ops::Range;
 
 use super::{Fields, Format, Header, Language, MAX_HEADER_BYTES, REPLY};
 use crate::code::reply;
-use crate::reader::{Reader, lossy};
+use crate::text::lossy;
 use crate::{Malformed, json};
+use ogive_model::reader::Reader;
 
 /// No request has a tenth of this. It bounds the cost of looking a field up.
 const MAX_FIELDS: usize = 256;

@@ -55,6 +55,18 @@ macro_rules! integer_values {
 }
 integer_values!(i32, i64, u32, u64, usize);
 
+impl Value for ogive_model::Offset {
+    fn with_text(&self, write: impl FnOnce(&str)) {
+        self.0.with_text(write);
+    }
+}
+
+impl Value for ogive_model::Position {
+    fn with_text(&self, write: impl FnOnce(&str)) {
+        self.0.with_text(write);
+    }
+}
+
 /// Names and values in one reusable buffer, so that reading a header allocates nothing.
 #[derive(Clone, Default)]
 pub struct Fields {

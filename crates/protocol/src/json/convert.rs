@@ -23,12 +23,6 @@ use crate::Malformed;
 
 type Result<T> = std::result::Result<T, Malformed>;
 
-impl serde::de::Error for Malformed {
-    fn custom<T: std::fmt::Display>(cause: T) -> Self {
-        Self::new(cause.to_string())
-    }
-}
-
 impl<'a> Node<'a> {
     fn is_blank(self) -> bool {
         matches!(self, Self::Quoted("" | "null"))

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use self::syntax::Node;
 use crate::Malformed;
 use crate::body::Queue;
-use crate::reader::lossy;
+use crate::text::lossy;
 
 /// Writes `value` without white space, on which the Go client's hand-made parser depends.
 pub fn to_vec(value: &impl Serialize) -> Vec<u8> {

@@ -1,7 +1,7 @@
 //! The attributes of topics and groups that several crates name, and how their values are written. All but the first
 //! three are Ogive's own.
 
-/// Of a topic: the one type of message that it takes over gRPC.
+/// Of a topic: the one type of message that it takes.
 pub const MESSAGE_TYPE: &str = "message.type";
 /// Of a group: the topic whose lite topics its members choose among.
 pub const LITE_PARENT: &str = "lite.bind.topic";

@@ -35,11 +35,11 @@ fn millis(duration: Duration) -> i64 {
 }
 
 /// The time `duration` after `time_ms`.
-pub(crate) fn after(time_ms: i64, duration: Duration) -> i64 {
+pub fn after(time_ms: i64, duration: Duration) -> i64 {
     time_ms.saturating_add(millis(duration))
 }
 
 /// The time `duration` before `time_ms`.
-pub(crate) fn before(time_ms: i64, duration: Duration) -> i64 {
+pub fn before(time_ms: i64, duration: Duration) -> i64 {
     time_ms.saturating_sub(millis(duration))
 }

@@ -1,4 +1,6 @@
-//! Names that mean something to RocketMQ's clients, and which names are allowed.
+//! Names that mean something to clients, and which names are allowed.
+
+use crate::{Result, ensure};
 
 /// The topic whose route producers borrow for a topic that does not exist yet.
 pub const TEMPLATE_TOPIC: &str = "TBW102";
@@ -39,27 +41,24 @@ pub fn is_of_tools(group: &str) -> bool {
     [TOOLS_GROUP, "SELF_TEST_C_GROUP"].contains(&group) || group.starts_with("CID_RMQ_SYS_")
 }
 
-/// A name that is not allowed.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct BadName(String);
-
 /// Refuses a name that no topic may have.
-pub fn check_topic(name: &str) -> Result<(), BadName> {
+pub fn check_topic(name: &str) -> Result<()> {
     check("topic", name, MAX_TOPIC_BYTES)
 }
 
 /// Refuses a name that no group may have.
-pub fn check_group(name: &str) -> Result<(), BadName> {
+pub fn check_group(name: &str) -> Result<()> {
     check("group", name, MAX_TOPIC_BYTES - RETRY_PREFIX.len())
 }
 
-fn check(kind: &str, name: &str, max_bytes: usize) -> Result<(), BadName> {
-    if name.is_empty() || name.len() > max_bytes {
-        return Err(BadName(format!("a {kind} name has 1 to {max_bytes} characters, not {}", name.len())));
-    }
-    if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'%' | b'|' | b'_' | b'-')) {
-        return Err(BadName(format!("the {kind} name {name:?} may hold only letters, digits, %, |, _ and -")));
-    }
+fn check(kind: &str, name: &str, max_bytes: usize) -> Result<()> {
+    let length = name.len();
+    ensure!((1..=max_bytes).contains(&length), Invalid, "a {kind} name has 1 to {max_bytes} characters, not {length}");
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'%' | b'|' | b'_' | b'-');
+    ensure!(
+        name.bytes().all(is_allowed),
+        Invalid,
+        "the {kind} name {name:?} may hold only letters, digits, %, |, _ and -"
+    );
     Ok(())
 }

@@ -18,7 +18,7 @@ pub enum Compression {
 }
 
 impl Compression {
-    /// The compressed body, and the bits of `sysFlag` that announce it.
+    /// The compressed body, and the bits of `system_flag` that announce it.
     pub fn deflate(self, body: &[u8]) -> io::Result<(Vec<u8>, i32)> {
         let (packed, kind) = match self {
             Self::Zlib => {

@@ -4,12 +4,10 @@ use std::fmt;
 use std::net::IpAddr;
 use std::ops::BitOr;
 
-use ogive_protocol::name;
 use serde::{Deserialize, Serialize};
 
 use super::Sources;
-use crate::refusal::ensure;
-use crate::{Cause, Result};
+use crate::{ErrorKind, Result, ensure, name};
 
 const KINDS: [&str; 3] = ["Topic", "Group", "Cluster"];
 const ACTIONS: [&str; 7] = ["Pub", "Sub", "Create", "Update", "Delete", "Get", "List"];
@@ -36,7 +34,7 @@ impl Actions {
             match ACTIONS.iter().position(|known| known.eq_ignore_ascii_case(name)) {
                 Some(bit) => Ok(actions | Self(1 << bit)),
                 None if name.eq_ignore_ascii_case("All") => Ok(Self::ALL),
-                None => Err(Cause::Invalid.because(format!("{name:?} is none of {} and All", ACTIONS.join(", ")))),
+                None => Err(ErrorKind::Invalid.because(format!("{name:?} is none of {} and All", ACTIONS.join(", ")))),
             }
         })
     }
@@ -76,24 +74,25 @@ pub enum Resource<'a> {
     Cluster,
 }
 
-/// A kind and a name.
-#[derive(Clone, Copy)]
-pub(super) struct Named<'a>(&'static str, &'a str);
+/// A resource as grants name it: by its kind and its name.
+#[derive(Debug, Clone, Copy)]
+pub struct ResourceName<'a>(&'static str, &'a str);
 
 impl<'a> Resource<'a> {
-    pub(super) fn named(self, cluster: &'a str) -> Named<'a> {
+    /// Its name in the cluster that is called `cluster`.
+    pub fn name_in(self, cluster: &'a str) -> ResourceName<'a> {
         let [topic, group, whole] = KINDS;
         match self {
             Self::Topic(name) => {
-                name.strip_prefix(name::RETRY_PREFIX).map_or(Named(topic, name), |of| Named(group, of))
+                name.strip_prefix(name::RETRY_PREFIX).map_or(ResourceName(topic, name), |of| ResourceName(group, of))
             }
-            Self::Group(name) => Named(group, name),
-            Self::Cluster => Named(whole, cluster),
+            Self::Group(name) => ResourceName(group, name),
+            Self::Cluster => ResourceName(whole, cluster),
         }
     }
 }
 
-impl fmt::Display for Named<'_> {
+impl fmt::Display for ResourceName<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{:.200}", self.0, self.1.escape_debug().to_string())
     }
@@ -118,14 +117,15 @@ impl Grant {
     /// For any source. `resource` is like `Topic:orders`, `Group:billing-*`, `Cluster:*` or `*`.
     pub fn new(resource: &str, actions: Actions, allows: bool) -> Result<Self> {
         ensure!(actions != Actions::default(), Invalid, "the grant for {resource:?} names no action");
-        let resource = Self::spelled(resource)?;
+        let resource = Self::normalize_resource(resource)?;
         Ok(Self { resource, actions, allows, sources: Sources::default(), is_default: false })
     }
 
     /// A resource as grants hold it.
-    pub fn spelled(resource: &str) -> Result<String> {
+    pub fn normalize_resource(resource: &str) -> Result<String> {
         let (kind, name) = resource.trim().split_once(':').unwrap_or_default();
-        let (kind, stem) = (KINDS.iter().find(|known| known.eq_ignore_ascii_case(kind)), name.strip_suffix('*'));
+        let kind = KINDS.iter().find(|known| known.eq_ignore_ascii_case(kind));
+        let stem = name.strip_suffix('*');
         let is_name =
             |text: &str| text.len() <= 255 && text.chars().all(|c| c.is_alphanumeric() || "%|_-.@".contains(c));
         match kind {
@@ -136,7 +136,7 @@ impl Grant {
                     None => format!("{kind}:{name}"),
                 },
             ),
-            _ => Err(Cause::Invalid.because(format!(
+            _ => Err(ErrorKind::Invalid.because(format!(
                 "the resource {resource:?} is not *, nor Topic:, Group: or Cluster: with a name that may end in *"
             ))),
         }
@@ -148,7 +148,7 @@ impl Grant {
     }
 
     /// How closely it names a resource, if at all.
-    fn closeness(&self, Named(kind, name): Named<'_>) -> Option<usize> {
+    fn closeness(&self, ResourceName(kind, name): ResourceName<'_>) -> Option<usize> {
         let Some((own_kind, pattern)) = self.resource.split_once(':') else { return Some(0) };
         let closeness = match pattern.strip_suffix('*') {
             Some(prefix) => name.starts_with(prefix).then_some(1 + prefix.len()),
@@ -160,7 +160,7 @@ impl Grant {
 
 /// Whether one of `actions` is allowed. The grant that names the resource most closely decides, but a default one only
 /// if there is no other. Among equals, a denial wins for its own action, and one allowed action is enough.
-pub(super) fn allow(grants: &[Grant], actions: Actions, resource: Named<'_>, source: IpAddr) -> bool {
+pub fn grants_allow(grants: &[Grant], actions: Actions, resource: ResourceName<'_>, source: IpAddr) -> bool {
     let decide = |action: Actions| {
         let about = grants.iter().filter(|grant| grant.actions.0 & action.0 != 0);
         let from_here = about.filter(|grant| grant.sources.texts().is_empty() || grant.sources.contains(source));

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Result};
+use crate::{ErrorKind, Result};
 
 /// Some addresses.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,10 +23,12 @@ impl Sources {
             let (start, ends) = text.strip_suffix('}').and_then(|text| text.split_once('{')).unwrap_or(("", text));
             for end in ends.split(',').map(str::trim).filter(|end| !end.is_empty()) {
                 let wrong =
-                    || Cause::Invalid.because(format!("{text:?} is no address, and no range such as 10.1.0.0/16"));
+                    || ErrorKind::Invalid.because(format!("{text:?} is no address, and no range such as 10.1.0.0/16"));
                 sources.ranges.push(range(&format!("{start}{end}")).ok_or_else(wrong)?);
             }
-            sources.texts.extend(Some(text.into()).filter(|_| !text.is_empty()));
+            if !text.is_empty() {
+                sources.texts.push(text.into());
+            }
         }
         Ok(sources)
     }
@@ -36,7 +38,8 @@ impl Sources {
         &self.texts
     }
 
-    pub(super) fn contains(&self, address: IpAddr) -> bool {
+    /// Whether `address` is among them.
+    pub fn contains(&self, address: IpAddr) -> bool {
         self.ranges.iter().any(|range| range.contains(&number(address)))
     }
 }
