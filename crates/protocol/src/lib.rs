@@ -2,6 +2,7 @@
 
 pub mod body;
 pub mod code;
+pub mod error;
 pub mod frame;
 pub mod json;
 pub mod signature;
