@@ -15,9 +15,9 @@ const MAX_MEMORY_BYTES: usize = 16 * 1024 * 1024;
 const MAX_TABLE_ELEMENTS: usize = 10_000;
 const MAX_CALL_DEPTH: usize = 1000;
 const MAX_STACK_BYTES: usize = 1024 * 1024;
-/// A unit of fuel is about one instruction. A module gets this much for any message...
+/// The fuel that a module gets for any message. A unit is about one instruction.
 const BASE_FUEL: u64 = 1_000_000;
-/// ...and this much more for each byte that it is shown, so that it can read a large body to its end.
+/// The further fuel for each byte that a module is shown, so that it can read a large body to its end.
 const FUEL_PER_BYTE: u64 = 50;
 const PAGE_BYTES: usize = 64 * 1024;
 
@@ -56,10 +56,12 @@ pub enum FunctionError {
 
 impl From<wasmi::Error> for FunctionError {
     fn from(error: wasmi::Error) -> Self {
-        match (error.as_trap_code(), error.kind()) {
-            (Some(TrapCode::OutOfFuel), _) => Self::OutOfFuel,
-            (Some(TrapCode::GrowthOperationLimited), _)
-            | (_, ErrorKind::Instantiation(InstantiationError::FailedToInstantiateMemory(_))) => Self::OutOfMemory,
+        if let ErrorKind::Instantiation(InstantiationError::FailedToInstantiateMemory(_)) = error.kind() {
+            return Self::OutOfMemory;
+        }
+        match error.as_trap_code() {
+            Some(TrapCode::OutOfFuel) => Self::OutOfFuel,
+            Some(TrapCode::GrowthOperationLimited) => Self::OutOfMemory,
             _ => Self::Trap(error.to_string()),
         }
     }
@@ -87,34 +89,63 @@ impl Function {
         if wasm.len() > MAX_MODULE_BYTES {
             return Err(FunctionError::TooLarge { size_bytes: wasm.len() });
         }
-        let mut config = Config::default();
-        config
-            .consume_fuel(true)
-            // Lazy compilation would charge its fuel to whichever message came first.
-            .compilation_mode(CompilationMode::Eager)
-            .enforced_limits(EnforcedLimits::strict())
-            .ignore_custom_sections(true)
-            .set_max_recursion_depth(MAX_CALL_DEPTH)
-            .set_max_stack_height(MAX_STACK_BYTES);
-        let module =
-            Module::new(&Engine::new(&config), wasm).map_err(|error| FunctionError::Invalid(error.to_string()))?;
+
+        let module = Module::new(&engine(), wasm).map_err(|error| FunctionError::Invalid(error.to_string()))?;
         if let Some(import) = module.imports().next() {
             return Err(FunctionError::Import(format!("{}.{}", import.module(), import.name())));
         }
+
         Sandbox::start(&module, 1)?;
         Ok(Self { module })
     }
 
     /// The module's verdict. Each message meets an instance of its own, so none affects the next.
     pub fn keeps(&self, message: &impl Subject) -> Result<bool, FunctionError> {
-        let text = |name| message.property(name).unwrap_or_default().as_bytes();
-        let parts = [text("TAGS"), text("KEYS"), message.properties(), message.body()];
-        let mut sandbox = Sandbox::start(&self.module, parts.iter().map(|part| part.len()).sum())?;
-        let [tag, keys, properties, body] = parts.map(|part| sandbox.place(part));
-        let (tag, keys, properties, body) = (tag?, keys?, properties?, body?);
-        let arguments = (tag.0, tag.1, keys.0, keys.1, properties.0, properties.1, body.0, body.1);
-        Ok(sandbox.keep.call(&mut sandbox.store, arguments)? != 0)
+        // A module sees a missing tag, or missing keys, as empty.
+        let tag = message.property("TAGS").unwrap_or_default().as_bytes();
+        let keys = message.property("KEYS").unwrap_or_default().as_bytes();
+        let properties = message.properties();
+        let body = message.body();
+
+        let mut sandbox = Sandbox::start(&self.module, tag.len() + keys.len() + properties.len() + body.len())?;
+        let tag = sandbox.copy_in(tag)?;
+        let keys = sandbox.copy_in(keys)?;
+        let properties = sandbox.copy_in(properties)?;
+        let body = sandbox.copy_in(body)?;
+
+        let arguments = (
+            tag.address,
+            tag.length,
+            keys.address,
+            keys.length,
+            properties.address,
+            properties.length,
+            body.address,
+            body.length,
+        );
+        let verdict = sandbox.keep.call(&mut sandbox.store, arguments)?;
+        Ok(verdict != 0)
     }
+}
+
+/// An interpreter that counts fuel and bounds a module's stack.
+fn engine() -> Engine {
+    let mut config = Config::default();
+    config
+        .consume_fuel(true)
+        // Lazy compilation would charge its fuel to whichever message came first.
+        .compilation_mode(CompilationMode::Eager)
+        .enforced_limits(EnforcedLimits::strict())
+        .ignore_custom_sections(true)
+        .set_max_recursion_depth(MAX_CALL_DEPTH)
+        .set_max_stack_height(MAX_STACK_BYTES);
+    Engine::new(&config)
+}
+
+/// Where a part of the message lies in a module's memory. The limit on memory keeps both numbers within 32 bits.
+struct Region {
+    address: u32,
+    length: u32,
 }
 
 /// An instance that lives for one message.
@@ -122,8 +153,8 @@ struct Sandbox {
     store: Store<StoreLimits>,
     memory: Memory,
     keep: TypedFunc<Arguments, i32>,
-    /// The address for the next part of the message.
-    free: usize,
+    /// Where the next part of the message goes.
+    next_address: usize,
 }
 
 impl Sandbox {
@@ -138,22 +169,25 @@ impl Sandbox {
         let mut store = Store::new(module.engine(), limits.build());
         store.limiter(|limits| limits);
         store.set_fuel(BASE_FUEL)?;
+
         let instance = Instance::new(&mut store, module, &[])?;
         let memory = instance.get_memory(&store, "memory").ok_or(FunctionError::Export("a memory named `memory`"))?;
         let keep = instance
             .get_typed_func(&store, "keep")
             .map_err(|_| FunctionError::Export("a function `keep` from eight i32 to one i32"))?;
-        let free = memory.data_size(&store);
+
+        let next_address = memory.data_size(&store);
         memory.grow(&mut store, message_bytes.div_ceil(PAGE_BYTES) as u64)?;
-        store.set_fuel(store.get_fuel()? + FUEL_PER_BYTE * message_bytes as u64)?;
-        Ok(Self { store, memory, keep, free })
+        let fuel = store.get_fuel()? + FUEL_PER_BYTE * message_bytes as u64;
+        store.set_fuel(fuel)?;
+        Ok(Self { store, memory, keep, next_address })
     }
 
-    /// Copies bytes in, and returns their address and length, which the limit on memory keeps within 32 bits.
-    fn place(&mut self, bytes: &[u8]) -> Result<(u32, u32), FunctionError> {
-        let address = self.free;
+    /// Copies a part of the message behind the parts that are there.
+    fn copy_in(&mut self, bytes: &[u8]) -> Result<Region, FunctionError> {
+        let address = self.next_address;
         self.memory.write(&mut self.store, address, bytes)?;
-        self.free += bytes.len();
-        Ok((address as u32, bytes.len() as u32))
+        self.next_address += bytes.len();
+        Ok(Region { address: address as u32, length: bytes.len() as u32 })
     }
 }

@@ -22,12 +22,17 @@ pub enum Selector {
 impl Selector {
     /// Parses tags separated by `||`. `*` or nothing selects every message; separators alone are refused.
     pub fn tags(expression: &str) -> Result<Self, ParseError> {
-        Ok(Tags::parse(bounded(expression)?)?.map_or(Self::All, Self::Tags))
+        check_length(expression)?;
+        match Tags::parse(expression)? {
+            Some(tags) => Ok(Self::Tags(tags)),
+            None => Ok(Self::All),
+        }
     }
 
     /// Parses an SQL92 condition, to its very end.
     pub fn sql(expression: &str) -> Result<Self, ParseError> {
-        Sql::parse(bounded(expression)?).map(Self::Sql)
+        check_length(expression)?;
+        Sql::parse(expression).map(Self::Sql)
     }
 
     /// A text from which it can be parsed again.
@@ -74,10 +79,10 @@ impl Selector {
     }
 }
 
-fn bounded(expression: &str) -> Result<&str, ParseError> {
+fn check_length(expression: &str) -> Result<(), ParseError> {
     if expression.len() > MAX_EXPRESSION_BYTES {
         let cause = format!("an expression of {} bytes passes the limit of {MAX_EXPRESSION_BYTES}", expression.len());
         return Err(ParseError::new(expression, MAX_EXPRESSION_BYTES, cause));
     }
-    Ok(expression)
+    Ok(())
 }

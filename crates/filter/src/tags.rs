@@ -16,9 +16,15 @@ pub fn tag_hash(tag: Option<&str>) -> u32 {
 /// One or more tags.
 #[derive(Debug, Clone, Eq)]
 pub struct Tags {
-    /// Each tag after its hash, sorted and without repeats.
-    entries: Arc<[(u32, Box<str>)]>,
+    /// They are sorted by hash and then by text, without repeats, so that either can be searched for.
+    entries: Arc<[Entry]>,
     pub(crate) source: Arc<str>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Entry {
+    hash: u32,
+    tag: Box<str>,
 }
 
 impl PartialEq for Tags {
@@ -33,25 +39,27 @@ impl Tags {
         if matches!(trim(expression), "" | "*") {
             return Ok(None);
         }
+
         let tags = expression.split("||").map(trim).filter(|tag| !tag.is_empty());
-        let entries: BTreeSet<_> = tags.map(|tag| (tag_hash(Some(tag)), tag.into())).collect();
+        let entries: BTreeSet<_> = tags.map(|tag| Entry { hash: tag_hash(Some(tag)), tag: tag.into() }).collect();
         if entries.is_empty() {
             return Err(ParseError::new(expression, 0, "expected a tag or `*`, found only `||`"));
         }
         Ok(Some(Self { entries: entries.into_iter().collect(), source: expression.into() }))
     }
 
-    /// Each once, in an order that does not depend on how they were written.
+    /// Each tag once, in an order that does not depend on how they were written.
     pub fn iter(&self) -> impl Iterator<Item = &str> {
-        self.entries.iter().map(|(_, tag)| &**tag)
+        self.entries.iter().map(|entry| &*entry.tag)
     }
 
     pub(crate) fn contains_hash(&self, hash: u32) -> bool {
-        self.entries.binary_search_by_key(&hash, |(hash, _)| *hash).is_ok()
+        self.entries.binary_search_by_key(&hash, |entry| entry.hash).is_ok()
     }
 
     pub(crate) fn contains(&self, tag: &str) -> bool {
-        self.entries.binary_search_by_key(&(tag_hash(Some(tag)), tag), |(hash, tag)| (*hash, tag)).is_ok()
+        let wanted = (tag_hash(Some(tag)), tag);
+        self.entries.binary_search_by_key(&wanted, |entry| (entry.hash, &entry.tag)).is_ok()
     }
 }
 

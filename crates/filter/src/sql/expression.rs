@@ -19,13 +19,23 @@ pub(super) enum Expression {
     Or(Vec<Self>),
     IsNull(Box<Self>),
     Equal(Box<Self>, Box<Self>),
-    Compare(Box<Self>, Order, Box<Self>),
+    Compare { left: Box<Self>, comparison: Comparison, right: Box<Self> },
     In { property: String, list: BTreeSet<String> },
-    Find { within: Box<Self>, place: Place, needle: String, wanted: bool },
+    Search(Box<Search>),
+}
+
+/// `CONTAINS`, `STARTSWITH` or `ENDSWITH`.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Search {
+    pub(super) within: Expression,
+    pub(super) place: Place,
+    pub(super) needle: String,
+    /// `NOT` is part of the search, since a search can be false both with and without it.
+    pub(super) is_negated: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Order {
+pub(super) enum Comparison {
     Less,
     AtMost,
     AtLeast,
@@ -69,45 +79,71 @@ impl Expression {
             Self::Text(text) => return Ok(Some(Value::Text(text))),
             Self::Property(name) => return Ok(message.property(name).map(Value::Text)),
             Self::Negative(operand) => {
-                return operand.value(message)?.map(|value| Ok(Value::Number(-value.number()?))).transpose();
+                let Some(value) = operand.value(message)? else { return Ok(None) };
+                return Ok(Some(Value::Number(-value.number()?)));
             }
             Self::Not(operand) => operand.truth(message)?.map(|truth| !truth),
-            Self::And(operands) => decide(operands, false, message)?,
-            Self::Or(operands) => decide(operands, true, message)?,
+            Self::And(operands) => all(operands, message)?,
+            Self::Or(operands) => any(operands, message)?,
             Self::IsNull(operand) => Some(operand.value(message)?.is_none()),
-            // Subscriptions written for RocketMQ rely on this: only a gap on the left alone is unknown.
-            Self::Equal(left, right) => match (left.value(message)?, right.value(message)?) {
-                (Some(left), Some(right)) => Some(left.equals(right)?),
-                (Some(_), None) => Some(false),
-                (None, Some(_)) => None,
-                (None, None) => Some(true),
-            },
-            Self::Compare(left, order, right) => match (left.value(message)?, right.value(message)?) {
-                (Some(left), Some(right)) => Some(order.holds(left.number()?, right.number()?)),
+            Self::Equal(left, right) => equal(left.value(message)?, right.value(message)?)?,
+            Self::Compare { left, comparison, right } => match (left.value(message)?, right.value(message)?) {
+                (Some(left), Some(right)) => Some(comparison.holds(left.number()?, right.number()?)),
                 _ => None,
             },
             Self::In { property, list } => message.property(property).map(|text| list.contains(text)),
-            // As in RocketMQ, a search is never unknown, and one for nothing fails either way.
-            Self::Find { within, place, needle, wanted } => Some(match within.value(message)? {
-                Some(Value::Text(text)) => !needle.is_empty() && place.finds(needle, text) == *wanted,
-                _ => false,
-            }),
+            Self::Search(search) => Some(search.holds(message)?),
         };
         Ok(truth.map(Value::Boolean))
     }
 }
 
-/// Evaluates from the left until an operand is `decisive`: false for `AND`, true for `OR`.
-fn decide(operands: &[Expression], decisive: bool, message: &impl Subject) -> Result<Option<bool>, NotANumber> {
-    let mut truth = Some(!decisive);
+/// `AND`. It evaluates from the left until an operand is false.
+fn all(operands: &[Expression], message: &impl Subject) -> Result<Option<bool>, NotANumber> {
+    let mut truth = Some(true);
     for operand in operands {
         match operand.truth(message)? {
-            Some(found) if found == decisive => return Ok(Some(decisive)),
-            Some(_) => {}
+            Some(true) => {}
+            Some(false) => return Ok(Some(false)),
             None => truth = None,
         }
     }
     Ok(truth)
+}
+
+/// `OR`. It evaluates from the left until an operand is true.
+fn any(operands: &[Expression], message: &impl Subject) -> Result<Option<bool>, NotANumber> {
+    let mut truth = Some(false);
+    for operand in operands {
+        match operand.truth(message)? {
+            Some(true) => return Ok(Some(true)),
+            Some(false) => {}
+            None => truth = None,
+        }
+    }
+    Ok(truth)
+}
+
+/// `=`. Unlike SQL's, it is unknown only if the left side alone is. Subscriptions written for RocketMQ rely on that.
+fn equal(left: Option<Value<'_>>, right: Option<Value<'_>>) -> Result<Option<bool>, NotANumber> {
+    Ok(match (left, right) {
+        (Some(left), Some(right)) => Some(left.equals(right)?),
+        (Some(_), None) => Some(false),
+        (None, Some(_)) => None,
+        (None, None) => Some(true),
+    })
+}
+
+impl Search {
+    /// As in RocketMQ, a search is never unknown, and one for an empty text fails even if it is negated.
+    fn holds(&self, message: &impl Subject) -> Result<bool, NotANumber> {
+        let Some(Value::Text(text)) = self.within.value(message)? else { return Ok(false) };
+        if self.needle.is_empty() {
+            return Ok(false);
+        }
+        let is_found = self.place.finds(&self.needle, text);
+        Ok(is_found != self.is_negated)
+    }
 }
 
 impl Value<'_> {
@@ -138,7 +174,7 @@ impl Value<'_> {
     }
 }
 
-impl Order {
+impl Comparison {
     fn holds(self, left: Number, right: Number) -> bool {
         match self {
             Self::Less => left < right,

@@ -17,6 +17,7 @@ const OPERAND_BYTES: usize = 64;
 #[derive(Debug, Clone)]
 pub struct Sql {
     condition: Arc<Expression>,
+    /// How many operands it has. A long text counts as several.
     weight: usize,
     pub(crate) source: Arc<str>,
 }

@@ -13,8 +13,13 @@ pub(super) enum Number {
 impl Number {
     pub(super) fn parse(text: &str) -> Option<Self> {
         let text = text.trim_ascii();
-        let float = || text.parse().ok().filter(|float: &f64| float.is_finite()).map(Self::Float);
-        text.parse().ok().map(Self::Integer).or_else(float)
+        if let Ok(integer) = text.parse() {
+            return Some(Self::Integer(integer));
+        }
+        match text.parse::<f64>() {
+            Ok(float) if float.is_finite() => Some(Self::Float(float)),
+            _ => None,
+        }
     }
 
     fn to_float(self) -> f64 {

@@ -14,7 +14,7 @@
 use std::collections::BTreeSet;
 
 use super::OPERAND_BYTES;
-use super::expression::{Expression, Order, Place};
+use super::expression::{Comparison, Expression, Place, Search};
 use super::number::Number;
 use super::token::{Kind, Token};
 use crate::ParseError;
@@ -22,8 +22,8 @@ use crate::ParseError;
 /// Protects the stack while parsing, evaluating and dropping. Chains of `AND` or `OR` are flat and do not count.
 const MAX_NESTING: usize = 100;
 
-const ORDERS: [(&str, Order); 4] =
-    [("<", Order::Less), ("<=", Order::AtMost), (">=", Order::AtLeast), (">", Order::Greater)];
+const COMPARISONS: [(&str, Comparison); 4] =
+    [("<", Comparison::Less), ("<=", Comparison::AtMost), (">=", Comparison::AtLeast), (">", Comparison::Greater)];
 const PLACES: [(&str, Place); 3] =
     [("STARTSWITH", Place::Start), ("CONTAINS", Place::Anywhere), ("ENDSWITH", Place::End)];
 
@@ -37,16 +37,18 @@ pub(super) fn parse(source: &str) -> Parsed<(Expression, usize)> {
     if parser.next.kind != Kind::End {
         return Err(parser.expected("an operator or the end", parser.next));
     }
-    Ok((parser.condition(expression, first)?, parser.weight))
+    let condition = parser.condition(expression, first)?;
+    Ok((condition, parser.weight))
 }
 
 struct Parser<'a> {
     source: &'a str,
     next: Token<'a>,
+    /// How many parentheses, signs and `NOT`s are open.
     nesting: usize,
-    /// The lowest level of anything in the current equality.
+    /// The deepest level of anything in the current equality.
     deepest: usize,
-    /// The operands so far. A long text counts as several.
+    /// How many operands there have been. A long text counts as several.
     weight: usize,
 }
 
@@ -59,42 +61,52 @@ impl<'a> Parser<'a> {
         self.chain("AND", Self::equality, Expression::And)
     }
 
-    fn chain(&mut self, word: &str, link: fn(&mut Self) -> Parsed, join: fn(Vec<Expression>) -> Expression) -> Parsed {
-        let mut links = Vec::new();
+    /// Operands with `word` between them. A single one stands for itself, and need not be a condition.
+    fn chain(
+        &mut self,
+        word: &str,
+        parse_operand: fn(&mut Self) -> Parsed,
+        join: fn(Vec<Expression>) -> Expression,
+    ) -> Parsed {
+        let mut operands = Vec::new();
         loop {
             let first = self.next;
-            let expression = link(self)?;
-            let more = self.accept(word)?;
-            if links.is_empty() && !more {
-                return Ok(expression);
+            let operand = parse_operand(self)?;
+            let has_more = self.accept(word)?;
+            if operands.is_empty() && !has_more {
+                return Ok(operand);
             }
-            links.push(self.condition(expression, first)?);
-            if !more {
-                return Ok(join(links));
+            operands.push(self.condition(operand, first)?);
+            if !has_more {
+                return Ok(join(operands));
             }
         }
     }
 
     fn equality(&mut self) -> Parsed {
-        let around = std::mem::replace(&mut self.deepest, self.nesting);
+        let deepest_outside = self.deepest;
+        self.deepest = self.nesting;
+
         let mut left = self.predicate()?;
-        let mut chained = false;
+        let mut is_chained = false;
         while let Kind::Reserved(operator @ ("=" | "<>" | "IS")) = self.next.kind {
             // `a = b = c` pushes all of `a = b` one level down.
-            if std::mem::replace(&mut chained, true) {
-                self.reach(self.deepest + 1)?;
+            if is_chained {
+                self.note_depth(self.deepest + 1)?;
             }
+            is_chained = true;
             left = if operator == "IS" { self.is_null(left)? } else { self.equal(left)? };
         }
-        self.deepest = self.deepest.max(around);
+
+        self.deepest = self.deepest.max(deepest_outside);
         Ok(left)
     }
 
     fn is_null(&mut self, left: Expression) -> Parsed {
         self.advance()?;
-        let negated = self.accept("NOT")?;
+        let is_negated = self.accept("NOT")?;
         self.require("NULL")?;
-        Ok(not_if(negated, Expression::IsNull(Box::new(left))))
+        Ok(not_if(is_negated, Expression::IsNull(Box::new(left))))
     }
 
     fn equal(&mut self, left: Expression) -> Parsed {
@@ -103,30 +115,36 @@ impl<'a> Parser<'a> {
         if left == Expression::Null || right == Expression::Null {
             return Err(self.refuse("NULL takes `IS NULL` or `IS NOT NULL`", operator));
         }
-        Ok(not_if(operator.text == "<>", Expression::Equal(Box::new(left), Box::new(right))))
+        let is_negated = operator.text == "<>";
+        Ok(not_if(is_negated, Expression::Equal(Box::new(left), Box::new(right))))
     }
 
     fn predicate(&mut self) -> Parsed {
         let first = self.next;
         let left = self.operand()?;
-        self.test(left, first)
+        self.rest_of_predicate(left, first)
     }
 
-    /// What follows a predicate's first operand, if anything does.
-    fn test(&mut self, left: Expression, first: Token) -> Parsed {
-        if let Some(order) = self.accept_any(&ORDERS)? {
+    /// What follows a predicate's first operand, if anything does. That operand began at `first`.
+    fn rest_of_predicate(&mut self, left: Expression, first: Token) -> Parsed {
+        if let Some(comparison) = self.accept_any(&COMPARISONS)? {
             let left = self.numeric(left, first)?;
-            return Ok(Expression::Compare(left, order, self.numeric_operand()?));
+            let right = self.numeric_operand()?;
+            return Ok(Expression::Compare { left, comparison, right });
         }
-        let negated = self.accept("NOT")?;
+
+        let is_negated = self.accept("NOT")?;
         if let Some(place) = self.accept_any(&PLACES)? {
-            Ok(Expression::Find { within: Box::new(left), place, needle: self.text()?, wanted: !negated })
+            let needle = self.text()?;
+            Ok(Expression::Search(Box::new(Search { within: left, place, needle, is_negated })))
         } else if self.accept("BETWEEN")? {
-            Ok(not_if(negated, self.between(self.numeric(left, first)?)?))
+            let value = self.numeric(left, first)?;
+            Ok(not_if(is_negated, self.between(value)?))
         } else if self.accept("IN")? {
             let Expression::Property(property) = left else { return Err(self.expected("a property", first)) };
-            Ok(not_if(negated, Expression::In { property, list: self.list()? }))
-        } else if negated {
+            let list = self.list()?;
+            Ok(not_if(is_negated, Expression::In { property, list }))
+        } else if is_negated {
             Err(self.expected("BETWEEN, IN, CONTAINS, STARTSWITH or ENDSWITH", self.next))
         } else {
             Ok(left)
@@ -141,8 +159,10 @@ impl<'a> Parser<'a> {
         if matches!((&*low, &*high), (Expression::Number(low), Expression::Number(high)) if low > high) {
             return Err(self.refuse("BETWEEN takes the lower bound first", first));
         }
-        let above = Expression::Compare(value.clone(), Order::AtLeast, low);
-        Ok(Expression::And(vec![above, Expression::Compare(value, Order::AtMost, high)]))
+
+        let above = Expression::Compare { left: value.clone(), comparison: Comparison::AtLeast, right: low };
+        let below = Expression::Compare { left: value, comparison: Comparison::AtMost, right: high };
+        Ok(Expression::And(vec![above, below]))
     }
 
     fn list(&mut self) -> Parsed<BTreeSet<String>> {
@@ -158,17 +178,31 @@ impl<'a> Parser<'a> {
     fn operand(&mut self) -> Parsed {
         let Kind::Reserved(opener @ ("(" | "NOT" | "+" | "-")) = self.next.kind else { return self.atom() };
         self.nesting += 1;
-        self.reach(self.nesting)?;
+        self.note_depth(self.nesting)?;
         self.advance()?;
-        let first = self.next;
         let expression = match opener {
-            "(" => self.or().and_then(|inner| self.require(")").map(|()| inner)),
-            "NOT" => self.equality().and_then(|inner| Ok(not_if(true, self.condition(inner, first)?))),
+            "(" => self.parenthesized(),
+            "NOT" => self.negation(),
             "-" => self.numeric_operand().map(negative),
             _ => self.operand(),
         };
         self.nesting -= 1;
         expression
+    }
+
+    /// What follows an opening parenthesis.
+    fn parenthesized(&mut self) -> Parsed {
+        let inner = self.or()?;
+        self.require(")")?;
+        Ok(inner)
+    }
+
+    /// What follows `NOT`.
+    fn negation(&mut self) -> Parsed {
+        let first = self.next;
+        let inner = self.equality()?;
+        let condition = self.condition(inner, first)?;
+        Ok(Expression::Not(Box::new(condition)))
     }
 
     fn atom(&mut self) -> Parsed {
@@ -177,11 +211,7 @@ impl<'a> Parser<'a> {
         let atom = match token.kind {
             Kind::Text => return self.text().map(Expression::Text),
             Kind::Name => Expression::Property(token.text.to_owned()),
-            Kind::Number => match Number::parse(token.text.trim_end_matches(['l', 'L'])) {
-                Some(number @ Number::Integer(_)) => Expression::Number(number),
-                Some(number) if token.text.contains(['.', 'e', 'E']) => Expression::Number(number),
-                _ => return Err(self.expected("a number that fits 64 bits", token)),
-            },
+            Kind::Number => Expression::Number(self.number(token)?),
             Kind::Reserved(word @ ("TRUE" | "FALSE")) => Expression::Boolean(word == "TRUE"),
             Kind::Reserved("NULL") => Expression::Null,
             _ => return Err(self.expected("a property or a value", token)),
@@ -190,11 +220,23 @@ impl<'a> Parser<'a> {
         Ok(atom)
     }
 
+    /// An integer that is too large is refused, since as a float it would lose digits.
+    fn number(&self, token: Token) -> Parsed<Number> {
+        let is_written_as_float = token.text.contains(['.', 'e', 'E']);
+        match Number::parse(token.text.trim_end_matches(['l', 'L'])) {
+            Some(number @ Number::Integer(_)) => Ok(number),
+            Some(number) if is_written_as_float => Ok(number),
+            _ => Err(self.expected("a number that fits 64 bits", token)),
+        }
+    }
+
     fn text(&mut self) -> Parsed<String> {
-        let inside = self.next.text.strip_prefix('\'').and_then(|text| text.strip_suffix('\''));
-        let text = inside.ok_or_else(|| self.expected("a text in single quotes", self.next))?;
-        self.advance()?;
-        Ok(text.replace("''", "'"))
+        if self.next.kind != Kind::Text {
+            return Err(self.expected("a text in single quotes", self.next));
+        }
+        let quoted = self.advance()?.text;
+        let inside = &quoted[1..quoted.len() - 1];
+        Ok(inside.replace("''", "'"))
     }
 
     fn numeric_operand(&mut self) -> Parsed<Box<Expression>> {
@@ -221,7 +263,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn reach(&mut self, level: usize) -> Parsed<()> {
+    /// Records that something lies at `level`, and refuses a level beyond the limit.
+    fn note_depth(&mut self, level: usize) -> Parsed<()> {
         self.deepest = self.deepest.max(level);
         if level > MAX_NESTING {
             return Err(self.refuse(format!("nesting passes the limit of {MAX_NESTING} levels"), self.next));
@@ -229,19 +272,26 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
+    /// Takes the next token.
     fn advance(&mut self) -> Parsed<Token<'a>> {
         let following = Token::read(self.source, self.next.at_byte + self.next.text.len())?;
         Ok(std::mem::replace(&mut self.next, following))
     }
 
+    /// Takes the next token if it is among `choices`, and returns what it stands for.
     fn accept_any<T: Copy>(&mut self, choices: &[(&str, T)]) -> Parsed<Option<T>> {
         let Kind::Reserved(next) = self.next.kind else { return Ok(None) };
-        let choice = choices.iter().find(|(word, _)| *word == next);
-        choice.map(|&(_, meaning)| self.advance().map(|_| meaning)).transpose()
+        let Some(&(_, meaning)) = choices.iter().find(|(word, _)| *word == next) else { return Ok(None) };
+        self.advance()?;
+        Ok(Some(meaning))
     }
 
     fn accept(&mut self, word: &str) -> Parsed<bool> {
-        Ok(self.accept_any(&[(word, ())])?.is_some())
+        let is_next = matches!(self.next.kind, Kind::Reserved(next) if next == word);
+        if is_next {
+            self.advance()?;
+        }
+        Ok(is_next)
     }
 
     fn require(&mut self, word: &str) -> Parsed<()> {
@@ -260,8 +310,8 @@ impl<'a> Parser<'a> {
     }
 }
 
-fn not_if(negated: bool, expression: Expression) -> Expression {
-    if negated { Expression::Not(Box::new(expression)) } else { expression }
+fn not_if(is_negated: bool, expression: Expression) -> Expression {
+    if is_negated { Expression::Not(Box::new(expression)) } else { expression }
 }
 
 fn negative(operand: Box<Expression>) -> Expression {

@@ -11,7 +11,7 @@ const SYMBOLS: [&str; 11] = ["<>", "<=", ">=", "<", ">", "=", "(", ")", ",", "+"
 #[derive(Clone, Copy)]
 pub(super) struct Token<'a> {
     pub(super) kind: Kind,
-    /// As written, quotes included.
+    /// The token as it was written, quotes included.
     pub(super) text: &'a str,
     pub(super) at_byte: usize,
 }
@@ -31,7 +31,7 @@ pub(super) enum Kind {
 impl<'a> Token<'a> {
     /// The first token at or after `from_byte`.
     pub(super) fn read(source: &'a str, from_byte: usize) -> Result<Self, ParseError> {
-        let rest = skip_blanks(source.get(from_byte..).unwrap_or_default());
+        let rest = skip_blanks(&source[from_byte..]);
         let at_byte = source.len() - rest.len();
         let unclosed = |what| ParseError::new(source, at_byte, format!("unclosed {what}"));
         let (kind, after) = match rest.as_bytes() {
@@ -40,15 +40,28 @@ impl<'a> Token<'a> {
             [b'\'', ..] => (Kind::Text, skip_text(rest).ok_or_else(|| unclosed("quote"))?),
             [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => (Kind::Number, skip_number(rest)),
             [first, ..] if is_in_name(char::from(*first)) => (Kind::Name, rest.trim_start_matches(is_in_name)),
-            _ => SYMBOLS
-                .iter()
-                .find_map(|symbol| Some((Kind::Reserved(symbol), rest.strip_prefix(symbol)?)))
-                .unwrap_or((Kind::Stray, rest.strip_prefix(|_| true).unwrap_or_default())),
+            _ => read_symbol(rest),
         };
-        let text = rest.get(..rest.len() - after.len()).unwrap_or_default();
-        let keyword = KEYWORDS.iter().find(|keyword| keyword.eq_ignore_ascii_case(text));
-        Ok(Self { kind: keyword.map_or(kind, |keyword| Kind::Reserved(keyword)), text, at_byte })
+
+        let text = &rest[..rest.len() - after.len()];
+        let kind = match KEYWORDS.iter().find(|keyword| keyword.eq_ignore_ascii_case(text)) {
+            Some(keyword) => Kind::Reserved(keyword),
+            None => kind,
+        };
+        Ok(Self { kind, text, at_byte })
     }
+}
+
+/// The symbol or the stray character with which `rest` starts, and what follows it.
+fn read_symbol(rest: &str) -> (Kind, &str) {
+    for symbol in SYMBOLS {
+        if let Some(after) = rest.strip_prefix(symbol) {
+            return (Kind::Reserved(symbol), after);
+        }
+    }
+    let mut characters = rest.chars();
+    characters.next();
+    (Kind::Stray, characters.as_str())
 }
 
 fn is_in_name(character: char) -> bool {
@@ -61,7 +74,9 @@ fn skip_blanks(mut rest: &str) -> &str {
         rest = rest.trim_ascii_start();
         if rest.starts_with("--") {
             rest = rest.trim_start_matches(|character| !matches!(character, '\n' | '\r'));
-        } else if let Some((_, after)) = rest.strip_prefix("/*").and_then(|comment| comment.split_once("*/")) {
+        } else if let Some(comment) = rest.strip_prefix("/*")
+            && let Some((_, after)) = comment.split_once("*/")
+        {
             rest = after;
         } else {
             return rest;
@@ -77,15 +92,24 @@ fn skip_text(mut rest: &str) -> Option<&str> {
     Some(rest)
 }
 
+/// Skips digits, and then either Java's suffix `L`, or a fraction and an exponent where there are any.
 fn skip_number(rest: &str) -> &str {
-    let is_digit = |character: char| character.is_ascii_digit();
-    let rest = rest.trim_start_matches(is_digit);
+    let mut rest = rest.trim_start_matches(is_digit);
     if let Some(after) = rest.strip_prefix(['l', 'L']) {
         return after;
     }
-    let rest = rest.strip_prefix('.').map_or(rest, |fraction| fraction.trim_start_matches(is_digit));
-    rest.strip_prefix(['e', 'E'])
-        .map(|exponent| exponent.strip_prefix(['+', '-']).unwrap_or(exponent))
-        .filter(|exponent| exponent.starts_with(is_digit))
-        .map_or(rest, |exponent| exponent.trim_start_matches(is_digit))
+    if let Some(fraction) = rest.strip_prefix('.') {
+        rest = fraction.trim_start_matches(is_digit);
+    }
+    if let Some(exponent) = rest.strip_prefix(['e', 'E']) {
+        let digits = exponent.strip_prefix(['+', '-']).unwrap_or(exponent);
+        if digits.starts_with(is_digit) {
+            rest = digits.trim_start_matches(is_digit);
+        }
+    }
+    rest
+}
+
+fn is_digit(character: char) -> bool {
+    character.is_ascii_digit()
 }

@@ -68,7 +68,8 @@ impl Condition {
 }
 
 fn condition() -> impl Strategy<Value = Condition> {
-    let (name, halves) = (|| 0..NAMES.len(), || -4..=4_i8);
+    let name = || 0..NAMES.len();
+    let halves = || -4..=4_i8;
     let leaf = prop_oneof![
         (name(), select(&["=", "<>", "<", "<=", ">", ">="][..]), halves())
             .prop_map(|(name, operator, other)| Condition::Compare(name, operator, other)),
