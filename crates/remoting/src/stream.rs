@@ -5,17 +5,17 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use ogive_protocol::Source;
+use ogive_model::Source;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 use tokio_util::either::Either;
 
-use crate::{Budget, SharedAccount};
+use crate::memory::{Budget, SharedAccount};
+use crate::network::Socket;
 
 /// A socket, with TLS or without. What is written may not leave until it is flushed.
 pub struct Stream {
-    transport: Either<TcpStream, Box<TlsStream<TcpStream>>>,
+    transport: Either<Socket, Box<TlsStream<Socket>>>,
     /// Set for one that was accepted.
     source: Option<Source>,
     /// Is told of the bytes that move.
@@ -23,11 +23,11 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub(crate) fn secure(stream: impl Into<TlsStream<TcpStream>>) -> Self {
+    pub(crate) fn secure(stream: impl Into<TlsStream<Socket>>) -> Self {
         Self { transport: Either::Right(Box::new(stream.into())), source: None, account: None }
     }
 
-    fn socket(&self) -> &TcpStream {
+    fn socket(&self) -> &Socket {
         match &self.transport {
             Either::Left(socket) => socket,
             Either::Right(secure) => secure.get_ref().0,
@@ -42,18 +42,20 @@ impl Stream {
     pub fn source(&self) -> io::Result<Source> {
         match self.source {
             Some(source) => Ok(source),
-            None => self.socket().peer_addr().map(Source::from),
+            None => self.socket().peer_address().map(Source::from),
         }
     }
 
     /// This end's address.
-    pub fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.socket().local_addr()
+    pub fn local_address(&self) -> io::Result<SocketAddr> {
+        self.socket().local_address()
     }
 
     /// An account for what the other end makes this one hold. It sees whether that end makes progress.
     pub fn open_account(&mut self, budget: &Budget) -> SharedAccount {
-        self.account.insert(SharedAccount::new(budget)).clone()
+        let account = SharedAccount::new(budget);
+        self.account = Some(account.clone());
+        account
     }
 
     fn moved(&self, bytes: usize) {
@@ -63,8 +65,8 @@ impl Stream {
     }
 }
 
-impl From<TcpStream> for Stream {
-    fn from(socket: TcpStream) -> Self {
+impl From<Socket> for Stream {
+    fn from(socket: Socket) -> Self {
         Self { transport: Either::Left(socket), source: None, account: None }
     }
 }

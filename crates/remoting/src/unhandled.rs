@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use ogive_protocol::Source;
+use ogive_model::Source;
 use ogive_protocol::body::UnhandledRequest;
 use ogive_protocol::frame::Header;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::complaint::Complaint;
+use crate::log_limit::LogLimit;
 
 /// A case that has not come again for this long is forgotten. Clients repeat their heartbeats twice a minute.
 const RECENT: Duration = Duration::from_mins(15);
@@ -56,6 +56,29 @@ impl Case {
     fn client(&self) -> Source {
         Source::new((self.address, 0).into(), self.untrusted_proxy)
     }
+
+    /// Operators search for this line as the documentation shows it, so its values are a part of the sentence.
+    fn log(&self, error: &str) {
+        let Self { program, request, .. } = self;
+        let client = self.client();
+        let verdict = match self.reason {
+            Reason::Malformed => "cannot be parsed",
+            Reason::Unsupported => "is not supported",
+        };
+        tracing::warn!("{request} from {client} ({program}) {verdict}, and repeats are only counted: {error}");
+    }
+
+    fn describe(&self, seen: &Occurrences, now: Instant) -> UnhandledRequest {
+        UnhandledRequest {
+            client: self.client().to_string(),
+            program: self.program.clone(),
+            request: self.request.clone(),
+            is_malformed: self.reason == Reason::Malformed,
+            error: seen.last_error.clone(),
+            count: seen.count,
+            age_ms: (now - seen.last).as_millis() as u64,
+        }
+    }
 }
 
 struct Occurrences {
@@ -67,15 +90,16 @@ struct Occurrences {
 #[derive(Default)]
 struct Table {
     cases: HashMap<Case, Occurrences>,
-    swept: Option<Instant>,
+    swept_at: Option<Instant>,
     malformed: u64,
     unsupported: u64,
 }
 
 impl Table {
+    /// Returns whether there is room for another case.
     fn make_room(&mut self, now: Instant) -> bool {
-        if self.cases.len() == MAX_CASES && self.swept.is_none_or(|swept| now - swept >= SWEEP_PERIOD) {
-            self.swept = Some(now);
+        if self.cases.len() == MAX_CASES && self.swept_at.is_none_or(|swept| now - swept >= SWEEP_PERIOD) {
+            self.swept_at = Some(now);
             self.cases.retain(|_, seen| now - seen.last < RECENT);
         }
         self.cases.len() < MAX_CASES
@@ -86,7 +110,7 @@ impl Table {
 #[derive(Clone, Default)]
 pub struct Unhandled {
     table: Arc<Mutex<Table>>,
-    overflow: Arc<Complaint>,
+    overflow_log: Arc<LogLimit>,
 }
 
 impl Unhandled {
@@ -98,31 +122,32 @@ impl Unhandled {
 
     /// Notes a request of any protocol.
     pub fn note(&self, case: Case, error: &str) {
-        let (now, error) = (Instant::now(), printable(error));
+        let now = Instant::now();
+        let error = printable(error);
         let mut table = self.table.lock();
         match case.reason {
             Reason::Malformed => table.malformed += 1,
             Reason::Unsupported => table.unsupported += 1,
         }
+
         if let Some(seen) = table.cases.get_mut(&case) {
             *seen = Occurrences { count: seen.count + 1, last: now, last_error: error };
             return;
         }
         if !table.make_room(now) {
             drop(table);
-            return self.overflow.log(format_args!(
-                "requests that are malformed or unsupported have come in over {MAX_CASES} kinds or from as many \
-                 clients, and further ones are only counted"
-            ));
+            if self.overflow_log.allows() {
+                tracing::warn!(
+                    limit = MAX_CASES,
+                    "requests that are malformed or unsupported have come in too many kinds or from too many clients, \
+                     and further ones are only counted"
+                );
+            }
+            return;
         }
         table.cases.insert(case.clone(), Occurrences { count: 1, last: now, last_error: error.clone() });
         drop(table);
-        let Case { program, request, .. } = &case;
-        let verdict = match case.reason {
-            Reason::Malformed => "cannot be parsed",
-            Reason::Unsupported => "is not supported",
-        };
-        tracing::warn!("{request} from {} ({program}) {verdict}, and repeats are only counted: {error}", case.client());
+        case.log(&error);
     }
 
     /// How many requests there have been for this reason.
@@ -136,19 +161,14 @@ impl Unhandled {
 
     /// The recent cases, the most frequent first.
     pub fn recent(&self) -> Vec<UnhandledRequest> {
-        let (now, table) = (Instant::now(), self.table.lock());
-        let recent = table.cases.iter().filter(|(_, seen)| now - seen.last < RECENT);
-        let mut recent: Vec<_> = recent
-            .map(|(case, seen)| UnhandledRequest {
-                client: case.client().to_string(),
-                program: case.program.clone(),
-                request: case.request.clone(),
-                is_malformed: case.reason == Reason::Malformed,
-                error: seen.last_error.clone(),
-                count: seen.count,
-                age_ms: (now - seen.last).as_millis() as u64,
-            })
-            .collect();
+        let table = self.table.lock();
+        let now = Instant::now();
+        let mut recent = Vec::new();
+        for (case, seen) in &table.cases {
+            if now - seen.last < RECENT {
+                recent.push(case.describe(seen, now));
+            }
+        }
         recent.sort_by_key(|case| std::cmp::Reverse(case.count));
         recent
     }

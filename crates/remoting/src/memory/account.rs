@@ -15,7 +15,7 @@ pub(crate) struct Account {
     granted_bytes: usize,
     spare: Option<Spare>,
     wait: Option<Wait>,
-    /// The budget's count of them at the last check.
+    /// The budget's count of shortages at the last check.
     shortages: u64,
 }
 
@@ -51,10 +51,12 @@ impl Account {
 
     fn set_granted(&mut self, bytes: usize) {
         let heavy_accounts = &self.budget.0.heavy_accounts;
-        match (self.granted_bytes > ALLOWANCE_BYTES, bytes > ALLOWANCE_BYTES) {
-            (false, true) => _ = heavy_accounts.fetch_add(1, Relaxed),
-            (true, false) => _ = heavy_accounts.fetch_sub(1, Relaxed),
-            _ => {}
+        let was_heavy = self.granted_bytes > ALLOWANCE_BYTES;
+        let is_heavy = bytes > ALLOWANCE_BYTES;
+        if is_heavy && !was_heavy {
+            heavy_accounts.fetch_add(1, Relaxed);
+        } else if was_heavy && !is_heavy {
+            heavy_accounts.fetch_sub(1, Relaxed);
         }
         self.granted_bytes = bytes;
     }
@@ -100,7 +102,8 @@ impl Account {
     }
 
     fn poll_wait(&mut self, context: &mut Context<'_>, begin: fn(&Budget) -> Wait) -> Poll<()> {
-        if let Some(spare) = ready!(self.wait.get_or_insert_with(|| begin(&self.budget)).poll(context)) {
+        let wait = self.wait.get_or_insert_with(|| begin(&self.budget));
+        if let Some(spare) = ready!(wait.poll(context)) {
             self.spare = Some(spare);
         }
         Poll::Ready(())
@@ -115,16 +118,22 @@ impl Account {
     pub fn must_close(&mut self, client: SocketAddr, is_stalled: bool) -> bool {
         let shared = &self.budget.0;
         let shortages = shared.shortages.load(Relaxed);
-        let was_short = std::mem::replace(&mut self.shortages, shortages) != shortages;
-        let must_close = is_stalled && was_short;
-        if must_close {
-            shared.closed.fetch_add(1, Relaxed);
-            shared.closure.log(format_args!(
-                "closing the connection with {client}: it holds a part of memoryLimit that others need, and has hardly \
-                 sent or read anything for {CHECK_PERIOD:?}"
-            ));
+        let was_short = shortages != self.shortages;
+        self.shortages = shortages;
+        if !is_stalled || !was_short {
+            return false;
         }
-        must_close
+
+        shared.closed.fetch_add(1, Relaxed);
+        if shared.closure_log.allows() {
+            tracing::warn!(
+                %client,
+                period = ?CHECK_PERIOD,
+                "closing a connection: it holds a part of memoryLimit that others need, and has hardly sent or read \
+                 anything for a whole period"
+            );
+        }
+        true
     }
 }
 

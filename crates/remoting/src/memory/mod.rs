@@ -10,6 +10,7 @@ mod account;
 mod shared;
 mod transfer;
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use ogive_model::{Error, ErrorKind};
 use ogive_protocol::frame::MAX_FRAME_BYTES;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, Sleep, sleep};
@@ -25,7 +27,7 @@ use tokio::time::{Instant, Sleep, sleep};
 pub(crate) use self::account::Account;
 pub use self::shared::{Reservation, SharedAccount};
 pub(crate) use self::transfer::{CHECK_PERIOD, Transfer};
-use crate::complaint::Complaint;
+use crate::log_limit::LogLimit;
 
 /// What a connection pays when it opens, and may then hold however short memory is.
 pub(crate) const ALLOWANCE_BYTES: usize = 16 << 10;
@@ -57,8 +59,8 @@ struct Shared {
     waiting: AtomicUsize,
     refused: AtomicU64,
     closed: AtomicU64,
-    shortage: Complaint,
-    closure: Complaint,
+    shortage_log: LogLimit,
+    closure_log: LogLimit,
 }
 
 /// A [`Budget`]'s figures.
@@ -97,8 +99,8 @@ impl Budget {
             waiting: AtomicUsize::new(0),
             refused: AtomicU64::new(0),
             closed: AtomicU64::new(0),
-            shortage: Complaint::default(),
-            closure: Complaint::default(),
+            shortage_log: LogLimit::default(),
+            closure_log: LogLimit::default(),
         }))
     }
 
@@ -121,11 +123,11 @@ impl Budget {
         }
     }
 
-    /// Counts a request that is answered that the node is busy, and gives the words for that.
-    pub fn refuse(&self) -> &'static str {
+    /// Counts a request that is answered that the node is busy, and gives that answer.
+    pub fn refuse(&self) -> Error {
         self.0.refused.fetch_add(1, Relaxed);
-        self.complain();
-        "this node is short of memory for its clients (memoryLimit): try again later"
+        self.log_shortage();
+        ErrorKind::Busy.because("this node is short of memory for its clients (memoryLimit): try again later")
     }
 
     /// For work whose answer cannot be dropped for its size, and so is paid for afterwards. It is held back while
@@ -137,7 +139,8 @@ impl Budget {
         std::future::poll_fn(move |context| {
             while budget.is_overdrawn() {
                 budget.0.shortages.fetch_add(1, Relaxed);
-                ready!(wait.get_or_insert_with(|| Wait::for_pool(&budget)).poll(context));
+                let wait = wait.get_or_insert_with(|| Wait::for_pool(&budget));
+                ready!(wait.poll(context));
             }
             wait = None;
             work.as_mut().poll(context)
@@ -156,13 +159,17 @@ impl Budget {
     /// What must stay free for an account to hold `total_bytes`: as much again, and as much for each heavy account, up
     /// to a quarter of the pool. Without the second part, a few dozen greedy connections would halve the rest to nothing.
     fn headroom_bytes(&self, total_bytes: usize) -> usize {
-        total_bytes + total_bytes.saturating_mul(self.0.heavy_accounts.load(Relaxed)).min(self.0.pool_bytes / 4)
+        let for_heavy_accounts = total_bytes.saturating_mul(self.0.heavy_accounts.load(Relaxed));
+        total_bytes + for_heavy_accounts.min(self.0.pool_bytes / 4)
     }
 
     /// Takes `more_bytes` for an account that then holds `total_bytes`, if that leaves its headroom.
     fn try_take(&self, more_bytes: usize, total_bytes: usize) -> bool {
         let headroom_bytes = self.headroom_bytes(total_bytes);
-        let take = |used: usize| Some(used + more_bytes).filter(|used| used + headroom_bytes <= self.0.pool_bytes);
+        let take = |used_bytes: usize| {
+            let used_bytes = used_bytes + more_bytes;
+            if used_bytes + headroom_bytes <= self.0.pool_bytes { Some(used_bytes) } else { None }
+        };
         let is_taken = self.0.used_bytes.fetch_update(Relaxed, Relaxed, take).is_ok();
         if !is_taken {
             self.0.shortages.fetch_add(1, Relaxed);
@@ -182,12 +189,14 @@ impl Budget {
         self.0.spare.clone().try_acquire_owned().ok()
     }
 
-    fn complain(&self) {
-        self.0.shortage.log(format_args!(
-            "clients hold {} MiB of memoryLimit ({} MiB), so the heaviest of them wait",
-            self.usage().used_bytes >> 20,
-            self.0.limit_bytes >> 20
-        ));
+    fn log_shortage(&self) {
+        if self.0.shortage_log.allows() {
+            tracing::warn!(
+                used_mib = self.usage().used_bytes >> 20,
+                limit_mib = self.0.limit_bytes >> 20,
+                "clients hold so much of memoryLimit that the heaviest of them wait"
+            );
+        }
     }
 }
 
@@ -195,18 +204,20 @@ impl Budget {
 type Spare = OwnedSemaphorePermit;
 
 /// Lasts while an answer is unread that the pool had no room for.
-pub(crate) struct Overdraft(Budget);
+pub(crate) struct Overdraft {
+    budget: Budget,
+}
 
 impl Overdraft {
     pub fn new(budget: &Budget) -> Self {
         budget.0.overdrafts.fetch_add(1, Relaxed);
-        Self(budget.clone())
+        Self { budget: budget.clone() }
     }
 }
 
 impl Drop for Overdraft {
     fn drop(&mut self) {
-        self.0.0.overdrafts.fetch_sub(1, Relaxed);
+        self.budget.0.overdrafts.fetch_sub(1, Relaxed);
     }
 }
 
@@ -214,7 +225,7 @@ impl Drop for Overdraft {
 struct Wait {
     budget: Budget,
     pause: Duration,
-    timer: std::pin::Pin<Box<Sleep>>,
+    timer: Pin<Box<Sleep>>,
     /// Its place in the queue for the spare. It must be polled or dropped, or the spare would lie unused.
     turn: Option<BoxFuture<'static, Option<Spare>>>,
 }
@@ -222,7 +233,7 @@ struct Wait {
 impl Wait {
     fn for_pool(budget: &Budget) -> Self {
         budget.0.waiting.fetch_add(1, Relaxed);
-        budget.complain();
+        budget.log_shortage();
         Self { budget: budget.clone(), pause: FIRST_PAUSE, timer: Box::pin(sleep(FIRST_PAUSE)), turn: None }
     }
 

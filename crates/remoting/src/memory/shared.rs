@@ -66,16 +66,21 @@ impl SharedAccount {
 
     /// Reserves `bytes` for an answer if the pool has room, or the spare is free.
     pub fn try_reserve_answer(&self, bytes: usize) -> Option<Reservation> {
-        self.try_reserve(bytes).or_else(|| Some(self.reservation(0, Some(self.budget().try_spare()?))))
+        if let Some(reservation) = self.try_reserve(bytes) {
+            return Some(reservation);
+        }
+        let spare = self.budget().try_spare()?;
+        Some(self.reservation(0, Some(spare)))
     }
 
     /// Reserves `bytes` for an answer that must be given, even if that overdraws the budget.
     pub fn charge_answer(&self, bytes: usize) -> Reservation {
-        self.try_reserve(bytes).unwrap_or_else(|| {
-            let mut reservation = self.charge(bytes);
-            reservation._overdraft = Some(Overdraft::new(self.budget()));
-            reservation
-        })
+        if let Some(reservation) = self.try_reserve(bytes) {
+            return reservation;
+        }
+        let mut reservation = self.charge(bytes);
+        reservation._overdraft = Some(Overdraft::new(self.budget()));
+        reservation
     }
 
     /// Waits until `bytes` are reserved for a request.

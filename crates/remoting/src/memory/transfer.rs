@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+/// How often a connection that holds more than its allowance is looked at.
 pub(crate) const CHECK_PERIOD: Duration = Duration::from_secs(5);
 /// A transfer must go at a rate that ends it within this many periods: 50 KiB a second for 4 MiB.
 const MAX_PERIODS: usize = 16;
@@ -18,8 +19,8 @@ impl Transfer {
         self.due_bytes = self.due_bytes.saturating_sub(bytes);
     }
 
-    /// It is this end that holds the transfer up.
-    pub fn excuse(&mut self) {
+    /// Asks nothing more of the client in this period, since it is this end that holds the transfer up.
+    pub fn waive(&mut self) {
         self.due_bytes = 0;
     }
 

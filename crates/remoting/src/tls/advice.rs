@@ -15,13 +15,17 @@ const PKCS_7: &[u8] = b"\x06\x09\x2A\x86\x48\x86\xF7\x0D\x01\x07\x02";
 pub(super) const NEW_PAIR: &str = "No command converts a key to another kind. Make a key and a request for its \
     certificate with `openssl req -newkey rsa:2048 -nodes -subj /CN=NAME -keyout new.key -out new.csr`";
 
+/// A text as one word of a shell's command.
+fn quoted(text: String) -> String {
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
 /// A path as a shell takes it, and that of the converted file beside it.
-fn words(path: &Path) -> (String, String) {
-    let word = |text: String| {
-        let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-        if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
-    };
-    (word(path.display().to_string()), word(format!("{}.new.pem", path.display())))
+fn old_and_new(path: &Path) -> (String, String) {
+    let old = quoted(path.display().to_string());
+    let new = quoted(format!("{}.new.pem", path.display()));
+    (old, new)
 }
 
 fn has_label(bytes: &[u8], label: &str) -> bool {
@@ -31,19 +35,23 @@ fn has_label(bytes: &[u8], label: &str) -> bool {
 /// What the outermost structure of a file in DER holds.
 fn der_contents(bytes: &[u8]) -> Option<&[u8]> {
     let [SEQUENCE, length, rest @ ..] = bytes else { return None };
-    rest.get(length.checked_sub(0x80).map_or(0, usize::from)..)
+    // A length from 0x80 on counts the further bytes that hold the true length.
+    let length_bytes = usize::from(length.saturating_sub(0x80));
+    rest.get(length_bytes..)
 }
 
 /// For a file that holds certificates and keys together.
 fn key_store(path: &Path, bytes: &[u8]) -> Option<String> {
-    let (old, new) = words(path);
+    let (old, new) = old_and_new(path);
     let unpack = |store: &str| format!("openssl pkcs12 -legacy -nodes -in {store} -out {new}");
     if JAVA_KEY_STORES.iter().any(|start| bytes.starts_with(start)) {
         let export = format!("keytool -importkeystore -srckeystore {old} -destkeystore new.p12 -deststoretype pkcs12");
         return Some(format!("is a Java key store. Convert it to PEM with `{export} && {}`", unpack("new.p12")));
     }
-    let is_pkcs_12 = der_contents(bytes)?.starts_with(PKCS_12);
-    is_pkcs_12.then(|| format!("is in PKCS#12. Convert it to PEM with `{}`", unpack(&old)))
+    if der_contents(bytes)?.starts_with(PKCS_12) {
+        return Some(format!("is in PKCS#12. Convert it to PEM with `{}`", unpack(&old)));
+    }
+    None
 }
 
 /// Completes a sentence about a file in which no certificate was found.
@@ -61,13 +69,13 @@ pub(super) fn no_certificate(path: &Path, bytes: &[u8]) -> String {
         }
         None => return "holds no certificate in PEM".into(),
     };
-    let (old, new) = words(path);
+    let (old, new) = old_and_new(path);
     format!("is in {form}. Convert it to plain PEM with `openssl {command} -in {old} -out {new}`")
 }
 
 /// Completes a sentence about a file in which no key was found.
 pub(super) fn no_key(path: &Path, bytes: &[u8]) -> String {
-    let (old, new) = words(path);
+    let (old, new) = old_and_new(path);
     if let Some(advice) = key_store(path, bytes) {
         advice
     } else if der_contents(bytes).is_some() {
@@ -81,7 +89,7 @@ pub(super) fn no_key(path: &Path, bytes: &[u8]) -> String {
 
 /// Completes a sentence about a key that is encrypted in an old way.
 pub(super) fn old_cipher(path: &Path) -> String {
-    let (old, new) = words(path);
+    let (old, new) = old_and_new(path);
     format!(
         "is encrypted in a way that Ogive does not read. Convert it, with the same password, by \
          `openssl pkcs8 -topk8 -v2 aes256 -provider default -provider legacy -in {old} -out {new}`"

@@ -3,9 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use ogive_protocol::signature::Credentials;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -14,8 +12,10 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::server::ParsedCertificate;
 use tokio_rustls::rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
+use super::advice;
 use super::files::{self, Certificate, Reloaded};
-use crate::{Peer, Session, Stream, attach};
+use crate::network::Socket;
+use crate::stream::Stream;
 
 /// How a client speaks TLS. The default verifies the server by the system's roots, and by the name that was dialled.
 #[derive(Debug, Clone, Default)]
@@ -48,76 +48,40 @@ fn config(trust: Option<Trust>, certificate: Option<&Certificate>) -> io::Result
     let provider = super::provider();
     let verifier = Verifier { trust, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(Arc::new(provider)).with_safe_default_protocol_versions();
-    let builder = builder.map_err(io::Error::other)?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let builder = builder.map_err(io::Error::other)?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     Ok(match certificate {
         Some(certificate) => builder.with_client_cert_resolver(certificate.load()?),
         None => builder.with_no_client_auth(),
     })
 }
 
-/// Makes connections: by default without TLS, and for no user.
-#[derive(Clone, Default)]
-pub struct Dialer {
-    tls: Option<Arc<Reloaded<ClientConfig>>>,
-    credentials: Option<Arc<Credentials>>,
-}
+/// Begins TLS on the sockets that a client has opened.
+pub(crate) struct Connector(Reloaded<ClientConfig>);
 
-impl std::fmt::Debug for Dialer {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Dialer").field("tls", &self.tls.is_some()).field("credentials", &self.credentials).finish()
-    }
-}
-
-impl Dialer {
-    /// Speaks TLS, and verifies each server. Fails if a file cannot be used. Replaced files count from the next
-    /// connection, a second later at most.
-    pub fn tls(settings: ClientTls) -> io::Result<Self> {
-        let ClientTls { certificate, trusted, .. } = settings.clone();
-        let make = move || config(Some(settings.trust()?), settings.certificate.as_ref());
-        Self::with_config(Reloaded::new(certificate.as_ref(), trusted.as_ref(), make))
+impl Connector {
+    pub fn verifying(settings: ClientTls) -> io::Result<Self> {
+        let paths = files::paths(settings.certificate.as_ref(), settings.trusted.as_ref());
+        Self::checked(Reloaded::new(paths, move || config(Some(settings.trust()?), settings.certificate.as_ref())))
     }
 
-    /// Speaks TLS, but takes any server's word for who it is. It shows `certificate` to a server that asks for one.
-    pub fn tls_unverified(certificate: Option<Certificate>) -> io::Result<Self> {
-        let shown = certificate.clone();
-        Self::with_config(Reloaded::new(certificate.as_ref(), None, move || config(None, shown.as_ref())))
+    pub fn unverified(certificate: Option<Certificate>) -> io::Result<Self> {
+        let paths = files::paths(certificate.as_ref(), None);
+        Self::checked(Reloaded::new(paths, move || config(None, certificate.as_ref())))
     }
 
-    fn with_config(config: Reloaded<ClientConfig>) -> io::Result<Self> {
+    /// Fails if a file cannot be used.
+    fn checked(config: Reloaded<ClientConfig>) -> io::Result<Self> {
         config.get()?;
-        Ok(Self { tls: Some(Arc::new(config)), credentials: None })
+        Ok(Self(config))
     }
 
-    /// Has every request over a connection from [`Dialer::connect`] signed.
-    #[must_use]
-    pub fn signing(self, credentials: Credentials) -> Self {
-        Self { credentials: Some(Arc::new(credentials)), ..self }
-    }
-
-    /// Does [`crate::dial`] and the handshake, each within `timeout`.
-    pub async fn dial(&self, address: &str, timeout: Duration) -> io::Result<Stream> {
-        let socket = crate::dial(address, timeout).await?;
-        let Some(config) = &self.tls else { return Ok(socket.into()) };
-        let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+    pub async fn handshake(&self, host: &str, socket: Socket) -> io::Result<Stream> {
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        let handshake = Box::pin(TlsConnector::from(config.get()?).connect(name, socket));
-        let secured = tokio::time::timeout(timeout, handshake).await?;
-        secured.map(Stream::secure).map_err(|error| {
-            io::Error::other(format!("the TLS handshake failed: {}", super::advice::explained(&error)))
-        })
-    }
-
-    /// Does [`Dialer::dial`] and then [`attach`].
-    pub async fn connect<S: Session>(
-        &self,
-        address: &str,
-        timeout: Duration,
-        session: impl FnOnce(&Peer) -> S,
-    ) -> io::Result<Peer> {
-        attach(self.dial(address, timeout).await?, |peer| {
-            self.credentials.iter().for_each(|credentials| peer.sign_with(credentials.clone()));
-            session(peer)
-        })
+        match TlsConnector::from(self.0.get()?).connect(name, socket).await {
+            Ok(stream) => Ok(Stream::secure(stream)),
+            Err(error) => Err(io::Error::other(format!("the TLS handshake failed: {}", advice::explained(&error)))),
+        }
     }
 }
 
@@ -164,8 +128,10 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let verify = |_| verify_tls12_signature(message, certificate, signature, &self.algorithms);
-        self.trust.as_ref().map_or(Ok(HandshakeSignatureValid::assertion()), verify)
+        if self.trust.is_none() {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -174,8 +140,10 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let verify = |_| verify_tls13_signature(message, certificate, signature, &self.algorithms);
-        self.trust.as_ref().map_or(Ok(HandshakeSignatureValid::assertion()), verify)
+        if self.trust.is_none() {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -5,7 +5,8 @@ mod client;
 mod files;
 mod server;
 
-pub use self::client::{ClientTls, Dialer};
+pub use self::client::ClientTls;
+pub(crate) use self::client::Connector;
 pub use self::files::Certificate;
 pub use self::server::{ServerTls, Tls, TlsMode};
 

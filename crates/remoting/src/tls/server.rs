@@ -5,17 +5,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 
+use super::advice;
 use super::files::{self, Certificate, Reloaded};
-use crate::Stream;
-use crate::complaint::Complaint;
+use crate::log_limit::LogLimit;
+use crate::network::Socket;
+use crate::stream::Stream;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How the record of a handshake begins: its type, and the major version.
+const HANDSHAKE_START: [u8; 2] = [0x16, 3];
 
 /// Which connections a server takes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -55,6 +58,7 @@ impl ServerTls {
             }
             None => builder.with_no_client_auth(),
         };
+
         if let Some(certificate) = &self.certificate {
             return Ok(builder.with_cert_resolver(certificate.load()?));
         }
@@ -71,7 +75,7 @@ pub struct Tls(Arc<Shared>);
 struct Shared {
     mode: TlsMode,
     config: Reloaded<ServerConfig>,
-    refusals: Complaint,
+    refusal_log: LogLimit,
 }
 
 impl Default for Tls {
@@ -92,9 +96,10 @@ impl Tls {
     }
 
     fn unchecked(settings: ServerTls) -> Self {
-        let ServerTls { mode, certificate, trusted, .. } = settings.clone();
-        let config = Reloaded::new(certificate.as_ref(), trusted.as_ref(), move || settings.config());
-        Self(Arc::new(Shared { mode, config, refusals: Complaint::default() }))
+        let mode = settings.mode;
+        let paths = files::paths(settings.certificate.as_ref(), settings.trusted.as_ref());
+        let config = Reloaded::new(paths, move || settings.config());
+        Self(Arc::new(Shared { mode, config, refusal_log: LogLimit::default() }))
     }
 
     /// Which connections it takes.
@@ -103,36 +108,37 @@ impl Tls {
     }
 
     /// Waits for the client's first bytes, and answers a handshake if they begin one. `protocols` are offered by ALPN.
-    pub async fn accept(&self, socket: TcpStream, protocols: &[&str]) -> io::Result<Stream> {
-        let from = socket.peer_addr()?;
+    pub async fn accept(&self, socket: Socket, protocols: &[&str]) -> io::Result<Stream> {
+        let from = socket.peer_address()?;
         // Boxed, or every plain connection's task would have room for a handshake.
         let accepted = tokio::time::timeout(HANDSHAKE_TIMEOUT, Box::pin(self.handshake(socket, protocols))).await?;
         if let Err(error) = &accepted
             && matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::Other)
+            && self.0.refusal_log.allows()
         {
-            self.0.refusals.log(format_args!("refused a connection from {from}: {}", super::advice::explained(error)));
+            tracing::warn!(client = %from, error = %advice::explained(error), "refused a connection");
         }
         accepted
     }
 
-    async fn handshake(&self, socket: TcpStream, protocols: &[&str]) -> io::Result<Stream> {
-        socket.set_nodelay(true)?;
-        // A handshake's record starts with these. The second is there already, in case it has not come yet.
-        let mut start = [0, 3];
-        if socket.peek(&mut start).await? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        match (start == [0x16, 3], self.mode()) {
-            (false, TlsMode::Enforcing) => Err(io::Error::other("it has no TLS, and tls.server.mode is enforcing")),
-            (true, TlsMode::Disabled) => Err(io::Error::other("it has TLS, and tls.server.mode is disabled")),
-            (false, _) => Ok(socket.into()),
-            (true, _) => {
-                let mut config = self.0.config.get()?;
-                if !protocols.is_empty() {
-                    Arc::make_mut(&mut config).alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
-                }
-                TlsAcceptor::from(config).accept(socket).await.map(Stream::secure)
+    async fn handshake(&self, mut socket: Socket, protocols: &[&str]) -> io::Result<Stream> {
+        // The first byte decides if the second has not come yet.
+        let speaks_tls = HANDSHAKE_START.starts_with(socket.peek(&mut [0; 2]).await?);
+        if !speaks_tls {
+            if self.mode() == TlsMode::Enforcing {
+                return Err(io::Error::other("it has no TLS, and tls.server.mode is enforcing"));
             }
+            return Ok(socket.into());
         }
+        if self.mode() == TlsMode::Disabled {
+            return Err(io::Error::other("it has TLS, and tls.server.mode is disabled"));
+        }
+
+        let mut config = self.0.config.get()?;
+        if !protocols.is_empty() {
+            Arc::make_mut(&mut config).alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
+        }
+        let stream = TlsAcceptor::from(config).accept(socket).await?;
+        Ok(Stream::secure(stream))
     }
 }

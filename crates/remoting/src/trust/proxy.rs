@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use proxy_header::{Error, ParseConfig, ProxyHeader};
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
+
+use crate::network::Socket;
 
 /// How the two versions begin. Remoting, HTTP, TLS and the greeting between nodes never begin so.
 const SIGNATURES: [&[u8]; 2] = [b"PROXY ", b"\r\n\r\n\0\r\nQUIT\n"];
@@ -17,24 +18,26 @@ const MAX_HEADER_BYTES: usize = 4 << 10;
 /// The specification asks for at least 3 s, which covers a lost packet.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A header is sent in one piece, so looking again is rare.
-const LOOK_AGAIN: Duration = Duration::from_millis(10);
+const PEEK_PAUSE: Duration = Duration::from_millis(10);
 
 /// Waits for a connection's first bytes. If they are a header, takes it off and returns the client that it names.
 /// That of a health check names none.
-pub(crate) async fn take_header(socket: &mut TcpStream) -> io::Result<Option<SocketAddr>> {
+pub(super) async fn take_header(socket: &mut Socket) -> io::Result<Option<SocketAddr>> {
     let mut start = [0; MAX_SIGNATURE_BYTES];
-    if !may_be_header(peek(socket, &mut start).await?) {
+    if !may_be_header(socket.peek(&mut start).await?) {
         return Ok(None);
     }
-    let incomplete = |_| invalid(format!("is incomplete after {} s", HEADER_TIMEOUT.as_secs()));
-    timeout(HEADER_TIMEOUT, take_whole_header(socket)).await.map_err(incomplete)?
+    match timeout(HEADER_TIMEOUT, take_whole_header(socket)).await {
+        Ok(client) => client,
+        Err(_) => Err(invalid(format!("is incomplete after {} s", HEADER_TIMEOUT.as_secs()))),
+    }
 }
 
 /// Only peeks until the header's size is known, since all that follows must stay in the socket.
-async fn take_whole_header(socket: &mut TcpStream) -> io::Result<Option<SocketAddr>> {
+async fn take_whole_header(socket: &mut Socket) -> io::Result<Option<SocketAddr>> {
     let mut buffer = vec![0; MAX_HEADER_BYTES];
     loop {
-        let arrived = peek(socket, &mut buffer).await?;
+        let arrived = socket.peek(&mut buffer).await?;
         if !may_be_header(arrived) {
             return Ok(None);
         }
@@ -45,17 +48,10 @@ async fn take_whole_header(socket: &mut TcpStream) -> io::Result<Option<SocketAd
                 socket.read_exact(&mut buffer).await?;
                 return Ok(client);
             }
-            Err(Error::BufferTooShort) if arrived.len() < MAX_HEADER_BYTES => sleep(LOOK_AGAIN).await,
+            Err(Error::BufferTooShort) if arrived.len() < MAX_HEADER_BYTES => sleep(PEEK_PAUSE).await,
             Err(Error::BufferTooShort) => return Err(invalid(format!("exceeds {MAX_HEADER_BYTES} bytes"))),
             Err(_) => return Err(invalid("is malformed".into())),
         }
-    }
-}
-
-async fn peek<'a>(socket: &TcpStream, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
-    match socket.peek(buffer).await? {
-        0 => Err(io::ErrorKind::UnexpectedEof.into()),
-        count => Ok(buffer.split_at(count).0),
     }
 }
 

@@ -2,59 +2,30 @@
 //! write. While a peer does not take its replies, or the budget has no room for it, nothing more is read from it.
 
 use std::io;
+use std::ops::Range;
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use ogive_protocol::code::reply;
+use bytes::Bytes;
+use ogive_model::Malformed;
+use ogive_protocol::error;
 use ogive_protocol::frame::{Command, Header, ReplyTo};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::task::coop::has_budget_remaining;
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::memory::{ALLOWANCE_BYTES, Account, CHECK_PERIOD, Overdraft, Transfer};
-use crate::received::Received;
-use crate::replies::Answer;
-use crate::{Budget, Case, Peer, Reason, Replies};
+use super::received::Received;
+use super::replies::Answer;
+use super::{Peer, Replies, Session};
+use crate::memory::{ALLOWANCE_BYTES, Account, Budget, CHECK_PERIOD, Overdraft, Transfer};
+use crate::unhandled::{Case, Reason};
 
 /// How long a closing connection has to answer what it has read.
-const DRAIN: Duration = Duration::from_secs(3);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 /// What the budget must grant before one more request is handled, or one more reply is worked out.
-const NEXT_BYTES: usize = 2 << 10;
+const NEXT_STEP_BYTES: usize = 2 << 10;
 const UNKNOWN_CODE: &str = "this port has no request of that code";
-
-/// Answers the requests of one connection.
-pub trait Session: Send + 'static {
-    /// Handles a request. It must not block: what takes time goes to [`Replies::later`].
-    fn request(&mut self, header: &Header, body: &[u8], replies: &mut Replies);
-
-    /// Whether asking again would not give the same reply. While memory is short, such a request waits. Any other is
-    /// carried out, and if there is no room for its reply, the client is told that the node is busy.
-    fn takes_what_it_returns(&self, _request: &Header) -> bool {
-        false
-    }
-
-    /// All requests of one read have been handed over.
-    fn end_of_read(&mut self, _replies: &mut Replies) {}
-
-    /// All that the peer has sent so far has been handed over.
-    fn caught_up(&mut self) {}
-
-    /// Nothing is read while this is false. It is asked again after each reply, and when `waker` is woken.
-    fn takes_requests(&self, _waker: &Waker) -> bool {
-        true
-    }
-
-    /// No more requests will come.
-    fn closed(&mut self) {}
-}
-
-/// Supports no request.
-impl Session for () {
-    fn request(&mut self, header: &Header, _: &[u8], replies: &mut Replies) {
-        replies.unsupported(header);
-    }
-}
 
 struct Connection<T, S> {
     stream: T,
@@ -64,10 +35,10 @@ struct Connection<T, S> {
     header: Header,
     received: Received,
     /// `received` may hold whole frames that had to wait.
-    backlog: bool,
-    reading: bool,
+    has_backlog: bool,
+    is_reading: bool,
     /// Something was read or written since this was last cleared.
-    active: bool,
+    is_active: bool,
     account: Account,
     overdraft: Option<Overdraft>,
     incoming: Transfer,
@@ -76,6 +47,7 @@ struct Connection<T, S> {
     next_check: Option<Pin<Box<Sleep>>>,
 }
 
+/// Serves a connection until an end has closed it, or it has been silent for between one and two `idle_timeout`s.
 pub(crate) async fn run(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     peer: Peer,
@@ -90,33 +62,35 @@ pub(crate) async fn run(
         replies: Replies::default(),
         header: Header::default(),
         received: Received::default(),
-        backlog: false,
-        reading: true,
-        active: false,
+        has_backlog: false,
+        is_reading: true,
+        is_active: false,
         account: Account::new(budget),
         overdraft: None,
         incoming: Transfer::default(),
         outgoing: Transfer::default(),
         next_check: None,
     };
+
     let mut closed = pin!(peer.closed());
     let mut timer = pin!(sleep(idle_timeout));
     std::future::poll_fn(|context| {
-        let was_reading = connection.reading;
+        let was_reading = connection.is_reading;
         if was_reading && closed.as_mut().poll(context).is_ready() {
             connection.stop_reading();
         }
         if connection.poll(context).is_ready() {
             return Poll::Ready(());
         }
-        if was_reading && !connection.reading {
-            timer.as_mut().reset(Instant::now() + DRAIN);
+        if was_reading && !connection.is_reading {
+            timer.as_mut().reset(Instant::now() + DRAIN_TIMEOUT);
         }
         loop {
             ready!(timer.as_mut().poll(context));
-            if !connection.reading || !std::mem::take(&mut connection.active) {
+            if !connection.is_reading || !connection.is_active {
                 return Poll::Ready(());
             }
+            connection.is_active = false;
             timer.as_mut().reset(Instant::now() + idle_timeout);
         }
     })
@@ -126,7 +100,8 @@ pub(crate) async fn run(
 
 impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
     fn stop_reading(&mut self) {
-        if std::mem::take(&mut self.reading) {
+        if self.is_reading {
+            self.is_reading = false;
             self.received = Received::default();
             self.account.stop_waiting();
             self.peer.end();
@@ -147,11 +122,12 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
             if progress || self.poll_check(context) {
                 continue;
             }
+
             if self.replies.unwritten.is_empty() && self.peer.has_finished() {
                 // If this fails the peer has gone, which the next read tells.
                 _ = Pin::new(&mut self.stream).poll_shutdown(context);
             }
-            return if !self.reading && self.replies.is_idle() { Poll::Ready(()) } else { Poll::Pending };
+            return if !self.is_reading && self.replies.is_idle() { Poll::Ready(()) } else { Poll::Pending };
         }
     }
 
@@ -159,24 +135,21 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
     fn poll_read(&mut self, context: &mut Context<'_>) -> bool {
         // The spare is for one request, and is given back when that has been answered.
         let has_used_spare = self.account.has_spare() && self.received.bytes.is_empty();
-        if !self.reading
+        if !self.is_reading
             || !self.replies.takes_requests()
             || has_used_spare
             || !self.session.takes_requests(context.waker())
         {
             self.account.stop_waiting();
-            self.incoming.excuse();
+            self.incoming.waive();
             return false;
         }
+
         match self.poll_requests(context) {
             Poll::Ready(Ok(())) => true,
             Poll::Ready(Err(error)) => {
                 if error.kind() == io::ErrorKind::InvalidData {
-                    let case = Case::new(self.peer.source(), "unknown program", "a frame", Reason::Malformed);
-                    match self.peer.unhandled() {
-                        Some(unhandled) => unhandled.note(case, &format!("{error}, so the connection was closed")),
-                        None => tracing::warn!("closing the connection to {}: {error}", self.peer.address()),
-                    }
+                    self.report_malformed_frame(&error);
                 }
                 self.stop_reading();
                 false
@@ -191,11 +164,21 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
         }
     }
 
+    #[cold]
+    fn report_malformed_frame(&self, error: &io::Error) {
+        let Some(unhandled) = self.peer.unhandled() else {
+            tracing::warn!(server = %self.peer.address(), %error, "closing the connection, since a frame is malformed");
+            return;
+        };
+        let case = Case::new(self.peer.source(), "unknown program", "a frame", Reason::Malformed);
+        unhandled.note(case, &format!("{error}, so the connection was closed"));
+    }
+
     /// Returns whether any request was answered.
     fn poll_answers(&mut self, context: &mut Context<'_>) -> bool {
         let mut progress = false;
         while self.replies.has_room()
-            && (self.replies.unwritten.is_empty() || self.account.try_hold(self.held_bytes() + NEXT_BYTES))
+            && (self.replies.unwritten.is_empty() || self.account.try_hold(self.held_bytes() + NEXT_STEP_BYTES))
             && let Some(Answer { frames, replaceable }) = self.replies.poll_answer(context)
         {
             let start = self.replies.unwritten.len();
@@ -220,7 +203,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
         if !self.account.try_spare() {
             self.replies.unwritten.truncate(start);
             self.replies.unwritten.shrink_to_fit();
-            self.replies.now(Some(to), &Command::new(reply::BUSY).remark(self.account.budget().refuse()));
+            self.replies.now(Some(to), &error::to_reply(self.account.budget().refuse()));
         }
     }
 
@@ -235,13 +218,14 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
                 Poll::Pending => return false,
                 Poll::Ready(Ok(count @ 1..)) => {
                     *written += count;
-                    self.active = true;
+                    self.is_active = true;
                     self.outgoing.moved(count);
                 }
                 // The peer has gone. What it sent before is still read and carried out.
                 Poll::Ready(_) => break,
             }
         }
+
         // TLS keeps what the socket did not take.
         if Pin::new(&mut self.stream).poll_flush(context).is_pending() {
             return false;
@@ -249,14 +233,14 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
         *unwritten = Vec::new();
         *written = 0;
         self.overdraft = None;
-        self.outgoing.excuse();
+        self.outgoing.waive();
         true
     }
 
     fn poll_requests(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if !self.backlog {
+        if !self.has_backlog {
             if self.received.poll_room(context, &mut self.account, self.replies.held_bytes()).is_pending() {
-                self.incoming.excuse();
+                self.incoming.waive();
                 return Poll::Pending;
             }
             let count = ready!(pin!(self.stream.read_buf(&mut self.received.bytes)).poll(context))?;
@@ -266,14 +250,15 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
             if !self.account.has_spare() {
                 self.received.note_read(count);
             }
-            self.active = true;
+            self.is_active = true;
             self.incoming.moved(count);
         }
+
         let handled = self.handle_frames();
         self.session.end_of_read(&mut self.replies);
         let handled = handled.map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?;
         self.received.consume(handled);
-        if self.backlog && handled == 0 {
+        if self.has_backlog && handled == 0 {
             return self.account.poll_pool(context).map(Ok);
         }
         self.account.stop_waiting();
@@ -281,12 +266,12 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
     }
 
     /// Returns how many bytes were handled.
-    fn handle_frames(&mut self) -> Result<usize, ogive_protocol::Malformed> {
+    fn handle_frames(&mut self) -> Result<usize, Malformed> {
         let mut handled = 0;
-        self.backlog = false;
+        self.has_backlog = false;
         while let Some(size) = self.received.whole_frame_at(handled)? {
             if !self.may_handle(handled + size == self.received.bytes.len()) {
-                self.backlog = true;
+                self.has_backlog = true;
                 break;
             }
             self.handle_frame(handled..handled + size)?;
@@ -298,36 +283,47 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
     fn may_handle(&mut self, is_last: bool) -> bool {
         // A connection can always have one request under way, since its bytes have been paid for already.
         let is_paid_for = self.replies.is_idle() || (is_last && self.account.has_spare());
-        self.replies.takes_requests() && (is_paid_for || self.account.try_hold(self.held_bytes() + NEXT_BYTES))
+        self.replies.takes_requests() && (is_paid_for || self.account.try_hold(self.held_bytes() + NEXT_STEP_BYTES))
     }
 
-    fn handle_frame(&mut self, range: std::ops::Range<usize>) -> Result<(), ogive_protocol::Malformed> {
-        #[allow(clippy::indexing_slicing, reason = "the frame has been found there")]
+    fn handle_frame(&mut self, range: Range<usize>) -> Result<(), Malformed> {
+        #[expect(clippy::indexing_slicing, reason = "the frame has been found there")]
         let frame = &self.received.bytes[range];
         let body = self.header.decode(frame)?;
         let header_bytes = frame.len() - body.len();
+
         if self.header.is_reply() {
-            self.peer.deliver(Command { header: self.header.clone(), body: bytes::Bytes::copy_from_slice(body) });
+            self.peer.deliver(Command { header: self.header.clone(), body: Bytes::copy_from_slice(body) });
         } else {
-            let start = self.replies.unwritten.len();
-            let is_taking = self.session.takes_what_it_returns(&self.header);
-            self.replies.taking_from = is_taking.then(|| self.account.budget().clone());
+            let reply_start = self.replies.unwritten.len();
+            let is_repeatable = !self.session.takes_what_it_returns(&self.header);
+            if !is_repeatable {
+                self.replies.taking_from = Some(self.account.budget().clone());
+            }
             self.session.request(&self.header, body, &mut self.replies);
-            self.replies.taking_from = None;
-            if std::mem::take(&mut self.replies.was_unsupported)
-                && let Some(unhandled) = self.peer.unhandled()
-            {
-                unhandled.note_request(self.peer.source(), &self.header, Reason::Unsupported, UNKNOWN_CODE);
-            }
-            if self.replies.unwritten.len() - start > ALLOWANCE_BYTES {
-                self.pay_for_reply(start, self.header.reply_to().filter(|_| !is_taking));
-            }
+            self.finish_request(reply_start, is_repeatable);
         }
+
         // Its buffers are used again, and nothing pays for them.
         if header_bytes > ALLOWANCE_BYTES {
             self.header = Header::default();
         }
         Ok(())
+    }
+
+    /// Follows up the request that the session has just handled. A reply that it gave at once begins at `reply_start`.
+    #[inline]
+    fn finish_request(&mut self, reply_start: usize, is_repeatable: bool) {
+        self.replies.taking_from = None;
+        if std::mem::take(&mut self.replies.was_unsupported)
+            && let Some(unhandled) = self.peer.unhandled()
+        {
+            unhandled.note_request(self.peer.source(), &self.header, Reason::Unsupported, UNKNOWN_CODE);
+        }
+        if self.replies.unwritten.len() - reply_start > ALLOWANCE_BYTES {
+            let replaceable = if is_repeatable { self.header.reply_to() } else { None };
+            self.pay_for_reply(reply_start, replaceable);
+        }
     }
 
     fn held_bytes(&self) -> usize {
@@ -349,16 +345,18 @@ impl<T: AsyncRead + AsyncWrite + Unpin, S: Session> Connection<T, S> {
             self.next_check = Some(Box::pin(sleep(CHECK_PERIOD)));
             self.start_period();
         }
-        if self.next_check.as_mut().is_none_or(|timer| timer.as_mut().poll(context).is_pending()) {
+        let Some(timer) = &mut self.next_check else { return false };
+        if timer.as_mut().poll(context).is_pending() {
             return false;
         }
+
         let is_stalled = self.start_period() && self.account.exceeds_allowance();
         if self.account.must_close(self.peer.address(), is_stalled) {
             self.stop_reading();
         }
         self.received.shrink();
         self.settle_account();
-        self.next_check = self.account.exceeds_allowance().then(|| Box::pin(sleep(CHECK_PERIOD)));
+        self.next_check = if self.account.exceeds_allowance() { Some(Box::pin(sleep(CHECK_PERIOD))) } else { None };
         true
     }
 

@@ -8,7 +8,7 @@ use futures_util::{FutureExt, StreamExt};
 use ogive_protocol::code::reply;
 use ogive_protocol::frame::{Command, Header, MAX_FRAME_BYTES, ReplyTo};
 
-use crate::Budget;
+use crate::memory::Budget;
 
 /// Work pauses while this much is unwritten. One more reply can follow it.
 const MAX_UNWRITTEN_BYTES: usize = 512 << 10;
@@ -17,20 +17,22 @@ const MAX_UNANSWERED_BYTES: usize = 8 << 20;
 const TASK_BYTES: usize = 384;
 /// It also pauses while the futures that wait for them take this much. That is room for over 10,000 held pulls.
 const MAX_FUTURE_BYTES: usize = 21 << 20;
+/// The header of nearly every reply fits in this, so that its frame is allocated once.
+const USUAL_HEADER_BYTES: usize = 256;
 
 /// Where a session puts its answers. A request that is one-way has no [`ReplyTo`], and its answer is dropped.
 pub struct Replies {
-    pub(crate) unwritten: Vec<u8>,
-    pub(crate) written: usize,
+    pub(super) unwritten: Vec<u8>,
+    pub(super) written: usize,
     /// One of them never ends. A set that has just polled all of its tasks wakes itself, which would wake another
     /// thread for every request of a client that sends one at a time.
     tasks: FuturesUnordered<BoxFuture<'static, (Cost, Answer)>>,
     unanswered_bytes: usize,
     future_bytes: usize,
     /// Set while the session handles a request that [takes what it returns](crate::Session::takes_what_it_returns).
-    pub(crate) taking_from: Option<Budget>,
+    pub(super) taking_from: Option<Budget>,
     /// Set if the session does not know the request that it has just been given.
-    pub(crate) was_unsupported: bool,
+    pub(super) was_unsupported: bool,
 }
 
 /// What a request holds until it is answered.
@@ -39,7 +41,7 @@ struct Cost {
     future_bytes: usize,
 }
 
-pub(crate) struct Answer {
+pub(super) struct Answer {
     pub frames: Vec<u8>,
     /// Set if the client may be told to ask again instead.
     pub replaceable: Option<ReplyTo>,
@@ -77,14 +79,15 @@ impl Replies {
     pub fn later(&mut self, to: Option<ReplyTo>, bytes: usize, reply: impl Future<Output = Command> + Send + 'static) {
         // An async block would hold `reply` twice.
         let frame = reply.map(move |reply| {
-            let mut frame = Vec::with_capacity(to.map_or(0, |_| 256 + reply.body.len()));
+            let capacity = if to.is_some() { USUAL_HEADER_BYTES + reply.body.len() } else { 0 };
+            let mut frame = Vec::with_capacity(capacity);
             encode(to, &reply, &mut frame);
             frame
         });
-        let future_bytes = size_of_val(&frame);
+        let cost = Cost { bytes, future_bytes: size_of_val(&frame) };
         match self.taking_from.take() {
-            Some(budget) => self.push(Cost { bytes, future_bytes }, None, budget.unless_overdrawn(frame)),
-            None => self.push(Cost { bytes, future_bytes }, to, frame),
+            Some(budget) => self.push(cost, None, budget.unless_overdrawn(frame)),
+            None => self.push(cost, to, frame),
         }
     }
 
@@ -105,31 +108,35 @@ impl Replies {
     }
 
     /// An answer that is ready, if there is one.
-    pub(crate) fn poll_answer(&mut self, context: &mut Context<'_>) -> Option<Answer> {
+    pub(super) fn poll_answer(&mut self, context: &mut Context<'_>) -> Option<Answer> {
         let Poll::Ready(Some((cost, answer))) = self.tasks.poll_next_unpin(context) else { return None };
         self.unanswered_bytes -= cost.bytes + TASK_BYTES;
         self.future_bytes -= cost.future_bytes;
         Some(answer)
     }
 
-    pub(crate) fn append(&mut self, frames: Vec<u8>) {
-        if self.unwritten.is_empty() { self.unwritten = frames } else { self.unwritten.extend_from_slice(&frames) }
+    pub(super) fn append(&mut self, frames: Vec<u8>) {
+        if self.unwritten.is_empty() {
+            self.unwritten = frames;
+        } else {
+            self.unwritten.extend_from_slice(&frames);
+        }
     }
 
-    pub(crate) fn held_bytes(&self) -> usize {
+    pub(super) fn held_bytes(&self) -> usize {
         self.unwritten.capacity() + self.unanswered_bytes + self.future_bytes
     }
 
     /// Whether every request has been answered, and every answer written.
-    pub(crate) fn is_idle(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
         self.unanswered_bytes == 0 && self.unwritten.is_empty()
     }
 
-    pub(crate) fn has_room(&self) -> bool {
+    pub(super) fn has_room(&self) -> bool {
         self.unwritten.len() < MAX_UNWRITTEN_BYTES
     }
 
-    pub(crate) fn takes_requests(&self) -> bool {
+    pub(super) fn takes_requests(&self) -> bool {
         self.has_room() && self.unanswered_bytes < MAX_UNANSWERED_BYTES && self.future_bytes < MAX_FUTURE_BYTES
     }
 }
@@ -164,7 +171,8 @@ mod tests {
 
     #[test]
     fn a_request_that_waits_does_not_wake_its_connection() {
-        let (mut replies, wakes) = (Replies::default(), Arc::new(Wakes::default()));
+        let mut replies = Replies::default();
+        let wakes = Arc::new(Wakes::default());
         let waker = Waker::from(wakes.clone());
         let poll = |replies: &mut Replies| replies.tasks.poll_next_unpin(&mut Context::from_waker(&waker));
         assert!(poll(&mut replies).is_pending());

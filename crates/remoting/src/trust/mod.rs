@@ -1,22 +1,23 @@
 //! Whom a port trusts: to use it without a password, and to name its clients.
 
+mod proxy;
+
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::{fmt, io};
 
 use ipnet::{AddrParseError, IpNet};
-use ogive_protocol::Source;
-use tokio::net::TcpStream;
+use ogive_model::Source;
 
-use crate::complaint::Complaint;
-use crate::proxy;
+use crate::log_limit::LogLimit;
+use crate::network::Socket;
 
 /// A list of addresses and networks, such as `100.64.0.0/10;203.0.113.7`.
 #[derive(Debug, Clone, Default)]
-pub struct Networks(Arc<[IpNet]>);
+pub struct AddressRanges(Arc<[IpNet]>);
 
-impl Networks {
+impl AddressRanges {
     /// All addresses.
     pub fn all() -> Self {
         Self([IpNet::V4(Default::default()), IpNet::V6(Default::default())].into())
@@ -27,19 +28,26 @@ impl Networks {
     }
 }
 
-impl FromStr for Networks {
+impl FromStr for AddressRanges {
     type Err = AddrParseError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let items = text.split([';', ',']).map(str::trim).filter(|item| !item.is_empty());
-        let network = |item: &str| item.parse::<IpAddr>().map(IpNet::from).or_else(|_| item.parse());
-        items.map(network).collect::<Result<_, _>>().map(Self)
+        let mut ranges = Vec::new();
+        for item in text.split([';', ',']).map(str::trim).filter(|item| !item.is_empty()) {
+            let range = match item.parse::<IpAddr>() {
+                Ok(address) => IpNet::from(address),
+                Err(_) => item.parse()?,
+            };
+            ranges.push(range);
+        }
+        Ok(Self(ranges.into()))
     }
 }
 
-impl fmt::Display for Networks {
+impl fmt::Display for AddressRanges {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(IpNet::to_string).collect::<Vec<_>>().join(";"))
+        let ranges: Vec<String> = self.0.iter().map(IpNet::to_string).collect();
+        f.write_str(&ranges.join(";"))
     }
 }
 
@@ -47,16 +55,16 @@ impl fmt::Display for Networks {
 #[derive(Debug, Clone, Default)]
 pub struct TrustedNetworks {
     /// Who may use a port that asks for no password, beside loopback, private and link-local addresses.
-    pub clients: Networks,
+    pub clients: AddressRanges,
     /// The load balancers whose PROXY headers are believed.
-    pub proxies: Networks,
-    refusals: Arc<Complaint>,
+    pub proxies: AddressRanges,
+    refusal_log: Arc<LogLimit>,
 }
 
 impl TrustedNetworks {
     /// The same for a port that authenticates its clients, and so serves every address.
     pub fn for_everyone(&self) -> Self {
-        Self { clients: Networks::all(), ..self.clone() }
+        Self { clients: AddressRanges::all(), ..self.clone() }
     }
 
     /// Whether a client may be served.
@@ -79,26 +87,29 @@ impl TrustedNetworks {
     }
 
     /// Waits for a connection's first bytes, takes a PROXY header off if they are one, and says where its client is.
-    pub async fn identify(&self, socket: &mut TcpStream) -> io::Result<Source> {
-        let from = socket.peer_addr()?;
-        let named = proxy::take_header(socket).await.inspect_err(|error| {
-            if error.kind() == io::ErrorKind::InvalidData {
-                self.refusals.log(format_args!("refused a connection from {}: {error}", Source::from(from)));
+    pub async fn identify(&self, socket: &mut Socket) -> io::Result<Source> {
+        let from = socket.peer_address()?;
+        match proxy::take_header(socket).await {
+            Ok(Some(client)) if self.is_proxy(from) => Ok(client.into()),
+            Ok(Some(client)) => Ok(Source::new(client, Some(from.ip()))),
+            Ok(None) => Ok(from.into()),
+            Err(error) => {
+                if error.kind() == io::ErrorKind::InvalidData && self.refusal_log.allows() {
+                    tracing::warn!(client = %Source::from(from), %error, "refused a connection");
+                }
+                Err(error)
             }
-        });
-        Ok(match named? {
-            Some(client) if self.is_proxy(from) => client.into(),
-            Some(client) => Source::new(client, Some(from.ip())),
-            None => from.into(),
-        })
+        }
     }
 
     /// Logs that a client is refused because it is elsewhere, at most once in ten seconds.
     pub fn log_refusal(&self, client: Source) {
-        self.refusals.log(format_args!(
-            "refused a connection from {client}: a port without authentication serves only loopback, private and \
-             link-local addresses, and those in trustedNetworks"
-        ));
+        if self.refusal_log.allows() {
+            tracing::warn!(
+                "refused a connection from {client}: a port without authentication serves only loopback, private and \
+                 link-local addresses, and those in trustedNetworks"
+            );
+        }
     }
 }
 
@@ -137,7 +148,7 @@ mod tests {
         assert_eq!(trusted(&networks, PUBLIC), ["203.0.113.7", "2001:db8::1", "::ffff:203.0.113.7"]);
         assert_eq!(networks.clients.to_string(), "203.0.113.7/32;2001:db8::/32");
         for wrong in ["10.0.0.0/33", "example.com", "10.*.*.*"] {
-            assert!(wrong.parse::<Networks>().is_err(), "{wrong}");
+            assert!(wrong.parse::<AddressRanges>().is_err(), "{wrong}");
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::task::{Context, Poll, ready};
 
-use ogive_protocol::{Malformed, frame};
+use ogive_model::Malformed;
+use ogive_protocol::frame;
 
 use crate::memory::Account;
 
@@ -10,8 +11,9 @@ use crate::memory::Account;
 const MIN_READ_BYTES: usize = 8 << 10;
 const MAX_READ_BYTES: usize = 256 << 10;
 
-pub(crate) struct Received {
+pub(super) struct Received {
     pub bytes: Vec<u8>,
+    /// How much room the next read gets.
     read_bytes: usize,
     /// Something was read since the last [`Received::shrink`].
     is_in_use: bool,
@@ -27,21 +29,24 @@ impl Received {
     /// The size of the frame that starts at `start`, if all of it is here.
     #[inline]
     pub fn whole_frame_at(&self, start: usize) -> Result<Option<usize>, Malformed> {
-        let rest = self.bytes.get(start..).unwrap_or_default();
+        let (_, rest) = self.bytes.split_at(start);
         Ok(frame::size(rest)?.filter(|size| *size <= rest.len()))
     }
 
     /// The size that the first frame claims, or zero if that is not known.
     pub fn first_frame_bytes(&self) -> usize {
-        frame::size(&self.bytes).ok().flatten().unwrap_or(0)
+        match frame::size(&self.bytes) {
+            Ok(Some(size)) => size,
+            Ok(None) | Err(_) => 0,
+        }
     }
 
     /// Room for the unfinished frame, and for a read beyond it.
     fn wanted_bytes(&self) -> usize {
-        match self.bytes.is_empty() {
-            true => self.read_bytes,
-            false => self.first_frame_bytes().max(self.read_bytes) + self.read_bytes,
+        if self.bytes.is_empty() {
+            return self.read_bytes;
         }
+        self.first_frame_bytes().max(self.read_bytes) + self.read_bytes
     }
 
     /// Ready once there is room for all of the unfinished frame. The connection holds `other_bytes` beside this.
@@ -50,6 +55,7 @@ impl Received {
         if room_bytes <= self.bytes.capacity() {
             return Poll::Ready(());
         }
+
         if account.has_spare() || !account.try_hold(other_bytes + room_bytes) {
             self.read_bytes = MIN_READ_BYTES;
             room_bytes = self.first_frame_bytes().max(MIN_READ_BYTES);
@@ -61,6 +67,7 @@ impl Received {
                 ready!(account.poll_pool_or_spare(context));
             }
         }
+
         account.stop_waiting();
         // The system gives the pages only as bytes arrive, whatever a frame's length claims.
         self.bytes.reserve_exact(room_bytes - self.bytes.len());

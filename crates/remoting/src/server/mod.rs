@@ -1,42 +1,51 @@
 //! Serving the connections that clients make, and ending them in good order.
 
+mod accept;
+
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use ogive_protocol::Source;
-use tokio::net::TcpListener;
+use ogive_model::Source;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::socket::OUTGOING_IDLE_TIMEOUT;
-use crate::{Budget, Peer, Session, Stream, Tls, TrustedNetworks, Unhandled, connection};
+pub use self::accept::Admission;
+use crate::connection::{self, OUTGOING_IDLE_TIMEOUT, Peer, Session};
+use crate::memory::Budget;
+use crate::network::Listener;
+use crate::stream::Stream;
+use crate::tls::Tls;
+use crate::trust::TrustedNetworks;
+use crate::unhandled::Unhandled;
 
 const MAX_CONNECTIONS: usize = 50_000;
 /// What a connection in memory holds at most in each direction: one read's worth.
 const PIPE_BYTES: usize = 256 << 10;
 /// How long the calls that are under way at [`Server::stop`] have to be answered. That is as long as a write may wait
 /// for the disk by default.
-const LAST_CALLS: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The connections that came in through some listeners.
 #[derive(Clone)]
 pub struct Server {
-    pub(crate) idle_timeout: Duration,
+    idle_timeout: Duration,
     tls: Tls,
-    networks: TrustedNetworks,
-    pub(crate) authenticates: bool,
+    trusted_networks: TrustedNetworks,
+    authenticates: bool,
     budget: Budget,
     unhandled: Unhandled,
     max_connections: usize,
-    /// The steps of a stop: clients are asked to leave, no more is read from them, and what is left is dropped.
+    /// The first step of a stop: clients are asked to leave.
     draining: CancellationToken,
-    pub(crate) stopping: CancellationToken,
-    pub(crate) stopped: CancellationToken,
-    pub(crate) tasks: TaskTracker,
+    /// The second: no more is read from them.
+    stopping: CancellationToken,
+    /// The third: what is left is dropped.
+    stopped: CancellationToken,
+    tasks: TaskTracker,
     /// Has a token for each connection that was admitted in full.
-    pub(crate) connections: TaskTracker,
+    connections: TaskTracker,
     /// Has a token for each of those that is known to be a client's.
     clients: TaskTracker,
 }
@@ -54,7 +63,7 @@ impl Server {
         Self {
             idle_timeout,
             tls: Tls::default(),
-            networks: TrustedNetworks::default(),
+            trusted_networks: TrustedNetworks::default(),
             authenticates: false,
             budget: Budget::unlimited(),
             unhandled: Unhandled::default(),
@@ -74,8 +83,8 @@ impl Server {
     }
 
     /// With these in place of [`TrustedNetworks::default`].
-    pub fn with_networks(self, networks: TrustedNetworks) -> Self {
-        Self { networks, ..self }
+    pub fn with_trusted_networks(self, trusted_networks: TrustedNetworks) -> Self {
+        Self { trusted_networks, ..self }
     }
 
     /// Says whether the ports that it is given from now on authenticate their clients, and so serve every network.
@@ -99,8 +108,8 @@ impl Server {
     }
 
     /// Whom its ports trust.
-    pub fn networks(&self) -> &TrustedNetworks {
-        &self.networks
+    pub fn trusted_networks(&self) -> &TrustedNetworks {
+        &self.trusted_networks
     }
 
     /// What its clients may hold.
@@ -124,12 +133,13 @@ impl Server {
     }
 
     /// Gives each connection to `listener` a session, until [`Server::stop`].
-    pub fn serve<S: Session>(&self, listener: TcpListener, session: impl Fn(&Peer) -> S + Send + Sync + 'static) {
+    pub fn serve<S: Session>(&self, listener: Listener, session: impl Fn(&Peer) -> S + Send + Sync + 'static) {
         let server = self.clone();
         self.serve_streams(listener, &[], move |stream| {
             // A connection that was reset before it was accepted is nobody's trouble.
             if let Ok(connection) = server.connection(stream, &session, server.budget.clone()) {
-                server.tasks.spawn(server.connections.track_future(server.clients.track_future(connection)));
+                let counted = server.connections.track_future(server.clients.track_future(connection));
+                server.tasks.spawn(counted);
             }
             async {}
         });
@@ -147,13 +157,10 @@ impl Server {
         session: impl FnOnce(&Peer) -> S,
         budget: Budget,
     ) -> io::Result<BoxFuture<'static, ()>> {
-        let peer = Peer::new(
-            stream.source()?,
-            stream.local_addr()?,
-            self.stopping.child_token(),
-            Some(self.unhandled.clone()),
-        );
-        Ok(Box::pin(connection::run(stream, peer.clone(), session(&peer), self.idle_timeout, budget)))
+        let closing = self.stopping.child_token();
+        let peer = Peer::new(stream.source()?, stream.local_address()?, closing, Some(self.unhandled.clone()));
+        let session = session(&peer);
+        Ok(Box::pin(connection::run(stream, peer, session, self.idle_timeout, budget)))
     }
 
     /// Serves a connection in memory as if it came from `remote` to `local`, and returns the client's end. Like any
@@ -167,10 +174,12 @@ impl Server {
     ) -> Peer {
         let (server_end, client_end) = tokio::io::duplex(PIPE_BYTES);
         let budget = Budget::unlimited();
+
         // The last calls of other protocols still need it.
         let client = Peer::new(remote, local, self.stopped.child_token(), Some(self.unhandled.clone()));
         let session = server_session(&client);
         self.tasks.spawn(connection::run(server_end, client, session, self.idle_timeout, budget.clone()));
+
         let server = Peer::new(local.into(), remote.address(), CancellationToken::new(), None);
         let session = client_session(&server);
         tokio::spawn(connection::run(client_end, server.clone(), session, OUTGOING_IDLE_TIMEOUT, budget));
@@ -212,8 +221,8 @@ impl Server {
     pub async fn stop(&self) {
         self.begin_stop();
         self.stopping.cancel();
-        if tokio::time::timeout(LAST_CALLS, self.connections.wait()).await.is_err() {
-            tracing::warn!("closing {} connections whose calls have not ended", self.connections.len());
+        if tokio::time::timeout(STOP_TIMEOUT, self.connections.wait()).await.is_err() {
+            tracing::warn!(count = self.connections.len(), "closing the connections whose calls have not ended");
         }
         self.stopped.cancel();
         self.tasks.wait().await;

@@ -1,22 +1,24 @@
 //! The other end of a connection: sending it requests, and matching its replies.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::fast::FixedState;
 use futures_util::future::Either;
 use futures_util::task::AtomicWaker;
-use ogive_protocol::Source;
+use ogive_model::Source;
 use ogive_protocol::frame::{Command, MAX_FRAME_BYTES};
 use ogive_protocol::signature::Credentials;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use crate::Unhandled;
+use crate::unhandled::Unhandled;
 
 /// Requests are refused while this much waits for a peer that does not read.
 const MAX_UNSENT_BYTES: usize = 4 << 20;
@@ -46,18 +48,22 @@ pub enum CallError {
 #[derive(Default)]
 struct Outbox {
     unsent: Vec<u8>,
-    calls: HashMap<i32, oneshot::Sender<Command>>,
+    /// Who waits for which reply. The keys are this end's own, so the hash needs no secret seed, and without one the
+    /// calls of a closed connection fail in the same order in every run of a simulation.
+    calls: HashMap<i32, oneshot::Sender<Command>, FixedState>,
     last_opaque: i32,
-    ended: bool,
+    /// It takes no more requests.
+    has_ended: bool,
 }
 
 struct Shared {
     source: Source,
     local_address: SocketAddr,
     outbox: Mutex<Outbox>,
-    connection: AtomicWaker,
+    /// Wakes the connection's task.
+    task: AtomicWaker,
     closing: CancellationToken,
-    finishing: AtomicBool,
+    is_finishing: AtomicBool,
     credentials: OnceLock<Arc<Credentials>>,
     unhandled: Option<Unhandled>,
 }
@@ -79,9 +85,9 @@ impl Peer {
             source,
             local_address,
             outbox: Mutex::default(),
-            connection: AtomicWaker::new(),
+            task: AtomicWaker::new(),
             closing,
-            finishing: AtomicBool::new(false),
+            is_finishing: AtomicBool::new(false),
             credentials: OnceLock::new(),
             unhandled,
         }))
@@ -116,14 +122,14 @@ impl Peer {
     /// Takes no more requests, and tells the other end so once those that are queued have left. That end answers what
     /// it has read, held requests at once, and then closes the connection.
     pub fn finish(&self) {
-        self.0.outbox.lock().ended = true;
-        self.0.finishing.store(true, Ordering::SeqCst);
-        self.0.connection.wake();
+        self.0.outbox.lock().has_ended = true;
+        self.0.is_finishing.store(true, Ordering::SeqCst);
+        self.0.task.wake();
     }
 
     /// Whether [`Peer::finish`] has been called.
     pub fn is_finishing(&self) -> bool {
-        self.0.finishing.load(Ordering::SeqCst)
+        self.0.is_finishing.load(Ordering::SeqCst)
     }
 
     /// Whether no more will be read.
@@ -167,19 +173,24 @@ impl Peer {
         let mut call = Call { peer: self.clone(), opaque: None };
         self.queue(|outbox| {
             outbox.last_opaque = outbox.last_opaque.wrapping_add(1);
-            outbox.calls.insert(*call.opaque.insert(outbox.last_opaque), answer);
+            call.opaque = Some(outbox.last_opaque);
+            outbox.calls.insert(outbox.last_opaque, answer);
             request.encode_request(outbox.last_opaque, &mut outbox.unsent);
         })?;
-        let deadline = tokio::time::Instant::now() + timeout;
+
+        let deadline = Instant::now() + timeout;
         Ok(async move {
             let _forgotten_when_dropped = call;
-            let reply = tokio::time::timeout_at(deadline, reply).await;
-            reply.map_err(|_| CallError::Timeout(timeout))?.map_err(|_| CallError::Lost)
+            match timeout_at(deadline, reply).await {
+                Ok(Ok(reply)) => Ok(reply),
+                Ok(Err(_)) => Err(CallError::Lost),
+                Err(_) => Err(CallError::Timeout(timeout)),
+            }
         })
     }
 
     pub(crate) fn sign_with(&self, credentials: Arc<Credentials>) {
-        _ = self.0.credentials.set(credentials);
+        assert!(self.0.credentials.set(credentials).is_ok(), "a connection signs for one user");
     }
 
     fn signed(&self, request: &Command) -> Option<Command> {
@@ -189,48 +200,51 @@ impl Peer {
     fn queue(&self, encode: impl FnOnce(&mut Outbox)) -> Result<(), CallError> {
         let mut outbox = self.0.outbox.lock();
         let before = outbox.unsent.len();
-        if outbox.ended {
+        if outbox.has_ended {
             return Err(CallError::Closed);
-        } else if before > MAX_UNSENT_BYTES || outbox.calls.len() >= MAX_CALLS {
+        }
+        if before > MAX_UNSENT_BYTES || outbox.calls.len() >= MAX_CALLS {
             return Err(CallError::Congested);
         }
+
         encode(&mut outbox);
         if outbox.unsent.len() - before > MAX_FRAME_BYTES {
             outbox.unsent.truncate(before);
             return Err(CallError::TooLarge);
         }
         drop(outbox);
-        self.0.connection.wake();
+        self.0.task.wake();
         Ok(())
     }
 
     /// Takes the queued requests, and has `waker` woken by the next one.
-    pub(crate) fn take_unsent(&self, waker: &Waker) -> Vec<u8> {
-        self.0.connection.register(waker);
+    pub(super) fn take_unsent(&self, waker: &Waker) -> Vec<u8> {
+        self.0.task.register(waker);
         std::mem::take(&mut self.0.outbox.lock().unsent)
     }
 
-    pub(crate) fn unsent_bytes(&self) -> usize {
+    pub(super) fn unsent_bytes(&self) -> usize {
         self.0.outbox.lock().unsent.len()
     }
 
     /// Whether the last request has been taken.
-    pub(crate) fn has_finished(&self) -> bool {
+    pub(super) fn has_finished(&self) -> bool {
         self.is_finishing() && self.unsent_bytes() == 0
     }
 
-    pub(crate) fn deliver(&self, reply: Command) {
+    pub(super) fn deliver(&self, reply: Command) {
         let caller = self.0.outbox.lock().calls.remove(&reply.header.opaque);
         if let Some(caller) = caller {
+            // The caller may have stopped waiting just now.
             _ = caller.send(reply);
         }
     }
 
     /// Fails every call that waits, and every later one.
-    pub(crate) fn end(&self) {
+    pub(super) fn end(&self) {
         self.close();
         let mut outbox = self.0.outbox.lock();
-        outbox.ended = true;
+        outbox.has_ended = true;
         outbox.calls.clear();
     }
 }
@@ -238,11 +252,14 @@ impl Peer {
 /// Frees a call's place, however its wait ends.
 struct Call {
     peer: Peer,
+    /// Set once the call has a place.
     opaque: Option<i32>,
 }
 
 impl Drop for Call {
     fn drop(&mut self) {
-        self.opaque.map(|opaque| self.peer.0.outbox.lock().calls.remove(&opaque));
+        if let Some(opaque) = self.opaque {
+            self.peer.0.outbox.lock().calls.remove(&opaque);
+        }
     }
 }
