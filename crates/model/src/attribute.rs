@@ -1,6 +1,8 @@
 //! The attributes of topics and groups that several crates name, and how their values are written. All but the first
 //! three are Ogive's own.
 
+use std::collections::BTreeMap;
+
 /// Of a topic: the one type of message that it takes.
 pub const MESSAGE_TYPE: &str = "message.type";
 /// Of a group: the topic whose lite topics its members choose among.
@@ -27,6 +29,17 @@ pub const FUNCTION_PREFIX: &str = "filter.wasm.";
 pub const FOREVER: &str = "forever";
 /// Only messages that have a limit of their own expire.
 pub const OWN: &str = "own";
+
+/// Applies an update, in which `-name` removes an attribute, and `+name` or a bare name sets one.
+pub fn apply_update(attributes: &mut BTreeMap<String, String>, update: BTreeMap<String, String>) {
+    for (name, value) in update {
+        if let Some(removed) = name.strip_prefix('-') {
+            attributes.remove(removed);
+        } else {
+            attributes.insert(name.strip_prefix('+').unwrap_or(&name).into(), value);
+        }
+    }
+}
 
 /// Reads a number of bytes such as `500MB` or `1.5GiB`.
 pub fn parse_size(value: &str) -> Result<u64, String> {

@@ -11,7 +11,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident($integer:ty)) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
         #[serde(transparent)]
         #[repr(transparent)]
@@ -22,6 +22,13 @@ macro_rules! number {
             pub const ZERO: Self = Self(0);
             /// The highest.
             pub const MAX: Self = Self(<$integer>::MAX);
+        }
+
+        /// Dumps of the log show records in this form, and operators expect plain numbers there.
+        impl fmt::Debug for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(formatter)
+            }
         }
 
         impl fmt::Display for $name {

@@ -6,6 +6,9 @@ use std::ops::{BitAnd, BitOr};
 
 use serde::{Deserialize, Serialize};
 
+use crate::attribute;
+use crate::message::MessageType;
+
 /// What may be done with a topic. Operators write it as a number: 2 to write, 4 to read, 6 for both.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -105,6 +108,11 @@ impl TopicSettings {
     /// How many queues can be read or written.
     pub fn queue_count(&self) -> u32 {
         self.read_queues.max(self.write_queues)
+    }
+
+    /// The one type of message that it takes, unless it takes all.
+    pub fn message_type(&self) -> Option<MessageType> {
+        MessageType::named(self.attributes.get(attribute::MESSAGE_TYPE)?)
     }
 }
 

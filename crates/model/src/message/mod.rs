@@ -3,6 +3,7 @@
 mod batch;
 pub mod compression;
 mod id;
+mod kind;
 mod layout;
 pub mod property;
 
@@ -10,6 +11,7 @@ use std::net::SocketAddr;
 
 pub use self::batch::BatchEntry;
 pub use self::id::{OffsetId, push_hex, push_offset_id, push_offset_ids};
+pub use self::kind::MessageType;
 pub use self::layout::{add_reconsume_times, checksum};
 use crate::{Offset, Position};
 
