@@ -5,6 +5,50 @@ use bytes::BufMut;
 use super::{Format, Language, Value};
 use crate::VERSION;
 
+/// The bytes of each length in a frame.
+const LENGTH_BYTES: usize = 4;
+
+/// The part of a header that comes before its fields.
+pub(super) struct Preamble<'a> {
+    pub format: Format,
+    pub language: Language,
+    pub code: i32,
+    pub opaque: i32,
+    pub flag: i32,
+    pub remark: &'a str,
+}
+
+impl Preamble<'_> {
+    /// It leaves the object of the fields open.
+    #[inline]
+    fn put_json(&self, out: &mut Vec<u8>) {
+        put_json_number(out, br#"{"code":"#, self.code);
+        out.extend_from_slice(br#","language":""#);
+        out.extend_from_slice(self.language.name().as_bytes());
+        put_json_number(out, br#"","version":"#, VERSION);
+        put_json_number(out, br#","opaque":"#, self.opaque);
+        put_json_number(out, br#","flag":"#, self.flag);
+        if !self.remark.is_empty() {
+            out.extend_from_slice(br#","remark":"#);
+            put_json_text(out, self.remark);
+        }
+        out.extend_from_slice(br#","extFields":{"#);
+    }
+
+    /// It ends in the length of the fields, which is filled in later.
+    #[inline]
+    fn put_binary(&self, out: &mut Vec<u8>) {
+        out.put_i16(self.code as i16);
+        out.put_u8(self.language.0);
+        out.put_i16(VERSION as i16);
+        out.put_i32(self.opaque);
+        out.put_i32(self.flag);
+        out.put_i32(self.remark.len() as i32);
+        out.extend_from_slice(self.remark.as_bytes());
+        out.put_i32(0);
+    }
+}
+
 /// A frame being appended to a buffer: fields first, then [`Encoder::finish`].
 #[must_use = "the frame is not whole until `finish`"]
 pub struct Encoder<'a> {
@@ -17,48 +61,18 @@ pub struct Encoder<'a> {
 impl<'a> Encoder<'a> {
     /// Starts a request that wants a reply.
     pub fn request(out: &'a mut Vec<u8>, format: Format, code: i32, opaque: i32) -> Self {
-        Self::new(out, format, Language::default(), code, opaque, 0, "")
+        Self::new(out, &Preamble { format, language: Language::default(), code, opaque, flag: 0, remark: "" })
     }
 
-    pub(super) fn new(
-        out: &'a mut Vec<u8>,
-        format: Format,
-        language: Language,
-        code: i32,
-        opaque: i32,
-        flag: i32,
-        remark: &str,
-    ) -> Self {
+    pub(super) fn new(out: &'a mut Vec<u8>, preamble: &Preamble<'_>) -> Self {
         let start = out.len();
+        // The lengths of the frame and of the header are filled in at the end.
         out.put_u64(0);
-        let format = if i16::try_from(code).is_ok() { format } else { Format::Json };
+
+        let format = if i16::try_from(preamble.code).is_ok() { preamble.format } else { Format::Json };
         match format {
-            Format::Json => {
-                out.extend_from_slice(br#"{"code":"#);
-                code.with_text(|code| out.extend_from_slice(code.as_bytes()));
-                out.extend_from_slice(br#","language":""#);
-                out.extend_from_slice(language.name().as_bytes());
-                let numbers = [(r#"","version":"#, VERSION), (r#","opaque":"#, opaque), (r#","flag":"#, flag)];
-                for (name, number) in numbers {
-                    out.extend_from_slice(name.as_bytes());
-                    number.with_text(|number| out.extend_from_slice(number.as_bytes()));
-                }
-                if !remark.is_empty() {
-                    out.extend_from_slice(br#","remark":"#);
-                    put_json_text(out, remark, false);
-                }
-                out.extend_from_slice(br#","extFields":{"#);
-            }
-            Format::Binary => {
-                out.put_i16(code as i16);
-                out.put_u8(language.0);
-                out.put_i16(VERSION as i16);
-                out.put_i32(opaque);
-                out.put_i32(flag);
-                out.put_i32(remark.len() as i32);
-                out.extend_from_slice(remark.as_bytes());
-                out.put_i32(0);
-            }
+            Format::Json => preamble.put_json(out),
+            Format::Binary => preamble.put_binary(out),
         }
         Self { fields_start: out.len(), out, format, start }
     }
@@ -72,9 +86,9 @@ impl<'a> Encoder<'a> {
                 if out.len() > self.fields_start {
                     out.push(b',');
                 }
-                put_json_text(out, name, false);
+                put_json_text(out, name);
                 out.push(b':');
-                put_json_text(out, value, V::PLAIN);
+                if V::PLAIN { put_quoted(out, value) } else { put_json_text(out, value) }
             }
             Format::Binary => {
                 out.put_i16(name.len() as i16);
@@ -91,31 +105,51 @@ impl<'a> Encoder<'a> {
         let Self { out, format, start, fields_start } = self;
         match format {
             Format::Json => out.extend_from_slice(b"}}"),
-            Format::Binary => patch(out, fields_start - 4, |length| length - fields_start),
+            Format::Binary => {
+                let fields_length = out.len() - fields_start;
+                fill_in(out, fields_start - LENGTH_BYTES, fields_length);
+            }
         }
-        patch(out, start + 4, |length| (format as usize) << 24 | (length - start - 8));
+
+        let header_length = out.len() - start - 2 * LENGTH_BYTES;
+        fill_in(out, start + LENGTH_BYTES, (format as usize) << 24 | header_length);
+
         out.extend_from_slice(body);
-        patch(out, start, |length| length - start - 4);
+        let frame_length = out.len() - start - LENGTH_BYTES;
+        fill_in(out, start, frame_length);
     }
 }
 
-/// Overwrites the integer at `at` with a function of the buffer's length.
-fn patch(out: &mut [u8], at: usize, value: impl FnOnce(usize) -> usize) {
-    let value = value(out.len()) as u32;
-    if let Some(slot) = out.get_mut(at..at + 4) {
-        slot.copy_from_slice(&value.to_be_bytes());
-    }
+#[expect(clippy::indexing_slicing, reason = "the encoder has left room for this length")]
+fn fill_in(out: &mut [u8], at: usize, length: usize) {
+    out[at..at + LENGTH_BYTES].copy_from_slice(&(length as u32).to_be_bytes());
 }
 
 #[inline]
-fn put_json_text(out: &mut Vec<u8>, text: &str, plain: bool) {
-    // No early exit, so that the compiler can test many bytes at once.
-    if plain || !text.bytes().fold(false, |special, byte| special | (byte < 0x20) | (byte == b'"') | (byte == b'\\')) {
-        out.push(b'"');
-        out.extend_from_slice(text.as_bytes());
-        out.push(b'"');
+fn put_json_number(out: &mut Vec<u8>, prefix: &[u8], number: i32) {
+    out.extend_from_slice(prefix);
+    number.with_text(|number| out.extend_from_slice(number.as_bytes()));
+}
+
+#[inline]
+fn put_json_text(out: &mut Vec<u8>, text: &str) {
+    if needs_escapes(text) {
+        #[expect(clippy::expect_used, reason = "writing a string to a vector cannot fail")]
+        serde_json::to_writer(out, text).expect("a vector takes any string");
     } else {
-        // Writing a string to a vector cannot fail.
-        _ = serde_json::to_writer(out, text);
+        put_quoted(out, text);
     }
+}
+
+/// It has no early exit, so that the compiler can test many bytes at once.
+#[inline]
+fn needs_escapes(text: &str) -> bool {
+    text.bytes().fold(false, |found, byte| found | (byte < 0x20) | (byte == b'"') | (byte == b'\\'))
+}
+
+#[inline]
+fn put_quoted(out: &mut Vec<u8>, text: &str) {
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
 }

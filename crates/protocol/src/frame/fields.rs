@@ -71,8 +71,14 @@ impl Value for ogive_model::Position {
 #[derive(Clone, Default)]
 pub struct Fields {
     pub(super) text: String,
-    /// Where each name and its value lie in the text.
-    pub(super) spans: Vec<[Range<usize>; 2]>,
+    pub(super) spans: Vec<Span>,
+}
+
+/// Where a name and its value lie in the text of their [`Fields`].
+#[derive(Clone)]
+pub(super) struct Span {
+    pub name: Range<usize>,
+    pub value: Range<usize>,
 }
 
 impl Fields {
@@ -83,10 +89,11 @@ impl Fields {
 
     /// Adds a value.
     pub fn push(&mut self, name: &str, value: impl Value) {
-        let start = self.text.len();
+        let name_start = self.text.len();
         self.text.push_str(name);
+        let value_start = self.text.len();
         value.with_text(|value| self.text.push_str(value));
-        self.spans.push([start..start + name.len(), start + name.len()..self.text.len()]);
+        self.spans.push(Span { name: name_start..value_start, value: value_start..self.text.len() });
     }
 
     /// The bytes that they take.
@@ -96,14 +103,19 @@ impl Fields {
 
     /// Every name and value, in the order in which they came.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.spans.iter().filter_map(|[name, value]| self.text.get(name.clone()).zip(self.text.get(value.clone())))
+        self.spans.iter().map(|span| (&self.text[span.name.clone()], &self.text[span.value.clone()]))
     }
 
     /// A value. An empty one counts as absent, as it does for every client.
     pub fn get(&self, name: &str) -> Option<&str> {
-        let text = self.text.as_bytes();
-        let [_, value] = self.spans.iter().find(|[known, _]| text.get(known.clone()) == Some(name.as_bytes()))?;
-        self.text.get(value.clone()).filter(|value| !value.is_empty())
+        // Comparing bytes spares the checks that a range lies between characters.
+        let bytes = self.text.as_bytes();
+        #[expect(clippy::indexing_slicing, reason = "every span lies within the text")]
+        let span = self.spans.iter().find(|span| bytes[span.name.clone()] == *name.as_bytes())?;
+        if span.value.is_empty() {
+            return None;
+        }
+        Some(&self.text[span.value.clone()])
     }
 
     /// A value that must be there.
@@ -113,9 +125,17 @@ impl Fields {
 
     /// A number or flag that may be absent.
     pub fn optional<T: FromStr>(&self, name: &str) -> Result<Option<T>, Malformed> {
-        let invalid = |value| Malformed::new(format!("the field {name} cannot be {value:?}"));
-        let parse = |value: &str| value.parse().ok().or_else(|| flag(value)?.to_string().parse().ok());
-        self.get(name).map(|value| parse(value).ok_or_else(|| invalid(value))).transpose()
+        let Some(value) = self.get(name) else { return Ok(None) };
+        if let Ok(parsed) = value.parse() {
+            return Ok(Some(parsed));
+        }
+        // Rust's own parser reads only one spelling of a flag.
+        if let Some(is_set) = flag(value)
+            && let Ok(parsed) = is_set.to_string().parse()
+        {
+            return Ok(Some(parsed));
+        }
+        Err(invalid(name, value))
     }
 
     /// A number or flag that must be there.
@@ -137,6 +157,11 @@ pub fn flag(value: &str) -> Option<bool> {
 #[cold]
 fn missing(name: &str) -> Malformed {
     Malformed::new(format!("the field {name} is missing"))
+}
+
+#[cold]
+fn invalid(name: &str, value: &str) -> Malformed {
+    Malformed::new(format!("the field {name} cannot be {value:?}"))
 }
 
 impl PartialEq for Fields {

@@ -2,7 +2,7 @@
 
 use crate::json;
 
-/// In the order of their codes.
+/// The languages' names, in the order of their codes.
 const NAMES: [&str; 14] = [
     "JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO", "PHP", "OMS", "RUST",
     "NODE_JS",
@@ -24,12 +24,20 @@ impl Language {
 
     /// The language of this name or code on the wire, or else `OTHER`.
     pub fn named(name: &str) -> Self {
-        let code = |name: &str| NAMES.iter().position(|known| *known == name);
-        code(name).or_else(|| code(json::constant(&NAMES, name)?)).map_or(Self::OTHER, |code| Self(code as u8))
+        if let Some(language) = Self::named_exactly(name) {
+            return language;
+        }
+        json::constant(&NAMES, name).and_then(Self::named_exactly).unwrap_or(Self::OTHER)
+    }
+
+    fn named_exactly(name: &str) -> Option<Self> {
+        let code = NAMES.iter().position(|known| *known == name)?;
+        Some(Self(code as u8))
     }
 
     /// Its name on the wire, such as `JAVA`.
     pub fn name(self) -> &'static str {
+        // A binary header may hold any code.
         NAMES.get(usize::from(self.0)).unwrap_or(&"OTHER")
     }
 

@@ -3,11 +3,13 @@
 mod decode;
 mod encode;
 mod fields;
+mod json_header;
 mod language;
 
 use bytes::Bytes;
 
 pub use self::encode::Encoder;
+use self::encode::Preamble;
 pub use self::fields::{Fields, Value, flag};
 pub use self::language::Language;
 use crate::code::reply;
@@ -18,7 +20,9 @@ pub const MAX_FRAME_BYTES: usize = 16 << 20;
 /// The largest header. It holds 32 KiB of properties even when JSON spends six bytes on each.
 pub const MAX_HEADER_BYTES: usize = 1 << 20;
 
+/// The bit of a header's flag that marks a reply.
 const REPLY: i32 = 1;
+/// The bit of a header's flag that marks a request which wants no reply.
 const ONE_WAY: i32 = 2;
 
 /// How a header is written.
@@ -41,7 +45,8 @@ pub struct ReplyTo {
 impl ReplyTo {
     /// Starts the reply at the end of `out`, in the request's format.
     pub fn encode<'a>(self, out: &'a mut Vec<u8>, code: i32, remark: &str) -> Encoder<'a> {
-        Encoder::new(out, self.format, Language::SERVER, code, self.opaque, REPLY, remark)
+        let Self { format, opaque } = self;
+        Encoder::new(out, &Preamble { format, language: Language::SERVER, code, opaque, flag: REPLY, remark })
     }
 }
 
@@ -73,7 +78,14 @@ impl Header {
 
     /// Where to answer, unless this request is one-way.
     pub fn reply_to(&self) -> Option<ReplyTo> {
-        (self.flag & ONE_WAY == 0).then_some(ReplyTo { format: self.format, opaque: self.opaque })
+        if self.flag & ONE_WAY != 0 {
+            return None;
+        }
+        Some(ReplyTo { format: self.format, opaque: self.opaque })
+    }
+
+    fn preamble(&self, opaque: i32, flag: i32) -> Preamble<'_> {
+        Preamble { format: self.format, language: self.language, code: self.code, opaque, flag, remark: &self.remark }
     }
 }
 
@@ -133,14 +145,12 @@ impl Command {
 
     /// Appends this as a request that wants a reply.
     pub fn encode_request(&self, opaque: i32, out: &mut Vec<u8>) {
-        let Header { format, language, code, remark, .. } = &self.header;
-        self.finish(Encoder::new(out, *format, *language, *code, opaque, 0, remark));
+        self.finish(Encoder::new(out, &self.header.preamble(opaque, 0)));
     }
 
     /// Appends this as a request that wants no reply.
     pub fn encode_one_way(&self, out: &mut Vec<u8>) {
-        let Header { format, language, code, remark, .. } = &self.header;
-        self.finish(Encoder::new(out, *format, *language, *code, 0, ONE_WAY, remark));
+        self.finish(Encoder::new(out, &self.header.preamble(0, ONE_WAY)));
     }
 
     /// Appends this as a reply.
@@ -148,8 +158,11 @@ impl Command {
         self.finish(to.encode(out, self.header.code, &self.header.remark));
     }
 
-    fn finish(&self, encoder: Encoder<'_>) {
-        self.header.fields.iter().fold(encoder, |encoder, (name, value)| encoder.field(name, value)).finish(&self.body);
+    fn finish(&self, mut encoder: Encoder<'_>) {
+        for (name, value) in self.header.fields.iter() {
+            encoder = encoder.field(name, value);
+        }
+        encoder.finish(&self.body);
     }
 }
 

@@ -18,12 +18,12 @@ use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::constant;
-use super::syntax::{Node, items, members};
+use super::syntax::{RawValue, items, members};
 use crate::Malformed;
 
 type Result<T> = std::result::Result<T, Malformed>;
 
-impl<'a> Node<'a> {
+impl<'a> RawValue<'a> {
     fn is_blank(self) -> bool {
         matches!(self, Self::Quoted("" | "null"))
     }
@@ -39,25 +39,33 @@ impl<'a> Node<'a> {
     /// A number's text, without what Java allows beyond Rust.
     fn numeral(self) -> Result<Cow<'a, str>> {
         let text = self.text()?;
-        Ok(match &*text {
-            "" | "null" | "false" | "NaN" => "0".into(),
-            "true" => "1".into(),
-            other => match other.strip_suffix(['L', 'S', 'B', 'F', 'D']) {
-                Some(digits) => digits.to_owned().into(),
-                None if other.contains(',') => other.replace(',', "").into(),
-                None => text,
-            },
-        })
+        match &*text {
+            "" | "null" | "false" | "NaN" => return Ok("0".into()),
+            "true" => return Ok("1".into()),
+            _ => {}
+        }
+        if let Some(digits) = text.strip_suffix(['L', 'S', 'B', 'F', 'D']) {
+            Ok(digits.to_owned().into())
+        } else if text.contains(',') {
+            Ok(text.replace(',', "").into())
+        } else {
+            Ok(text)
+        }
     }
 
     fn float(self) -> Result<f64> {
-        let number = self.numeral()?.parse().ok().filter(|number: &f64| number.is_finite());
-        number.ok_or_else(|| Malformed::new("expected a number"))
+        match self.numeral()?.parse::<f64>() {
+            Ok(number) if number.is_finite() => Ok(number),
+            _ => Err(Malformed::new("expected a number")),
+        }
     }
 
     /// A fraction is dropped.
     fn integer(self) -> Result<i128> {
-        self.numeral()?.parse().or_else(|_| Ok(self.float()? as i128))
+        match self.numeral()?.parse() {
+            Ok(integer) => Ok(integer),
+            Err(_) => Ok(self.float()? as i128),
+        }
     }
 
     fn boolean(self) -> Result<bool> {
@@ -68,21 +76,22 @@ impl<'a> Node<'a> {
         } else if is_any_of(["false", "N"]) {
             Ok(false)
         } else {
-            self.integer().map(|number| number == 1).map_err(|_| Malformed::new("expected true or false"))
+            let number = self.integer().map_err(|_| Malformed::new("expected true or false"))?;
+            Ok(number == 1)
         }
     }
 }
 
 /// Has each of the methods do as the one after the arrow.
 macro_rules! same_as {
-    ($($method:ident)* => $model:ident) => {$(
+    ($($method:ident)* => $target:ident) => {$(
         fn $method<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
-            self.$model(visitor)
+            self.$target(visitor)
         }
     )*};
 }
 
-impl<'a> Deserializer<'a> for Node<'a> {
+impl<'a> Deserializer<'a> for RawValue<'a> {
     type Error = Malformed;
 
     /// With no type to go by, nothing is converted or left out.
@@ -106,10 +115,12 @@ impl<'a> Deserializer<'a> for Node<'a> {
 
     fn deserialize_i64<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
         let number = self.integer()?;
-        match (u64::try_from(number), i64::try_from(number)) {
-            (Ok(unsigned), _) => visitor.visit_u64(unsigned),
-            (_, Ok(signed)) => visitor.visit_i64(signed),
-            _ => Err(Malformed::new("the number does not fit in 64 bits")),
+        if let Ok(unsigned) = u64::try_from(number) {
+            visitor.visit_u64(unsigned)
+        } else if let Ok(signed) = i64::try_from(number) {
+            visitor.visit_i64(signed)
+        } else {
+            Err(Malformed::new("the number does not fit in 64 bits"))
         }
     }
 
@@ -135,7 +146,8 @@ impl<'a> Deserializer<'a> for Node<'a> {
     fn deserialize_seq<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
         match self {
             Self::List(list) => {
-                visitor.visit_seq(Items(items(list).filter(|item| !matches!(item, Ok(item) if item.is_null()))))
+                let without_nulls = items(list).filter(|item| !matches!(item, Ok(item) if item.is_null()));
+                visitor.visit_seq(Items(without_nulls))
             }
             Self::Quoted("") => visitor.visit_seq(Items(std::iter::empty())),
             only => visitor.visit_seq(Items(std::iter::once(Ok(only)))),
@@ -153,25 +165,18 @@ impl<'a> Deserializer<'a> for Node<'a> {
         names: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
-        let mut values = vec![None; names.len()];
-        for member in members(self.object()?) {
-            let (key, value) = member?;
-            let key = key.text()?;
-            if let Some(slot) = names.iter().position(|name| *name == key).and_then(|index| values.get_mut(index)) {
-                *slot = Some(value);
-            } else if let Some(slot) = loose_position(names, &key).and_then(|index| values.get_mut(index)) {
-                // The exact name counts before any other spelling.
-                slot.get_or_insert(value);
-            }
-        }
-        let fields = names.iter().zip(values).filter_map(|(name, value)| Some((*name, value?)));
-        visitor.visit_map(StructFields { rest: fields.filter(|(_, value)| !value.is_null()), field: None })
+        let values = values_of_fields(self.object()?, names)?;
+        let given = names.iter().zip(values).filter_map(|(name, value)| Some((*name, value?)));
+        let without_nulls = given.filter(|(_, value)| !value.is_null());
+        visitor.visit_map(StructFields { rest: without_nulls, field: None })
     }
 
     /// The variants must be declared in the order of Java's.
     fn deserialize_enum<V: Visitor<'a>>(self, _: &str, names: &'static [&'static str], visitor: V) -> Result<V::Value> {
         let text = self.text()?;
-        visitor.visit_enum(StrDeserializer::new(constant(names, &text).unwrap_or(&text)))
+        // An unknown name is left to the enum, which refuses it or has a variant for all others.
+        let name = constant(names, &text).unwrap_or(&text);
+        visitor.visit_enum(StrDeserializer::new(name))
     }
 
     fn deserialize_ignored_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
@@ -185,32 +190,57 @@ impl<'a> Deserializer<'a> for Node<'a> {
     serde::forward_to_deserialize_any!(<V: Visitor<'a>> bytes byte_buf unit unit_struct tuple tuple_struct);
 }
 
-/// The field that `key` spells in another way. Apache's releases with fastjson 1 take those.
-fn loose_position(names: &[&str], key: &str) -> Option<usize> {
-    let position = |key: &str| {
-        let letters = key.bytes().filter(|byte| !matches!(byte, b'_' | b'-')).map(|byte| byte.to_ascii_lowercase());
-        names.iter().position(|name| letters.clone().eq(name.bytes().map(|byte| byte.to_ascii_lowercase())))
-    };
-    position(key).or_else(|| position(key.strip_prefix("is")?))
+/// For each of `names`, the value that `object` gives it, if any.
+#[expect(clippy::indexing_slicing, reason = "there is a value for each name")]
+fn values_of_fields<'a>(object: &'a str, names: &[&str]) -> Result<Vec<Option<RawValue<'a>>>> {
+    let mut values = vec![None; names.len()];
+    for member in members(object) {
+        let (key, value) = member?;
+        let key = key.text()?;
+        if let Some(index) = names.iter().position(|name| *name == key) {
+            values[index] = Some(value);
+        } else if let Some(index) = find_loosely(names, &key) {
+            // The exact name counts before any other spelling.
+            values[index].get_or_insert(value);
+        }
+    }
+    Ok(values)
+}
+
+/// The index of the name that `key` spells in another way. Apache's releases with fastjson 1 take those.
+fn find_loosely(names: &[&str], key: &str) -> Option<usize> {
+    if let Some(index) = names.iter().position(|name| spells(key, name)) {
+        return Some(index);
+    }
+    let without_prefix = key.strip_prefix("is")?;
+    names.iter().position(|name| spells(without_prefix, name))
+}
+
+/// Whether `key` is `name`, but for case and for any `_` or `-` in `key`.
+fn spells(key: &str, name: &str) -> bool {
+    let letters = key.bytes().filter(|byte| !matches!(byte, b'_' | b'-'));
+    let lower_case = |byte: u8| byte.to_ascii_lowercase();
+    letters.map(lower_case).eq(name.bytes().map(lower_case))
 }
 
 struct Items<I>(I);
 
-impl<'a, I: Iterator<Item = Result<Node<'a>>>> SeqAccess<'a> for Items<I> {
+impl<'a, I: Iterator<Item = Result<RawValue<'a>>>> SeqAccess<'a> for Items<I> {
     type Error = Malformed;
 
     fn next_element_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        self.0.next().map(|item| seed.deserialize(item?)).transpose()
+        let Some(item) = self.0.next() else { return Ok(None) };
+        seed.deserialize(item?).map(Some)
     }
 }
 
 struct Entries<'a, I> {
     rest: I,
-    /// That of the key which was read last.
-    value: Option<Node<'a>>,
+    /// The value of the key that was read last.
+    value: Option<RawValue<'a>>,
 }
 
-impl<'a, I: Iterator<Item = Result<(Node<'a>, Node<'a>)>>> MapAccess<'a> for Entries<'a, I> {
+impl<'a, I: Iterator<Item = Result<(RawValue<'a>, RawValue<'a>)>>> MapAccess<'a> for Entries<'a, I> {
     type Error = Malformed;
 
     fn next_key_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<Option<S::Value>> {
@@ -228,16 +258,17 @@ impl<'a, I: Iterator<Item = Result<(Node<'a>, Node<'a>)>>> MapAccess<'a> for Ent
 /// Like [`Entries`], but an error names its field.
 struct StructFields<'a, I> {
     rest: I,
-    /// The one whose name was read last.
-    field: Option<(&'static str, Node<'a>)>,
+    /// The field whose name was read last.
+    field: Option<(&'static str, RawValue<'a>)>,
 }
 
-impl<'a, I: Iterator<Item = (&'static str, Node<'a>)>> MapAccess<'a> for StructFields<'a, I> {
+impl<'a, I: Iterator<Item = (&'static str, RawValue<'a>)>> MapAccess<'a> for StructFields<'a, I> {
     type Error = Malformed;
 
     fn next_key_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         self.field = self.rest.next();
-        self.field.map(|(name, _)| seed.deserialize(StrDeserializer::new(name))).transpose()
+        let Some((name, _)) = self.field else { return Ok(None) };
+        seed.deserialize(StrDeserializer::new(name)).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'a>>(&mut self, seed: S) -> Result<S::Value> {

@@ -10,7 +10,7 @@ use std::io;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use self::syntax::Node;
+use self::syntax::RawValue;
 use crate::Malformed;
 use crate::body::Queue;
 use crate::text::lossy;
@@ -24,9 +24,11 @@ pub fn to_vec(value: &impl Serialize) -> Vec<u8> {
             writer.write_all(text)
         }
     }
+
     let mut out = Vec::new();
-    // Only a map with unwritable keys could fail, and no body has one.
-    _ = value.serialize(&mut serde_json::Serializer::with_formatter(&mut out, RawBytes));
+    let mut serializer = serde_json::Serializer::with_formatter(&mut out, RawBytes);
+    #[expect(clippy::expect_used, reason = "only a map with unwritable keys could fail, and no body has one")]
+    value.serialize(&mut serializer).expect("a body can be written as JSON");
     out
 }
 
@@ -37,7 +39,7 @@ pub fn from_slice<T: DeserializeOwned>(body: &[u8]) -> Result<T, Malformed> {
 
 pub(crate) fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, Malformed> {
     let byte_order_mark = '\u{FEFF}';
-    T::deserialize(Node::parse(text.trim_start_matches(byte_order_mark))?)
+    T::deserialize(RawValue::parse(text.trim_start_matches(byte_order_mark))?)
 }
 
 /// The constant of a Java enum that `text` gives by its ordinal, or by its name in any case.
@@ -51,7 +53,10 @@ pub(crate) fn constant(names: &[&'static str], text: &str) -> Option<&'static st
 /// Reads a field that is an enum of these `names` in Java, and text here. An unknown name stays as it is.
 pub(crate) fn constant_name<'de, D: Deserializer<'de>>(from: D, names: &[&'static str]) -> Result<String, D::Error> {
     let text = String::deserialize(from)?;
-    Ok(constant(names, &text).map_or(text, String::from))
+    match constant(names, &text) {
+        Some(name) => Ok(name.into()),
+        None => Ok(text),
+    }
 }
 
 /// A map whose keys are written as objects. Only [`to_vec`] and [`from_slice`] understand it.
@@ -72,14 +77,27 @@ impl<V> FromIterator<(Queue, V)> for QueueMap<V> {
 
 impl<V: Serialize> Serialize for QueueMap<V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let entries: Vec<_> = self.0.iter().map(|(queue, value)| [to_vec(queue), to_vec(value)].join(&b':')).collect();
-        serializer.serialize_bytes(&[b"{", entries.join(&b',').as_slice(), b"}"].concat())
+        let mut text = vec![b'{'];
+        for (index, (queue, value)) in self.0.iter().enumerate() {
+            if index > 0 {
+                text.push(b',');
+            }
+            text.extend(to_vec(queue));
+            text.push(b':');
+            text.extend(to_vec(value));
+        }
+        text.push(b'}');
+        serializer.serialize_bytes(&text)
     }
 }
 
 impl<'de, V: Deserialize<'de>> Deserialize<'de> for QueueMap<V> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let entries = BTreeMap::<String, V>::deserialize(deserializer)?.into_iter();
-        entries.map(|(queue, value)| Ok((from_str(&queue).map_err(D::Error::custom)?, value))).collect()
+        let mut entries = BTreeMap::new();
+        for (key, value) in BTreeMap::<String, V>::deserialize(deserializer)? {
+            let queue = from_str(&key).map_err(D::Error::custom)?;
+            entries.insert(queue, value);
+        }
+        Ok(Self(entries))
     }
 }

@@ -8,31 +8,31 @@ use std::str::Chars;
 
 use crate::Malformed;
 
-/// Deeper than any body. It bounds the stack.
+/// This is deeper than any body, and bounds the stack.
 const MAX_DEPTH: usize = 128;
 /// The words that are values, beside numbers.
 const KEYWORDS: [&str; 5] = ["true", "false", "null", "undefined", "NaN"];
 
 /// A value as it was written. Nothing is copied until it is known what is wanted of it.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Node<'a> {
-    /// With its braces.
+pub(super) enum RawValue<'a> {
+    /// The text includes its braces.
     Object(&'a str),
-    /// With its brackets.
+    /// The text includes its brackets.
     List(&'a str),
-    /// Without its quotes, and with its escapes.
+    /// The text lacks its quotes, and still has its escapes.
     Quoted(&'a str),
     /// A number, a keyword or a bare key.
     Word(&'a str),
 }
 
-impl<'a> Node<'a> {
+impl<'a> RawValue<'a> {
     /// The one value that `text` holds.
     pub fn parse(text: &'a str) -> Result<Self, Malformed> {
         let mut scanner = Scanner { text, at: 0, depth: 0, is_checked: false };
-        let node = scanner.value()?;
+        let value = scanner.value()?;
         match scanner.peek() {
-            None => Ok(node),
+            None => Ok(value),
             Some(_) => Err(scanner.expected("the end")),
         }
     }
@@ -50,21 +50,21 @@ impl<'a> Node<'a> {
     }
 }
 
-/// The items of a [`Node::List`].
-pub(super) fn items(list: &str) -> impl Iterator<Item = Result<Node<'_>, Malformed>> {
+/// The items of a [`RawValue::List`].
+pub(super) fn items(list: &str) -> impl Iterator<Item = Result<RawValue<'_>, Malformed>> {
     let mut scanner = Scanner { text: list, at: 1, depth: 0, is_checked: true };
     std::iter::from_fn(move || scanner.item().transpose())
 }
 
-/// The keys and values of a [`Node::Object`].
-pub(super) fn members(object: &str) -> impl Iterator<Item = Result<(Node<'_>, Node<'_>), Malformed>> {
+/// The keys and values of a [`RawValue::Object`].
+pub(super) fn members(object: &str) -> impl Iterator<Item = Result<(RawValue<'_>, RawValue<'_>), Malformed>> {
     let mut scanner = Scanner { text: object, at: 1, depth: 0, is_checked: true };
     std::iter::from_fn(move || scanner.member().transpose())
 }
 
 struct Scanner<'a> {
     text: &'a str,
-    /// Always on a character's boundary.
+    /// The next byte to read, which always starts a character.
     at: usize,
     depth: usize,
     /// An earlier scan has found the text sound, so what is nested only has to be passed over.
@@ -73,12 +73,12 @@ struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     fn rest(&self) -> &'a str {
-        self.text.split_at(self.at).1
+        &self.text[self.at..]
     }
 
     /// What has been read from `start` on.
     fn since(&self, start: usize) -> &'a str {
-        self.text.split_at(self.at).0.split_at(start).1
+        &self.text[start..self.at]
     }
 
     #[cold]
@@ -91,9 +91,8 @@ impl<'a> Scanner<'a> {
         loop {
             match *self.text.as_bytes().get(self.at)? {
                 ..=b' ' | b',' => self.at += 1,
-                b'/' if self.rest().starts_with("//") => self.at += self.rest().find('\n').unwrap_or(self.rest().len()),
-                b'/' => match self.rest().strip_prefix("/*").and_then(|comment| comment.find("*/")) {
-                    Some(length) => self.at += length + "/**/".len(),
+                b'/' => match comment_length(self.rest()) {
+                    Some(length) => self.at += length,
                     None => return Some(b'/'),
                 },
                 byte => return Some(byte),
@@ -101,46 +100,51 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    fn takes(&mut self, byte: u8) -> bool {
+    /// Takes the next byte if it is `byte`.
+    fn accept(&mut self, byte: u8) -> bool {
         let is_next = self.peek() == Some(byte);
-        self.at += usize::from(is_next);
+        if is_next {
+            self.at += 1;
+        }
         is_next
     }
 
-    fn item(&mut self) -> Result<Option<Node<'a>>, Malformed> {
-        if self.takes(b']') { Ok(None) } else { self.value().map(Some) }
+    fn item(&mut self) -> Result<Option<RawValue<'a>>, Malformed> {
+        if self.accept(b']') { Ok(None) } else { self.value().map(Some) }
     }
 
-    fn member(&mut self) -> Result<Option<(Node<'a>, Node<'a>)>, Malformed> {
-        if self.takes(b'}') {
+    fn member(&mut self) -> Result<Option<(RawValue<'a>, RawValue<'a>)>, Malformed> {
+        if self.accept(b'}') {
             return Ok(None);
         }
-        let key = self.node()?;
-        if !self.takes(b':') {
+        let key = self.key_or_value()?;
+        if !self.accept(b':') {
             return Err(self.expected("a colon"));
         }
-        Ok(Some((key, self.value()?)))
+        let value = self.value()?;
+        Ok(Some((key, value)))
     }
 
-    fn value(&mut self) -> Result<Node<'a>, Malformed> {
+    fn value(&mut self) -> Result<RawValue<'a>, Malformed> {
         let starts_number = |first: char| first.is_ascii_digit() || matches!(first, '-' | '+' | '.');
-        match self.node()? {
-            Node::Word(word) if !word.starts_with(starts_number) && !KEYWORDS.contains(&word) => {
+        match self.key_or_value()? {
+            RawValue::Word(word) if !word.starts_with(starts_number) && !KEYWORDS.contains(&word) => {
                 self.at -= word.len();
                 Err(self.expected("a value"))
             }
-            node => Ok(node),
+            value => Ok(value),
         }
     }
 
-    fn node(&mut self) -> Result<Node<'a>, Malformed> {
+    /// Unlike a value, a key may be any bare word.
+    fn key_or_value(&mut self) -> Result<RawValue<'a>, Malformed> {
         match self.peek() {
-            Some(b'{') if self.is_checked => self.pass_nested().map(Node::Object),
-            Some(b'[') if self.is_checked => self.pass_nested().map(Node::List),
-            Some(b'{') => self.nested(Self::member).map(Node::Object),
-            Some(b'[') => self.nested(Self::item).map(Node::List),
-            Some(b'"' | b'\'') => self.quoted().map(Node::Quoted),
-            _ => self.word().map(Node::Word),
+            Some(b'{') if self.is_checked => self.skip_nested().map(RawValue::Object),
+            Some(b'[') if self.is_checked => self.skip_nested().map(RawValue::List),
+            Some(b'{') => self.nested(Self::member).map(RawValue::Object),
+            Some(b'[') => self.nested(Self::item).map(RawValue::List),
+            Some(b'"' | b'\'') => self.quoted().map(RawValue::Quoted),
+            _ => self.word().map(RawValue::Word),
         }
     }
 
@@ -157,23 +161,28 @@ impl<'a> Scanner<'a> {
         Ok(self.since(start))
     }
 
-    /// The same, by counting brackets.
-    fn pass_nested(&mut self) -> Result<&'a str, Malformed> {
-        let (start, bytes) = (self.at, self.text.as_bytes());
-        let (mut at, mut open) = (start, 0_usize);
+    /// Passes from an opening bracket to its closing one, by counting brackets.
+    fn skip_nested(&mut self) -> Result<&'a str, Malformed> {
+        let bytes = self.text.as_bytes();
+        let start = self.at;
+        let mut at = start;
+        let mut open_brackets = 0_usize;
         while let Some(&byte) = bytes.get(at) {
             match byte {
-                b'"' | b'\'' => at = closing_quote(bytes, at).unwrap_or(bytes.len()),
-                b'{' | b'[' => open += 1,
-                b'}' | b']' if open > 1 => open -= 1,
+                b'"' | b'\'' => match closing_quote(bytes, at) {
+                    Some(end) => at = end,
+                    None => break,
+                },
+                b'{' | b'[' => open_brackets += 1,
+                b'}' | b']' if open_brackets > 1 => open_brackets -= 1,
                 b'}' | b']' => {
                     self.at = at + 1;
                     return Ok(self.since(start));
                 }
                 b'/' => {
-                    self.at = at;
-                    self.peek();
-                    at = self.at.max(at + 1) - 1;
+                    if let Some(length) = comment_length(&self.text[at..]) {
+                        at += length - 1;
+                    }
                 }
                 _ => {}
             }
@@ -184,7 +193,7 @@ impl<'a> Scanner<'a> {
 
     fn quoted(&mut self) -> Result<&'a str, Malformed> {
         let end = closing_quote(self.text.as_bytes(), self.at).ok_or_else(|| self.expected("an end to the string"))?;
-        let inside = self.text.split_at(end).0.split_at(self.at + 1).1;
+        let inside = &self.text[self.at + 1..end];
         self.at = end + 1;
         Ok(inside)
     }
@@ -197,15 +206,26 @@ impl<'a> Scanner<'a> {
     }
 }
 
+/// The length of the comment with which `text` starts, unless there is none or it never closes.
+fn comment_length(text: &str) -> Option<usize> {
+    if text.starts_with("//") {
+        return Some(text.find('\n').unwrap_or(text.len()));
+    }
+    let inside = text.strip_prefix("/*")?.find("*/")?;
+    Some(inside + "/**/".len())
+}
+
 /// Where the string ends whose quote is at `opening`.
 #[inline]
 fn closing_quote(bytes: &[u8], opening: usize) -> Option<usize> {
-    let (quote, mut at) = (*bytes.get(opening)?, opening + 1);
+    let quote = *bytes.get(opening)?;
+    let mut at = opening + 1;
     loop {
         at += bytes.get(at..)?.iter().position(|byte| *byte == quote || *byte == b'\\')?;
         if bytes.get(at) == Some(&quote) {
             return Some(at);
         }
+        // A backslash hides the byte after it.
         at += 2;
     }
 }
@@ -214,30 +234,50 @@ fn closing_quote(bytes: &[u8], opening: usize) -> Option<usize> {
 fn unescape(text: &str) -> Result<String, Malformed> {
     let mut units = Vec::with_capacity(text.len());
     let mut characters = text.chars();
-    while let Some(mut character) = characters.next() {
-        if character == '\\' {
-            character = match characters.next() {
+    while let Some(character) = characters.next() {
+        let character = match character {
+            '\\' => match characters.next() {
                 Some(letter @ ('u' | 'x')) => {
-                    units.push(hex(&mut characters, if letter == 'u' { 4 } else { 2 })?);
+                    let digits = if letter == 'u' { 4 } else { 2 };
+                    units.push(read_hex(&mut characters, digits)?);
                     continue;
                 }
-                Some(digit @ '0'..='7') => char::from(digit as u8 - b'0'),
-                Some('b') => '\x08',
-                Some('t') => '\t',
-                Some('n') => '\n',
-                Some('v') => '\x0b',
-                Some('f' | 'F') => '\x0c',
-                Some('r') => '\r',
-                Some(same) if !same.is_alphanumeric() => same,
-                _ => return Err(Malformed::new("a string has an unknown escape")),
-            };
-        }
+                escaped => escaped.and_then(meaning_of_escape).ok_or_else(unknown_escape)?,
+            },
+            plain => plain,
+        };
         units.extend_from_slice(character.encode_utf16(&mut [0; 2]));
     }
     Ok(String::from_utf16_lossy(&units))
 }
 
-fn hex(characters: &mut Chars<'_>, digits: usize) -> Result<u16, Malformed> {
-    let unit = (0..digits).try_fold(0, |unit, _| Some(unit << 4 | characters.next()?.to_digit(16)? as u16));
-    unit.ok_or_else(|| Malformed::new(format!("an escape lacks its {digits} hexadecimal digits")))
+/// What a backslash and this one character stand for.
+fn meaning_of_escape(escaped: char) -> Option<char> {
+    match escaped {
+        '0'..='7' => Some(char::from(escaped as u8 - b'0')),
+        'b' => Some('\x08'),
+        't' => Some('\t'),
+        'n' => Some('\n'),
+        'v' => Some('\x0b'),
+        'f' | 'F' => Some('\x0c'),
+        'r' => Some('\r'),
+        _ if escaped.is_alphanumeric() => None,
+        _ => Some(escaped),
+    }
+}
+
+#[cold]
+fn unknown_escape() -> Malformed {
+    Malformed::new("a string has an unknown escape")
+}
+
+fn read_hex(characters: &mut Chars<'_>, digits: usize) -> Result<u16, Malformed> {
+    let mut unit = 0;
+    for _ in 0..digits {
+        let Some(digit) = characters.next().and_then(|character| character.to_digit(16)) else {
+            return Err(Malformed::new(format!("an escape lacks its {digits} hexadecimal digits")));
+        };
+        unit = unit << 4 | digit as u16;
+    }
+    Ok(unit)
 }
