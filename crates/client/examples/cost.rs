@@ -31,7 +31,8 @@ async fn run() -> Result<()> {
     let [name_server, count, rounds] = &arguments[..] else {
         return Err("usage: cost NAME_SERVER MESSAGES ROUNDS".into());
     };
-    let (client, count) = (Client::connect(name_server).await?, count.parse()?);
+    let client = Client::connect(name_server).await?;
+    let count = count.parse()?;
     for round in 0..rounds.parse::<u32>()? {
         let topic = format!("cost-rust-{}-{round}", std::process::id());
         client.admin().create_topic(&TopicConfig::new(&topic, QUEUES)).await?;
@@ -44,16 +45,18 @@ async fn run() -> Result<()> {
 
 async fn measure(name: &str, count: u32, work: impl Future<Output = Result<()>>) -> Result<()> {
     let cpu = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
-    let (began, cpu_before) = (Instant::now(), cpu()?);
+    let began = Instant::now();
+    let cpu_before = cpu()?;
     work.await?;
-    let [per_second, per_cpu_second] =
-        [began.elapsed(), cpu()? - cpu_before].map(|time| f64::from(count) / time.as_secs_f64());
+    let per_second = f64::from(count) / began.elapsed().as_secs_f64();
+    let per_cpu_second = f64::from(count) / (cpu()? - cpu_before).as_secs_f64();
     println!(r#"{{"name":"{name}","per_second":{per_second:.0},"per_cpu_second":{per_cpu_second:.0}}}"#);
     Ok(())
 }
 
 async fn send(client: &Client, topic: &str, count: u32) -> Result<()> {
-    let (body, mut sendings) = (Bytes::from(vec![b'x'; BODY_BYTES]), VecDeque::new());
+    let body = Bytes::from(vec![b'x'; BODY_BYTES]);
+    let mut sendings = VecDeque::new();
     for _ in 0..count {
         sendings.push_back(client.submit(Message::new(topic, body.clone()).tag("paid")).await);
         if sendings.len() == IN_FLIGHT
@@ -69,15 +72,16 @@ async fn send(client: &Client, topic: &str, count: u32) -> Result<()> {
 }
 
 async fn consume(client: &Client, topic: &str, count: u32) -> Result<()> {
-    let progress = Arc::new((AtomicU32::new(0), tokio::sync::Notify::new()));
-    let shared = progress.clone();
+    let received = AtomicU32::new(0);
+    let all_received = Arc::new(tokio::sync::Notify::new());
+    let notice = all_received.clone();
     let consumer = client.consumer(topic).subscribe(topic, "*").start_at(Position::First).start().await?;
     let workers = consumer.handle(move |message| {
-        if message.body().len() == BODY_BYTES && shared.0.fetch_add(1, Relaxed) + 1 == count {
-            shared.1.notify_one();
+        if message.body().len() == BODY_BYTES && received.fetch_add(1, Relaxed) + 1 == count {
+            notice.notify_one();
         }
         async { Ok::<_, Infallible>(()) }
     });
-    tokio::time::timeout(Duration::from_mins(5), progress.1.notified()).await?;
+    tokio::time::timeout(Duration::from_mins(5), all_received.notified()).await?;
     Ok(workers.shutdown().await?)
 }

@@ -36,7 +36,8 @@ impl Client {
     pub fn with(settings: ClientBuilder) -> Result<Self> {
         let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("ogive-client").enable_all().build();
         let runtime = runtime.map_err(|cause| Error::local("cannot start the client's thread", cause))?;
-        Ok(Self { inner: runtime.block_on(settings.connect())?, runtime: Arc::new(runtime) })
+        let inner = runtime.block_on(settings.connect())?;
+        Ok(Self { inner, runtime: Arc::new(runtime) })
     }
 
     /// See [`crate::Client::send`].
@@ -51,7 +52,8 @@ impl Client {
 
     /// Starts a consumer.
     pub fn consume(&self, settings: ConsumerBuilder) -> Result<Consumer> {
-        Ok(Consumer { inner: self.wait(settings.start())?, client: self.clone() })
+        let inner = self.wait(settings.start())?;
+        Ok(Consumer { inner, client: self.clone() })
     }
 
     /// The asynchronous client, any of whose calls [`Client::wait`] can run.

@@ -5,43 +5,53 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use ogive_protocol::message::push_hex;
+use ogive_model::message::push_hex;
 use parking_lot::Mutex;
 
 /// Makes 32-digit message ids. Java's tools read the milliseconds since the start of the local month out of digits 21
 /// to 28, and search for the message from that time on.
 pub(crate) struct MessageIds {
     sender: [u8; 10],
-    /// The current month, and a counter.
-    state: Mutex<(Range<i64>, u16)>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// The month of the latest id, in milliseconds since 1970.
+    month: Range<i64>,
+    counter: u16,
 }
 
 impl MessageIds {
     pub fn new() -> Self {
-        Self { sender: std::array::from_fn(|_| fastrand::u8(..)), state: Mutex::new((0..0, 0)) }
+        let sender = std::array::from_fn(|_| fastrand::u8(..));
+        Self { sender, state: Mutex::new(State { month: 0..0, counter: 0 }) }
     }
 
     pub fn next(&self, now_ms: i64) -> String {
-        let (month, count) = &mut *self.state.lock();
-        if !month.contains(&now_ms) {
-            *month = month_around(now_ms).unwrap_or(now_ms..now_ms + 1);
+        let mut state = self.state.lock();
+        if !state.month.contains(&now_ms) {
+            // A clock beyond the calendar's range must not stop sends.
+            state.month = month_around(now_ms).unwrap_or(now_ms..now_ms + 1);
         }
-        *count = count.wrapping_add(1);
+        state.counter = state.counter.wrapping_add(1);
+        let ms_in_month = (now_ms - state.month.start) as u32;
+
         let mut id = String::with_capacity(32);
         push_hex(&mut id, &self.sender);
-        push_hex(&mut id, &((now_ms - month.start) as u32).to_be_bytes());
-        push_hex(&mut id, &count.to_be_bytes());
+        push_hex(&mut id, &ms_in_month.to_be_bytes());
+        push_hex(&mut id, &state.counter.to_be_bytes());
         id
     }
 }
 
 fn month_around(ms: i64) -> Result<Range<i64>, jiff::Error> {
     let now = Timestamp::from_millisecond(ms)?.to_zoned_datetime(TimeZone::system());
-    let (first, next) = (now.first_of_month()?.start_of_day()?, now.last_of_month()?.tomorrow()?.start_of_day()?);
-    Ok(first.timestamp().as_millisecond()..next.timestamp().as_millisecond())
+    let start = now.first_of_month()?.start_of_day()?;
+    let end = now.last_of_month()?.tomorrow()?.start_of_day()?;
+    Ok(start.timestamp().as_millisecond()..end.timestamp().as_millisecond())
 }
 
-/// Differs for every client and consumer, even among containers with one address and one process id.
+/// An id that differs for every client and consumer, even among containers with one address and one process id.
 pub(crate) fn client_id(host: IpAddr) -> String {
     format!("{host}@{}#{:08x}", std::process::id(), fastrand::u32(..))
 }
@@ -63,7 +73,8 @@ mod tests {
     #[test]
     fn ids_of_one_millisecond_differ() {
         let ids = MessageIds::new();
-        let (first, second) = (ids.next(1_798_175_990_344), ids.next(1_798_175_990_344));
+        let first = ids.next(1_798_175_990_344);
+        let second = ids.next(1_798_175_990_344);
         assert_eq!((first.len(), &first[..28]), (32, &second[..28]));
         assert_ne!(first, second);
     }

@@ -32,29 +32,27 @@ pub mod blocking;
 mod client;
 mod consumer;
 mod error;
-mod health;
 mod id;
-mod links;
 mod message;
-mod name_servers;
 mod received;
-mod request;
-mod routes;
-mod send;
+mod routing;
 mod time;
-mod transaction;
 
+use ogive_model::Offset;
+pub use ogive_model::access::Password;
+pub use ogive_model::message::compression::Compression;
 pub use ogive_protocol::body::Queue;
-pub use ogive_protocol::compression::Compression;
-pub use ogive_protocol::signature::Password;
 pub use ogive_remoting::{Certificate, ClientTls};
 
-pub use self::client::{Client, ClientBuilder};
+pub use self::client::{Client, ClientBuilder, Durability, Receipt, Sending, Transaction, Verdict};
 pub use self::consumer::{
     Allocation, Consumer, ConsumerBuilder, Delivery, Filter, FlowControl, Position, PullConsumer, Workers,
 };
-pub use self::error::{Error, Result, SendError};
+pub use self::error::{Error, ErrorDetail, Result, SendError};
 pub use self::message::Message;
 pub use self::received::Received;
-pub use self::send::{Durability, Receipt, Sending};
-pub use self::transaction::{Transaction, Verdict};
+
+/// Reads an offset as Java writes it, where a negative one means that there is none.
+fn offset_or_zero(signed: i64) -> Offset {
+    u64::try_from(signed).map_or(Offset::ZERO, Offset)
+}

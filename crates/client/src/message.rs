@@ -4,9 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use ogive_protocol::property;
+use ogive_model::message::property;
 
 use crate::{Error, Queue, Result, id, time};
+
+/// The properties that delay a message. It has at most one of them.
+const TIMERS: [&str; 4] = [property::DELAY_LEVEL, property::DELAY_SECONDS, property::DELAY_MS, property::DELIVER_MS];
 
 type Selector = Arc<dyn Fn(&[Queue]) -> usize + Send + Sync>;
 
@@ -40,17 +43,24 @@ pub struct Message {
     pub(crate) flag: i32,
     pub(crate) placement: Placement,
     /// The first setting that was wrong. It fails the send.
-    flaw: Option<&'static str>,
+    invalid_setting: Option<&'static str>,
 }
 
 impl Message {
-    /// Room for the id and a few short properties.
+    /// This leaves room for the id and a few short properties.
     const USUAL_PROPERTY_BYTES: usize = 112;
 
     /// A message that goes to any queue of its topic, at once.
     pub fn new(topic: impl Into<String>, body: impl Into<Bytes>) -> Self {
         let properties = String::with_capacity(Self::USUAL_PROPERTY_BYTES);
-        Self { topic: topic.into(), body: body.into(), properties, flag: 0, placement: Placement::Any, flaw: None }
+        Self {
+            topic: topic.into(),
+            body: body.into(),
+            properties,
+            flag: 0,
+            placement: Placement::Any,
+            invalid_setting: None,
+        }
     }
 
     /// Sets the one tag, by which consumers can filter.
@@ -62,10 +72,13 @@ impl Message {
     pub fn key(mut self, key: impl AsRef<str>) -> Self {
         let key = key.as_ref();
         if key.contains(' ') {
-            self.flaw.get_or_insert("a key may not hold a space");
+            self.invalid_setting.get_or_insert("a key may not hold a space");
         }
-        match self.get(property::KEYS).map(|keys| format!("{keys} {key}")) {
-            Some(keys) => self.property(property::KEYS, keys),
+        match self.get(property::KEYS) {
+            Some(earlier) => {
+                let keys = format!("{earlier} {key}");
+                self.property(property::KEYS, keys)
+            }
             None => self.property(property::KEYS, key),
         }
     }
@@ -133,15 +146,15 @@ impl Message {
         property::iter(&self.properties)
     }
 
-    const TIMERS: [&str; 4] =
-        [property::DELAY_LEVEL, property::DELAY_SECONDS, property::DELAY_MS, property::DELIVER_MS];
-
-    fn timer(self, name: &str, value: i64) -> Self {
-        Self::TIMERS.iter().fold(self, |message, old| message.property(old, "")).property(name, value.to_string())
+    fn timer(mut self, name: &str, value: i64) -> Self {
+        for earlier in TIMERS {
+            self.set(earlier, "");
+        }
+        self.property(name, value.to_string())
     }
 
     pub(crate) fn is_delayed(&self) -> bool {
-        self.properties().any(|(name, _)| Self::TIMERS.contains(&name))
+        self.properties().any(|(name, _)| TIMERS.contains(&name))
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
@@ -150,7 +163,7 @@ impl Message {
 
     pub(crate) fn set(&mut self, name: &str, value: &str) {
         if name.is_empty() || name.bytes().chain(value.bytes()).any(|byte| matches!(byte, 1 | 2)) {
-            self.flaw.get_or_insert("a property needs a name, and may not hold U+0001 or U+0002");
+            self.invalid_setting.get_or_insert("a property needs a name, and may not hold U+0001 or U+0002");
         } else if self.get(name).is_some() {
             self.properties = property::with(&self.properties, &[(name, value)]);
         } else if !value.is_empty() {
@@ -159,19 +172,22 @@ impl Message {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let (size, limit) = (self.properties.len(), property::MAX_BYTES);
+        let size = self.properties.len();
+        let limit = property::MAX_BYTES;
         if size > limit {
             return Err(Error::Invalid(format!("the properties take {size} bytes, and the limit is {limit}")));
         }
-        self.flaw.map_or(Ok(()), |flaw| Err(Error::invalid(flaw)))
+        match self.invalid_setting {
+            Some(cause) => Err(Error::invalid(cause)),
+            None => Ok(()),
+        }
     }
 }
 
 impl std::fmt::Debug for Message {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let properties: Vec<_> = self.properties().collect();
-        let mut message = f.debug_struct("Message");
-        message
+        f.debug_struct("Message")
             .field("topic", &self.topic)
             .field("properties", &properties)
             .field("body_bytes", &self.body.len())

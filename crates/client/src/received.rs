@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use ogive_protocol::message::{self, push_offset_id, system_flag};
-use ogive_protocol::{compression, name, property};
+use ogive_model::message::{self, compression, property, push_offset_id, system_flag};
+use ogive_model::{Offset, Position, name};
 
 use crate::{Queue, Result, time};
 
@@ -20,8 +20,8 @@ pub struct Received {
     queue: Arc<Queue>,
     body: Bytes,
     properties: Bytes,
-    offset: u64,
-    pub(crate) position: u64,
+    pub(crate) offset: Offset,
+    pub(crate) position: Position,
     flag: i32,
     system_flag: i32,
     pub(crate) retries: u32,
@@ -42,6 +42,7 @@ impl Received {
             position: message.stamp.position,
             flag: message.flag,
             system_flag: message.system_flag,
+            // A producer can claim any count.
             retries: message.reconsume_times.try_into().unwrap_or(0),
             born_ms: message.born_ms,
             stored_ms: message.stamp.stored_ms,
@@ -52,7 +53,9 @@ impl Received {
 
     /// Reads a run of messages, and leaves them compressed.
     pub(crate) fn decode(buffer: &Bytes, queue_of: impl Fn(&message::Message<'_>) -> Arc<Queue>) -> Result<Vec<Self>> {
-        let (mut rest, mut messages) = (&buffer[..], Vec::with_capacity(buffer.len().min(32)));
+        let mut rest = &buffer[..];
+        // A pull usually gives 32 messages, and an empty one allocates nothing.
+        let mut messages = Vec::with_capacity(buffer.len().min(32));
         while !rest.is_empty() {
             let message = message::Message::decode(&mut rest)?;
             messages.push(Self::new(&message, buffer, queue_of(&message)));
@@ -60,25 +63,23 @@ impl Received {
         Ok(messages)
     }
 
-    /// Reads messages from any of a broker's queues.
-    pub(crate) fn decode_from(broker: &str, buffer: &Bytes) -> Result<impl Iterator<Item = Self> + use<>> {
-        let messages = Self::decode(buffer, |message| {
-            Arc::new(Queue {
-                broker_name: broker.into(),
-                queue_id: message.stamp.queue as i32,
-                topic: message.topic.into(),
-            })
-        })?;
-        Ok(messages.into_iter().map(Self::inflated))
+    /// Reads messages from any of a shard's queues, and inflates them.
+    pub(crate) fn decode_from(shard: &str, buffer: &Bytes) -> Result<impl Iterator<Item = Self> + use<>> {
+        let queue_of = |message: &message::Message<'_>| {
+            let queue_id = message.stamp.queue as i32;
+            Arc::new(Queue { broker_name: shard.into(), queue_id, topic: message.topic.into() })
+        };
+        Ok(Self::decode(buffer, queue_of)?.into_iter().map(Self::inflated))
     }
 
     pub(crate) fn inflated(mut self) -> Self {
         match compression::inflate(&self.body, self.system_flag, MAX_BODY_BYTES) {
             Ok(Cow::Borrowed(_)) => {}
             Ok(Cow::Owned(plain)) => {
-                (self.body, self.system_flag) = (plain.into(), self.system_flag & !system_flag::COMPRESSED)
+                self.body = plain.into();
+                self.system_flag &= !system_flag::COMPRESSED;
             }
-            Err(error) => tracing::warn!("message {} stays compressed: {error}", self.offset_id()),
+            Err(error) => tracing::warn!(offset_id = %self.offset_id(), %error, "a message stays compressed"),
         }
         self
     }
@@ -89,8 +90,12 @@ impl Received {
 
     /// The topic that it was sent to, even when it returns through a retry topic.
     pub fn topic(&self) -> &str {
-        let retried = self.queue.topic.starts_with(name::RETRY_PREFIX);
-        retried.then(|| self.property(property::RETRY_TOPIC)).flatten().unwrap_or(&self.queue.topic)
+        if self.queue.topic.starts_with(name::RETRY_PREFIX)
+            && let Some(original) = self.property(property::RETRY_TOPIC)
+        {
+            return original;
+        }
+        &self.queue.topic
     }
 
     /// The body as it was sent.
@@ -105,7 +110,10 @@ impl Received {
 
     /// The id that its producer gave it, which stays the same through retries. Without one, the offset id.
     pub fn id(&self) -> Cow<'_, str> {
-        self.property(property::UNIQUE_ID).map_or_else(|| self.offset_id().into(), Cow::Borrowed)
+        match self.property(property::UNIQUE_ID) {
+            Some(id) => Cow::Borrowed(id),
+            None => Cow::Owned(self.offset_id()),
+        }
     }
 
     /// The id that names its broker and its position there.
@@ -125,8 +133,9 @@ impl Received {
         self.property(property::KEYS).unwrap_or_default().split(' ').filter(|key| !key.is_empty())
     }
 
+    #[expect(clippy::expect_used, reason = "these bytes were taken from a text")]
     fn property_text(&self) -> &str {
-        str::from_utf8(&self.properties).unwrap_or_default()
+        str::from_utf8(&self.properties).expect("properties are UTF-8")
     }
 
     /// One property.
@@ -146,7 +155,7 @@ impl Received {
 
     /// Its place in that queue.
     pub fn offset(&self) -> u64 {
-        self.offset
+        self.offset.0
     }
 
     /// How often consuming it has failed.
@@ -177,11 +186,10 @@ impl Received {
 
 impl std::fmt::Debug for Received {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut message = f.debug_struct("Received");
-        message
+        f.debug_struct("Received")
             .field("id", &self.id())
             .field("queue", &self.queue)
-            .field("offset", &self.offset)
+            .field("offset", &self.offset())
             .finish_non_exhaustive()
     }
 }

@@ -2,12 +2,15 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+/// A time before 1970 counts as 1970.
 pub(crate) fn to_ms(time: SystemTime) -> i64 {
     whole_ms(time.duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
+/// Any producer can put any number in a message, so one that is no time counts as 1970.
 pub(crate) fn from_ms(ms: i64) -> SystemTime {
-    UNIX_EPOCH.checked_add(Duration::from_millis(ms.try_into().unwrap_or(0))).unwrap_or(UNIX_EPOCH)
+    let Ok(ms) = u64::try_from(ms) else { return UNIX_EPOCH };
+    UNIX_EPOCH.checked_add(Duration::from_millis(ms)).unwrap_or(UNIX_EPOCH)
 }
 
 pub(crate) fn now_ms() -> i64 {

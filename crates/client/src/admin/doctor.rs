@@ -7,7 +7,7 @@ use ogive_protocol::code::request::DIAGNOSE;
 use ogive_protocol::json;
 
 use super::{Admin, Broker};
-use crate::links::request;
+use crate::routing::request;
 use crate::{Result, time};
 
 impl Admin {

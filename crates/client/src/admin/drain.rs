@@ -8,17 +8,21 @@ use ogive_protocol::json;
 
 use super::Admin;
 use crate::Result;
-use crate::links::request;
+use crate::routing::request;
 
 impl Admin {
     /// Has the routes offer none of the topics of the group `broker` for writing, or offer them again. It lasts through
     /// restarts and changes of leader.
     pub async fn set_drained(&self, broker: &str, is_drained: bool) -> Result<()> {
-        self.call(&self.master(broker).await?, &request(SET_DRAINED).field("drained", is_drained)).await.map(drop)
+        let master = self.master(broker).await?;
+        self.call(&master, &request(SET_DRAINED).field("drained", is_drained)).await?;
+        Ok(())
     }
 
     /// What the group `broker` still holds, drained or not.
     pub async fn holdings(&self, broker: &str) -> Result<Holdings> {
-        Ok(json::from_slice(&self.call(&self.master(broker).await?, &request(HOLDINGS)).await?.body)?)
+        let master = self.master(broker).await?;
+        let reply = self.call(&master, &request(HOLDINGS)).await?;
+        Ok(json::from_slice(&reply.body)?)
     }
 }

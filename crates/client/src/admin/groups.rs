@@ -6,18 +6,18 @@ use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use ogive_protocol::attribute::FUNCTION_PREFIX;
-use ogive_protocol::body::{ConsumerConnections, GroupProgress, GroupTable, page};
+use ogive_model::Offset;
+use ogive_model::attribute::FUNCTION_PREFIX;
+use ogive_model::name::{self, TOOLS_GROUP};
+use ogive_protocol::body::{ConsumerConnections, GroupProgress, GroupTable, QueueProgress, page};
 use ogive_protocol::code::{reply, request as code};
 use ogive_protocol::json;
-use ogive_protocol::name::{self, TOOLS_GROUP};
 
-use super::{Admin, Broker, Connection, GroupConfig, attribute_changes, by_name, unsigned};
+use super::{Admin, Broker, Connection, GroupConfig, attribute_changes, by_name, existing};
 use crate::consumer::Fetch;
 use crate::error::absent_on;
-use crate::links::request;
-use crate::routes::about;
-use crate::{Error, Filter, Position, Queue, Result, time};
+use crate::routing::{about_queue, request};
+use crate::{Error, Filter, Position, Queue, Result, offset_or_zero, time};
 
 /// How far a group has read a queue.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -32,6 +32,12 @@ pub struct Progress {
 }
 
 impl Progress {
+    fn new(queue: Queue, progress: &QueueProgress) -> Self {
+        let committed = offset_or_zero(progress.consumer_offset).0;
+        let end = offset_or_zero(progress.broker_offset).0;
+        Self { queue, committed, end }
+    }
+
     /// How many messages lie between the two.
     pub fn lag(&self) -> u64 {
         self.end.saturating_sub(self.committed)
@@ -60,8 +66,7 @@ impl Admin {
 
     /// A group's settings on each broker that has it.
     pub async fn group(&self, group: &str) -> Result<BTreeMap<String, GroupConfig>> {
-        let configs = self.group_configs(group).await?.into_iter();
-        let configs: BTreeMap<_, _> = configs.filter_map(|(broker, config)| Some((broker.name, config?))).collect();
+        let configs = existing(self.group_configs(group).await?);
         if configs.is_empty() { Err(Error::NoGroup(group.into())) } else { Ok(configs) }
     }
 
@@ -81,22 +86,25 @@ impl Admin {
     pub async fn update_group(&self, group: &str, change: impl Fn(&mut GroupConfig)) -> Result<()> {
         name::check_group(group).map_err(Error::invalid)?;
         let configs = self.group_configs(group).await?;
-        let model = configs.iter().find_map(|(_, config)| config.clone()).unwrap_or_else(|| GroupConfig::new(group));
+        let template = configs.iter().find_map(|(_, config)| config.clone()).unwrap_or_else(|| GroupConfig::new(group));
+
         let mut requests = Vec::new();
         for (broker, old) in configs {
-            let mut new = old.clone().unwrap_or_else(|| model.clone());
+            let mut new = old.clone().unwrap_or_else(|| template.clone());
             change(&mut new);
             let old_attributes = old.map_or_else(BTreeMap::new, |old| old.attributes);
             new.attributes = attribute_changes(&old_attributes, &new.attributes);
             requests.push((broker, request(code::PUT_GROUP).json(&new)));
         }
-        self.tell_each(requests).await.map(drop)
+        self.tell_each(requests).await?;
+        Ok(())
     }
 
     /// Deletes a group with its offsets, its retries and its dead letters. Members that are online create it again.
     pub async fn delete_group(&self, group: &str) -> Result<()> {
         name::check_group(group).map_err(Error::invalid)?;
-        self.ask_all(&request(code::DELETE_GROUP).field("groupName", group).field("cleanOffset", true), &[]).await?;
+        let delete = request(code::DELETE_GROUP).field("groupName", group).field("cleanOffset", true);
+        self.ask_all(&delete, &[]).await?;
         self.delete_topic(&name::retry_topic(group)).await?;
         self.delete_topic(&name::dead_letter_topic(group)).await
     }
@@ -105,39 +113,41 @@ impl Admin {
     pub async fn members(&self, group: &str) -> Result<Vec<Connection>> {
         let question = request(code::CONSUMER_CONNECTIONS).field("consumerGroup", group);
         let brokers = self.gather::<ConsumerConnections>(&question, &[reply::CONSUMER_OFFLINE]).await?;
-        let members = brokers.into_values().flat_map(|group| group.connection_set);
-        Ok(members.map(|member| (member.client_id.clone(), member)).collect::<BTreeMap<_, _>>().into_values().collect())
+        // A member is connected to several brokers, and is listed once.
+        let mut members = BTreeMap::new();
+        for member in brokers.into_values().flat_map(|group| group.connection_set) {
+            members.insert(member.client_id.clone(), member);
+        }
+        Ok(members.into_values().collect())
     }
 
     /// How far a group has read each queue of one topic, or of every topic in which it has an offset.
     pub async fn progress(&self, group: &str, topic: Option<&str>) -> Result<Vec<Progress>> {
-        let question = request(code::GROUP_PROGRESS).field("consumerGroup", group);
-        let question = topic.iter().fold(question, |question, topic| question.field("topic", topic));
+        let mut question = request(code::GROUP_PROGRESS).field("consumerGroup", group);
+        if let Some(topic) = topic {
+            question = question.field("topic", topic);
+        }
         let pages = self.gather_pages::<GroupProgress>(&question, &[reply::NO_TOPIC, reply::NO_GROUP]).await?;
-        let queues = pages.into_iter().flat_map(|(_, progress)| progress.offset_table.0);
-        let mut progress: Vec<_> = queues
-            .map(|(queue, at)| Progress {
-                queue,
-                committed: unsigned(at.consumer_offset),
-                end: unsigned(at.broker_offset),
-            })
-            .collect();
+
+        let queues = pages.into_iter().flat_map(|(_, page)| page.offset_table.0);
+        let mut progress: Vec<_> = queues.map(|(queue, progress)| Progress::new(queue, &progress)).collect();
         progress.sort_by(|a, b| a.queue.topic.cmp(&b.queue.topic));
         Ok(progress)
     }
 
     /// When the oldest message that a group has yet to read in a queue was stored.
     pub async fn waiting_since(&self, progress: &Progress) -> Result<Option<SystemTime>> {
-        let (queue, mut offset) = (&Arc::new(progress.queue.clone()), progress.committed);
+        let queue = &Arc::new(progress.queue.clone());
+        let mut offset = Offset(progress.committed);
         // The second try is for an offset whose message is no longer kept.
         for _ in 0..2 {
-            if offset >= progress.end {
+            if offset >= Offset(progress.end) {
                 break;
             }
             let route = self.routes().get(&queue.topic).await?;
             let fetch =
                 Fetch { group: TOOLS_GROUP, queue, filter: &Filter::all(), offset, count: 1, hold: Duration::ZERO };
-            let fetched = fetch.from(&self.routes().links, route.master(&queue.broker_name)?).await?;
+            let fetched = fetch.send(&self.routes().connections, route.master(&queue.broker_name)?).await?;
             match fetched.messages.first() {
                 Some(message) => return Ok(Some(message.stored_at())),
                 None => offset = fetched.next,
@@ -148,14 +158,19 @@ impl Admin {
 
     /// Works out where a group would be in each queue of a topic if it were moved to `position`. It changes nothing.
     pub async fn plan_reset(&self, group: &str, topic: &str, position: Position) -> Result<Vec<Move>> {
-        let (extents, progress, mut moves) =
-            (self.extents(topic).await?, self.progress(group, Some(topic)).await?, Vec::new());
+        let extents = self.extents(topic).await?;
+        let progress = self.progress(group, Some(topic)).await?;
         let committed: BTreeMap<_, _> = progress.into_iter().map(|at| (at.queue, at.committed)).collect();
+
+        let mut moves = Vec::new();
         for extent in extents {
+            // A broker that lacks the group tells of no progress, and has nothing to move.
             let Some(committed) = committed.get(&extent.queue) else { continue };
-            let kept = |offset: u64| offset.max(extent.first).min(extent.end);
-            let to = kept(position.resolve(self.routes(), &extent.queue).await?);
-            moves.push(Move { from: kept(*committed), to, queue: extent.queue, position });
+            let target = position.resolve(self.routes(), &extent.queue).await?;
+            let within_queue = |offset: u64| offset.max(extent.first).min(extent.end);
+            let from = within_queue(*committed);
+            let to = within_queue(target.0);
+            moves.push(Move { queue: extent.queue, from, to, position });
         }
         Ok(moves)
     }
@@ -163,18 +178,27 @@ impl Admin {
     /// Carries out one move of a plan, whether the group is online or not. A move forward skips messages.
     pub async fn reset(&self, group: &str, step: &Move) -> Result<()> {
         let route = self.routes().get(&step.queue.topic).await?;
-        let (links, master) = (&self.routes().links, route.master(&step.queue.broker_name)?);
+        let master = route.master(&step.queue.broker_name)?;
+
         // RocketMQ 4 goes by the time alone, and has the members move themselves.
         let time_ms = match step.position {
             Position::First => 0,
             Position::Time(time) => time::to_ms(time),
             Position::End | Position::Offset(_) => -1,
         };
-        let reset = about(&step.queue, request(code::RESET_OFFSETS)).field("group", group).field("offset", step.to);
-        let reset = reset.field("timestamp", time_ms).field("isForce", step.to > step.from);
-        if absent_on(&[reply::CONSUMER_OFFLINE], links.call(master, &reset).await)?.is_none() {
-            let commit = about(&step.queue, request(code::COMMIT_OFFSET)).field("consumerGroup", group);
-            links.call(master, &commit.field("commitOffset", step.to)).await?;
+        let reset = about_queue(&step.queue, request(code::RESET_OFFSETS))
+            .field("group", group)
+            .field("offset", step.to)
+            .field("timestamp", time_ms)
+            .field("isForce", step.to > step.from);
+        let reply = absent_on(&[reply::CONSUMER_OFFLINE], self.call_at(master, &reset).await)?;
+
+        let is_offline = reply.is_none();
+        if is_offline {
+            let commit = about_queue(&step.queue, request(code::COMMIT_OFFSET))
+                .field("consumerGroup", group)
+                .field("commitOffset", step.to);
+            self.call_at(master, &commit).await?;
         }
         Ok(())
     }
@@ -183,17 +207,21 @@ impl Admin {
     /// again. Only Ogive has function filters.
     pub async fn set_function_filter(&self, group: &str, topic: &str, module: Option<&[u8]>) -> Result<()> {
         name::check_topic(topic).map_err(Error::invalid)?;
-        for (broker, status) in self.on_masters(|master| async move { self.broker_status(&master).await }).await? {
+        let statuses = self.on_masters(|master| async move { self.broker_status(&master).await }).await?;
+        for (broker, status) in statuses {
             if !status.contains_key("ogiveVersion") {
                 return Err(Error::Unsupported { server: broker.address });
             }
         }
+
         let attribute = format!("{FUNCTION_PREFIX}{topic}");
-        self.update_group(group, |config| {
-            config.attributes.remove(&attribute);
-            config.attributes.extend(module.map(|module| (attribute.clone(), STANDARD_NO_PAD.encode(module))));
-        })
-        .await
+        let change = |config: &mut GroupConfig| {
+            match module {
+                Some(module) => config.attributes.insert(attribute.clone(), STANDARD_NO_PAD.encode(module)),
+                None => config.attributes.remove(&attribute),
+            };
+        };
+        self.update_group(group, change).await
     }
 
     /// The modules of all function filters, by group and topic.

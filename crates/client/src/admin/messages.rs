@@ -1,16 +1,17 @@
 //! Finding stored messages.
 
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
+use ogive_model::message::OffsetId;
+use ogive_model::name;
 use ogive_protocol::code::{reply, request as code};
 use ogive_protocol::frame::Command;
-use ogive_protocol::id::OffsetId;
-use ogive_protocol::name;
 
-use super::Admin;
+use super::{Admin, Broker};
 use crate::error::absent_on;
-use crate::links::request;
+use crate::routing::request;
 use crate::{Received, Result, time};
 
 /// Apache's brokers give no more for one question.
@@ -21,21 +22,16 @@ impl Admin {
     /// whatever address the id holds.
     pub async fn message_at(&self, offset_id: &str) -> Result<Option<Received>> {
         let Ok(OffsetId { store_host, position }) = offset_id.parse() else { return Ok(None) };
-        // Apache answers with whatever lies at a position, so a broker that the id cannot be from is not asked.
-        let mut brokers = self.masters().await?;
-        brokers.retain(|broker| {
-            broker.address.rsplit(':').next().and_then(|own| own.parse().ok()) == Some(store_host.port())
-        });
-        if let Some(index) = brokers.iter().position(|broker| broker.address.parse() == Ok(store_host)) {
-            brokers = vec![brokers.swap_remove(index)];
-        }
-        // It also wants a topic, which it does not compare.
+        // Apache wants a topic, which it does not compare.
         let question = request(code::FIND_BY_POSITION).field("offset", position).field("topic", name::TEMPLATE_TOPIC);
-        for broker in brokers {
-            let reply = absent_on(&[reply::ERROR], self.call(&broker, &question).await)?;
-            let message = reply.and_then(|reply| Received::decode_from(&broker.name, &reply.body).ok()?.next());
-            if message.as_ref().is_some_and(|message| message.offset_id().eq_ignore_ascii_case(offset_id)) {
-                return Ok(message);
+        for broker in possible_hosts(self.masters().await?, store_host) {
+            let Some(reply) = absent_on(&[reply::ERROR], self.call(&broker, &question).await)? else { continue };
+            // What lies at that position on another broker may be no message at all, or another one.
+            if let Ok(mut messages) = Received::decode_from(&broker.name, &reply.body)
+                && let Some(message) = messages.next()
+                && message.offset_id().eq_ignore_ascii_case(offset_id)
+            {
+                return Ok(Some(message));
             }
         }
         Ok(None)
@@ -57,8 +53,8 @@ impl Admin {
         key: &str,
         span: RangeInclusive<SystemTime>,
     ) -> Result<Vec<Received>> {
-        let question =
-            by_key(topic, key, time::to_ms(*span.start())..=time::to_ms(*span.end())).field("indexType", "K");
+        let span_ms = time::to_ms(*span.start())..=time::to_ms(*span.end());
+        let question = by_key(topic, key, span_ms).field("indexType", "K");
         let mut found = self.search(&question).await?;
         // Apache compares only hashes.
         found.retain(|message| message.keys().any(|own| own == key));
@@ -75,7 +71,25 @@ impl Admin {
     }
 }
 
+/// The brokers that an offset id can be from. Apache answers with whatever lies at a position, so no other is asked.
+fn possible_hosts(mut brokers: Vec<Broker>, store_host: SocketAddr) -> Vec<Broker> {
+    if let Some(exact) = brokers.iter().find(|broker| broker.address.parse() == Ok(store_host)) {
+        return vec![exact.clone()];
+    }
+    // A broker may be registered under a host's name, while its ids hold an address.
+    brokers.retain(|broker| port_of(&broker.address) == Some(store_host.port()));
+    brokers
+}
+
+fn port_of(address: &str) -> Option<u16> {
+    address.rsplit(':').next()?.parse().ok()
+}
+
 fn by_key(topic: &str, key: &str, span_ms: RangeInclusive<i64>) -> Command {
-    let question = request(code::FIND_BY_KEY).field("topic", topic).field("key", key).field("maxNum", MAX_FOUND);
-    question.field("beginTimestamp", span_ms.start()).field("endTimestamp", span_ms.end())
+    request(code::FIND_BY_KEY)
+        .field("topic", topic)
+        .field("key", key)
+        .field("maxNum", MAX_FOUND)
+        .field("beginTimestamp", span_ms.start())
+        .field("endTimestamp", span_ms.end())
 }

@@ -3,8 +3,6 @@
 //! A call goes to every broker group that the cluster has had. If one is away, it fails with [`Error::Partial`] and
 //! changes nothing, unless the `Admin` is [partial](Admin::partial). A change is not atomic: if it fails on one group,
 //! it is still made on the others, and the error names both. Each is safe to repeat.
-//!
-//! [`Error::Partial`]: crate::Error::Partial
 
 mod dead_letters;
 mod doctor;
@@ -21,7 +19,7 @@ mod users;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use ogive_protocol::attribute;
+pub use ogive_model::attribute;
 use ogive_protocol::body::Table;
 pub use ogive_protocol::body::{
     Connection, DeadLetterQueue, Finding, GroupBacklog, GroupConfig, Holdings, TopicConfig, perm,
@@ -30,16 +28,15 @@ use ogive_protocol::code::request as code;
 pub use ogive_protocol::frame::Command;
 use ogive_protocol::json;
 
-pub use self::fan_out::Missing;
 pub use self::groups::{Move, Progress};
 pub use self::nodes::{Node, Nodes};
 pub use self::pending::{Timer, Undecided};
 pub use self::survey::{BrokerGroup, NameServer, Survey};
 pub use self::topics::Extent;
 pub use self::users::{Policy, PolicyEntry, UserInfo};
-use crate::links::request;
-use crate::routes::Routes;
-use crate::{Client, Result};
+pub use crate::error::Missing;
+use crate::routing::{Routes, request};
+use crate::{Client, Error, Result};
 
 /// Manages every broker that the name servers know, or [some of them](Admin::on_broker).
 #[derive(Debug, Clone)]
@@ -47,7 +44,7 @@ pub struct Admin {
     client: Client,
     cluster: Option<String>,
     broker: Option<String>,
-    partial: Option<Arc<fan_out::Partial>>,
+    partial: Option<Arc<fan_out::PartialState>>,
 }
 
 /// One broker process.
@@ -92,7 +89,8 @@ impl Admin {
 
     /// A broker's figures, under its own names for them.
     pub async fn broker_status(&self, broker: &Broker) -> Result<BTreeMap<String, String>> {
-        Ok(json::from_slice::<Table>(&self.call(broker, &request(code::BROKER_STATUS)).await?.body)?.table)
+        let reply = self.call(broker, &request(code::BROKER_STATUS)).await?;
+        Ok(json::from_slice::<Table>(&reply.body)?.table)
     }
 
     fn routes(&self) -> &Routes {
@@ -106,7 +104,7 @@ impl Admin {
 
     /// Like [`Admin::call`], to the broker or name server at `HOST:PORT`.
     pub async fn call_at(&self, address: &str, request: &Command) -> Result<Command> {
-        self.routes().links.call(address, request).await
+        self.routes().connections.call(address, request).await
     }
 }
 
@@ -114,18 +112,34 @@ impl Admin {
 fn by_name<T>(brokers: impl Iterator<Item = (String, BTreeMap<String, T>)>) -> BTreeMap<String, BTreeMap<String, T>> {
     let mut names = BTreeMap::<_, BTreeMap<_, _>>::new();
     for (broker, table) in brokers {
-        table.into_iter().for_each(|(name, value)| _ = names.entry(name).or_default().insert(broker.clone(), value));
+        for (name, value) in table {
+            names.entry(name).or_default().insert(broker.clone(), value);
+        }
     }
     names
 }
 
 /// The attributes that turn `old` into `new`, as brokers want them: `+name` sets one, and `-name` removes one.
 fn attribute_changes(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> BTreeMap<String, String> {
-    let removed = old.keys().filter(|name| !new.contains_key(*name)).map(|name| (format!("-{name}"), String::new()));
-    let set = new.iter().filter(|(name, value)| old.get(*name) != Some(value));
-    removed.chain(set.map(|(name, value)| (format!("+{name}"), value.clone()))).collect()
+    let mut changes = BTreeMap::new();
+    for name in old.keys() {
+        if !new.contains_key(name) {
+            changes.insert(format!("-{name}"), String::new());
+        }
+    }
+    for (name, value) in new {
+        if old.get(name) != Some(value) {
+            changes.insert(format!("+{name}"), value.clone());
+        }
+    }
+    changes
 }
 
-fn unsigned(number: i64) -> u64 {
-    number.try_into().unwrap_or(0)
+/// The settings on the brokers that have any, by the name of the broker.
+fn existing<T>(configs: Vec<(Broker, Option<T>)>) -> BTreeMap<String, T> {
+    configs.into_iter().filter_map(|(broker, config)| Some((broker.name, config?))).collect()
+}
+
+fn unknown_broker(name: &str) -> Error {
+    Error::NotFound(format!("the name server knows no broker named {name}"))
 }

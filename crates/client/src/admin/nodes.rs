@@ -10,8 +10,7 @@ use ogive_protocol::json;
 use serde::Deserialize;
 
 use super::{Admin, Broker};
-use crate::links::request;
-use crate::routes::call_first;
+use crate::routing::request;
 use crate::{Error, Result};
 
 /// A leader gives a new node 20 s to catch up, and a majority 5 s for each of two changes.
@@ -39,31 +38,47 @@ pub struct Node {
     pub voter: bool,
 }
 
+/// What a shard says when it is asked for its nodes.
+enum Answer {
+    Nodes(Nodes),
+    NoFailover(Error),
+}
+
 impl Admin {
     /// The groups with automatic failover, by name. A group without a leader answers too. Fails if there is none.
     pub async fn nodes(&self) -> Result<BTreeMap<String, Nodes>> {
         let brokers = self.brokers().await?;
         let mut calls = Vec::new();
-        for group in brokers.chunk_by(|one, next| one.name == next.name) {
-            calls.extend(group.first().map(|first| (first.clone(), self.nodes_of(group))));
+        for replicas in brokers.chunk_by(|one, next| one.name == next.name) {
+            #[expect(clippy::indexing_slicing, reason = "a chunk is never empty")]
+            let first = replicas[0].clone();
+            calls.push((first, self.nodes_of(replicas)));
         }
-        let mut groups = BTreeMap::new();
-        let mut refusal = None;
-        for (broker, nodes) in self.run_all(calls).await? {
-            match nodes {
-                Ok(nodes) => _ = groups.insert(broker.name, nodes),
-                Err(error) => refusal = Some(error),
+
+        let mut shards = BTreeMap::new();
+        let mut last_refusal = None;
+        for (broker, answer) in self.run_all(calls).await? {
+            match answer {
+                Answer::Nodes(nodes) => {
+                    shards.insert(broker.name, nodes);
+                }
+                Answer::NoFailover(refusal) => last_refusal = Some(refusal),
             }
         }
-        refusal.filter(|_| groups.is_empty()).map_or(Ok(groups), Err)
+        match last_refusal {
+            Some(refusal) if shards.is_empty() => Err(refusal),
+            _ => Ok(shards),
+        }
     }
 
-    /// The inner error is the answer of a group that has no automatic failover.
-    async fn nodes_of(&self, group: &[Broker]) -> Result<Result<Nodes>> {
-        let addresses = group.iter().map(|broker| broker.address.as_str()).collect();
-        match call_first(&self.routes().links, addresses, &request(LIST_NODES)).await {
-            Err(error @ (Error::Refused { code: reply::ERROR, .. } | Error::Unsupported { .. })) => Ok(Err(error)),
-            reply => Ok(Ok(json::from_slice(&reply?.body)?)),
+    async fn nodes_of(&self, replicas: &[Broker]) -> Result<Answer> {
+        let addresses = replicas.iter().map(|broker| broker.address.as_str()).collect();
+        match self.routes().connections.call_first(addresses, &request(LIST_NODES)).await {
+            Ok(reply) => Ok(Answer::Nodes(json::from_slice(&reply.body)?)),
+            Err(refusal @ (Error::Refused { code: reply::ERROR, .. } | Error::Unsupported { .. })) => {
+                Ok(Answer::NoFailover(refusal))
+            }
+            Err(error) => Err(error),
         }
     }
 
@@ -78,7 +93,9 @@ impl Admin {
     }
 
     async fn change_nodes(&self, broker: &str, change: &Command) -> Result<()> {
-        let (leader, links) = (self.master(broker).await?, &self.routes().links);
-        links.call_within(&leader.address, change, CHANGE_TIME + links.timeout).await.map(drop)
+        let leader = self.master(broker).await?;
+        let connections = &self.routes().connections;
+        connections.call_within(&leader.address, change, CHANGE_TIME + connections.timeout).await?;
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Which broker groups a cluster has, running or not, by what all its name servers say together.
+//! Which shards a cluster has, running or not, by what all its name servers say together.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,13 +9,12 @@ use futures_util::stream::FuturesUnordered;
 use ogive_protocol::body::{BrokerData, ClusterInfo, Roster, RosterEntry};
 use ogive_protocol::code::request as code;
 use ogive_protocol::json;
+use ogive_remoting::CallError;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Admin, Broker, Missing};
+use super::{Admin, Broker, Missing, unknown_broker};
 use crate::error::absent_on;
-use crate::links::request;
-use crate::name_servers::most_telling;
-use crate::routes::MASTER;
+use crate::routing::{MASTER, has_master, most_telling, request};
 use crate::{Error, Result};
 
 /// A master with its slaves, or a group with automatic failover.
@@ -31,12 +30,20 @@ pub struct BrokerGroup {
 }
 
 impl BrokerGroup {
+    fn new(name: String, shard: BrokerData) -> Self {
+        let mut nodes = Vec::new();
+        for (id, address) in shard.broker_addrs {
+            nodes.push(Broker { cluster: shard.cluster.clone(), name: name.clone(), id, address });
+        }
+        Self { cluster: shard.cluster, name, nodes }
+    }
+
     /// The node that takes its writes.
     pub fn master(&self) -> Result<&Broker> {
         match self.nodes.first() {
             Some(node) if node.id == MASTER => Ok(node),
             Some(_) => Err(Error::no_master(&self.name)),
-            None => Err(Error::unreachable(&self.name, "the name server knows no master for it, nor any other node")),
+            None => Err(Error::no_node(&self.name)),
         }
     }
 }
@@ -63,110 +70,121 @@ pub struct Survey {
 }
 
 /// What one name server says.
-struct View {
-    registered: ClusterInfo,
+struct Answer {
+    registered: BTreeMap<String, BrokerData>,
     roster: Roster,
 }
 
-fn has_master(group: &BrokerData) -> bool {
-    group.broker_addrs.contains_key(&MASTER)
+impl Answer {
+    fn shards_with_masters(&self) -> Vec<String> {
+        self.registered.iter().filter(|(_, shard)| has_master(shard)).map(|(name, _)| name.clone()).collect()
+    }
 }
 
 impl Survey {
-    fn of(views: Vec<(String, Result<View>)>) -> Self {
+    /// Merges the answers of the name servers, each of which comes with its address.
+    fn merge(answers: Vec<(String, Result<Answer>)>) -> Self {
         let mut roster = Roster::default();
-        let mut registered = BTreeMap::<String, BrokerData>::new();
+        let mut shards = BTreeMap::<String, BrokerData>::new();
         let mut name_servers = Vec::new();
-        for (address, view) in views {
-            let masters = view.map(|view| {
-                roster.merge(&view.roster);
-                let mut masters = Vec::new();
-                for (name, group) in view.registered.broker_addr_table {
-                    masters.extend(has_master(&group).then(|| name.clone()));
-                    if !registered.get(&name).is_some_and(has_master) {
-                        registered.insert(name, group);
-                    }
+        for (address, answer) in answers {
+            let answer = match answer {
+                Ok(answer) => answer,
+                Err(error) => {
+                    name_servers.push(NameServer { address, masters: Err(error) });
+                    continue;
                 }
-                masters
-            });
-            name_servers.push(NameServer { address, masters });
+            };
+            name_servers.push(NameServer { address, masters: Ok(answer.shards_with_masters()) });
+            roster.merge(&answer.roster);
+            for (name, shard) in answer.registered {
+                // The first name server that knows a shard's master is believed.
+                if !shards.get(&name).is_some_and(has_master) {
+                    shards.insert(name, shard);
+                }
+            }
         }
+
         for (name, cluster) in roster.members() {
-            let absent = || BrokerData { cluster: cluster.clone(), ..BrokerData::default() };
-            registered.entry(name.clone()).or_insert_with(absent);
+            let without_nodes = || BrokerData { cluster: cluster.clone(), ..BrokerData::default() };
+            shards.entry(name.clone()).or_insert_with(without_nodes);
         }
-        let groups = registered.into_iter().map(|(name, BrokerData { cluster, broker_addrs, .. })| {
-            let node = |(id, address)| Broker { cluster: cluster.clone(), name: name.clone(), id, address };
-            let nodes = broker_addrs.into_iter().map(node).collect();
-            BrokerGroup { cluster, name, nodes }
-        });
-        Self { groups: groups.collect(), name_servers, roster }
+        let groups = shards.into_iter().map(|(name, shard)| BrokerGroup::new(name, shard)).collect();
+        Self { groups, name_servers, roster }
     }
 }
 
 impl Admin {
     /// Asks every name server, and waits for each up to the timeout. It covers all clusters and brokers that they know.
     pub async fn survey(&self) -> Result<Survey> {
-        self.survey_within(self.routes().links.timeout).await
+        self.survey_within(self.routes().connections.timeout).await
     }
 
+    /// Once one name server has answered, the others get `grace`.
     pub(super) async fn survey_within(&self, grace: Duration) -> Result<Survey> {
         let addresses = &self.routes().name_servers.addresses;
-        let mut asked: FuturesUnordered<_> = addresses.iter().map(|address| self.view(address)).collect();
+        let mut calls = FuturesUnordered::new();
+        for address in addresses {
+            calls.push(async move { (address, self.ask_name_server(address).await) });
+        }
+
         let mut answers = BTreeMap::new();
         while !answers.values().any(Result::is_ok)
-            && let Some((address, view)) = asked.next().await
+            && let Some((address, answer)) = calls.next().await
         {
-            answers.insert(address, view);
+            answers.insert(address, answer);
         }
         let deadline = Instant::now() + grace;
-        while let Ok(Some((address, view))) = timeout_at(deadline, asked.next()).await {
-            answers.insert(address, view);
+        while let Ok(Some((address, answer))) = timeout_at(deadline, calls.next()).await {
+            answers.insert(address, answer);
         }
         if !answers.values().any(Result::is_ok) {
             return Err(most_telling(answers.into_values().filter_map(Result::err)));
         }
-        let mut views = Vec::<(String, Result<View>)>::new();
+
+        let mut in_order = Vec::new();
         for address in addresses {
-            let late =
-                || Err(Error::Unanswered { server: address.clone(), cause: format!("no reply came within {grace:?}") });
-            if views.iter().all(|(known, _)| known != address) {
-                views.push((address.clone(), answers.remove(address.as_str()).unwrap_or_else(late)));
+            let is_repeated = in_order.iter().any(|(earlier, _)| earlier == address);
+            if !is_repeated {
+                let late = || Err(Error::unanswered(address, CallError::Timeout(grace)));
+                in_order.push((address.clone(), answers.remove(address).unwrap_or_else(late)));
             }
         }
-        Ok(Survey::of(views))
+        Ok(Survey::merge(in_order))
     }
 
-    async fn view<'a>(&self, address: &'a str) -> (&'a str, Result<View>) {
-        let ask = async {
-            let registered = json::from_slice(&self.call_at(address, &request(code::CLUSTER_INFO)).await?.body)?;
-            let roster = absent_on(&[Roster::ABSENT], self.call_at(address, &Roster::request()).await)?;
-            let roster = roster.map_or(Ok(Roster::default()), |reply| Roster::decode(&reply.body))?;
-            Ok(View { registered, roster })
+    async fn ask_name_server(&self, address: &str) -> Result<Answer> {
+        let reply = self.call_at(address, &request(code::CLUSTER_INFO)).await?;
+        let registered = json::from_slice::<ClusterInfo>(&reply.body)?.broker_addr_table;
+        let roster = match absent_on(&[Roster::ABSENT], self.call_at(address, &Roster::request()).await)? {
+            Some(reply) => Roster::decode(&reply.body)?,
+            None => Roster::default(),
         };
-        (address, ask.await)
+        Ok(Answer { registered, roster })
     }
 
     /// Removes a broker group that is gone for good, so that it is no longer missed. It must not be registered. If it
     /// registers again, it belongs to the cluster again.
     pub async fn forget(&self, broker: &str) -> Result<()> {
         let survey = self.survey().await?;
-        if let Some(node) =
-            survey.groups.iter().filter(|group| group.name == broker).find_map(|group| group.nodes.first())
+        if let Some(shard) = survey.groups.iter().find(|shard| shard.name == broker)
+            && let Some(node) = shard.nodes.first()
         {
             return Err(Error::invalid(format!("{broker} is still registered, at {}; stop it first", node.address)));
         }
-        let unknown = || Error::NotFound(format!("the name server knows no broker named {broker}"));
-        let entry = RosterEntry { is_forgotten: true, ..survey.roster.0.get(broker).ok_or_else(unknown)?.clone() };
-        let put = entry.put(broker);
-        let addresses = survey.name_servers.iter().map(|name_server| &name_server.address);
-        let results = join_all(addresses.clone().map(|address| self.call_at(address, &put)).collect::<Vec<_>>()).await;
+        let entry = survey.roster.0.get(broker).ok_or_else(|| unknown_broker(broker))?;
+        let put = RosterEntry { is_forgotten: true, ..entry.clone() }.put(broker);
+
+        let name_servers = &survey.name_servers;
+        let calls: Vec<_> = name_servers.iter().map(|name_server| self.call_at(&name_server.address, &put)).collect();
+        let results = join_all(calls).await;
+
         let mut reached = Vec::new();
         let mut missing = Vec::new();
-        for (address, result) in addresses.zip(results) {
+        for (NameServer { address, .. }, result) in name_servers.iter().zip(results) {
             match result {
                 Ok(_) => reached.push(address.clone()),
-                Err(cause) => missing.push(Missing { name: address.clone(), cause }),
+                Err(cause) => missing.push(Missing::name_server(address, cause)),
             }
         }
         self.leave_out(missing, reached)

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use ogive_protocol::body::{GroupNames, TopicStatus, TopicTable, table_part};
+use ogive_model::name;
+use ogive_protocol::body::{GroupNames, QueueStatus, TopicStatus, TopicTable, table_part};
 use ogive_protocol::code::{reply, request as code};
 use ogive_protocol::frame::Command;
-use ogive_protocol::{json, name};
+use ogive_protocol::json;
 
 use super::attribute::{EXPIRY, OWN};
-use super::{Admin, Broker, Missing, TopicConfig, attribute_changes, by_name, unsigned};
-use crate::links::request;
-use crate::{Error, Queue, Result, time};
+use super::{Admin, Broker, Missing, TopicConfig, attribute_changes, by_name, existing};
+use crate::routing::request;
+use crate::{Error, Queue, Result, offset_or_zero, time};
 
 /// How often the name server is asked whether it has heard of a new topic.
 const ROUTE_POLL: Duration = Duration::from_millis(20);
@@ -28,6 +29,18 @@ pub struct Extent {
     pub end: u64,
     /// When its newest message was stored.
     pub last_stored_at: Option<SystemTime>,
+}
+
+impl Extent {
+    fn new(queue: Queue, status: &QueueStatus) -> Self {
+        let last_stored_at = match status.last_update_timestamp {
+            ms @ 1.. => Some(time::from_ms(ms)),
+            _ => None,
+        };
+        let first = offset_or_zero(status.min_offset).0;
+        let end = offset_or_zero(status.max_offset).0;
+        Self { queue, first, end, last_stored_at }
+    }
 }
 
 impl Admin {
@@ -49,7 +62,11 @@ impl Admin {
         let question = request(code::TOPIC_CONFIG).field("topic", topic);
         let mut configs = Vec::new();
         for (broker, reply) in self.ask_each(&question, &[reply::NO_TOPIC]).await? {
-            configs.push((broker, reply.map(|reply| json::from_slice(&reply.body)).transpose()?));
+            let config = match reply {
+                Some(reply) => Some(json::from_slice(&reply.body)?),
+                None => None,
+            };
+            configs.push((broker, config));
         }
         Ok(configs)
     }
@@ -65,8 +82,8 @@ impl Admin {
     pub async fn create_topic(&self, config: &TopicConfig) -> Result<Vec<String>> {
         let configs = self.topic_configs(&config.topic_name).await?;
         let lacking = lacking(&configs);
-        let model = if lacking.is_empty() { None } else { to_copy(existing(configs))? };
-        self.create_on(lacking, model.as_ref().unwrap_or(config)).await
+        let copy = if lacking.is_empty() { None } else { to_copy(existing(configs))? };
+        self.create_on(lacking, copy.as_ref().unwrap_or(config)).await
     }
 
     /// Like [`Admin::create_topic`], with these settings whatever other brokers have.
@@ -78,15 +95,23 @@ impl Admin {
     /// It waits a while for the name server to hear of them.
     async fn create_on(&self, brokers: Vec<Broker>, config: &TopicConfig) -> Result<Vec<String>> {
         let put = put_request(&BTreeMap::new(), config)?;
-        let created = self.tell_each(brokers.into_iter().map(|broker| (broker, put.clone())).collect()).await?;
-        let routed = async {
-            let known = |route: &crate::routes::Route| created.iter().all(|name| route.brokers.contains_key(name));
-            while !self.routes().fetch(&config.topic_name).await.is_ok_and(|route| known(&route)) {
-                tokio::time::sleep(ROUTE_POLL).await;
-            }
-        };
-        _ = tokio::time::timeout(self.routes().links.timeout, routed).await;
+        let requests = brokers.into_iter().map(|broker| (broker, put.clone())).collect();
+        let created = self.tell_each(requests).await?;
+        // The topic exists even if the routes are slow to show it.
+        _ = tokio::time::timeout(self.routes().connections.timeout, self.until_routed(&config.topic_name, &created))
+            .await;
         Ok(created)
+    }
+
+    async fn until_routed(&self, topic: &str, shards: &[String]) {
+        loop {
+            if let Ok(route) = self.routes().fetch(topic).await
+                && shards.iter().all(|name| route.shards.contains_key(name))
+            {
+                return;
+            }
+            tokio::time::sleep(ROUTE_POLL).await;
+        }
     }
 
     /// Changes a topic's settings on each broker that has it, and returns their names.
@@ -106,8 +131,9 @@ impl Admin {
         name::check_topic(topic).map_err(Error::invalid)?;
         let deleted = self.ask_all(&request(code::DELETE_TOPIC).field("topic", topic), &[]).await;
         self.routes().forget(topic);
-        // Ogive's brokers take it out of the routes by themselves.
         let mut deleted = deleted?;
+
+        // Ogive's brokers take it out of the routes by themselves.
         deleted.retain(|(_, reply)| reply.header.fields.get(table_part::DROPS_TOPICS).is_none());
         if deleted.is_empty() { Ok(()) } else { self.delete_routes(topic, deleted).await }
     }
@@ -115,16 +141,18 @@ impl Admin {
     async fn delete_routes(&self, topic: &str, deleted: Vec<(Broker, Command)>) -> Result<()> {
         let mut missing = Vec::new();
         // A name server forgets a topic for a whole cluster. Brokers that still have it announce it again, within 30 s.
-        for cluster in deleted.iter().map(|(broker, _)| &broker.cluster).collect::<BTreeSet<_>>() {
+        let clusters: BTreeSet<_> = deleted.iter().map(|(broker, _)| &broker.cluster).collect();
+        for cluster in clusters {
             let forget = request(code::DELETE_ROUTE).field("topic", topic).field("clusterName", cluster);
             for address in &self.routes().name_servers.addresses {
                 if let Err(cause) = self.call_at(address, &forget).await {
-                    missing.push(Missing { name: address.clone(), cause });
+                    missing.push(Missing::name_server(address, cause));
                 }
             }
         }
+
         if self.broker.is_some() {
-            // Writing the settings back makes them announce it now.
+            // Writing the settings back makes them announce it at once. If that fails, it only takes longer.
             _ = self.clone().on_every_broker().partial().update_topic(topic, |_| {}).await;
         }
         self.leave_out(missing, deleted.into_iter().map(|(broker, _)| broker.name).collect())
@@ -138,13 +166,8 @@ impl Admin {
         if pages.is_empty() {
             return Err(Error::no_topic(topic));
         }
-        let extents = pages.into_iter().flat_map(|(_, status)| status.offset_table.0).map(|(queue, status)| Extent {
-            queue,
-            first: unsigned(status.min_offset),
-            end: unsigned(status.max_offset),
-            last_stored_at: (status.last_update_timestamp > 0).then(|| time::from_ms(status.last_update_timestamp)),
-        });
-        Ok(extents.collect())
+        let queues = pages.into_iter().flat_map(|(_, page)| page.offset_table.0);
+        Ok(queues.map(|(queue, status)| Extent::new(queue, &status)).collect())
     }
 
     /// The groups that read a topic, or have an offset in it.
@@ -152,10 +175,6 @@ impl Admin {
         let brokers = self.gather::<GroupNames>(&request(code::TOPIC_GROUPS).field("topic", topic), &[]).await?;
         Ok(brokers.into_values().flat_map(|names| names.group_list).collect())
     }
-}
-
-fn existing(configs: Vec<(Broker, Option<TopicConfig>)>) -> BTreeMap<String, TopicConfig> {
-    configs.into_iter().filter_map(|(broker, config)| Some((broker.name, config?))).collect()
 }
 
 fn lacking(configs: &[(Broker, Option<TopicConfig>)]) -> Vec<Broker> {
@@ -173,29 +192,34 @@ fn to_copy(mut configs: BTreeMap<String, TopicConfig>) -> Result<Option<TopicCon
         // A broker sets this by itself, when it gets its first message that expires.
         config.attributes.retain(|name, value| name != EXPIRY || value != OWN);
     }
-    let Some((source, model)) = configs.iter().rev().max_by_key(|(_, config)| config.attributes.len()) else {
+
+    // The reversal makes the first broker win among equals.
+    let Some((source, fullest)) = configs.iter().rev().max_by_key(|(_, config)| config.attributes.len()) else {
         return Ok(None);
     };
     for (broker, config) in &configs {
-        if let Some((name, _)) =
-            config.attributes.iter().find(|(name, value)| model.attributes.get(*name) != Some(value))
-        {
-            let topic = &model.topic_name;
-            let cause =
-                format!("topic {topic} differs in {name} between {source} and {broker}, so it cannot be copied");
-            return Err(Error::Invalid(cause));
+        for (name, value) in &config.attributes {
+            if fullest.attributes.get(name) != Some(value) {
+                let topic = &fullest.topic_name;
+                return Err(Error::Invalid(format!(
+                    "topic {topic} differs in {name} between {source} and {broker}, so it cannot be copied"
+                )));
+            }
         }
     }
-    Ok(Some(model.clone()))
+    Ok(Some(fullest.clone()))
 }
 
 /// The request that gives a topic these settings, where it has the attributes `old`.
 fn put_request(old: &BTreeMap<String, String>, config: &TopicConfig) -> Result<Command> {
-    let changes = attribute_changes(old, &config.attributes);
-    if changes.iter().any(|(name, value)| name.contains([',', '=']) || value.contains([',', '='])) {
-        return Err(Error::invalid("a topic's attribute may hold neither a comma nor an equals sign"));
+    let mut changes = Vec::new();
+    for (name, value) in attribute_changes(old, &config.attributes) {
+        if name.contains([',', '=']) || value.contains([',', '=']) {
+            return Err(Error::invalid("a topic's attribute may hold neither a comma nor an equals sign"));
+        }
+        changes.push(if value.is_empty() { name } else { format!("{name}={value}") });
     }
-    let pair = |(name, value): (String, String)| if value.is_empty() { name } else { format!("{name}={value}") };
+
     Ok(request(code::PUT_TOPIC)
         .field("topic", &config.topic_name)
         .field("defaultTopic", name::TEMPLATE_TOPIC)
@@ -205,5 +229,5 @@ fn put_request(old: &BTreeMap<String, String>, config: &TopicConfig) -> Result<C
         .field("topicFilterType", &config.topic_filter_type)
         .field("topicSysFlag", config.topic_sys_flag)
         .field("order", config.order)
-        .field("attributes", changes.into_iter().map(pair).collect::<Vec<_>>().join(",")))
+        .field("attributes", changes.join(",")))
 }

@@ -8,11 +8,18 @@ use md5::{Digest, Md5};
 
 use crate::Queue;
 
-type Share = dyn Fn(&str, &[String], &[Queue]) -> Vec<Queue> + Send + Sync;
+type Strategy = dyn Fn(&str, &[String], &[Queue]) -> Vec<Queue> + Send + Sync;
 
 /// A way to divide queues. Every member of a group must use the same one.
 #[derive(Clone)]
-pub struct Allocation(Arc<Share>);
+pub struct Allocation(Arc<Strategy>);
+
+/// The place of a member among all members, or of a queue among all queues.
+#[derive(Clone, Copy)]
+struct Place {
+    index: usize,
+    count: usize,
+}
 
 impl Allocation {
     /// `share` is given this member's id, every member's id, and one topic's queues, both sorted.
@@ -20,45 +27,43 @@ impl Allocation {
         Self(Arc::new(share))
     }
 
-    /// `takes` is given this member's index, the number of members, a queue's index and the number of queues.
-    fn by_index(takes: fn(usize, usize, usize, usize) -> bool) -> Self {
+    /// A strategy that goes only by the places of members and queues in their sorted lists.
+    fn by_index(takes: fn(Place, Place) -> bool) -> Self {
         Self::custom(move |me, members, queues| {
-            let me = members.iter().position(|member| member == me);
-            let mine = |(index, _): &(usize, _)| me.is_some_and(|me| takes(me, members.len(), *index, queues.len()));
-            queues.iter().enumerate().filter(mine).map(|(_, queue)| queue.clone()).collect()
+            let Some(index) = members.iter().position(|member| member == me) else { return Vec::new() };
+            let member = Place { index, count: members.len() };
+            let mut mine = Vec::new();
+            for (index, queue) in queues.iter().enumerate() {
+                if takes(member, Place { index, count: queues.len() }) {
+                    mine.push(queue.clone());
+                }
+            }
+            mine
         })
     }
 
     /// A run of queues for each member, the longer runs first. It is the default, and Java's
     /// `AllocateMessageQueueAveragely`.
     pub fn average() -> Self {
-        Self::by_index(|me, members, queue, queues| {
-            let start = |member: usize| member * (queues / members) + member.min(queues % members);
-            (start(me)..start(me + 1)).contains(&queue)
+        Self::by_index(|member, queue| {
+            let short_run = queue.count / member.count;
+            let long_runs = queue.count % member.count;
+            let start_of_run = |index: usize| index * short_run + index.min(long_runs);
+            (start_of_run(member.index)..start_of_run(member.index + 1)).contains(&queue.index)
         })
     }
 
     /// Dealt out in turn, as by `AllocateMessageQueueAveragelyByCircle`.
     pub fn circle() -> Self {
-        Self::by_index(|me, members, queue, _| queue % members == me)
+        Self::by_index(|member, queue| queue.index % member.count == member.index)
     }
 
     /// Uneven, but few queues move when a member comes or goes, as with `AllocateMessageQueueConsistentHash`. Java's
     /// default is 10 `virtual_nodes`.
     pub fn consistent_hash(virtual_nodes: u16) -> Self {
-        fn hash(text: String) -> u32 {
-            let [a, b, c, d, ..]: [u8; 16] = Md5::digest(text).into();
-            u32::from_be_bytes([a, b, c, d])
-        }
         Self::custom(move |me, members, queues| {
-            let nodes =
-                members.iter().flat_map(|id| (0..virtual_nodes).map(move |node| (hash(format!("{id}-{node}")), id)));
-            let ring: BTreeMap<_, _> = nodes.collect();
-            let mine = |Queue { topic, broker_name, queue_id }: &&Queue| {
-                let point = hash(format!("MessageQueue [topic={topic}, brokerName={broker_name}, queueId={queue_id}]"));
-                ring.range(point..).chain(&ring).next().is_some_and(|(_, owner)| *owner == me)
-            };
-            queues.iter().filter(mine).cloned().collect()
+            let ring = HashRing::new(members, virtual_nodes);
+            queues.iter().filter(|queue| ring.owner(queue) == Some(me)).cloned().collect()
         })
     }
 
@@ -69,17 +74,17 @@ impl Allocation {
 
     /// Only the queues of brokers named `ROOM@NAME` for these rooms, as with `AllocateMessageQueueByMachineRoom`.
     pub fn machine_rooms(rooms: Vec<String>) -> Self {
-        let runs_then_rest = Self::by_index(|me, members, queue, queues| {
-            let run = queues / members;
-            me == queue.checked_sub(run * members).unwrap_or_else(|| queue / run)
+        // Each member takes a run of the same length, and the queues that are left over are dealt out.
+        let runs_then_rest = Self::by_index(|member, queue| {
+            let run = queue.count / member.count;
+            let in_runs = run * member.count;
+            let owner = if queue.index < in_runs { queue.index / run } else { queue.index - in_runs };
+            owner == member.index
         });
         Self::custom(move |me, members, queues| {
-            let in_rooms = |queue: &&Queue| {
-                let parts =
-                    queue.broker_name.split_once('@').filter(|(_, name)| !name.is_empty() && !name.contains('@'));
-                parts.is_some_and(|(room, _)| rooms.iter().any(|wanted| wanted == room))
-            };
-            runs_then_rest.share(me, members, &queues.iter().filter(in_rooms).cloned().collect::<Vec<_>>())
+            let is_in_rooms = |queue: &&Queue| room_of(queue).is_some_and(|room| rooms.iter().any(|own| own == room));
+            let in_rooms: Vec<_> = queues.iter().filter(is_in_rooms).cloned().collect();
+            runs_then_rest.share(me, members, &in_rooms)
         })
     }
 
@@ -91,13 +96,18 @@ impl Allocation {
         room_of_member: impl Fn(&str) -> String + Send + Sync + 'static,
     ) -> Self {
         Self::custom(move |me, members, queues| {
-            let mut rooms = BTreeMap::<_, Vec<_>>::new();
-            queues.iter().for_each(|queue| rooms.entry(room_of_queue(queue)).or_default().push(queue.clone()));
-            let share = |(room, queues): (String, Vec<Queue>)| {
+            let mut queues_by_room = BTreeMap::<_, Vec<_>>::new();
+            for queue in queues {
+                queues_by_room.entry(room_of_queue(queue)).or_default().push(queue.clone());
+            }
+
+            let mut mine = Vec::new();
+            for (room, queues) in queues_by_room {
                 let near: Vec<_> = members.iter().filter(|member| room_of_member(member) == room).cloned().collect();
-                self.share(me, if near.is_empty() { members } else { &near }, &queues)
-            };
-            rooms.into_iter().flat_map(share).collect()
+                let candidates = if near.is_empty() { members } else { &near };
+                mine.extend(self.share(me, candidates, &queues));
+            }
+            mine
         })
     }
 
@@ -105,6 +115,41 @@ impl Allocation {
     pub fn share(&self, me: &str, members: &[String], queues: &[Queue]) -> Vec<Queue> {
         (self.0)(me, members, queues)
     }
+}
+
+/// The room in a broker's name of the form `ROOM@NAME`.
+fn room_of(queue: &Queue) -> Option<&str> {
+    let (room, name) = queue.broker_name.split_once('@')?;
+    if name.is_empty() || name.contains('@') { None } else { Some(room) }
+}
+
+/// Members at points on a circle. A queue belongs to the member at or after its own point.
+struct HashRing<'a> {
+    members_by_point: BTreeMap<u32, &'a str>,
+}
+
+impl<'a> HashRing<'a> {
+    fn new(members: &'a [String], virtual_nodes: u16) -> Self {
+        let mut members_by_point = BTreeMap::new();
+        for member in members {
+            for node in 0..virtual_nodes {
+                members_by_point.insert(point_of(&format!("{member}-{node}")), member.as_str());
+            }
+        }
+        Self { members_by_point }
+    }
+
+    fn owner(&self, Queue { topic, broker_name, queue_id }: &Queue) -> Option<&'a str> {
+        // Java hashes what its `MessageQueue.toString` gives.
+        let point = point_of(&format!("MessageQueue [topic={topic}, brokerName={broker_name}, queueId={queue_id}]"));
+        let (_, owner) = self.members_by_point.range(point..).chain(&self.members_by_point).next()?;
+        Some(owner)
+    }
+}
+
+fn point_of(text: &str) -> u32 {
+    let [a, b, c, d, ..]: [u8; 16] = Md5::digest(text).into();
+    u32::from_be_bytes([a, b, c, d])
 }
 
 #[cfg(test)]

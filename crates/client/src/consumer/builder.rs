@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_protocol::name::TOOLS_GROUP;
+use ogive_model::name::TOOLS_GROUP;
 
-use super::member::Running;
+use super::running::Running;
 use super::{Allocation, Consumer, Filter, FlowControl, Position, PullConsumer};
 use crate::{Client, Error, Queue, Result, time};
 
@@ -15,15 +15,15 @@ type QueueListener = dyn Fn(&str, &[Queue], &[Queue]) + Send + Sync;
 
 /// Which queues a consumer reads, and where it keeps its offsets.
 #[derive(PartialEq)]
-pub(super) enum Sharing {
-    /// Its share, with offsets at the brokers.
+pub(super) enum Mode {
+    /// It reads its part of the queues, and the brokers keep its offsets.
     Clustering,
-    /// All, with offsets in this file.
+    /// It reads all queues, and keeps its offsets in this file.
     Broadcasting(PathBuf),
-    /// Those that it is given, with offsets at the brokers.
+    /// It reads the queues that it is given, and the brokers keep its offsets.
     Assigned,
-    /// All, with no offsets.
-    Alone,
+    /// It reads all queues, and keeps no offsets.
+    Reader,
 }
 
 /// The settings of a [`Consumer`] or a [`PullConsumer`].
@@ -33,18 +33,18 @@ pub struct ConsumerBuilder {
     pub(super) group: String,
     pub(super) id: Option<String>,
     pub(super) subscriptions: BTreeMap<String, Filter>,
-    pub(super) sharing: Sharing,
+    pub(super) mode: Mode,
     pub(super) start: Option<Position>,
-    pub(super) orderly: bool,
+    pub(super) is_orderly: bool,
     /// Offsets are committed only on request, and nothing is retried.
-    pub(super) manual: bool,
+    pub(super) commits_manually: bool,
     pub(super) allocation: Allocation,
     pub(super) flow_control: FlowControl,
     pub(super) pull_size: u32,
     pub(super) max_retries: Option<u32>,
     pub(super) retry_pause: Duration,
     pub(super) max_backlog: Option<u64>,
-    pub(super) prefer_slave: bool,
+    pub(super) prefers_slave: bool,
     pub(super) commit_every: Duration,
     pub(super) drain_timeout: Duration,
     pub(super) concurrency: usize,
@@ -60,17 +60,17 @@ impl Client {
             group: group.into(),
             id: None,
             subscriptions: BTreeMap::new(),
-            sharing: Sharing::Clustering,
+            mode: Mode::Clustering,
             start: None,
-            orderly: false,
-            manual: false,
+            is_orderly: false,
+            commits_manually: false,
             allocation: Allocation::average(),
             flow_control: FlowControl::default(),
             pull_size: 32,
             max_retries: None,
             retry_pause: Duration::from_secs(1),
             max_backlog: None,
-            prefer_slave: false,
+            prefers_slave: false,
             commit_every: Duration::from_secs(1),
             drain_timeout: Duration::from_secs(30),
             concurrency: 20,
@@ -82,7 +82,7 @@ impl Client {
     /// Starts to set up a consumer that is in no group: it reads every queue, from the end unless told otherwise, and
     /// leaves no offset behind.
     pub fn reader(&self) -> ConsumerBuilder {
-        ConsumerBuilder { sharing: Sharing::Alone, ..self.consumer(TOOLS_GROUP) }
+        ConsumerBuilder { mode: Mode::Reader, ..self.consumer(TOOLS_GROUP) }
     }
 }
 
@@ -102,13 +102,13 @@ impl ConsumerBuilder {
     /// Hands out a queue's next message, or batch, only when the one before is settled, and holds the broker's lock on
     /// the queue meanwhile. A message that fails is retried in place.
     pub fn orderly(self) -> Self {
-        Self { orderly: true, ..self }
+        Self { is_orderly: true, ..self }
     }
 
     /// Reads every queue, whatever other members do, and keeps the offsets in this file, which no other consumer may
     /// use. It has the format of the Java client's `offsets.json`. A message that fails is retried in place.
     pub fn broadcasting(self, offsets: impl Into<PathBuf>) -> Self {
-        Self { sharing: Sharing::Broadcasting(offsets.into()), ..self }
+        Self { mode: Mode::Broadcasting(offsets.into()), ..self }
     }
 
     /// How the members divide the queues. The default is [`Allocation::average`].
@@ -150,7 +150,7 @@ impl ConsumerBuilder {
 
     /// Pulls from a slave where there is one. Otherwise a slave is read when the master says so, or cannot be reached.
     pub fn prefer_slave(self) -> Self {
-        Self { prefer_slave: true, ..self }
+        Self { prefers_slave: true, ..self }
     }
 
     /// How often offsets that have moved are stored. The default is 1 s.
@@ -187,31 +187,34 @@ impl ConsumerBuilder {
 
     /// Joins the group as a consumer that is polled, and commits only when told to.
     pub async fn pull(self) -> Result<PullConsumer> {
-        Running::start(Self { manual: true, ..self }, Vec::new()).await.map(PullConsumer)
+        let settings = Self { commits_manually: true, ..self };
+        Running::start(settings, Vec::new()).await.map(PullConsumer)
     }
 
     /// Like [`ConsumerBuilder::pull`], but it reads just these queues, whose topics must be subscribed to. It uses the
     /// group's offsets without joining the group.
     pub async fn assign(self, queues: Vec<Queue>) -> Result<PullConsumer> {
-        if self.sharing != Sharing::Clustering {
+        if self.mode != Mode::Clustering {
             return Err(Error::invalid(
                 "a reader or a broadcasting consumer reads every queue, and cannot be assigned some",
             ));
         }
-        Running::start(Self { manual: true, sharing: Sharing::Assigned, ..self }, queues).await.map(PullConsumer)
+        let settings = Self { commits_manually: true, mode: Mode::Assigned, ..self };
+        Running::start(settings, queues).await.map(PullConsumer)
     }
 
     /// Whether failed messages return through the group's retry topic.
     pub(super) fn has_retry_topic(&self) -> bool {
-        self.sharing == Sharing::Clustering && !self.manual
+        self.mode == Mode::Clustering && !self.commits_manually
     }
 
     /// Whether the brokers count it among the group's members.
     pub(super) fn joins(&self) -> bool {
-        matches!(self.sharing, Sharing::Clustering | Sharing::Broadcasting(_))
+        matches!(self.mode, Mode::Clustering | Mode::Broadcasting(_))
     }
 
+    /// Whether it reads a queue only while it holds the broker's lock on it.
     pub(super) fn locks(&self) -> bool {
-        self.orderly && matches!(self.sharing, Sharing::Clustering | Sharing::Assigned)
+        self.is_orderly && matches!(self.mode, Mode::Clustering | Mode::Assigned)
     }
 }

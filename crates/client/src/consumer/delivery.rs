@@ -4,13 +4,14 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use ogive_protocol::code::request as code;
+use ogive_protocol::frame::Command;
 
-use super::ledger::Ticket;
+use super::buffers::DeliveryId;
 use super::member::Member;
-use crate::links::request;
+use crate::routing::request;
 use crate::{Received, Result};
 
-/// For a consumer that has no group's setting to go by.
+/// The limit of a consumer that has no group's setting to go by.
 const DEFAULT_RETRIES: u32 = 16;
 /// The delay level that leaves the delay to the group's back-off.
 const BACK_OFF: i32 = 0;
@@ -23,16 +24,17 @@ const DEAD_LETTER: i32 = -1;
 pub struct Delivery {
     message: Received,
     member: Arc<Member>,
-    /// `None` once it is settled.
-    ticket: Option<Ticket>,
+    /// It is `None` once the message is settled.
+    id: Option<DeliveryId>,
 }
 
 impl Delivery {
-    pub(super) fn new(member: &Arc<Member>, ticket: Ticket, message: Received) -> Self {
-        Self { message, member: member.clone(), ticket: Some(ticket) }
+    fn new(member: &Arc<Member>, id: DeliveryId, message: Received) -> Self {
+        Self { message, member: member.clone(), id: Some(id) }
     }
 
-    pub(super) fn inflate(&mut self) {
+    /// This is a step of its own, so that it does not run under the lock of the buffers.
+    fn inflate(&mut self) {
         if self.message.is_compressed() {
             self.message = self.message.clone().inflated();
         }
@@ -40,8 +42,8 @@ impl Delivery {
 
     /// Done. The offset is committed in the background, so the message comes again if the process dies before that.
     pub fn ack(mut self) {
-        if let Some(ticket) = self.ticket.take() {
-            self.member.ledger.lock().settle(ticket);
+        if let Some(id) = self.id.take() {
+            self.member.buffers.lock().settle(id);
         }
     }
 
@@ -65,37 +67,42 @@ impl Delivery {
 
     async fn retry_at(mut self, level: i32) -> Result<()> {
         let settings = &self.member.settings;
-        if settings.has_retry_topic() && !settings.orderly {
+        if settings.has_retry_topic() && !settings.is_orderly {
             return self.send_back(level).await;
         }
-        if self.message.retries
-            >= settings.max_retries.unwrap_or(if settings.orderly { u32::MAX } else { DEFAULT_RETRIES })
-        {
+
+        let default_limit = if settings.is_orderly { u32::MAX } else { DEFAULT_RETRIES };
+        if self.message.retries >= settings.max_retries.unwrap_or(default_limit) {
             return self.dead_letter().await;
         }
+        // Dropping the delivery puts the message back, with its new count.
         self.message.retries += 1;
         Ok(())
     }
 
     async fn send_back(self, level: i32) -> Result<()> {
-        let (member, settings, queue) = (&self.member, &self.member.settings, self.message.queue());
-        if settings.has_retry_topic() {
-            let mut back = request(code::SEND_BACK)
-                .field("group", &settings.group)
-                .field("offset", self.message.position)
-                .field("delayLevel", level)
-                .field("originMsgId", &*self.message.id())
-                .field("originTopic", self.message.topic())
-                .field("bname", &queue.broker_name);
-            if let Some(limit) = settings.max_retries {
-                back = back.field("maxReconsumeTimes", limit);
-            }
-            member.links.call(member.routes().get(&queue.topic).await?.master(&queue.broker_name)?, &back).await?;
+        if self.member.settings.has_retry_topic() {
+            self.member.call_master(self.message.queue(), &self.send_back_request(level)).await?;
         } else {
-            tracing::warn!("skipping message {}, which has failed for good", self.message.id());
+            tracing::warn!(id = ?self.message.id(), "skipping a message that has failed for good");
         }
         self.ack();
         Ok(())
+    }
+
+    fn send_back_request(&self, level: i32) -> Command {
+        let settings = &self.member.settings;
+        let request = request(code::SEND_BACK)
+            .field("group", &settings.group)
+            .field("offset", self.message.position)
+            .field("delayLevel", level)
+            .field("originMsgId", &*self.message.id())
+            .field("originTopic", self.message.topic())
+            .field("bname", &self.message.queue().broker_name);
+        match settings.max_retries {
+            Some(limit) => request.field("maxReconsumeTimes", limit),
+            None => request,
+        }
     }
 }
 
@@ -109,12 +116,13 @@ impl Deref for Delivery {
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        let Some(ticket) = self.ticket else { return };
-        if self.member.ledger.lock().put_back(ticket, self.message.clone()) {
+        let Some(id) = self.id else { return };
+        let has_paused = self.member.buffers.lock().put_back(id, self.message.clone());
+        if has_paused {
             let member = self.member.clone();
             self.member.runtime.spawn(async move {
                 member.stopping.run_until_cancelled(tokio::time::sleep(member.settings.retry_pause)).await;
-                member.ledger.lock().resume(ticket.lane);
+                member.buffers.lock().resume(id.buffer);
             });
         }
     }
@@ -128,16 +136,22 @@ impl std::fmt::Debug for Delivery {
 
 impl Member {
     pub(super) fn deliver_one(self: &Arc<Self>) -> Option<Delivery> {
-        let mut one = None;
-        self.take(1, |ticket, message| one = Some(Delivery::new(self, ticket, message)));
-        one.iter_mut().for_each(Delivery::inflate);
-        one
+        let mut taken = None;
+        self.take(1, |id, message| taken = Some(Delivery::new(self, id, message)));
+        let mut delivery = taken?;
+        delivery.inflate();
+        Some(delivery)
     }
 
     pub(super) fn deliver(self: &Arc<Self>, count: usize) -> Option<Vec<Delivery>> {
         let mut batch = Vec::new();
-        let any = self.take(count.max(1), |ticket, message| batch.push(Delivery::new(self, ticket, message)));
-        batch.iter_mut().for_each(Delivery::inflate);
-        any.then_some(batch)
+        self.take(count.max(1), |id, message| batch.push(Delivery::new(self, id, message)));
+        if batch.is_empty() {
+            return None;
+        }
+        for delivery in &mut batch {
+            delivery.inflate();
+        }
+        Some(batch)
     }
 }

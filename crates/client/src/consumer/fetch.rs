@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use ogive_model::Offset;
 use ogive_protocol::body::SubscriptionData;
-use ogive_protocol::code::{reply, request as code};
-use ogive_protocol::message::pull_flag;
+use ogive_protocol::code::{pull_flag, reply, request as code};
+use ogive_protocol::frame::Command;
 
-use crate::links::{Links, failed, refusal, request};
-use crate::routes::{MASTER, Routes, about};
-use crate::{Queue, Received, Result, id, time};
+use crate::routing::{Connections, MASTER, Routes, about_queue, call_failure, refusal, request};
+use crate::{Queue, Received, Result, id, offset_or_zero, time};
 
 /// Which of a topic's messages a consumer wants. A string converts to [`Filter::tags`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -26,7 +26,10 @@ impl Filter {
 
     /// Messages with one of these tags, as in `paid || shipped`. `*` is every message.
     pub fn tags(expression: &str) -> Self {
-        let tags = expression.split("||").map(str::trim).filter(|tag| !tag.is_empty() && expression.trim() != "*");
+        if expression.trim() == "*" {
+            return Self::all();
+        }
+        let tags = expression.split("||").map(str::trim).filter(|tag| !tag.is_empty());
         Self { sql: None, tags: tags.map(String::from).collect() }
     }
 
@@ -44,10 +47,14 @@ impl Filter {
     }
 
     fn text(&self) -> String {
-        self.sql.clone().unwrap_or_else(|| if self.tags.is_empty() { "*".into() } else { self.tags.join(" || ") })
+        match &self.sql {
+            Some(condition) => condition.clone(),
+            None if self.tags.is_empty() => "*".into(),
+            None => self.tags.join(" || "),
+        }
     }
 
-    /// Apache compares only the hashes of tags.
+    /// The client checks tags again, because Apache compares only their hashes.
     fn passes(&self, message: &Received) -> bool {
         self.tags.is_empty() || message.tag().is_some_and(|tag| self.tags.iter().any(|wanted| wanted == tag))
     }
@@ -84,68 +91,76 @@ pub enum Position {
 }
 
 impl Position {
-    pub(crate) async fn resolve(self, routes: &Routes, queue: &Queue) -> Result<u64> {
+    pub(crate) async fn resolve(self, routes: &Routes, queue: &Queue) -> Result<Offset> {
         let question = match self {
-            Self::Offset(offset) => return Ok(offset),
+            Self::Offset(offset) => return Ok(Offset(offset)),
             Self::First => request(code::MIN_OFFSET),
             Self::End => request(code::MAX_OFFSET),
             Self::Time(time) => request(code::OFFSET_BY_TIME).field("timestamp", time::to_ms(time)),
         };
-        let answer = routes.call_replica(&routes.links, queue, question).await?;
-        Ok(answer.header.fields.required::<i64>("offset")?.try_into().unwrap_or(0))
+        let reply = routes.call_replica(&routes.connections, queue, question).await?;
+        Ok(offset_or_zero(reply.header.fields.required("offset")?))
     }
 }
 
+/// One pull.
 pub(crate) struct Fetch<'a> {
     pub group: &'a str,
     pub queue: &'a Arc<Queue>,
     pub filter: &'a Filter,
-    pub offset: u64,
+    pub offset: Offset,
     pub count: u32,
     /// How long the broker may wait for a message.
     pub hold: Duration,
 }
 
 pub(crate) struct Fetched {
-    /// Still compressed.
+    /// They are still compressed.
     pub messages: Vec<Received>,
-    pub next: u64,
+    pub next: Offset,
     /// The offset was outside the queue, or an operator has moved the group.
-    pub moved: bool,
-    pub end: u64,
-    /// The id of the broker to ask next.
-    pub suggested: i64,
+    pub is_moved: bool,
+    pub end: Offset,
+    /// The id of the replica to ask next.
+    pub suggested_replica: i64,
 }
 
 impl Fetch<'_> {
-    pub async fn from(&self, links: &Links, server: &str) -> Result<Fetched> {
+    pub async fn send(&self, connections: &Connections, server: &str) -> Result<Fetched> {
+        // Apache looks at the pulls that it holds only every few seconds.
+        let timeout = 2 * self.hold + connections.timeout;
+        let peer = connections.peer(server).await?;
+        let reply = peer.call(&self.request(), timeout).await.map_err(|cause| call_failure(server, cause))?;
+
+        let is_moved = match reply.header.code {
+            reply::SUCCESS | reply::PULL_NOT_FOUND | reply::PULL_AGAIN => false,
+            reply::PULL_OFFSET_MOVED => true,
+            _ => return Err(refusal(server, reply)),
+        };
+        let mut messages = Received::decode(&reply.body, |_| self.queue.clone())?;
+        messages.retain(|message| self.filter.passes(message));
+        let fields = &reply.header.fields;
+        Ok(Fetched {
+            messages,
+            next: fields.required("nextBeginOffset")?,
+            is_moved,
+            end: fields.required("maxOffset")?,
+            suggested_replica: fields.optional("suggestWhichBrokerId")?.unwrap_or(MASTER),
+        })
+    }
+
+    fn request(&self) -> Command {
         // A pull could carry a commit too, but Apache may apply that after a later one.
-        let flags = if self.hold.is_zero() { 0 } else { pull_flag::HOLD };
-        let pull = about(self.queue, request(code::PULL))
+        let hold_flag = if self.hold.is_zero() { 0 } else { pull_flag::HOLD };
+        about_queue(self.queue, request(code::PULL))
             .field("consumerGroup", self.group)
             .field("queueOffset", self.offset)
             .field("maxMsgNums", self.count)
-            .field("sysFlag", flags | pull_flag::SUBSCRIPTION)
+            .field("sysFlag", hold_flag | pull_flag::SUBSCRIPTION)
             .field("commitOffset", 0)
             .field("suspendTimeoutMillis", time::whole_ms(self.hold))
             .field("subVersion", 0)
             .field("subscription", self.filter.text())
-            .field("expressionType", self.filter.dialect());
-        // Apache looks at the pulls that it holds only every few seconds.
-        let reply = links.peer(server).await?.call(&pull, 2 * self.hold + links.timeout).await;
-        let reply = reply.map_err(|cause| failed(server, cause))?;
-        let (status, fields) = (reply.header.code, &reply.header.fields);
-        if !matches!(status, reply::SUCCESS | reply::PULL_NOT_FOUND | reply::PULL_AGAIN | reply::PULL_OFFSET_MOVED) {
-            return Err(refusal(server, reply));
-        }
-        let mut messages = Received::decode(&reply.body, |_| self.queue.clone())?;
-        messages.retain(|message| self.filter.passes(message));
-        Ok(Fetched {
-            messages,
-            next: fields.required("nextBeginOffset")?,
-            moved: status == reply::PULL_OFFSET_MOVED,
-            end: fields.required("maxOffset")?,
-            suggested: fields.optional("suggestWhichBrokerId")?.unwrap_or(MASTER),
-        })
+            .field("expressionType", self.filter.dialect())
     }
 }

@@ -4,24 +4,25 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ogive_model::Offset;
 use ogive_protocol::body::Offsets;
 use ogive_protocol::code::{reply, request as code};
 use ogive_protocol::json;
 use parking_lot::Mutex;
 
-use super::builder::Sharing;
+use super::builder::Mode;
 use super::member::Member;
 use crate::error::absent_on;
-use crate::links::request;
+use crate::routing::request;
 use crate::{Error, Queue, Result};
 
 pub(super) enum OffsetStore {
     Brokers,
-    File(Arc<File>),
+    File(Arc<OffsetFile>),
     Nowhere,
 }
 
-pub(super) struct File {
+pub(super) struct OffsetFile {
     path: PathBuf,
     offsets: Mutex<Offsets>,
     /// What is on the disk. It is locked while the file is written.
@@ -29,42 +30,43 @@ pub(super) struct File {
 }
 
 impl OffsetStore {
-    pub async fn open(sharing: &Sharing) -> Result<Self> {
-        match sharing {
-            Sharing::Clustering | Sharing::Assigned => Ok(Self::Brokers),
-            Sharing::Alone => Ok(Self::Nowhere),
-            Sharing::Broadcasting(path) => {
-                let own = path.clone();
-                on_disk(path, move || File::open(own)).await.map(|file| Self::File(Arc::new(file)))
+    pub async fn open(mode: &Mode) -> Result<Self> {
+        match mode {
+            Mode::Clustering | Mode::Assigned => Ok(Self::Brokers),
+            Mode::Reader => Ok(Self::Nowhere),
+            Mode::Broadcasting(path) => {
+                let owned_path = path.clone();
+                let file = on_disk(path, move || OffsetFile::open(owned_path)).await?;
+                Ok(Self::File(Arc::new(file)))
             }
         }
     }
 
-    pub async fn load(&self, member: &Member, queue: &Queue) -> Result<Option<u64>> {
-        let offset = match self {
+    pub async fn load(&self, member: &Member, queue: &Queue) -> Result<Option<Offset>> {
+        let stored = match self {
             Self::Nowhere => None,
             Self::File(file) => file.offsets.lock().offset_table.0.get(queue).copied(),
-            Self::Brokers => {
-                let mut question = request(code::GROUP_OFFSET).field("consumerGroup", &member.settings.group);
-                if member.settings.start.is_some() {
-                    question = question.field("setZeroIfNotFound", false);
-                }
-                let answer =
-                    absent_on(&[reply::NOT_FOUND], member.routes().call_replica(&member.links, queue, question).await)?;
-                answer.map(|answer| answer.header.fields.required("offset")).transpose()?
-            }
+            Self::Brokers => ask_broker(member, queue).await?,
         };
-        Ok(offset.and_then(|offset| offset.try_into().ok()))
+        match stored {
+            // Java writes a negative offset where there is none.
+            Some(offset @ 0..) => Ok(Some(Offset(offset as u64))),
+            _ => Ok(None),
+        }
     }
 
     /// A file takes it at the next [`OffsetStore::flush`].
-    pub async fn store(&self, member: &Member, queue: &Queue, offset: u64) -> Result<()> {
+    pub async fn store(&self, member: &Member, queue: &Queue, offset: Offset) -> Result<()> {
         match self {
             Self::Nowhere => {}
-            Self::File(file) => drop(file.offsets.lock().offset_table.0.insert(queue.clone(), offset as i64)),
+            Self::File(file) => {
+                file.offsets.lock().offset_table.0.insert(queue.clone(), offset.0 as i64);
+            }
             Self::Brokers => {
-                let commit = request(code::COMMIT_OFFSET).field("consumerGroup", &member.settings.group);
-                member.routes().call_replica(&member.links, queue, commit.field("commitOffset", offset)).await?;
+                let commit = request(code::COMMIT_OFFSET)
+                    .field("consumerGroup", &member.settings.group)
+                    .field("commitOffset", offset);
+                member.routes().call_replica(&member.connections, queue, commit).await?;
             }
         }
         Ok(())
@@ -72,19 +74,33 @@ impl OffsetStore {
 
     pub async fn flush(&self) -> Result<()> {
         let Self::File(file) = self else { return Ok(()) };
-        let own = file.clone();
-        on_disk(&file.path, move || own.save()).await
+        let owned_file = file.clone();
+        on_disk(&file.path, move || owned_file.save()).await
     }
 }
 
-impl File {
+async fn ask_broker(member: &Member, queue: &Queue) -> Result<Option<i64>> {
+    let mut question = request(code::GROUP_OFFSET).field("consumerGroup", &member.settings.group);
+    if member.settings.start.is_some() {
+        question = question.field("setZeroIfNotFound", false);
+    }
+    let reply = member.routes().call_replica(&member.connections, queue, question).await;
+    let Some(reply) = absent_on(&[reply::NOT_FOUND], reply)? else { return Ok(None) };
+    Ok(Some(reply.header.fields.required("offset")?))
+}
+
+impl OffsetFile {
     fn open(path: PathBuf) -> io::Result<Self> {
         let offsets = match std::fs::read(&path) {
             Ok(text) => json::from_slice(&text).map_err(io::Error::other)?,
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 // A place that cannot be written fails the start, and not some later commit.
-                path.parent().map(std::fs::create_dir_all).transpose()?;
-                replace(&path, &Offsets::default()).map(|()| Offsets::default())?
+                if let Some(folder) = path.parent() {
+                    std::fs::create_dir_all(folder)?;
+                }
+                let none = Offsets::default();
+                replace(&path, &none)?;
+                none
             }
             Err(error) => return Err(error),
         };
@@ -104,11 +120,11 @@ impl File {
 
 /// A crash leaves the old file or the new one.
 fn replace(path: &Path, offsets: &Offsets) -> io::Result<()> {
-    let draft = path.with_added_extension("tmp");
-    let mut file = std::fs::File::create(&draft)?;
+    let temporary = path.with_added_extension("tmp");
+    let mut file = std::fs::File::create(&temporary)?;
     file.write_all(&json::to_vec(offsets))?;
     file.sync_data()?;
-    std::fs::rename(draft, path)
+    std::fs::rename(temporary, path)
 }
 
 async fn on_disk<T: Send + 'static>(path: &Path, work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {

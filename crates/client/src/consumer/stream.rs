@@ -8,7 +8,7 @@ use futures_util::future::{BoxFuture, FutureExt};
 use parking_lot::Mutex;
 
 use super::Delivery;
-use super::member::Running;
+use super::running::Running;
 use crate::{Queue, Result};
 
 /// An endless stream of [`Delivery`]s, of which any number may be in hand at once, unless the consumer is
@@ -32,7 +32,7 @@ impl Consumer {
     /// Waits for a message, and gives it with those that are ready behind it in its queue, up to `count` in all.
     pub async fn next_batch(&mut self, count: usize) -> Result<Vec<Delivery>> {
         // A wait that the stream has left behind would take the signal.
-        self.arrival.get_mut().take();
+        *self.arrival.get_mut() = None;
         self.running.member.wait_for(|| self.running.member.deliver(count)).await
     }
 
@@ -43,12 +43,12 @@ impl Consumer {
 
     /// The offset before which every message of one of its queues is settled, or was filtered out.
     pub fn position(&self, queue: &Queue) -> Option<u64> {
-        self.running.member.ledger.lock().find(queue).map(|lane| lane.done())
+        self.running.member.buffers.lock().find(queue).map(|buffer| buffer.committable().0)
     }
 
     /// Stores the offsets now.
     pub async fn commit(&self) -> Result<()> {
-        self.running.member.commit(None).await
+        self.running.member.commit_all().await
     }
 
     /// Stops pulling, [waits](super::ConsumerBuilder::drain_timeout) for the deliveries in hand, commits, and leaves the
@@ -69,10 +69,15 @@ impl Stream for Consumer {
         let Self { running: Running { member, .. }, arrival } = self.get_mut();
         let arrival = arrival.get_mut();
         loop {
-            if let Some(next) = member.deliver_one().map(Ok).or_else(|| member.fault.lock().take().map(Err)) {
-                return Poll::Ready(Some(next));
+            if let Some(delivery) = member.deliver_one() {
+                return Poll::Ready(Some(Ok(delivery)));
             }
-            ready!(arrival.get_or_insert_with(|| member.arrival.clone().notified_owned().boxed()).poll_unpin(context));
+            if let Some(error) = member.take_error() {
+                return Poll::Ready(Some(Err(error)));
+            }
+
+            let notified = arrival.get_or_insert_with(|| member.arrival.clone().notified_owned().boxed());
+            ready!(notified.poll_unpin(context));
             *arrival = None;
         }
     }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tokio::task::JoinSet;
 
-use super::member::{Member, Running};
+use super::member::Member;
+use super::running::Running;
 use super::{Consumer, Delivery};
 use crate::{Queue, Received, Result};
 
@@ -48,7 +49,10 @@ impl Consumer {
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
     {
-        self.employ(|member| member.deliver_one().map(|one| [one]), move |[one]| handler((**one).clone()))
+        self.start_workers(
+            |member| member.deliver_one().map(|delivery| [delivery]),
+            move |[delivery]| handler(Received::clone(delivery)),
+        )
     }
 
     /// Like [`Consumer::handle`], with up to `count` messages of one queue, which succeed or fail together.
@@ -60,13 +64,14 @@ impl Consumer {
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
     {
-        self.employ(
+        self.start_workers(
             move |member| member.deliver(count),
-            move |batch| handler(batch.iter().map(|one| (**one).clone()).collect()),
+            move |batch| handler(batch.iter().map(|delivery| Received::clone(delivery)).collect()),
         )
     }
 
-    fn employ<B, F, E: Display>(
+    /// `B` is a batch of deliveries. A single one is an array, so that it needs no allocation.
+    fn start_workers<B, F, E: Display>(
         self,
         take: impl Fn(&Arc<Member>) -> Option<B> + Copy + Send + Sync + 'static,
         handler: impl Fn(&B) -> F + Send + Sync + 'static,
@@ -75,15 +80,20 @@ impl Consumer {
         B: IntoIterator<Item = Delivery, IntoIter: Send> + Send + Sync,
         F: Future<Output = Result<(), E>> + Send + 'static,
     {
-        let (running, handler, mut tasks) = (self.into_running(), Arc::new(handler), JoinSet::new());
+        let running = self.into_running();
+        let handler = Arc::new(handler);
+        let mut tasks = JoinSet::new();
         for _ in 0..running.member.settings.concurrency {
-            let (member, handler) = (running.member.clone(), handler.clone());
+            let member = running.member.clone();
+            let handler = handler.clone();
             let work = async move {
                 loop {
-                    // A fault was logged when it happened.
+                    // An error was logged when it happened.
                     if let Ok(batch) = member.wait_for(|| take(&member)).await {
-                        let succeeded = attempt(&member, async { handler(&batch).await }).await;
-                        settle(&member, batch, succeeded).await;
+                        match call_handler(&member, async { handler(&batch).await }).await {
+                            Ok(()) => ack_all(batch),
+                            Err(failure) => retry_all(&member, batch, failure).await,
+                        }
                     }
                     tokio::task::consume_budget().await;
                 }
@@ -94,28 +104,37 @@ impl Consumer {
     }
 }
 
-async fn attempt<E: Display>(member: &Member, call: impl Future<Output = Result<(), E>>) -> bool {
-    let limit = member.settings.handler_timeout;
+/// Runs a call of the handler, and says how it failed if it did.
+async fn call_handler<E: Display>(member: &Member, call: impl Future<Output = Result<(), E>>) -> Result<(), String> {
     let call = AssertUnwindSafe(call).catch_unwind().map(|outcome| match outcome {
-        Ok(result) => result.err().map(|error| format!("failed: {error}")),
-        Err(_) => Some("panicked".into()),
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(error)) => Err(error.to_string()),
+        Err(_) => Err("it panicked".into()),
     });
     let mut call = std::pin::pin!(call);
+
     // A handler that never waits needs no timer.
-    let failure = match call.as_mut().now_or_never() {
-        Some(failure) => failure,
-        None => tokio::time::timeout(limit, call).await.unwrap_or_else(|_| Some(format!("took more than {limit:?}"))),
-    };
-    let Some(failure) = failure else { return true };
-    tracing::warn!("the handler of group {} {failure}", member.settings.group);
-    false
+    if let Some(result) = call.as_mut().now_or_never() {
+        return result;
+    }
+    let limit = member.settings.handler_timeout;
+    match tokio::time::timeout(limit, call).await {
+        Ok(result) => result,
+        Err(_) => Err(format!("it took more than {limit:?}")),
+    }
 }
 
-async fn settle(member: &Member, batch: impl IntoIterator<Item = Delivery>, succeeded: bool) {
+fn ack_all(batch: impl IntoIterator<Item = Delivery>) {
     for delivery in batch {
-        if succeeded {
-            delivery.ack();
-        } else if let Err(error) = Box::pin(delivery.retry()).await {
+        delivery.ack();
+    }
+}
+
+async fn retry_all(member: &Member, batch: impl IntoIterator<Item = Delivery>, failure: String) {
+    tracing::warn!(group = %member.settings.group, ?failure, "the handler of a group failed");
+    for delivery in batch {
+        // It is boxed, so that it adds nothing to the future of a worker whose calls succeed.
+        if let Err(error) = Box::pin(delivery.retry()).await {
             member.report(error);
         }
     }

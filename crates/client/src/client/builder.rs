@@ -1,42 +1,23 @@
-//! The handle from which everything starts, and its settings.
+//! A client's settings, and connecting with them.
 
-use std::net::IpAddr;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{FutureExt, join_all};
+use futures_util::FutureExt;
+use ogive_model::name;
 use ogive_protocol::body::{Heartbeat, ProducerData};
 use ogive_protocol::code::request as code;
-use ogive_protocol::frame::{Command, Header};
-use ogive_protocol::name;
+use ogive_protocol::frame::Command;
 use ogive_protocol::signature::Credentials;
-use ogive_remoting::{Certificate, ClientTls, Dialer, Peer, Replies};
+use ogive_remoting::{Certificate, ClientTls, Dialer};
 
-use crate::health::Health;
+use super::health::Health;
+use super::request::PendingRequests;
+use super::transaction::Checker;
+use super::{Client, Shared, refresh_periodically};
 use crate::id::{self, MessageIds};
-use crate::links::{Links, Listener, outcome, request};
-use crate::request::Requests;
-use crate::routes::{MASTER, Routes};
-use crate::transaction::Checker;
-use crate::{Compression, Error, Queue, Received, Result, Verdict, time};
-
-/// A connection to a cluster. It sends messages itself, and starts consumers. Clones share everything, and the
-/// connections close with the last.
-#[derive(Clone)]
-pub struct Client(pub(crate) Arc<Shared>);
-
-pub(crate) struct Shared {
-    pub settings: ClientBuilder,
-    pub host: IpAddr,
-    pub id: String,
-    pub dialer: Dialer,
-    pub routes: Routes,
-    /// To brokers, as a producer.
-    pub links: Links,
-    pub message_ids: MessageIds,
-    pub health: Health,
-    pub requests: Requests,
-}
+use crate::routing::{Connections, Routes, request};
+use crate::{Compression, Error, Received, Result, Verdict, time};
 
 /// A [`Client`]'s settings.
 #[derive(Clone)]
@@ -49,7 +30,7 @@ pub struct ClientBuilder {
     pub(crate) compression: Option<Compression>,
     pub(crate) compress_from_bytes: usize,
     pub(crate) refresh_every: Duration,
-    pub(crate) checker: Option<Checker>,
+    pub(super) checker: Option<Checker>,
     credentials: Option<Credentials>,
     tls: Option<Tls>,
 }
@@ -57,17 +38,8 @@ pub struct ClientBuilder {
 #[derive(Clone)]
 enum Tls {
     Verified(ClientTls),
-    /// With the client's own certificate, if it has one.
+    /// It holds the client's own certificate, if there is one.
     Unverified(Option<Certificate>),
-}
-
-impl Tls {
-    fn dialer(self) -> std::io::Result<Dialer> {
-        match self {
-            Self::Verified(settings) => Dialer::tls(settings),
-            Self::Unverified(certificate) => Dialer::tls_unverified(certificate),
-        }
-    }
 }
 
 impl Client {
@@ -90,24 +62,6 @@ impl Client {
             credentials: None,
             tls: None,
         }
-    }
-
-    /// The queues from which a topic can be read now.
-    pub async fn queues(&self, topic: &str) -> Result<Vec<Queue>> {
-        Ok(self.0.routes.fetch(topic).await?.readable.clone())
-    }
-
-    /// A broker asks only producers that are connected to it, even about what an earlier process left undecided.
-    async fn offer_checker(&self) -> Result<()> {
-        if self.0.settings.checker.is_some() {
-            let brokers = self.0.routes.name_servers.groups(&self.0.routes.links).await?;
-            let masters = brokers.values().filter_map(|broker| broker.broker_addrs.get(&MASTER));
-            let greetings: Vec<_> = masters.map(|master| self.0.links.peer(master)).collect();
-            for error in join_all(greetings).await.into_iter().filter_map(Result::err) {
-                tracing::warn!("a broker cannot ask about transactions: {error}");
-            }
-        }
-        Ok(())
     }
 }
 
@@ -164,22 +118,21 @@ impl ClientBuilder {
     where
         F: Future<Output = Option<Verdict>> + Send + 'static,
     {
-        Self { checker: Some(Checker::new(move |message| check(message).boxed())), ..self.producer_group(group) }
+        let checker = Checker::new(move |message| check(message).boxed());
+        Self { checker: Some(checker), ..self.producer_group(group) }
     }
 
     /// Connects to a name server. Brokers are connected to when they are first needed.
     pub async fn connect(self) -> Result<Client> {
         name::check_group(&self.group).map_err(Error::invalid)?;
-        let dialer = self.tls.clone().map(Tls::dialer).transpose().map_err(|cause| Error::local("TLS", cause))?;
-        let dialer = self.credentials.clone().into_iter().fold(dialer.unwrap_or_default(), Dialer::signing);
+        let dialer = self.dialer().map_err(|cause| Error::local("TLS", cause))?;
         let routes = Routes::new(&self.name_servers, self.timeout, dialer.clone());
-        let host = routes.name_servers.local_host(&routes.links).await?;
+        let host = routes.name_servers.local_host(&routes.connections).await?;
+
         let id = id::client_id(host);
-        let producer_data_set = vec![ProducerData { group_name: self.group.clone() }];
-        let heartbeat = Heartbeat { client_id: id.clone(), producer_data_set, ..Heartbeat::default() };
-        let (greeting, period) = (request(code::HEARTBEAT).json(&heartbeat), self.refresh_every);
+        let heartbeat = self.heartbeat(&id);
         let client = Client(Arc::new_cyclic(|shared| Shared {
-            links: Links::new(self.timeout, dialer.clone(), Some(greeting), Arc::new(shared.clone())),
+            connections: Connections::new(self.timeout, dialer.clone(), Some(heartbeat), Arc::new(shared.clone())),
             settings: self,
             host,
             id,
@@ -187,36 +140,29 @@ impl ClientBuilder {
             routes,
             message_ids: MessageIds::new(),
             health: Health::default(),
-            requests: Requests::default(),
+            requests: PendingRequests::default(),
         }));
-        client.offer_checker().await?;
-        tokio::spawn(keep_fresh(Arc::downgrade(&client.0), period));
+
+        client.connect_for_checks().await?;
+        tokio::spawn(refresh_periodically(Arc::downgrade(&client.0), client.0.settings.refresh_every));
         Ok(client)
     }
-}
 
-async fn keep_fresh(shared: Weak<Shared>, period: Duration) {
-    loop {
-        tokio::time::sleep(period).await;
-        let Some(client) = shared.upgrade().map(Client) else { return };
-        _ = tokio::join!(client.0.routes.refresh(), client.0.links.heartbeat(), client.offer_checker());
-    }
-}
-
-impl Listener for Weak<Shared> {
-    fn request(&self, from: &Peer, header: &Header, body: &[u8], replies: &mut Replies) {
-        let Some(client) = self.upgrade().map(Client) else { return };
-        let handled = match header.code {
-            code::CHECK_TRANSACTION => client.check_transaction(from, &header.fields, body),
-            code::PUSH_REPLY => client.0.requests.answer(from, &header.fields, body),
-            _ => return replies.unsupported(header),
+    fn dialer(&self) -> std::io::Result<Dialer> {
+        let dialer = match self.tls.clone() {
+            None => Dialer::default(),
+            Some(Tls::Verified(settings)) => Dialer::tls(settings)?,
+            Some(Tls::Unverified(certificate)) => Dialer::tls_unverified(certificate)?,
         };
-        replies.now(header.reply_to(), &outcome(handled.map(|()| Command::success())));
+        match &self.credentials {
+            Some(credentials) => Ok(dialer.signing(credentials.clone())),
+            None => Ok(dialer),
+        }
     }
-}
 
-impl std::fmt::Debug for Client {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Client").field("id", &self.0.id).finish_non_exhaustive()
+    fn heartbeat(&self, client_id: &str) -> Command {
+        let producer_data_set = vec![ProducerData { group_name: self.group.clone() }];
+        let heartbeat = Heartbeat { client_id: client_id.into(), producer_data_set, ..Heartbeat::default() };
+        request(code::HEARTBEAT).json(&heartbeat)
     }
 }
