@@ -20,9 +20,11 @@ impl Consent {
     pub fn ask(&self, action: String) -> Result<()> {
         if self.yes {
             return Ok(());
-        } else if !io::stdin().is_terminal() {
+        }
+        if !io::stdin().is_terminal() {
             bail!(Failure::usage(format!("this would {action}, and there is no terminal to ask on")).next("add --yes"));
         }
+
         write!(io::stderr(), "This will {}. Go on? [y/N] ", printable(action.as_bytes()))?;
         let mut answer = String::new();
         io::stdin().read_line(&mut answer)?;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use ogive_client::admin::Missing;
-use ogive_client::{Error, SendError};
+use ogive_client::{Error, ErrorDetail, SendError};
 use ogive_protocol::code::reply;
 
 use crate::output::printable;
@@ -46,21 +46,23 @@ impl Failure {
         Self { exit: Exit::Unreachable, ..Self::failed(cause) }
     }
 
-    /// Of a command that has left out some broker groups or name servers. The first of them decides the exit code.
+    /// The failure of a command that has left out some shards or name servers. The first of them decides the exit code.
     pub fn partial(missing: &[Missing]) -> Self {
         let parts: Vec<_> = missing.iter().map(|one| format!("{} ({})", one.name, one.cause)).collect();
         let cause = format!("this leaves out {}", parts.join(" and "));
-        // A name server goes by its address, and a broker group by its name.
-        let are_name_servers = missing.iter().all(|one| one.name.contains(':'));
-        match missing.first().map(|first| Self::from(first.cause.clone())) {
-            Some(first) if first.exit == Exit::Unreachable && are_name_servers => Self { cause, ..first }
+        let Some(first) = missing.first() else { return Self::failed(cause) };
+        let failure = Self { cause, ..Self::from(first.cause.clone()) };
+
+        match failure.exit {
+            Exit::Unreachable if missing.iter().all(|one| one.is_name_server) => failure
                 .next("repeat the command when every name server is back, or leave one that is gone for good out of -n"),
-            Some(first) if first.exit == Exit::Unreachable => Self { cause, ..first }.next(
+            Exit::Unreachable => failure.next(
                 "repeat the command when all are back. --broker keeps it to one broker, and `ogive cluster forget BROKER` \
                  removes one that is gone for good",
             ),
-            Some(first) if first.exit != Exit::NotFound => Self { cause, ..first },
-            _ => Self::failed(cause),
+            // Scripts must not take a partial answer for "does not exist".
+            Exit::NotFound => Self::failed(failure.cause),
+            _ => failure,
         }
     }
 
@@ -79,57 +81,57 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let (exit, next) = match &error {
-            Error::Partial { missing, .. } => return Self::partial(missing),
-            Error::Invalid(_) => (Exit::Usage, None),
-            Error::NoTopic(_) => {
-                (Exit::NotFound, Some("`ogive topic list` shows the topics, and `ogive topic create` makes one"))
-            }
-            Error::NoGroup(_) => (Exit::NotFound, Some("`ogive group list` shows the groups")),
-            Error::ReadOnly(_) => (
-                Exit::Failed,
-                Some(
-                    "`ogive topic update TOPIC --access read-write` opens it. If `ogive cluster show` says that its \
-                     brokers are drained, `ogive cluster drain BROKER --undo` does",
-                ),
-            ),
-            Error::NotFound(_) => (Exit::NotFound, None),
-            Error::Unreachable { cause, .. } if cause.contains("no master") => {
-                (Exit::Unreachable, Some("start its master or, with automatic failover, a majority of its nodes"))
-            }
-            Error::Unreachable { .. } => (
-                Exit::Unreachable,
-                Some("`ogive cluster show` shows each broker's address, which must be reachable from here"),
-            ),
-            Error::Unanswered { cause, .. } if cause.contains("closed") => {
-                (Exit::Unknown, Some("see whether it was done; a server that takes only TLS needs --tls"))
-            }
-            Error::Unanswered { .. } => (Exit::Unknown, Some("see whether it was done, or wait longer with --timeout")),
-            Error::Unsupported { .. } => {
-                (Exit::Unsupported, Some("this needs an Ogive broker of this release; --broker keeps a command to one"))
-            }
-            Error::Refused { code: reply::NO_PERMISSION, reason, .. } if reason.contains("password") => {
-                (Exit::Failed, Some("set OGIVE_USER and OGIVE_PASSWORD, or give --user and --password"))
-            }
-            Error::Refused { code: reply::BAD_FILTER, .. } => {
-                (Exit::Usage, Some("a condition looks like \"region = 'eu' AND total > 100\""))
-            }
-            _ => (Exit::Failed, None),
-        };
-        Self { exit, cause: error.to_string(), next: next.map(String::from) }
+        if let Error::Partial { missing, .. } = &error {
+            return Self::partial(missing);
+        }
+        Self { exit: exit_of(&error), cause: error.to_string(), next: next_step(&error).map(String::from) }
     }
+}
+
+fn exit_of(error: &Error) -> Exit {
+    match error {
+        Error::Invalid(_) | Error::Refused { code: reply::BAD_FILTER, .. } => Exit::Usage,
+        Error::NoTopic(_) | Error::NoGroup(_) | Error::NotFound(_) => Exit::NotFound,
+        Error::Unreachable { .. } => Exit::Unreachable,
+        Error::Unanswered { .. } => Exit::Unknown,
+        Error::Unsupported { .. } => Exit::Unsupported,
+        _ => Exit::Failed,
+    }
+}
+
+fn next_step(error: &Error) -> Option<&'static str> {
+    Some(match (error, error.detail()) {
+        (_, Some(ErrorDetail::NoMaster)) => "start its master or, with automatic failover, a majority of its nodes",
+        (_, Some(ErrorDetail::ConnectionLost)) => "see whether it was done; a server that takes only TLS needs --tls",
+        (_, Some(ErrorDetail::BadCredentials)) => "set OGIVE_USER and OGIVE_PASSWORD, or give --user and --password",
+        (Error::NoTopic(_), _) => "`ogive topic list` shows the topics, and `ogive topic create` makes one",
+        (Error::NoGroup(_), _) => "`ogive group list` shows the groups",
+        (Error::ReadOnly(_), _) => {
+            "`ogive topic update TOPIC --access read-write` opens it. If `ogive cluster show` says that its brokers \
+             are drained, `ogive cluster drain BROKER --undo` does"
+        }
+        (Error::Unreachable { .. }, _) => {
+            "`ogive cluster show` shows each broker's address, which must be reachable from here"
+        }
+        (Error::Unanswered { .. }, _) => "see whether it was done, or wait longer with --timeout",
+        (Error::Unsupported { .. }, _) => "this needs an Ogive broker of this release; --broker keeps a command to one",
+        (Error::Refused { code: reply::BAD_FILTER, .. }, _) => {
+            "a condition looks like \"region = 'eu' AND total > 100\""
+        }
+        _ => return None,
+    })
 }
 
 impl From<SendError> for Failure {
     fn from(error: SendError) -> Self {
-        let (cause, may_be_stored) = (error.to_string(), error.may_be_stored());
-        let failure = Self { cause, ..error.cause().clone().into() };
-        match error.into_message().id().filter(|_| may_be_stored) {
-            Some(id) => {
-                Self { exit: Exit::Unknown, ..failure }.next(format!("`ogive message show {id}` tells whether it was"))
-            }
-            None => failure,
+        let failure = Self { cause: error.to_string(), ..Self::from(error.cause().clone()) };
+        if error.may_be_stored()
+            && let Some(id) = error.into_message().id()
+        {
+            let next = format!("`ogive message show {id}` tells whether it was");
+            return Self { exit: Exit::Unknown, ..failure }.next(next);
         }
+        failure
     }
 }
 
@@ -140,39 +142,50 @@ pub struct ClosedPipe;
 
 /// Says something to the person, beside the output.
 pub fn note(text: impl std::fmt::Display) {
+    // If standard error is closed, there is nowhere to say so.
     _ = writeln!(io::stderr(), "{}", printable(text.to_string().as_bytes()));
 }
 
 /// Fails a command that has left something out, whatever else became of it. What it says does not exist may be there.
 pub fn unless_partial(result: anyhow::Result<()>, missing: &[Missing]) -> anyhow::Result<()> {
-    match result {
-        _ if missing.is_empty() => return result,
-        Ok(()) => {}
-        Err(error) if error.is::<ClosedPipe>() => {}
-        Err(error) => {
-            let failure = failure_of(error);
-            if failure.exit == Exit::NotFound {
-                note(format_args!("ogive: as far as can be seen, {failure}"));
-            } else {
-                note(format_args!("ogive: {}", Failure::partial(missing)));
-                return Err(failure.into());
-            }
-        }
+    if missing.is_empty() {
+        return result;
     }
-    Err(Failure::partial(missing).into())
+    let partial = Failure::partial(missing);
+    let failure = match result {
+        Err(error) if !error.is::<ClosedPipe>() => failure_of(error),
+        _ => return Err(partial.into()),
+    };
+
+    if failure.exit == Exit::NotFound {
+        note(format_args!("ogive: as far as can be seen, {failure}"));
+        Err(partial.into())
+    } else {
+        note(format_args!("ogive: {partial}"));
+        Err(failure.into())
+    }
 }
 
 fn failure_of(error: anyhow::Error) -> Failure {
-    let other = |error: anyhow::Error| Failure::failed(format!("{error:#}"));
-    error.downcast().unwrap_or_else(|error| error.downcast::<Error>().map_or_else(other, Failure::from))
+    let error = match error.downcast::<Failure>() {
+        Ok(failure) => return failure,
+        Err(other) => other,
+    };
+    match error.downcast::<Error>() {
+        Ok(of_client) => Failure::from(of_client),
+        Err(other) => Failure::failed(format!("{other:#}")),
+    }
 }
 
+/// Tells the person of an error, and gives the exit code for it.
 pub fn report(error: anyhow::Error) -> ExitCode {
     if error.is::<ClosedPipe>() {
         return ExitCode::SUCCESS;
     }
     let failure = failure_of(error);
     note(format_args!("ogive: {failure}"));
-    failure.next.iter().for_each(|next| note(format_args!("next: {next}")));
+    if let Some(next) = &failure.next {
+        note(format_args!("next: {next}"));
+    }
     ExitCode::from(failure.exit as u8)
 }

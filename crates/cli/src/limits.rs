@@ -46,33 +46,48 @@ pub fn changes_retention(old: &BTreeMap<String, String>, new: &BTreeMap<String, 
     let rules = |attributes: &BTreeMap<_, String>| {
         [RETENTION_AGE, RETENTION_SIZE, RETENTION_CONSUMED].map(|name| attributes.get(name).cloned())
     };
-    rules(old) != rules(new) && rules(new) != [Some(FOREVER.into()), None, None]
+    let keeps_everything = rules(new) == [Some(FOREVER.into()), None, None];
+    rules(old) != rules(new) && !keeps_everything
 }
 
+/// Applies a flag's value, if the flag was given.
 pub fn set(attributes: &mut BTreeMap<String, String>, name: &str, value: &Option<String>) {
-    match value.as_deref() {
-        Some(OFF) => attributes.remove(name),
-        Some(value) => attributes.insert(name.into(), value.into()),
-        None => None,
-    };
+    let Some(value) = value else { return };
+    if value == OFF {
+        attributes.remove(name);
+    } else {
+        attributes.insert(name.into(), value.clone());
+    }
 }
 
-/// In the largest unit that divides it, since a broker reads fewer forms than people write.
+/// Reads a duration, or else `word`. It gives the largest unit that divides it, since a broker reads fewer forms than
+/// people write.
 fn duration(text: &str, word: &str) -> Result<String, String> {
     if text == word || text == OFF {
         return Ok(text.into());
     }
     let millis = when::duration(text).map_err(|cause| format!("{cause}, or {word} or {OFF}"))?.as_millis();
-    let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")];
-    let unit = units.into_iter().find(|(size, _)| millis > 0 && millis.is_multiple_of(*size));
-    unit.map(|(size, unit)| format!("{}{unit}", millis / size))
-        .ok_or_else(|| format!("to remove the limit, write {OFF}"))
+    if millis == 0 {
+        return Err(format!("to remove the limit, write {OFF}"));
+    }
+    for (unit_millis, unit) in [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")] {
+        if millis.is_multiple_of(unit_millis) {
+            return Ok(format!("{}{unit}", millis / unit_millis));
+        }
+    }
+    Ok(format!("{millis}ms"))
 }
 
 fn size(text: &str) -> Result<String, String> {
-    if text == OFF { Ok(0) } else { attribute::parse_size(text) }.map(|_| text.into())
+    if text != OFF {
+        attribute::parse_size(text)?;
+    }
+    Ok(text.into())
 }
 
 pub fn rate(text: &str) -> Result<String, String> {
-    if text == OFF { Ok(0) } else { attribute::parse_rate(text) }.map(|_| text.into())
+    if text != OFF {
+        attribute::parse_rate(text)?;
+    }
+    Ok(text.into())
 }

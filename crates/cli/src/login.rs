@@ -35,13 +35,19 @@ pub struct Login {
 impl Login {
     /// Whether it speaks TLS, and verifies the servers.
     pub fn verifies(&self) -> bool {
-        self.tls_ca.is_some() || !self.tls_insecure && (self.tls || self.tls_cert.is_some())
+        let speaks_tls = self.tls || self.tls_cert.is_some();
+        self.tls_ca.is_some() || (speaks_tls && !self.tls_insecure)
     }
 
     pub fn apply(&self, mut client: ClientBuilder) -> ClientBuilder {
-        if let Some(user) = self.user.as_ref().filter(|user| !user.is_empty()) {
+        // An empty variable is no setting.
+        if let Some(user) = &self.user
+            && !user.is_empty()
+        {
+            // A user that is trusted by its address needs no password.
             client = client.credentials(user, self.password.clone().unwrap_or_default());
         }
+
         let certificate = self.tls_cert.clone().map(|chain| Certificate {
             key: self.tls_key.clone().unwrap_or_else(|| chain.clone()),
             chain,

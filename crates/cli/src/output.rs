@@ -1,6 +1,5 @@
 //! What commands print: tables for people or JSON for programs, and never a raw control character.
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::time::{Duration, SystemTime};
 
@@ -34,11 +33,11 @@ pub fn printable(bytes: &[u8]) -> String {
 pub fn json_line(value: &Value) -> String {
     let mut line = String::new();
     for character in value.to_string().chars() {
-        _ = if is_unsafe(character) {
-            write!(line, "\\u{:04x}", u32::from(character))
+        if is_unsafe(character) {
+            line += &format!("\\u{:04x}", u32::from(character));
         } else {
-            line.write_char(character)
-        };
+            line.push(character);
+        }
     }
     line + "\n"
 }
@@ -100,7 +99,10 @@ cells! {
 
 impl<T: Into<Cell>> From<Option<T>> for Cell {
     fn from(value: Option<T>) -> Self {
-        value.map_or(Self::new("", Value::Null), Into::into)
+        match value {
+            Some(value) => value.into(),
+            None => Self::new("", Value::Null),
+        }
     }
 }
 
@@ -123,20 +125,38 @@ fn shown(cell: &Cell) -> &str {
 }
 
 fn render(mut table: comfy_table::Table) -> String {
-    table.load_style(presets::NOTHING).column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.load_style(presets::NOTHING);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.trim_fmt() + "\n"
 }
 
+/// A table with the first row's names as its headings, and numbers to the right.
 fn columns(rows: &[Row]) -> String {
     let mut table = comfy_table::Table::new();
-    table.set_header(rows.iter().take(1).flatten().map(|(name, _)| name.replace('_', " ").to_uppercase()));
-    table.add_rows(rows.iter().map(|row| row.iter().map(|(_, cell)| shown(cell))));
+    if let Some(first) = rows.first() {
+        table.set_header(first.iter().map(|(name, _)| name.replace('_', " ").to_uppercase()));
+    }
+    for row in rows {
+        table.add_row(row.iter().map(|(_, cell)| shown(cell)));
+    }
+
     for (index, column) in table.column_iter_mut().enumerate() {
-        if rows.iter().any(|row| row.get(index).is_some_and(|(_, cell)| cell.json.is_number())) {
+        let has_number = rows.iter().filter_map(|row| row.get(index)).any(|(_, cell)| cell.json.is_number());
+        if has_number {
             column.set_cell_alignment(CellAlignment::Right);
         }
     }
     render(table)
+}
+
+fn array(rows: Vec<Row>) -> Value {
+    rows.into_iter().map(object).collect()
+}
+
+fn write_json(value: &Value) -> Result<()> {
+    write(json_line(value).as_bytes())
 }
 
 #[derive(Clone, Copy)]
@@ -148,7 +168,7 @@ impl Output {
     /// A table, or a JSON array. People are told `if_empty` rather than shown nothing.
     pub fn list(self, rows: Vec<Row>, if_empty: &str) -> Result<()> {
         if self.json {
-            write(json_line(&rows.into_iter().map(object).collect()).as_bytes())
+            write_json(&array(rows))
         } else if rows.is_empty() {
             crate::failure::note(if_empty);
             Ok(())
@@ -158,23 +178,29 @@ impl Output {
     }
 
     /// One thing's values, and tables of its parts, or one JSON object with all of them.
-    pub fn show(self, values: Row, tables: Vec<(&'static str, Vec<Row>)>) -> Result<()> {
+    pub fn show(self, mut values: Row, tables: Vec<(&'static str, Vec<Row>)>) -> Result<()> {
         if self.json {
-            let tables = tables
-                .into_iter()
-                .map(|(name, rows)| (name, Cell::new("", Value::from_iter(rows.into_iter().map(object)))));
-            return write(json_line(&object(values.into_iter().chain(tables).collect())).as_bytes());
+            for (name, rows) in tables {
+                values.push((name, Cell::new("", array(rows))));
+            }
+            return write_json(&object(values));
         }
+
         let mut head = comfy_table::Table::new();
         head.add_rows(values.iter().map(|(name, cell)| [name.replace('_', " "), shown(cell).into()]));
-        let tables = tables.iter().filter(|(_, rows)| !rows.is_empty()).map(|(_, rows)| columns(rows));
-        write([render(head)].into_iter().chain(tables).collect::<Vec<_>>().join("\n").as_bytes())
+        let mut parts = vec![render(head)];
+        for (_, rows) in &tables {
+            if !rows.is_empty() {
+                parts.push(columns(rows));
+            }
+        }
+        write(parts.join("\n").as_bytes())
     }
 
     /// One of a stream of things, on a line of its own.
     pub fn line(self, values: Row) -> Result<()> {
         if self.json {
-            return write(json_line(&object(values)).as_bytes());
+            return write_json(&object(values));
         }
         let shown = values.iter().filter(|(_, cell)| !cell.text.is_empty());
         let shown: Vec<_> = shown.map(|(name, cell)| format!("{name}: {}", cell.text.replace('\n', ", "))).collect();
@@ -183,16 +209,21 @@ impl Output {
 
     /// Says what was changed.
     pub fn done(self, sentence: String, values: Row) -> Result<()> {
-        write(if self.json { json_line(&object(values)) } else { printable(sentence.as_bytes()) + "\n" }.as_bytes())
+        if self.json {
+            return write_json(&object(values));
+        }
+        let line = printable(sentence.as_bytes()) + "\n";
+        write(line.as_bytes())
     }
 
     /// Shows on standard error what a question is about.
     pub fn preview(rows: &[Row]) {
+        // If standard error is closed, the question that follows fails.
         _ = io::stderr().write_all(columns(rows).as_bytes());
     }
 }
 
-/// `1 queue`, `2 queues`.
+/// A count with its noun, as in `1 queue` or `2 queues`.
 pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -8,8 +8,33 @@ use jiff::{Span, SpanRelativeTo, Timestamp, ZonedDateTime};
 use ogive_client::Position;
 
 const DURATIONS: &str = "write a duration like 90s, 10m, 1h30m or \"2 days\"";
-const DATES: &str =
-    "write a time like 14:30, \"tomorrow 09:00\", 2027-03-04, \"2027-03-04 14:30\" or 2027-03-04T14:30+08:00";
+const TIMES: &str = "a time like 14:30, \"tomorrow 09:00\", 2027-03-04, \"2027-03-04 14:30\" or 2027-03-04T14:30+08:00";
+const TIMES_AGO: &str = "or how long ago, like 1h";
+
+/// Why a text is no date.
+#[derive(Debug, PartialEq)]
+enum DateError {
+    Unreadable,
+    /// It names what could be read in two ways.
+    Ambiguous(&'static str),
+    /// It says by itself what to do.
+    Other(String),
+}
+
+impl DateError {
+    /// `forms` lists what the option takes, which differs between options.
+    fn explain(self, forms: &str) -> String {
+        match self {
+            Self::Unreadable => format!("write {forms}"),
+            Self::Ambiguous(what) => format!("{what} is ambiguous; write {forms}"),
+            Self::Other(cause) => cause,
+        }
+    }
+
+    fn other(cause: impl ToString) -> Self {
+        Self::Other(cause.to_string())
+    }
+}
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     if text.trim().parse::<f64>().is_ok() {
@@ -24,80 +49,130 @@ pub fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub fn date(text: &str) -> Result<SystemTime, String> {
-    match text.trim().strip_prefix("in ") {
-        Some(later) => SystemTime::now().checked_add(duration(later)?).ok_or_else(|| DURATIONS.into()),
-        None => date_from(text.trim(), &ZonedDateTime::now()),
-    }
+    read_date(text).map_err(|error| error.explain(TIMES))
 }
 
 /// A date, or a duration that counts back from now.
 pub fn past(text: &str) -> Result<SystemTime, String> {
-    let text = text.trim();
-    match duration(text.strip_suffix(" ago").or(text.strip_prefix('-')).unwrap_or(text)) {
-        // 14:30:00 reads as a duration too, and means a time of day.
-        Ok(ago) if !text.contains(':') => Ok(SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH)),
-        _ => date(text).map_err(|cause| cause.replace(DATES, &format!("{DATES}, or how long ago, like 1h"))),
-    }
+    read_past(text).map_err(|error| error.explain(&format!("{TIMES}, {TIMES_AGO}")))
 }
 
 pub fn position(text: &str) -> Result<Position, String> {
     match text {
         "start" | "beginning" | "earliest" => Ok(Position::First),
         "end" | "now" | "latest" => Ok(Position::End),
-        _ => past(text).map(Position::Time).map_err(|cause| cause.replace("write a time", "write start, end, a time")),
+        _ => match read_past(text) {
+            Ok(time) => Ok(Position::Time(time)),
+            Err(error) => Err(error.explain(&format!("start, end, {TIMES}, {TIMES_AGO}"))),
+        },
     }
 }
 
-/// `14:30`, `9:30`, `9am` or `2:30 pm`.
-fn time_of_day(text: &str) -> Option<Time> {
-    let text = text.replace(' ', "").to_uppercase();
-    let twelve_hours = ["%I%p", "%I:%M%p"].iter().find_map(|format| Time::strptime(format, &text).ok());
-    // 9 or 1430 alone could be anything.
-    let padded = text.find(':').map(|colon| format!("{}{text}", if colon == 1 { "0" } else { "" }));
-    twelve_hours.or_else(|| padded?.parse().ok())
+fn read_past(text: &str) -> Result<SystemTime, DateError> {
+    let text = text.trim();
+    let without_sign = text.strip_suffix(" ago").or(text.strip_prefix('-')).unwrap_or(text);
+    // 14:30:00 reads as a duration too, and means a time of day.
+    if !text.contains(':')
+        && let Ok(ago) = duration(without_sign)
+    {
+        // Nothing was stored before 1970.
+        return Ok(SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH));
+    }
+    read_date(text)
 }
 
-fn date_from(text: &str, now: &ZonedDateTime) -> Result<SystemTime, String> {
-    let (word, rest) = text.split_once(' ').unwrap_or((text, "00:00"));
-    let day = match word.to_lowercase().as_str() {
-        "yesterday" => now.date().yesterday().ok(),
-        "today" => Some(now.date()),
-        "tomorrow" => now.date().tomorrow().ok(),
+fn read_date(text: &str) -> Result<SystemTime, DateError> {
+    let text = text.trim();
+    let Some(later) = text.strip_prefix("in ") else { return date_from(text, &ZonedDateTime::now()) };
+    let later = duration(later).map_err(DateError::Other)?;
+    SystemTime::now().checked_add(later).ok_or_else(|| DateError::other(DURATIONS))
+}
+
+fn date_from(text: &str, now: &ZonedDateTime) -> Result<SystemTime, DateError> {
+    let ms = read_timestamp(text, now)?.as_millisecond();
+    let ms = u64::try_from(ms).map_err(|_| DateError::other("that is before 1970"))?;
+    Ok(UNIX_EPOCH + Duration::from_millis(ms))
+}
+
+fn read_timestamp(text: &str, now: &ZonedDateTime) -> Result<Timestamp, DateError> {
+    if let Some(seconds) = text.strip_prefix('@') {
+        let timestamp = seconds.parse().ok().and_then(|seconds| Timestamp::from_second(seconds).ok());
+        return timestamp.ok_or_else(|| DateError::other("@ takes seconds since 1970"));
+    }
+    if text.parse::<f64>().is_ok() {
+        return Err(DateError::Ambiguous("a number alone"));
+    }
+    if let Ok(with_offset) = text.parse::<Timestamp>() {
+        return Ok(with_offset);
+    }
+    if text.contains('[') {
+        let with_zone = text.parse::<ZonedDateTime>().map_err(DateError::other)?;
+        return Ok(with_zone.timestamp());
+    }
+    let (first_word, _) = split_day(text);
+    if text.contains('/') || first_word.matches('.').count() == 2 {
+        return Err(DateError::Ambiguous("the order of day and month"));
+    }
+
+    let local = read_local(text, now.date()).ok_or(DateError::Unreadable)?;
+    let timestamp = now.time_zone().to_ambiguous_timestamp(local).unambiguous();
+    timestamp
+        .map_err(|_| DateError::other("a change of the clocks skips or repeats that time; add an offset, like +01:00"))
+}
+
+/// The first word and the rest. A day alone means its start.
+fn split_day(text: &str) -> (&str, &str) {
+    text.split_once(' ').unwrap_or((text, "00:00"))
+}
+
+/// Reads a day, a time of day, or both, without a time zone.
+fn read_local(text: &str, today: Date) -> Option<DateTime> {
+    let (first_word, rest) = split_day(text);
+    if let Some(day) = read_day(first_word, today) {
+        return Some(day.to_datetime(time_of_day(rest)?));
+    }
+    if let Ok(both) = text.parse() {
+        return Some(both);
+    }
+    Some(today.to_datetime(time_of_day(text)?))
+}
+
+fn read_day(word: &str, today: Date) -> Option<Date> {
+    match word.to_lowercase().as_str() {
+        "yesterday" => today.yesterday().ok(),
+        "today" => Some(today),
+        "tomorrow" => today.tomorrow().ok(),
+        // The parser would also take a date with a time behind it, and drop that time.
+        _ if word.len() == "2027-03-04".len() => word.parse().ok(),
         _ => None,
-    };
-    let instant = if let Some(seconds) = text.strip_prefix('@') {
-        seconds
-            .parse()
-            .ok()
-            .and_then(|seconds| Timestamp::from_second(seconds).ok())
-            .ok_or("@ takes seconds since 1970")?
-    } else if text.parse::<f64>().is_ok() {
-        return Err(format!("a number alone is ambiguous; {DATES}"));
-    } else if let Ok(instant) = text.parse::<Timestamp>() {
-        instant
-    } else if text.contains('[') {
-        text.parse::<ZonedDateTime>().map_err(|error| error.to_string())?.timestamp()
-    } else if text.contains('/') || word.matches('.').count() == 2 {
-        return Err(format!("the order of day and month is ambiguous; {DATES}"));
-    } else {
-        let plain = |text: &str| Some(text).filter(|text| !text.contains(['+', '-'])).and_then(time_of_day);
-        let civil: Option<DateTime> = match day.or_else(|| word.parse::<Date>().ok().filter(|_| word.len() == 10)) {
-            Some(day) => plain(rest).map(|time| day.to_datetime(time)),
-            None => text.parse().ok().or_else(|| plain(text).map(|time| now.date().to_datetime(time))),
-        };
-        let local = now.time_zone().to_ambiguous_timestamp(civil.ok_or(DATES)?).unambiguous();
-        local.map_err(|_| "a change of the clocks skips or repeats that time; add an offset, like +01:00")?
-    };
-    u64::try_from(instant.as_millisecond())
-        .map(|ms| UNIX_EPOCH + Duration::from_millis(ms))
-        .map_err(|_| "that is before 1970".into())
+    }
 }
 
+/// Reads `14:30`, `9:30`, `9am` or `2:30 pm`.
+fn time_of_day(text: &str) -> Option<Time> {
+    // The parser would drop an offset without a word.
+    if text.contains(['+', '-']) {
+        return None;
+    }
+    let text = text.replace(' ', "").to_uppercase();
+    for twelve_hours in ["%I%p", "%I:%M%p"] {
+        if let Ok(time) = Time::strptime(twelve_hours, &text) {
+            return Some(time);
+        }
+    }
+
+    // 9 or 1430 alone could be anything.
+    let hour_digits = text.find(':')?;
+    let padding = if hour_digits == 1 { "0" } else { "" };
+    format!("{padding}{text}").parse().ok()
+}
+
+/// A message can claim any time, and one beyond the calendar shows as the last.
 fn timestamp(time: SystemTime) -> Timestamp {
     time.try_into().unwrap_or(Timestamp::MAX)
 }
 
-/// In this machine's time zone, in a form that [`date`] reads.
+/// The time in this machine's time zone, in a form that [`date`] reads.
 pub fn local(time: SystemTime) -> String {
     timestamp(time).to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S%.3f").to_string()
 }
@@ -106,7 +181,7 @@ pub fn utc(time: SystemTime) -> String {
     format!("{:.3}", timestamp(time))
 }
 
-/// In its two largest units.
+/// The duration in its two largest units.
 pub fn roughly(duration: Duration) -> String {
     match duration.as_secs() {
         seconds @ ..60 => format!("{seconds}s"),
@@ -116,6 +191,7 @@ pub fn roughly(duration: Duration) -> String {
     }
 }
 
+/// It is zero for a time in the future, which another machine's clock can give.
 pub fn since(time: SystemTime) -> Duration {
     time.elapsed().unwrap_or_default()
 }
@@ -124,7 +200,7 @@ pub fn since(time: SystemTime) -> Duration {
 mod tests {
     use super::*;
 
-    fn in_berlin(text: &str) -> Result<String, String> {
+    fn in_berlin(text: &str) -> Result<String, DateError> {
         let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
         date_from(text, &"2027-01-10T12:00Z".parse::<Timestamp>().unwrap().to_zoned_datetime(zone)).map(utc)
     }
@@ -167,6 +243,15 @@ mod tests {
         for typed in ["10", "1 month", "1M", "-5m", "1:30", ""] {
             assert!(duration(typed).is_err(), "{typed}");
         }
+    }
+
+    #[test]
+    fn a_refusal_lists_the_forms_that_its_option_takes() {
+        let times = "a time like 14:30, \"tomorrow 09:00\", 2027-03-04, \"2027-03-04 14:30\" or 2027-03-04T14:30+08:00";
+        assert_eq!(date("soon"), Err(format!("write {times}")));
+        assert_eq!(past("10"), Err(format!("a number alone is ambiguous; write {times}, or how long ago, like 1h")));
+        assert_eq!(position("soon"), Err(format!("write start, end, {times}, or how long ago, like 1h")));
+        assert_eq!(position("@soon"), Err("@ takes seconds since 1970".into()));
     }
 
     #[test]

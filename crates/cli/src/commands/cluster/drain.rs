@@ -7,9 +7,9 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 use ogive_client::admin::{Admin, Holdings, perm};
 
+use crate::commands::topic;
 use crate::failure::{Failure, note};
 use crate::output::{Output, counted, progress, row};
-use crate::topic;
 
 const POLL: Duration = Duration::from_secs(1);
 /// A wait outlasts a change of leader or a restart that takes up to this long.
@@ -37,23 +37,30 @@ impl Drain {
         if self.undo {
             return output.done(format!("{name} takes sends again"), row![broker: name, drained: false]);
         }
+
         warn_of_closed_topics(admin, name).await;
-        let bar = self.wait.then(|| progress("left to consume", None));
-        let mut holdings = match (admin.holdings(name).await, &bar) {
-            (Err(error), Some(bar)) if error.is_transient() => look_again(admin, name, bar).await?,
-            (holdings, _) => holdings?,
-        };
-        while let Some(bar) = bar.as_ref().filter(|_| holdings.drained_for_ms.is_some() && !holdings.is_done()) {
-            bar.set_position(holdings.backlog + holdings.timers + holdings.transactions);
-            holdings = look_again(admin, name, bar).await?;
-        }
-        drop(bar);
+        let holdings = if self.wait { wait_until_done(admin, name).await? } else { admin.holdings(name).await? };
         show(output, name, &holdings)?;
         anyhow::ensure!(holdings.drained_for_ms.is_some(), "the drain of {name} was undone meanwhile");
         Ok(())
     }
 }
 
+/// It also ends if the drain is undone.
+async fn wait_until_done(admin: &Admin, name: &str) -> Result<Holdings> {
+    let bar = progress("left to consume", None);
+    let mut holdings = match admin.holdings(name).await {
+        Err(error) if error.is_transient() => look_again(admin, name, &bar).await?,
+        holdings => holdings?,
+    };
+    while holdings.drained_for_ms.is_some() && !holdings.is_done() {
+        bar.set_position(holdings.backlog + holdings.timers + holdings.transactions);
+        holdings = look_again(admin, name, &bar).await?;
+    }
+    Ok(holdings)
+}
+
+/// Asks for the holdings after a pause, and keeps asking for a while if the shard is away.
 async fn look_again(admin: &Admin, name: &str, bar: &ProgressBar) -> Result<Holdings> {
     let began = Instant::now();
     let mut is_away = false;
@@ -81,42 +88,52 @@ async fn look_again(admin: &Admin, name: &str, bar: &ProgressBar) -> Result<Hold
     }
 }
 
-async fn drained_groups(admin: &Admin) -> ogive_client::Result<BTreeSet<String>> {
+async fn drained_shards(admin: &Admin) -> ogive_client::Result<BTreeSet<String>> {
     let mut drained = BTreeSet::new();
     for master in admin.masters().await? {
-        if admin.broker_status(&master).await?.get("drained").is_some_and(|drained| drained == "true") {
+        let status = admin.broker_status(&master).await?;
+        if status.get("drained").is_some_and(|drained| drained == "true") {
             drained.insert(master.name);
         }
     }
     Ok(drained)
 }
 
-/// Names the topics that no other group takes sends for. The drain does not depend on it, so a failure is a note too.
-async fn warn_of_closed_topics(admin: &Admin, name: &str) {
+/// The topics for which no shard but `name` takes sends.
+async fn closed_topics(admin: &Admin, name: &str) -> ogive_client::Result<Vec<String>> {
     let everywhere = admin.clone().on_every_broker().partial();
-    let listed = async {
-        let topics = everywhere.topics().await?;
-        Ok::<_, ogive_client::Error>((topics, everywhere.broker_groups().await?, drained_groups(&everywhere).await?))
-    };
-    let (topics, groups, drained) = match listed.await {
-        Ok(listed) => listed,
+    let topics = everywhere.topics().await?;
+    let shards = everywhere.broker_groups().await?;
+    let drained = drained_shards(&everywhere).await?;
+
+    let mut closed = Vec::new();
+    for (topic, mut configs) in topics {
+        configs.retain(|_, config| config.perm & perm::WRITE != 0);
+        let is_open_elsewhere = configs.keys().any(|shard| shard != name && !drained.contains(shard));
+        if topic::is_for_producers(&topic, &shards) && configs.contains_key(name) && !is_open_elsewhere {
+            closed.push(topic);
+        }
+    }
+    Ok(closed)
+}
+
+/// The drain does not depend on this, so a failure is only a note too.
+async fn warn_of_closed_topics(admin: &Admin, name: &str) {
+    let mut closed = match closed_topics(admin, name).await {
+        Ok(closed) => closed,
         Err(error) => return note(format_args!("ogive: cannot tell which topics only {name} has: {error}")),
     };
-    let closed = topics.iter().filter(|(topic, configs)| {
-        let writable = configs.iter().filter(|(_, config)| config.perm & perm::WRITE != 0);
-        let open = writable.map(|(broker, _)| broker).filter(|broker| *broker == name || !drained.contains(*broker));
-        topic::is_for_producers(topic, &groups) && open.eq([name])
-    });
-    let closed: Vec<_> = closed.map(|(topic, _)| topic.as_str()).collect();
-    if !closed.is_empty() {
-        let named: Vec<_> = closed.iter().copied().take(MAX_NAMED_TOPICS).collect();
-        let count = counted(closed.len(), "topic");
-        note(format_args!("ogive: no other broker takes sends for {count}, such as {}", named.join(", ")));
-        note(
-            "next: `ogive topic create TOPIC --if-absent` copies one to the other brokers, and `ogive cluster drain BROKER \
-             --undo` ends a drain",
-        );
+    if closed.is_empty() {
+        return;
     }
+
+    let count = counted(closed.len(), "topic");
+    closed.truncate(MAX_NAMED_TOPICS);
+    note(format_args!("ogive: no other broker takes sends for {count}, such as {}", closed.join(", ")));
+    note(
+        "next: `ogive topic create TOPIC --if-absent` copies one to the other brokers, and `ogive cluster drain BROKER \
+         --undo` ends a drain",
+    );
 }
 
 fn show(output: Output, name: &str, holdings: &Holdings) -> Result<()> {

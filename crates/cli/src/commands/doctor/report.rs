@@ -7,15 +7,29 @@ use ogive_client::admin::{Broker, BrokerGroup, Finding};
 
 /// One cause can show in thousands of topics. The rest are counted.
 const MAX_OF_A_KIND: usize = 20;
-const ERROR: bool = true;
-const WARNING: bool = false;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Kind {
+    name: &'static str,
+    is_error: bool,
+}
+
+impl Kind {
+    fn error(name: &'static str) -> Self {
+        Self { name, is_error: true }
+    }
+
+    fn warning(name: &'static str) -> Self {
+        Self { name, is_error: false }
+    }
+}
 
 #[derive(Default)]
 pub struct Report {
     findings: Vec<Finding>,
-    /// Each kind's count, with its severity.
-    counts: BTreeMap<(&'static str, bool), usize>,
-    /// The cluster whose broker groups are being compared.
+    /// How many findings of each kind there are, those beyond the limit included.
+    counts: BTreeMap<Kind, usize>,
+    /// The cluster whose shards are being compared.
     pub cluster: String,
 }
 
@@ -24,7 +38,7 @@ fn place(node: &Broker) -> String {
 }
 
 impl Report {
-    /// Adds what one node has found. Every broker group reports the same name servers, and the first report is kept.
+    /// Adds what one node has found. Every shard reports the same name servers, and the first report is kept.
     pub fn extend(&mut self, findings: Vec<Finding>) {
         let reported: BTreeSet<_> =
             self.findings.iter().map(|known| (known.node.clone(), known.kind.clone())).collect();
@@ -32,13 +46,16 @@ impl Report {
         self.findings.extend(findings.into_iter().filter(is_new));
     }
 
-    /// Errors first.
+    /// The findings, errors first.
     pub fn finish(mut self) -> Vec<Finding> {
-        for ((kind, is_error), count) in self.counts.into_iter().filter(|(_, count)| *count > MAX_OF_A_KIND) {
+        for (kind, count) in self.counts {
+            if count <= MAX_OF_A_KIND {
+                continue;
+            }
             let more = count - MAX_OF_A_KIND;
             self.findings.push(Finding {
-                kind: kind.into(),
-                is_error,
+                kind: kind.name.into(),
+                is_error: kind.is_error,
                 node: "the cluster".into(),
                 cause: format!("There are {more} more findings of this kind."),
                 remedy: "Mend those that are shown, and run the doctor again.".into(),
@@ -50,52 +67,53 @@ impl Report {
     }
 
     /// `subject` is the name and the value of what the finding is about.
-    fn add(&mut self, kind: (&'static str, bool), node: String, subject: (&str, &str), cause: String, remedy: &str) {
+    fn add(&mut self, kind: Kind, node: String, subject: (&str, &str), cause: String, remedy: &str) {
         let count = self.counts.entry(kind).or_default();
         *count += 1;
-        if *count <= MAX_OF_A_KIND {
-            let values = [(subject.0.into(), subject.1.into())].into();
-            self.findings.push(Finding {
-                kind: kind.0.into(),
-                is_error: kind.1,
-                node,
-                cause,
-                remedy: remedy.into(),
-                values,
-            });
+        if *count > MAX_OF_A_KIND {
+            return;
         }
+        let (name, value) = subject;
+        self.findings.push(Finding {
+            kind: kind.name.into(),
+            is_error: kind.is_error,
+            node,
+            cause,
+            remedy: remedy.into(),
+            values: [(name.into(), value.into())].into(),
+        });
     }
 
     pub fn unreachable(&mut self, node: &Broker, error: &Error) {
         let cause = format!("Clients are told to connect to {}, which fails from this machine: {error}.", node.address);
         let remedy = "If the broker runs, set its --advertise (brokerIP1) to the host and port by which clients reach it. \
                       In a container that is the host's address, and the published port.";
-        self.add(("unreachable-address", ERROR), place(node), ("address", &node.address), cause, remedy);
+        self.add(Kind::error("unreachable-address"), place(node), ("address", &node.address), cause, remedy);
     }
 
     pub fn not_examined(&mut self, node: &Broker, error: &Error) {
         let cause = format!("The node was not examined: {error}.");
         let remedy = "The doctor takes Get on the cluster. Beyond that, see the node's log.";
-        self.add(("not-examined", ERROR), place(node), ("address", &node.address), cause, remedy);
+        self.add(Kind::error("not-examined"), place(node), ("address", &node.address), cause, remedy);
     }
 
     pub fn apache(&mut self, node: &Broker) {
         let cause = "The node is Apache RocketMQ's. It answers, but it cannot examine its own groups, disk and host.";
         let remedy = "Look at it with mqadmin's brokerStatus and consumerProgress.";
-        self.add(("apache-broker", WARNING), place(node), ("address", &node.address), cause.into(), remedy);
+        self.add(Kind::warning("apache-broker"), place(node), ("address", &node.address), cause.into(), remedy);
     }
 
-    pub fn without_master(&mut self, group: &BrokerGroup) {
-        let name = &group.name;
-        if group.nodes.is_empty() {
+    pub fn without_master(&mut self, shard: &BrokerGroup) {
+        let name = &shard.name;
+        if shard.nodes.is_empty() {
             let cause =
                 format!("No node of the broker group {name} is registered, so nothing that it holds can be read.");
             let remedy = format!("Start it. If it is gone for good, `ogive cluster forget {name}` removes it.");
-            self.add(("missing-broker", ERROR), name.clone(), ("broker", name), cause, &remedy);
+            self.add(Kind::error("missing-broker"), name.clone(), ("broker", name), cause, &remedy);
         } else {
             let cause = format!("The broker group {name} has no master, so it takes no sends and no changes.");
             let remedy = "Start its master or, with automatic failover, a majority of its nodes.";
-            self.add(("no-master", ERROR), name.clone(), ("broker", name), cause, remedy);
+            self.add(Kind::error("no-master"), name.clone(), ("broker", name), cause, remedy);
         }
     }
 
@@ -103,39 +121,39 @@ impl Report {
         let cause = format!("The name server {address} fails from this machine: {error}.");
         let remedy =
             "Start it. If it is gone for good, take it out of the addresses that brokers and clients are given.";
-        self.add(("unreachable-name-server", ERROR), address.into(), ("address", address), cause, remedy);
+        self.add(Kind::error("unreachable-name-server"), address.into(), ("address", address), cause, remedy);
     }
 
     pub fn unregistered(&mut self, address: &str, broker: &str) {
         let cause = format!("The name server {address} knows no master of {broker}, though another does.");
         let remedy =
             "Give every broker every name server in -n (namesrvAddr). The broker's log says why it cannot register.";
-        self.add(("unregistered-broker", ERROR), address.into(), ("broker", broker), cause, remedy);
+        self.add(Kind::error("unregistered-broker"), address.into(), ("broker", broker), cause, remedy);
     }
 
     pub fn not_compared(&mut self, broker: &str, what: &str, error: &Error) {
         let cause = format!("The {what} of {broker} were not compared with those of the other brokers: {error}.");
         let remedy = "Comparing takes Get and List on everything, which `ogive user allow NAME --view` grants.";
-        self.add(("not-compared", ERROR), broker.into(), ("broker", broker), cause, remedy);
+        self.add(Kind::error("not-compared"), broker.into(), ("broker", broker), cause, remedy);
     }
 
     pub fn topic_is_absent(&mut self, topic: &str, lacking: &str) {
         let cause = format!("Topic {topic} is not on {lacking}.");
         let remedy = format!("Unless that is meant, `ogive topic create {topic} --if-absent` copies it there.");
-        self.add(("absent-topic", WARNING), self.cluster.clone(), ("topic", topic), cause, &remedy);
+        self.add(Kind::warning("absent-topic"), self.cluster.clone(), ("topic", topic), cause, &remedy);
     }
 
     pub fn queues_differ(&mut self, topic: &str, differences: &str) {
         let cause = format!("Topic {topic} is spread unevenly: {differences}.");
         let remedy =
             format!("Unless that is meant, `ogive topic update {topic} --queues N` sets them on every broker.");
-        self.add(("uneven-topic", WARNING), self.cluster.clone(), ("topic", topic), cause, &remedy);
+        self.add(Kind::warning("uneven-topic"), self.cluster.clone(), ("topic", topic), cause, &remedy);
     }
 
     pub fn topic_differs(&mut self, topic: &str, differences: &str) {
         let cause = format!("Topic {topic} differs between brokers: {differences}.");
         let remedy = format!("`ogive topic update {topic}` with the right values sets them on every broker.");
-        self.add(("different-topic", ERROR), self.cluster.clone(), ("topic", topic), cause, &remedy);
+        self.add(Kind::error("different-topic"), self.cluster.clone(), ("topic", topic), cause, &remedy);
     }
 
     pub fn static_topic_is_plain(&mut self, topic: &str, plain: &str) {
@@ -145,18 +163,18 @@ impl Report {
             "`ogive topic delete {topic} --broker NAME` deletes that copy with its messages. First send again those that \
              are needed: `ogive tail {topic} --no-follow --json` names each message's broker."
         );
-        self.add(("different-topic", ERROR), self.cluster.clone(), ("topic", topic), cause, &remedy);
+        self.add(Kind::error("different-topic"), self.cluster.clone(), ("topic", topic), cause, &remedy);
     }
 
     pub fn group_differs(&mut self, group: &str, differences: &str) {
         let cause = format!("Group {group} differs between brokers: {differences}.");
         let remedy = "`ogive group update`, `group pause`, `group resume` and `filter set` change it on every broker.";
-        self.add(("different-group", ERROR), self.cluster.clone(), ("group", group), cause, remedy);
+        self.add(Kind::error("different-group"), self.cluster.clone(), ("group", group), cause, remedy);
     }
 
     pub fn user_differs(&mut self, user: &str, differences: &str) {
         let cause = format!("User {user} differs between brokers: {differences}.");
         let remedy = "Repeat the `ogive user` command that missed a broker. With --broker, `user add` adds it to one.";
-        self.add(("different-user", ERROR), self.cluster.clone(), ("user", user), cause, remedy);
+        self.add(Kind::error("different-user"), self.cluster.clone(), ("user", user), cause, remedy);
     }
 }

@@ -1,6 +1,7 @@
 //! `ogive message`.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
@@ -8,11 +9,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ogive_client::Received;
 use ogive_client::admin::Admin;
-use ogive_protocol::property::{KEYS, TAG, UNIQUE_ID};
+use ogive_model::message::property::{KEYS, TAG, UNIQUE_ID};
 
+use super::topic;
 use crate::failure::{Failure, note};
 use crate::output::{Cell, Output, Row, each, row};
-use crate::{topic, when};
+use crate::when;
 
 /// How much of a body a table shows.
 const PREVIEW_BYTES: usize = 60;
@@ -49,29 +51,37 @@ pub enum Action {
 impl Action {
     pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
         match self {
-            Self::Show { id, topic } => {
-                let found = look_up(admin, &id, topic).await?;
-                let absent = || {
-                    Failure::not_found(format!("no message has the id {id}")).next("one that is not due or not committed yet is under `ogive timer list` or `ogive transaction list`")
-                };
-                if found.len() > 1 {
-                    note(format_args!("ogive: {} messages have this id; this is the oldest", found.len()));
-                }
-                output.show(describe(found.first().ok_or_else(absent)?), Vec::new())
-            }
+            Self::Show { id, topic } => show(admin, output, &id, topic).await,
             Self::Find { topic, key, from, to } => {
-                admin.topic(&topic).await?;
                 // The broker's clock may be ahead.
-                let span = from.unwrap_or(UNIX_EPOCH)..=to.unwrap_or(SystemTime::now() + Duration::from_hours(24));
-                let found = admin.messages_with_key(&topic, &key, span).await?;
-                if found.is_empty() {
-                    bail!(Failure::not_found(format!("topic {topic} has no message with the key {key}")));
-                }
-                note_full_searches(&found);
-                output.list(found.iter().map(if output.json { describe } else { summarize }).collect(), "")
+                let to = to.unwrap_or(SystemTime::now() + Duration::from_hours(24));
+                find(admin, output, &topic, &key, from.unwrap_or(UNIX_EPOCH)..=to).await
             }
         }
     }
+}
+
+async fn show(admin: &Admin, output: Output, id: &str, topic: Option<String>) -> Result<()> {
+    let found = look_up(admin, id, topic).await?;
+    let Some(oldest) = found.first() else {
+        let next = "one that is not due or not committed yet is under `ogive timer list` or `ogive transaction list`";
+        bail!(Failure::not_found(format!("no message has the id {id}")).next(next));
+    };
+    if found.len() > 1 {
+        note(format_args!("ogive: {} messages have this id; this is the oldest", found.len()));
+    }
+    output.show(describe(oldest), Vec::new())
+}
+
+async fn find(admin: &Admin, output: Output, topic: &str, key: &str, span: RangeInclusive<SystemTime>) -> Result<()> {
+    topic::require(admin, topic).await?;
+    let found = admin.messages_with_key(topic, key, span).await?;
+    if found.is_empty() {
+        bail!(Failure::not_found(format!("topic {topic} has no message with the key {key}")));
+    }
+    note_full_searches(&found);
+    let to_row = if output.json { describe } else { summarize };
+    output.list(found.iter().map(to_row).collect(), "")
 }
 
 fn note_full_searches(found: &[Received]) {
@@ -93,7 +103,10 @@ async fn look_up(admin: &Admin, id: &str, topic: Option<String>) -> Result<Vec<R
         return Ok(vec![message]);
     }
     let topics: Vec<_> = match topic {
-        Some(topic) => admin.topic(&topic).await.map(|_| vec![topic])?,
+        Some(topic) => {
+            topic::require(admin, &topic).await?;
+            vec![topic]
+        }
         None => admin.topics().await?.into_keys().filter(|name| !topic::is_internal(name)).collect(),
     };
     let mut found = each("searching topics", &topics, |topic| admin.messages_with_id(topic, id)).await?.concat();
@@ -103,7 +116,8 @@ async fn look_up(admin: &Admin, id: &str, topic: Option<String>) -> Result<Vec<R
 
 /// Everything about a message. In JSON a body that is not UTF-8 is `body_base64`.
 pub fn describe(message: &Received) -> Row {
-    let (queue, body) = (message.queue(), message.body());
+    let queue = message.queue();
+    let other_properties = message.properties().filter(|(name, _)| ![UNIQUE_ID, TAG, KEYS].contains(name));
     let mut row = row![
         id: &*message.id(),
         offset_id: &message.offset_id(),
@@ -117,11 +131,12 @@ pub fn describe(message: &Received) -> Row {
         retries: message.retries(),
         tag: message.tag(),
         keys: Cell::list(message.keys()),
-        properties: Cell::pairs(message.properties().filter(|(name, _)| ![UNIQUE_ID, TAG, KEYS].contains(name))),
+        properties: Cell::pairs(other_properties),
     ];
-    row.extend(
-        str::from_utf8(body).map_or_else(|_| row![body_base64: &STANDARD.encode(body)], |text| row![body: text]),
-    );
+    match str::from_utf8(message.body()) {
+        Ok(text) => row.extend(row![body: text]),
+        Err(_) => row.extend(row![body_base64: &STANDARD.encode(message.body())]),
+    }
     row
 }
 

@@ -1,29 +1,42 @@
-//! `ogive cluster dev`: a name server and a group of three on this machine, each a process of its own.
+//! `ogive cluster dev`: a name server and a shard of three nodes on this machine, each a process of its own.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use ogive_client::Client;
+use ogive_model::name::TEMPLATE_TOPIC;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use crate::failure::Failure;
-use crate::{LOCAL_NAME_SERVER as NAME_SERVER, output};
+use crate::common::LOCAL_NAME_SERVER as NAME_SERVER;
+use crate::failure::{Failure, note};
+use crate::output;
 
 const BROKER_NAME: &str = "broker-a";
-/// Each node's name, its port for clients, and its port for the other nodes.
-const NODES: [(&str, u16, u16); 3] = [("n0", 10911, 40911), ("n1", 10921, 40921), ("n2", 10931, 40931)];
+const NODES: [Node; 3] = [
+    Node { name: "n0", client_port: 10911, peer_port: 40911 },
+    Node { name: "n1", client_port: 10921, peer_port: 40921 },
+    Node { name: "n2", client_port: 10931, peer_port: 40931 },
+];
+/// A server ends a line of its standard output with this word once it takes connections.
+const READY: &str = "ready";
 const START_TIMEOUT: Duration = Duration::from_secs(60);
-/// Long enough to see the group do without a node.
+/// This is long enough to see the shard do without a node.
 const RESTART_AFTER: Duration = Duration::from_secs(10);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+struct Node {
+    name: &'static str,
+    client_port: u16,
+    peer_port: u16,
+}
 
 #[derive(clap::Args)]
 pub struct Dev {
@@ -32,22 +45,24 @@ pub struct Dev {
     data: PathBuf,
 }
 
-/// A child process that can be started again. Dropped, it is killed.
+/// A child process that can be started again. It is killed when this is dropped.
 struct Process {
     name: &'static str,
     address: String,
     command: Command,
     log: PathBuf,
     child: Option<Child>,
-    ended: Instant,
+    ended_at: Instant,
 }
 
 impl Dev {
     pub async fn run(&self) -> Result<()> {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         let mut hangup = signal(SignalKind::hangup())?;
         create_private_folder(&self.data).with_context(|| format!("cannot create {}", self.data.display()))?;
         let mut processes = self.processes()?;
+
         let result = tokio::select! {
             // Ctrl-C reaches the children too, whose end is then no news.
             biased;
@@ -56,9 +71,12 @@ impl Dev {
             _ = hangup.recv() => Ok(()),
             result = self.supervise(&mut processes) => result,
         };
-        processes.iter().for_each(Process::terminate);
+
+        for process in &processes {
+            process.terminate();
+        }
         let deadline = Instant::now() + STOP_TIMEOUT;
-        while processes.iter_mut().any(Process::runs) && Instant::now() < deadline {
+        while processes.iter_mut().any(Process::is_running) && Instant::now() < deadline {
             sleep(LOOK_EVERY).await;
         }
         result
@@ -66,28 +84,33 @@ impl Dev {
 
     fn processes(&self) -> Result<Vec<Process>> {
         let program = std::env::current_exe().context("cannot find this program")?;
-        let process = |name, address: String, role| {
-            let (mut command, log) = (Command::new(&program), self.data.join(format!("{name}.log")));
-            // Settings meant for one server would be wrong for four.
-            for (variable, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"OGIVE_"))
-            {
-                command.env_remove(variable);
-            }
-            command.args([role, "--listen", "127.0.0.1"]).stdin(Stdio::null()).stdout(Stdio::piped());
-            Process { name, address, command, log, child: None, ended: Instant::now() }
-        };
-        let peers = NODES.map(|(name, _, port)| format!("{name}-127.0.0.1:{port}")).join(";");
-        let nodes = NODES.map(|(name, port, _)| {
-            let mut node = process(name, format!("127.0.0.1:{port}"), "broker");
-            node.command.args(["-n", NAME_SERVER, "--peers", &peers, "--node", name]);
-            node.command.arg("--data").arg(self.data.join(name));
-            node.command.args(["--set", &format!("brokerName={BROKER_NAME},listenPort={port}")]);
-            node
-        });
-        let mut name_server = process("namesrv", NAME_SERVER.into(), "namesrv");
+        let mut name_server = self.process(&program, "namesrv", "namesrv", NAME_SERVER.into());
         // The path is relative, because --set would cut the folder's name at a comma.
         name_server.command.current_dir(&self.data).args(["--set", "kvConfigPath=kvConfig.json"]);
-        Ok([name_server].into_iter().chain(nodes).collect())
+        let mut processes = vec![name_server];
+
+        let peers = NODES.map(|node| format!("{}-127.0.0.1:{}", node.name, node.peer_port)).join(";");
+        for Node { name, client_port, .. } in NODES {
+            let mut node = self.process(&program, "broker", name, format!("127.0.0.1:{client_port}"));
+            node.command.args(["-n", NAME_SERVER, "--peers", &peers, "--node", name]);
+            node.command.arg("--data").arg(self.data.join(name));
+            node.command.args(["--set", &format!("brokerName={BROKER_NAME},listenPort={client_port}")]);
+            processes.push(node);
+        }
+        Ok(processes)
+    }
+
+    fn process(&self, program: &Path, role: &str, name: &'static str, address: String) -> Process {
+        let mut command = Command::new(program);
+        // Settings meant for one server would be wrong for four.
+        for (variable, _) in std::env::vars_os() {
+            if variable.as_encoded_bytes().starts_with(b"OGIVE_") {
+                command.env_remove(variable);
+            }
+        }
+        command.args([role, "--listen", "127.0.0.1"]).stdin(Stdio::null()).stdout(Stdio::piped());
+        let log = self.data.join(format!("{name}.log"));
+        Process { name, address, command, log, child: None, ended_at: Instant::now() }
     }
 
     /// Ends only if the cluster cannot be started.
@@ -102,7 +125,7 @@ impl Dev {
         loop {
             sleep(LOOK_EVERY).await;
             for process in processes.iter_mut() {
-                process.tend().await;
+                process.restart_if_ended().await;
             }
         }
     }
@@ -128,17 +151,26 @@ fn open_private_log(path: &Path) -> std::io::Result<File> {
 /// Waits until a send can create its topic, and every node has registered.
 async fn until_formed() -> Result<()> {
     let client = Client::connect(NAME_SERVER).await?;
-    let admin = client.admin().on_broker(BROKER_NAME);
-    loop {
-        let expected = admin.nodes().await.ok().and_then(|groups| Some(groups.get(BROKER_NAME)?.members.len()));
-        if admin.brokers().await.is_ok_and(|brokers| Some(brokers.len()) >= expected.map(|all| all.min(NODES.len())))
-            && admin.masters().await.is_ok()
-            && client.queues(ogive_protocol::name::TEMPLATE_TOPIC).await.is_ok()
-        {
-            return Ok(());
-        }
+    while !is_formed(&client).await {
         sleep(LOOK_EVERY).await;
     }
+    Ok(())
+}
+
+async fn is_formed(client: &Client) -> bool {
+    let admin = client.admin().on_broker(BROKER_NAME);
+    // In an earlier run on this folder, nodes may have been removed or added.
+    let members = admin.nodes().await.ok().and_then(|shards| Some(shards.get(BROKER_NAME)?.members.len()));
+    let Ok(registered) = admin.brokers().await else { return false };
+    if members.is_some_and(|members| registered.len() < members.min(NODES.len())) {
+        return false;
+    }
+    admin.masters().await.is_ok() && client.queues(TEMPLATE_TOPIC).await.is_ok()
+}
+
+/// Reads until the process is ready, or has closed its output.
+fn says_ready(stdout: ChildStdout) -> bool {
+    BufReader::new(stdout).lines().map_while(Result::ok).any(|line| line.ends_with(READY))
 }
 
 /// A closed standard output is no reason to stop.
@@ -149,15 +181,15 @@ fn say(line: impl std::fmt::Display) {
 impl Process {
     async fn start(&mut self) -> Result<()> {
         let log = open_private_log(&self.log).with_context(|| format!("cannot write {}", self.log.display()))?;
-        let child = self.child.insert(self.command.stderr(log).spawn().context("cannot start a process")?);
-        let (pid, stdout) = (child.id(), child.stdout.take().context("a process has no output")?);
-        let ready = tokio::task::spawn_blocking(|| {
-            BufReader::new(stdout).lines().map_while(Result::ok).any(|line| line.ends_with("ready"))
-        });
-        if !matches!(timeout(START_TIMEOUT, ready).await, Ok(Ok(true))) {
+        let child = self.command.stderr(log).spawn().context("cannot start a process")?;
+        let child = self.child.insert(child);
+        let pid = child.id();
+        let stdout = child.stdout.take().context("a process has no output")?;
+
+        let ready = timeout(START_TIMEOUT, tokio::task::spawn_blocking(|| says_ready(stdout))).await;
+        if !matches!(ready, Ok(Ok(true))) {
             self.kill();
-            let log = fs::read_to_string(&self.log).unwrap_or_default();
-            let cause = log.lines().last().map_or("it says nothing", |line| line.trim_start_matches("ogive: "));
+            let cause = self.last_log_line().unwrap_or_else(|| "it says nothing".into());
             let failure = Failure::failed(format!("{} did not start: {cause}", self.name));
             bail!(failure.next(format!("see {}", self.log.display())));
         }
@@ -165,32 +197,41 @@ impl Process {
         Ok(())
     }
 
+    fn last_log_line(&self) -> Option<String> {
+        let log = fs::read_to_string(&self.log).ok()?;
+        Some(log.lines().last()?.trim_start_matches("ogive: ").into())
+    }
+
     /// Notices its end, and starts it again after a while.
-    async fn tend(&mut self) {
-        if let Some(Ok(Some(status))) = self.child.as_mut().map(Child::try_wait) {
-            (self.child, self.ended) = (None, Instant::now());
-            say(format_args!("{} has ended ({status}), and starts again in {RESTART_AFTER:?}", self.name));
-        } else if self.child.is_none()
-            && self.ended.elapsed() >= RESTART_AFTER
+    async fn restart_if_ended(&mut self) {
+        if let Some(child) = &mut self.child {
+            if let Ok(Some(status)) = child.try_wait() {
+                self.child = None;
+                self.ended_at = Instant::now();
+                say(format_args!("{} has ended ({status}), and starts again in {RESTART_AFTER:?}", self.name));
+            }
+        } else if self.ended_at.elapsed() >= RESTART_AFTER
             && let Err(error) = self.start().await
         {
-            self.ended = Instant::now();
-            crate::failure::note(format_args!("ogive: {error:#}"));
+            self.ended_at = Instant::now();
+            note(format_args!("ogive: {error:#}"));
         }
     }
 
-    fn runs(&mut self) -> bool {
+    fn is_running(&mut self) -> bool {
         self.child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)))
     }
 
     fn terminate(&self) {
         if let Some(child) = &self.child {
+            // It may have ended already.
             _ = kill_process(Pid::from_child(child), Signal::TERM);
         }
     }
 
     fn kill(&mut self) {
         if let Some(mut child) = self.child.take() {
+            // It may have ended already.
             _ = child.kill();
             _ = child.wait();
         }

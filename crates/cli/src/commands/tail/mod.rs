@@ -7,23 +7,25 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ogive_client::admin::Admin;
-use ogive_client::{Client, Consumer, Delivery, Error, Filter, Position, Received};
+use ogive_client::{Client, Consumer, ConsumerBuilder, Delivery, Error, Filter, Position, Received};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use self::ends::{Ends, Share};
-use crate::failure::{Failure, note};
+use self::ends::{Assignment, Ends};
+use super::message;
+use crate::common::Common;
+use crate::failure::{Failure, note, unless_partial};
 use crate::output::{self, json_line, object, printable};
-use crate::{Common, message, when};
+use crate::when;
 
-/// The most in one write. It is below what stops the pulls of one queue.
+/// The most messages in one write. It is below what stops the pulls of one queue.
 const BATCH: usize = 512;
 const BATCH_BYTES: usize = 8 << 20;
 /// How long a message waits for those of other queues, which may be older.
-const MOMENT: Duration = Duration::from_millis(50);
+const SORTING_DELAY: Duration = Duration::from_millis(50);
 /// How often to look whether the end is reached while nothing passes the filter.
-const IDLE: Duration = Duration::from_millis(200);
+const IDLE_POLL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Tail {
@@ -65,31 +67,49 @@ impl Tail {
             note_missing(&admin).await;
             return self.read(&client, None).await;
         }
-        let result = async {
-            let mut ends = Ends::new(&admin, &self.topic).await?;
-            self.read(&client, Some(&mut ends)).await?;
-            ends.check()
+        let result = self.read_to_ends(&client, &admin).await;
+        unless_partial(result, &admin.missing())
+    }
+
+    async fn read_to_ends(&self, client: &Client, admin: &Admin) -> Result<()> {
+        let mut ends = Ends::new(admin, &self.topic).await?;
+        self.read(client, Some(&mut ends)).await?;
+        ends.check()
+    }
+
+    fn start(&self) -> Position {
+        self.from.unwrap_or(if self.no_follow { Position::First } else { Position::End })
+    }
+
+    fn consumer_settings(&self, client: &Client) -> ConsumerBuilder {
+        let settings = match &self.group {
+            Some(group) => client.consumer(group),
+            None => client.reader(),
         };
-        crate::failure::unless_partial(result.await, &admin.missing())
+        let filter = match &self.sql {
+            Some(condition) => Filter::sql(condition),
+            None => Filter::tags(&self.tag.join("||")),
+        };
+        settings.subscribe(&self.topic, filter).start_at(self.start())
     }
 
     async fn read(&self, client: &Client, ends: Option<&mut Ends<'_>>) -> Result<()> {
-        let filter = self.sql.as_ref().map_or_else(|| Filter::tags(&self.tag.join("||")), Filter::sql);
-        let settings = self.group.as_ref().map_or_else(|| client.reader(), |group| client.consumer(group));
-        let start = self.from.unwrap_or(if self.no_follow { Position::First } else { Position::End });
-        let share = watch::Sender::new(Share::default());
-        let shares = share.subscribe();
-        let settings = settings.subscribe(&self.topic, filter).start_at(start);
-        let mut consumer =
-            settings.on_queues(move |_, all, mine| _ = share.send_replace(Share::new(all, mine))).start().await?;
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let (announce, assignment) = watch::channel(Assignment::default());
+        let settings = self.consumer_settings(client).on_queues(move |_, all, mine| {
+            announce.send_replace(Assignment::new(all, mine));
+        });
+        let mut consumer = settings.start().await?;
+
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         if let Err(absent @ Error::NoTopic(_)) = client.queues(&self.topic).await {
             note(format_args!("ogive: {absent} yet; waiting for it"));
-        } else if start == Position::End && self.group.is_none() && io::stderr().is_terminal() {
+        } else if self.start() == Position::End && self.group.is_none() && io::stderr().is_terminal() {
             note("Waiting for new messages; --from start shows the old ones too. End with Ctrl-C.");
         }
+
         let result = tokio::select! {
-            result = self.print(&mut consumer, ends, &shares) => result,
+            result = self.print(&mut consumer, ends, &assignment) => result,
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
         };
@@ -101,26 +121,35 @@ impl Tail {
         &self,
         consumer: &mut Consumer,
         mut ends: Option<&mut Ends<'_>>,
-        shares: &watch::Receiver<Share>,
+        assignment: &watch::Receiver<Assignment>,
     ) -> Result<()> {
-        let (mut left, unchanged) = (self.count.unwrap_or(usize::MAX), self.raw && !io::stdout().is_terminal());
+        let prints_exact_bodies = self.raw && !io::stdout().is_terminal();
+        let mut left = self.count.unwrap_or(usize::MAX);
         while left > 0 {
             if let Some(ends) = &mut ends {
                 ends.look_for_missing().await?;
-                if ends.are_reached(consumer, &shares.borrow()) {
+                if ends.are_reached(consumer, &assignment.borrow()) {
                     break;
                 }
             }
             let mut batch = gather(consumer).await?;
             batch.truncate(left);
             left -= batch.len();
-            let line = |message: &Delivery| {
-                if unchanged { [message.body(), &b"\n"[..]].concat() } else { self.line(message).into() }
-            };
-            let lines: Vec<u8> = batch.iter().flat_map(line).collect();
+
+            let mut lines = Vec::new();
+            for message in &batch {
+                if prints_exact_bodies {
+                    lines.extend_from_slice(message.body());
+                    lines.push(b'\n');
+                } else {
+                    lines.extend_from_slice(self.line(message).as_bytes());
+                }
+            }
             // A reader that pauses, as a pager does, must stop neither the heartbeats nor Ctrl-C.
             tokio::task::spawn_blocking(move || output::write(&lines)).await??;
-            batch.into_iter().for_each(Delivery::ack);
+            for delivery in batch {
+                delivery.ack();
+            }
         }
         Ok(())
     }
@@ -129,14 +158,24 @@ impl Tail {
         if self.common.json {
             return json_line(&object(message::describe(message)));
         }
-        let mut head = format!("{}  ", when::local(message.stored_at()));
-        head.extend(message.tag().map(|tag| format!("[{tag}] ")));
-        head.extend(message.keys().map(|key| format!("{key}: ")));
-        printable(if self.raw { b"" } else { head.as_bytes() }) + &printable(message.body()) + "\n"
+        let head = if self.raw { String::new() } else { head(message) };
+        printable(head.as_bytes()) + &printable(message.body()) + "\n"
     }
 }
 
-/// A tail that follows reads a broker group as soon as it is back, so one that is away now is only worth a note.
+/// What a line shows before the body: the time, the tag and the keys.
+fn head(message: &Received) -> String {
+    let mut head = format!("{}  ", when::local(message.stored_at()));
+    if let Some(tag) = message.tag() {
+        head += &format!("[{tag}] ");
+    }
+    for key in message.keys() {
+        head += &format!("{key}: ");
+    }
+    head
+}
+
+/// A tail that follows reads a shard as soon as it is back, so one that is away now is only worth a note.
 async fn note_missing(admin: &Admin) {
     if admin.masters().await.is_ok() && !admin.missing().is_empty() {
         note(format_args!("ogive: for now, {}", Failure::partial(&admin.missing())));
@@ -145,12 +184,16 @@ async fn note_missing(admin: &Admin) {
 
 /// What comes from any queue within a moment, in the order in which it was stored. It may be nothing.
 async fn gather(consumer: &mut Consumer) -> Result<Vec<Delivery>> {
-    let (mut batch, mut bytes, mut deadline) = (Vec::new(), 0, Instant::now() + IDLE);
+    let mut batch = Vec::new();
+    let mut bytes = 0;
+    let mut deadline = Instant::now() + IDLE_POLL;
     while batch.len() < BATCH
         && bytes < BATCH_BYTES
         && let Ok(next) = timeout_at(deadline, consumer.next_batch(1)).await
     {
-        deadline = if batch.is_empty() { Instant::now() + MOMENT } else { deadline };
+        if batch.is_empty() {
+            deadline = Instant::now() + SORTING_DELAY;
+        }
         let next = next?;
         bytes += next.iter().map(|message| message.body().len()).sum::<usize>();
         batch.extend(next);

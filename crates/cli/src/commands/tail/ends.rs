@@ -14,12 +14,12 @@ const LOOK_EVERY: Duration = Duration::from_secs(5);
 
 /// The queues that the routes offer for reading, and those of them that this consumer reads.
 #[derive(Default)]
-pub struct Share {
+pub struct Assignment {
     all: BTreeSet<Queue>,
     mine: BTreeSet<Queue>,
 }
 
-impl Share {
+impl Assignment {
     pub fn new(all: &[Queue], mine: &[Queue]) -> Self {
         Self { all: all.iter().cloned().collect(), mine: mine.iter().cloned().collect() }
     }
@@ -45,6 +45,7 @@ impl<'a> Ends<'a> {
     /// Gives up on the queues of brokers that have gone meanwhile. The `Admin` remembers them as missing.
     pub async fn look_for_missing(&mut self) -> Result<()> {
         if self.looked_at.elapsed() >= LOOK_EVERY {
+            // Any call to all brokers shows which of them are away.
             self.admin.topic(self.topic).await?;
             let missing = self.admin.missing();
             self.unread.retain(|extent| missing.iter().all(|one| one.name != extent.queue.broker_name));
@@ -54,14 +55,14 @@ impl<'a> Ends<'a> {
     }
 
     /// Whether nothing is left that this consumer can read. Queues of the group's other members are theirs.
-    pub fn are_reached(&mut self, consumer: &Consumer, share: &Share) -> bool {
+    pub fn are_reached(&mut self, consumer: &Consumer, assignment: &Assignment) -> bool {
         self.unread.retain(|extent| consumer.position(&extent.queue) < Some(extent.end));
-        let are_reached = self.unread.iter().all(|extent| !share.mine.contains(&extent.queue));
-        if are_reached {
-            let unrouted = self.unread.iter().filter(|extent| !share.all.contains(&extent.queue));
-            self.unrouted = unrouted.map(|extent| extent.queue.broker_name.clone()).collect();
+        if self.unread.iter().any(|extent| assignment.mine.contains(&extent.queue)) {
+            return false;
         }
-        are_reached
+        let unrouted = self.unread.iter().filter(|extent| !assignment.all.contains(&extent.queue));
+        self.unrouted = unrouted.map(|extent| extent.queue.broker_name.clone()).collect();
+        true
     }
 
     /// Fails if messages were left out because no route led to them.
@@ -72,8 +73,7 @@ impl<'a> Ends<'a> {
         let brokers = Vec::from_iter(self.unrouted).join(", ");
         let cause =
             format!("this leaves out messages on {brokers}, in queues that the routes do not offer for reading");
-        Err(Failure::unreachable(cause)
-            .next(format!("see `ogive cluster show` and `ogive topic show {}`", self.topic))
-            .into())
+        let next = format!("see `ogive cluster show` and `ogive topic show {}`", self.topic);
+        Err(Failure::unreachable(cause).next(next).into())
     }
 }

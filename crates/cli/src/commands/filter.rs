@@ -1,13 +1,14 @@
 //! `ogive filter`.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use ogive_client::admin::Admin;
 
 use crate::failure::Failure;
+use crate::input::read_file;
 use crate::output::{Consent, Output, row};
-use crate::read_file;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -35,29 +36,22 @@ pub enum Action {
     },
 }
 
+/// The modules, by group and topic.
+type Filters = BTreeMap<(String, String), Vec<u8>>;
+
 impl Action {
     pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
         let filters = admin.function_filters().await?;
         match self {
-            Self::List => {
-                let rows = filters
-                    .iter()
-                    .map(|((group, topic), module)| row![group: group, topic: topic, bytes: module.len()]);
-                output.list(rows.collect(), "There are no function filters.")
-            }
+            Self::List => list(&filters, output),
             Self::Set { group, topic, module: path, consent } => {
-                let module = read_file(&path)?;
-                if !module.starts_with(b"\0asm") {
-                    let cause = format!("{} is not a WebAssembly module", path.display());
-                    bail!(Failure::usage(cause).next("compile it for wasm32-unknown-unknown, or with wat2wasm"));
-                } else if filters.get(&(group.clone(), topic.clone())).is_some_and(|old| *old != module) {
+                let module = read_module(&path)?;
+                if filters.get(&(group.clone(), topic.clone())).is_some_and(|old| *old != module) {
                     consent.ask(format!("replace the filter of group {group} on topic {topic}"))?;
                 }
                 admin.set_function_filter(&group, &topic, Some(&module)).await?;
-                output.done(
-                    format!("set the filter of group {group} on topic {topic}"),
-                    row![group: &group, topic: &topic],
-                )
+                let sentence = format!("set the filter of group {group} on topic {topic}");
+                output.done(sentence, row![group: &group, topic: &topic])
             }
             Self::Remove { group, topic, consent } => {
                 if !filters.contains_key(&(group.clone(), topic.clone())) {
@@ -66,11 +60,23 @@ impl Action {
                 }
                 consent.ask(format!("remove the filter of group {group} on topic {topic}"))?;
                 admin.set_function_filter(&group, &topic, None).await?;
-                output.done(
-                    format!("removed the filter of group {group} on topic {topic}"),
-                    row![group: &group, topic: &topic],
-                )
+                let sentence = format!("removed the filter of group {group} on topic {topic}");
+                output.done(sentence, row![group: &group, topic: &topic])
             }
         }
     }
+}
+
+fn list(filters: &Filters, output: Output) -> Result<()> {
+    let rows = filters.iter().map(|((group, topic), module)| row![group: group, topic: topic, bytes: module.len()]);
+    output.list(rows.collect(), "There are no function filters.")
+}
+
+fn read_module(path: &Path) -> Result<Vec<u8>> {
+    let module = read_file(path)?;
+    if !module.starts_with(b"\0asm") {
+        let cause = format!("{} is not a WebAssembly module", path.display());
+        bail!(Failure::usage(cause).next("compile it for wasm32-unknown-unknown, or with wat2wasm"));
+    }
+    Ok(module)
 }

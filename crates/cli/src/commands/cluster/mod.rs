@@ -1,15 +1,16 @@
 //! `ogive cluster`.
 
+mod dev;
 mod drain;
 
 use std::collections::BTreeMap;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
-use ogive_client::admin::{Admin, Broker, BrokerGroup, Nodes};
+use ogive_client::admin::{Admin, Broker, BrokerGroup, Node, Nodes};
 
+use self::dev::Dev;
 use self::drain::Drain;
-use crate::dev::Dev;
 use crate::failure::{Failure, note};
 use crate::output::{Cell, Consent, Output, Row, counted, each, row};
 use crate::when;
@@ -55,12 +56,12 @@ impl Action {
             Self::Show => show(admin, output).await,
             Self::Nodes => nodes(admin, output).await,
             Self::Add { node, address } => {
-                let (broker, _) = only_group(admin).await?;
+                let (broker, _) = only_shard(admin).await?;
                 admin.add_node(&broker, &node, &address).await?;
                 output.done(format!("added {node} to {broker}"), row![broker: &broker, node: &node])
             }
             Self::Remove { node, consent } => {
-                let (broker, Nodes { members, .. }) = only_group(admin).await?;
+                let (broker, Nodes { members, .. }) = only_shard(admin).await?;
                 if members.iter().all(|member| member.name != node) {
                     let absent = Failure::not_found(format!("{broker} has no node {node}"));
                     bail!(absent.next("`ogive cluster nodes` shows them"));
@@ -80,14 +81,19 @@ impl Action {
     }
 }
 
-async fn only_group(admin: &Admin) -> Result<(String, Nodes)> {
-    let mut groups = admin.nodes().await?;
+/// The name and the nodes of the one shard with automatic failover that a command can mean.
+async fn only_shard(admin: &Admin) -> Result<(String, Nodes)> {
+    let mut shards = admin.nodes().await?;
     if !admin.missing().is_empty() {
         bail!(Failure::usage("a group that is missing may be meant").next("name one with --broker"));
     }
-    let names = groups.keys().cloned().collect::<Vec<_>>().join(", ");
-    let several = Failure::usage(format!("there are several groups: {names}")).next("name one with --broker");
-    Ok(groups.pop_first().filter(|_| groups.is_empty()).ok_or(several)?)
+    if shards.len() == 1
+        && let Some(only) = shards.pop_first()
+    {
+        return Ok(only);
+    }
+    let names = Vec::from_iter(shards.into_keys()).join(", ");
+    bail!(Failure::usage(format!("there are several groups: {names}")).next("name one with --broker"))
 }
 
 async fn nodes(admin: &Admin, output: Output) -> Result<()> {
@@ -98,54 +104,74 @@ async fn nodes(admin: &Admin, output: Output) -> Result<()> {
             let cause = format!("{broker} has no leader, and elects one only while a majority of its nodes runs");
             failures.push(Failure::unreachable(cause));
         }
-        rows.extend(members.iter().map(|node| {
-            let role = match node.voter {
-                _ if leader.as_ref() == Some(&node.name) => "leader",
-                true => "follower",
-                false => "learner",
-            };
-            row![broker: &broker, node: &node.name, role: role, address: &node.address]
-        }));
+        for node in &members {
+            let role = role_of(node, leader.as_deref());
+            rows.push(row![broker: &broker, node: &node.name, role: role, address: &node.address]);
+        }
     }
     output.list(rows, "The group has not formed yet.")?;
     fail_with_all(failures)
 }
 
+fn role_of(node: &Node, leader: Option<&str>) -> &'static str {
+    if leader == Some(&node.name) {
+        "leader"
+    } else if node.voter {
+        "follower"
+    } else {
+        "learner"
+    }
+}
+
 async fn show(admin: &Admin, output: Output) -> Result<()> {
-    let groups = admin.broker_groups().await?;
+    let shards = admin.broker_groups().await?;
+    let brokers: Vec<_> = shards.iter().flat_map(|shard| &shard.nodes).collect();
+    let statuses = each("asking brokers", &brokers, async |broker| Ok(admin.broker_status(broker).await)).await?;
+
     let mut rows = Vec::new();
     let mut failures = Vec::new();
-    let brokers: Vec<_> = groups.iter().flat_map(|group| &group.nodes).collect();
-    let statuses = each("asking brokers", &brokers, async |broker| Ok(admin.broker_status(broker).await)).await?;
     for (broker, status) in brokers.into_iter().zip(statuses) {
-        rows.push(describe(broker, status.as_ref().ok()));
-        let next = "see that broker's log, and whether its address can be reached from here";
-        failures.extend(status.err().map(|error| Failure::from(error).next(next)));
+        match status {
+            Ok(figures) => rows.push(describe(broker, &Status(figures))),
+            Err(error) => {
+                rows.push(describe(broker, &Status::default()));
+                let next = "see that broker's log, and whether its address can be reached from here";
+                failures.push(Failure::from(error).next(next));
+            }
+        }
     }
-    for group in &groups {
-        rows.extend(group.nodes.is_empty().then(|| describe_missing(group)));
-        failures.extend(group.master().err().map(Failure::from));
+    for shard in &shards {
+        if shard.nodes.is_empty() {
+            rows.push(describe_missing(shard));
+        }
+        if let Err(error) = shard.master() {
+            failures.push(Failure::from(error));
+        }
     }
     output.list(rows, "")?;
+
     for name_server in admin.survey().await?.name_servers {
-        let silent = |error| Failure::unreachable(format!("a name server is missing: {error}"));
-        failures.extend(name_server.masters.err().map(silent));
+        if let Err(error) = name_server.masters {
+            failures.push(Failure::unreachable(format!("a name server is missing: {error}")));
+        }
     }
     fail_with_all(failures)
 }
 
 /// Tells of each failure. The last decides the exit code.
 fn fail_with_all(mut failures: Vec<Failure>) -> Result<()> {
-    let last = failures.pop();
-    failures.iter().for_each(|failure| note(format_args!("ogive: {failure}")));
-    last.map_or(Ok(()), |failure| Err(failure.into()))
+    let Some(last) = failures.pop() else { return Ok(()) };
+    for failure in failures {
+        note(format_args!("ogive: {failure}"));
+    }
+    Err(last.into())
 }
 
-fn describe_missing(group: &BrokerGroup) -> Row {
+fn describe_missing(shard: &BrokerGroup) -> Row {
     let none = None::<&str>;
     row![
-        cluster: &group.cluster,
-        broker: &group.name,
+        cluster: &shard.cluster,
+        broker: &shard.name,
         role: "missing",
         address: none,
         version: none,
@@ -157,24 +183,49 @@ fn describe_missing(group: &BrokerGroup) -> Row {
     ]
 }
 
-fn describe(broker: &Broker, status: Option<&BTreeMap<String, String>>) -> Row {
-    let text = |name: &str| status?.get(name);
-    // A rate is three numbers, of which the first is over the last 10 s.
-    let number = |name| text(name)?.split(' ').next()?.parse::<f64>().ok();
-    let rate = |name| number(name).map(|rate| rate.round() as u64);
-    let apache =
-        || text("brokerVersionDesc").map(|name| format!("Apache {}", name.trim_start_matches('V').replace('_', ".")));
-    let started = text("bootTimestamp").and_then(|ms| UNIX_EPOCH.checked_add(Duration::from_millis(ms.parse().ok()?)));
+fn describe(broker: &Broker, status: &Status) -> Row {
+    let disk_used = status.number("commitLogDiskRatio").map(|ratio| Cell::new(format!("{:.0}%", ratio * 100.0), ratio));
     row![
         cluster: &broker.cluster,
         broker: &broker.name,
         role: if broker.id == 0 { "master" } else { "slave" },
         address: &broker.address,
-        version: text("ogiveVersion").map(|version| format!("Ogive {version}")).or_else(apache).as_ref(),
-        up: started.map(when::since),
-        in_per_s: rate("putTps"),
-        out_per_s: rate("getTransferredTps").or(rate("getTransferedTps")),
-        disk_used: number("commitLogDiskRatio").map(|share| Cell::new(format!("{:.0}%", share * 100.0), share)),
-        drained: text("drained").map(|drained| drained == "true"),
+        version: status.version().as_ref(),
+        up: status.started_at().map(when::since),
+        in_per_s: status.rate("putTps"),
+        // Apache's releases differ in how they spell it.
+        out_per_s: status.rate("getTransferredTps").or(status.rate("getTransferedTps")),
+        disk_used: disk_used,
+        drained: status.0.get("drained").map(|drained| drained == "true"),
     ]
+}
+
+/// A broker's figures, under its own names for them. Any of them may be absent.
+#[derive(Default)]
+struct Status(BTreeMap<String, String>);
+
+impl Status {
+    /// The first number of a figure.
+    fn number(&self, name: &str) -> Option<f64> {
+        self.0.get(name)?.split(' ').next()?.parse().ok()
+    }
+
+    /// A rate is three numbers, of which the first is over the last 10 s.
+    fn rate(&self, name: &str) -> Option<u64> {
+        Some(self.number(name)?.round() as u64)
+    }
+
+    fn version(&self) -> Option<String> {
+        if let Some(version) = self.0.get("ogiveVersion") {
+            return Some(format!("Ogive {version}"));
+        }
+        // Apache writes it like V5_5_0.
+        let name = self.0.get("brokerVersionDesc")?;
+        Some(format!("Apache {}", name.trim_start_matches('V').replace('_', ".")))
+    }
+
+    fn started_at(&self) -> Option<SystemTime> {
+        let ms = self.0.get("bootTimestamp")?.parse().ok()?;
+        UNIX_EPOCH.checked_add(Duration::from_millis(ms))
+    }
 }

@@ -3,8 +3,9 @@
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand, value_parser};
 use ogive_client::Verdict;
-use ogive_client::admin::Admin;
+use ogive_client::admin::{Admin, Timer, Undecided};
 
+use super::topic;
 use crate::failure::{Failure, note};
 use crate::output::{Cell, Consent, Output, Row, row};
 
@@ -39,9 +40,10 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// The topic to keep to, which must exist.
     async fn topic(&self, admin: &Admin) -> Result<Option<&str>> {
         if let Some(topic) = &self.topic {
-            admin.topic(topic).await?;
+            topic::require(admin, topic).await?;
         }
         Ok(self.topic.as_deref())
     }
@@ -69,11 +71,7 @@ impl TimerAction {
         match self {
             Self::List(listing) => {
                 let timers = admin.timers(listing.topic(admin).await?, listing.limit).await?;
-                let rows = timers.iter().map(|timer| {
-                    let (tag, keys) = (timer.tag.as_ref().filter(|tag| !tag.is_empty()), timer.keys.iter().flat_map(|keys| keys.split_whitespace()));
-                    row![topic: &timer.topic, id: &timer.id, due: timer.due_at, tag: tag, keys: Cell::list(keys), broker: &timer.broker]
-                });
-                listing.print(output, rows.collect(), "No message is delayed.")
+                listing.print(output, timers.iter().map(describe_timer).collect(), "No message is delayed.")
             }
             Self::Cancel(Chosen { topic, id, consent }) => {
                 consent.ask(format!("discard the delayed message {id}"))?;
@@ -84,33 +82,50 @@ impl TimerAction {
     }
 }
 
+fn describe_timer(timer: &Timer) -> Row {
+    // A broker gives an empty text for a tag or keys that a message lacks.
+    let tag = timer.tag.as_ref().filter(|tag| !tag.is_empty());
+    let keys = Cell::list(timer.keys.as_deref().unwrap_or_default().split_whitespace());
+    row![topic: &timer.topic, id: &timer.id, due: timer.due_at, tag: tag, keys: keys, broker: &timer.broker]
+}
+
 impl TransactionAction {
     pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
-        let (Chosen { topic, id, consent }, verdict, verb, done) = match self {
-            Self::Commit(chosen) => (chosen, Verdict::Commit, "deliver", "committed"),
-            Self::Rollback(chosen) => (chosen, Verdict::Rollback, "discard", "rolled back"),
+        match self {
             Self::List(listing) => {
                 let open = admin.transactions(listing.topic(admin).await?, listing.limit).await?;
-                let rows = open.iter().map(|one| {
-                    row![
-                        topic: &one.topic,
-                        id: &one.id,
-                        producer_group: &one.producer_group,
-                        stored: one.stored_at,
-                        checks: one.checks,
-                        given_up: one.given_up,
-                        broker: &one.broker,
-                    ]
-                });
-                return listing.print(output, rows.collect(), "Every transaction is decided.");
+                listing.print(output, open.iter().map(describe_transaction).collect(), "Every transaction is decided.")
             }
-        };
-        let Some(transaction) = admin.transaction(&topic, &id).await? else {
-            let cause = format!("topic {topic} has no undecided transaction {id}");
-            bail!(Failure::not_found(cause).next("`ogive transaction list` shows them"));
-        };
-        consent.ask(format!("{verb} message {id}, whatever its producer has done"))?;
-        admin.decide(&transaction, verdict).await?;
-        output.done(format!("{done} {id}"), row![topic: &topic, id: &id])
+            Self::Commit(chosen) => decide(admin, output, chosen, Verdict::Commit).await,
+            Self::Rollback(chosen) => decide(admin, output, chosen, Verdict::Rollback).await,
+        }
     }
+}
+
+fn describe_transaction(transaction: &Undecided) -> Row {
+    row![
+        topic: &transaction.topic,
+        id: &transaction.id,
+        producer_group: &transaction.producer_group,
+        stored: transaction.stored_at,
+        checks: transaction.checks,
+        given_up: transaction.given_up,
+        broker: &transaction.broker,
+    ]
+}
+
+async fn decide(admin: &Admin, output: Output, chosen: Chosen, verdict: Verdict) -> Result<()> {
+    let Chosen { topic, id, consent } = chosen;
+    let Some(transaction) = admin.transaction(&topic, &id).await? else {
+        let cause = format!("topic {topic} has no undecided transaction {id}");
+        bail!(Failure::not_found(cause).next("`ogive transaction list` shows them"));
+    };
+
+    let (effect, done) = match verdict {
+        Verdict::Commit => ("deliver", "committed"),
+        Verdict::Rollback => ("discard", "rolled back"),
+    };
+    consent.ask(format!("{effect} message {id}, whatever its producer has done"))?;
+    admin.decide(&transaction, verdict).await?;
+    output.done(format!("{done} {id}"), row![topic: &topic, id: &id])
 }
