@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result, ensure};
 use hdrhistogram::Histogram;
-use ogive_protocol::code::{reply, request};
+use ogive_model::Offset;
+use ogive_model::message::Message;
+use ogive_protocol::code::{pull_flag, reply, request};
 use ogive_protocol::frame::{Encoder, Format};
-use ogive_protocol::message::{Message, pull_flag};
 
+use crate::audit::Audit;
 use crate::clock::{self, SECOND_US, Schedule};
-use crate::ledger::Ledger;
-use crate::link::{Link, PATIENCE, exchange};
+use crate::connection::{Connection, STALL_LIMIT, exchange};
 use crate::template::Template;
 use crate::topic::{GROUP, Names, Topic};
 
@@ -28,9 +29,9 @@ impl Lateness {
         Ok(Self { schedule, first_timed, micros: Histogram::new_with_max(3600 * SECOND_US, 3)? })
     }
 
-    fn record(&mut self, number: u32, now_us: u64, ledger: &mut Ledger) {
+    fn record(&mut self, number: u32, now_us: u64, audit: &mut Audit) {
         match now_us.checked_sub(self.schedule.due_us(number)) {
-            None => ledger.note("early", 1),
+            None => audit.note("early", 1),
             Some(late_us) if number >= self.first_timed => self.micros.saturating_record(late_us),
             Some(_) => {}
         }
@@ -39,13 +40,19 @@ impl Lateness {
 
 #[derive(Clone, Copy)]
 struct Cursor {
-    next: u64,
+    next: Offset,
     /// No pull starts at or after this offset.
-    end: u64,
+    end: Offset,
+}
+
+impl Cursor {
+    fn is_at_end(&self) -> bool {
+        self.next >= self.end
+    }
 }
 
 pub struct Consumer<'a> {
-    pub link: Link,
+    pub connection: Connection,
     pub lateness: Option<Lateness>,
     names: &'a Names,
     template: &'a Template,
@@ -63,33 +70,44 @@ impl<'a> Consumer<'a> {
         per_pull: u32,
         lateness: Option<Lateness>,
     ) -> Result<Self> {
-        let (names, mut link) = (&topic.names, topic.connect()?);
-        (0..names.queues).for_each(|queue| pull(names, queue, 0, per_pull, &mut link.out));
-        let cursors = vec![Cursor { next: 0, end: u64::MAX }; names.queues as usize];
+        let names = &topic.names;
+        let mut connection = topic.connect()?;
+        for queue in 0..names.queues {
+            pull(names, queue, Offset::ZERO, per_pull, &mut connection.out);
+        }
+        let cursors = vec![Cursor { next: Offset::ZERO, end: Offset::MAX }; names.queues as usize];
         let progress_us = lateness.as_ref().map_or_else(clock::now_us, |lateness| lateness.schedule.first_us);
-        Ok(Self { link, lateness, names, template, per_pull, cursors, progress_us })
+        Ok(Self { connection, lateness, names, template, per_pull, cursors, progress_us })
     }
 
     /// Takes the replies that have come, and queues the next pulls.
-    pub fn step(&mut self, ledger: &mut Ledger) -> Result<()> {
+    pub fn step(&mut self, audit: &mut Audit) -> Result<()> {
         let now_us = clock::now_us();
-        self.link.replies(|header, mut body, out| {
-            let (code, queue) = (header.code, header.opaque as u32);
-            let usual = matches!(code, reply::SUCCESS | reply::PULL_NOT_FOUND | reply::PULL_AGAIN);
-            ensure!(usual, "a pull got code {code}: {}", header.remark);
+        self.connection.replies(|header, mut body, out| {
+            let code = header.code;
+            let is_usual = matches!(code, reply::SUCCESS | reply::PULL_NOT_FOUND | reply::PULL_AGAIN);
+            ensure!(is_usual, "a pull got code {code}: {}", header.remark);
+            let queue = header.opaque as u32;
             let cursor =
                 self.cursors.get_mut(queue as usize).context("the broker answered a pull that was not sent")?;
+
             while !body.is_empty() {
-                if let Some(number) = ledger.receive(self.template, &Message::decode(&mut body)?, queue, cursor.next) {
+                let message = Message::decode(&mut body)?;
+                if let Some(number) = audit.receive(self.template, &message, queue, cursor.next) {
                     self.progress_us = now_us;
-                    self.lateness.iter_mut().for_each(|lateness| lateness.record(number, now_us, ledger));
+                    if let Some(lateness) = &mut self.lateness {
+                        lateness.record(number, now_us, audit);
+                    }
                 }
                 cursor.next = cursor.next.saturating_add(1);
             }
-            let next = header.fields.required("nextBeginOffset")?;
-            ledger.note("pulls with a wrong next offset", u64::from(next != cursor.next));
+
+            let next: Offset = header.fields.required("nextBeginOffset")?;
+            if next != cursor.next {
+                audit.note("pulls with a wrong next offset", 1);
+            }
             cursor.next = next;
-            if cursor.next < cursor.end {
+            if !cursor.is_at_end() {
                 pull(self.names, queue, cursor.next, self.per_pull, out);
             }
             Ok(())
@@ -97,30 +115,38 @@ impl<'a> Consumer<'a> {
     }
 
     /// Reads until as many messages have come as were acknowledged, or until they stop coming.
-    pub fn catch_up(&mut self, ledger: &mut Ledger) -> Result<()> {
-        self.read_until(ledger, |_, ledger| ledger.received >= ledger.acknowledged)
+    pub fn catch_up(&mut self, audit: &mut Audit) -> Result<()> {
+        self.read_until(audit, |_, audit| audit.received >= audit.acknowledged)
     }
 
     /// Reads each queue up to its end, so that a repeat after the last expected message is seen too.
-    pub fn drain(&mut self, ends: &[u64], ledger: &mut Ledger) -> Result<()> {
-        self.cursors.iter_mut().zip(ends).for_each(|(cursor, end)| cursor.end = *end);
-        self.read_until(ledger, |cursors, _| cursors.iter().all(|cursor| cursor.next >= cursor.end))?;
-        ledger.note("queues not read to their end", self.cursors.iter().filter(|at| at.next < at.end).count() as u64);
+    pub fn drain(&mut self, ends: &[Offset], audit: &mut Audit) -> Result<()> {
+        for (cursor, end) in self.cursors.iter_mut().zip(ends) {
+            cursor.end = *end;
+        }
+        self.read_until(audit, |cursors, _| cursors.iter().all(Cursor::is_at_end))?;
+
+        let unfinished = self.cursors.iter().filter(|cursor| !cursor.is_at_end()).count();
+        audit.note("queues not read to their end", unfinished as u64);
         Ok(())
     }
 
-    fn read_until(&mut self, ledger: &mut Ledger, done: impl Fn(&[Cursor], &Ledger) -> bool) -> Result<()> {
+    fn has_stalled(&self) -> bool {
+        clock::now_us() >= self.progress_us + STALL_LIMIT.as_micros() as u64
+    }
+
+    fn read_until(&mut self, audit: &mut Audit, done: impl Fn(&[Cursor], &Audit) -> bool) -> Result<()> {
         self.progress_us = self.progress_us.max(clock::now_us());
-        while !done(&self.cursors, ledger) && clock::now_us() < self.progress_us + PATIENCE.as_micros() as u64 {
-            exchange([&mut self.link], PATIENCE / 20)?;
-            self.step(ledger)?;
+        while !done(&self.cursors, audit) && !self.has_stalled() {
+            exchange([&mut self.connection], STALL_LIMIT / 20)?;
+            self.step(audit)?;
         }
         Ok(())
     }
 }
 
 /// Appends a pull whose opaque is its queue. It carries its subscription, so it needs no heartbeat.
-fn pull(names: &Names, queue: u32, offset: u64, messages: u32, out: &mut Vec<u8>) {
+fn pull(names: &Names, queue: u32, offset: Offset, messages: u32, out: &mut Vec<u8>) {
     Encoder::request(out, Format::Json, request::PULL, queue as i32)
         .field("consumerGroup", GROUP)
         .field("topic", &names.topic)

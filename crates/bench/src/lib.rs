@@ -3,11 +3,11 @@
 //! It usually shares a machine with the broker that it measures, so it drives every connection from one thread,
 //! copies requests from a template and writes many at once.
 
+mod audit;
 mod clock;
+mod connection;
 mod consumer;
 mod crowd;
-mod ledger;
-mod link;
 mod meter;
 mod producer;
 mod report;
@@ -22,7 +22,7 @@ use clap::value_parser;
 
 use crate::workload::Workload;
 
-/// Keeps the ledger, at eight bytes a message, under 2 GiB.
+/// This keeps the audit, at eight bytes a message, under 2 GiB.
 const MAX_MESSAGES: u32 = 200_000_000;
 
 /// Measures a running broker, Ogive or Apache RocketMQ, on topics that it creates and removes.
@@ -79,18 +79,22 @@ impl Bench {
     /// Runs the workloads and prints their figures. Fails if any request was refused or any message went astray.
     pub fn run(self) -> anyhow::Result<()> {
         clock::wake_promptly();
-        let (mut printed, mut clean) = (false, true);
+        let mut needs_heading = !self.json;
+        let mut has_problems = false;
         for workload in &self.workloads {
             let rows = workload.run(&self).with_context(|| format!("the {} workload failed", workload.name()))?;
             for row in rows {
-                if !self.json && !printed {
-                    writeln!(stdout(), "{}", report::heading(self.pid.is_some()))?;
+                if needs_heading {
+                    let shows_broker = self.pid.is_some();
+                    writeln!(stdout(), "{}", report::heading(shows_broker))?;
+                    needs_heading = false;
                 }
-                writeln!(stdout(), "{}", if self.json { serde_json::to_string(&row)? } else { row.to_string() })?;
-                (printed, clean) = (true, clean && row.problems.is_empty());
+                let line = if self.json { serde_json::to_string(&row)? } else { row.to_string() };
+                writeln!(stdout(), "{line}")?;
+                has_problems |= !row.problems.is_empty();
             }
         }
-        ensure!(clean, "some requests were refused or some messages did not come back as they were sent");
+        ensure!(!has_problems, "some requests were refused or some messages did not come back as they were sent");
         Ok(())
     }
 }

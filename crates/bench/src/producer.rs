@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use ogive_model::Offset;
+use ogive_model::message::{OffsetId, system_flag};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Encoder, Format, Header};
-use ogive_protocol::id::OffsetId;
-use ogive_protocol::message::system_flag;
 
+use crate::audit::Audit;
 use crate::clock::{self, Schedule};
-use crate::ledger::Ledger;
-use crate::link::{Link, PATIENCE};
+use crate::connection::{Connection, STALL_LIMIT};
 use crate::template::{Kind, Template};
 use crate::topic::{GROUP, Names, Topic};
 
@@ -27,94 +27,147 @@ pub struct Plan {
     pub pace: Option<Schedule>,
 }
 
+struct Sender {
+    connection: Connection,
+    /// How many of its requests are unanswered.
+    in_flight: u32,
+}
+
 pub struct Producer<'a> {
-    names: &'a Names,
     template: &'a Template,
     plan: Plan,
-    /// Each with its count of unanswered requests.
-    links: Vec<(Link, u32)>,
-    /// The link that sent last.
+    senders: Vec<Sender>,
+    /// The index of the sender that was tried last.
     turn: usize,
+    /// When the broker last answered, or last owed no answer.
     answered_us: u64,
-    first_refusal: bool,
+    replies: ReplyReader<'a>,
 }
 
 impl<'a> Producer<'a> {
     pub fn connect(topic: &'a Topic, template: &'a Template, plan: Plan) -> Result<Self> {
-        let links = (0..plan.connections).map(|_| Ok((topic.connect()?, 0))).collect::<Result<_>>()?;
-        Ok(Self { names: &topic.names, template, plan, links, turn: 0, answered_us: 0, first_refusal: true })
+        let mut senders = Vec::new();
+        for _ in 0..plan.connections {
+            senders.push(Sender { connection: topic.connect()?, in_flight: 0 });
+        }
+        let replies = ReplyReader { names: &topic.names, template, has_shown_refusal: false };
+        Ok(Self { template, plan, senders, turn: 0, answered_us: 0, replies })
     }
 
-    pub fn links(&mut self) -> impl Iterator<Item = &mut Link> {
-        self.links.iter_mut().map(|(link, _)| link)
+    pub fn connections(&mut self) -> impl Iterator<Item = &mut Connection> {
+        self.senders.iter_mut().map(|sender| &mut sender.connection)
     }
 
     /// Takes replies and queues new requests. Returns how long it can wait, or nothing once all is answered.
-    pub fn step(&mut self, ledger: &mut Ledger) -> Result<Option<Duration>> {
+    pub fn step(&mut self, audit: &mut Audit) -> Result<Option<Duration>> {
         let now_us = clock::now_us();
-        self.take_replies(ledger, now_us)?;
+        self.take_replies(audit, now_us)?;
         if now_us >= self.plan.until_us {
-            self.plan.messages = ledger.sent();
+            self.plan.messages = audit.sent();
         }
-        let wait = self.queue_requests(ledger, now_us);
+        let wait = self.queue_requests(audit, now_us);
+
         let silence = Duration::from_micros(now_us.saturating_sub(self.answered_us));
-        ensure!(silence < PATIENCE, "the broker answered no send for {PATIENCE:?}");
-        let done = ledger.sent() == self.plan.messages && self.links.iter().all(|(_, in_flight)| *in_flight == 0);
-        Ok((!done).then_some(wait))
+        ensure!(silence < STALL_LIMIT, "the broker answered no send for {STALL_LIMIT:?}");
+        let is_done = audit.sent() == self.plan.messages && self.is_all_answered();
+        if is_done { Ok(None) } else { Ok(Some(wait)) }
     }
 
-    fn queue_requests(&mut self, ledger: &mut Ledger, now_us: u64) -> Duration {
-        let (Plan { messages, pace, in_flight: limit, .. }, count) = (self.plan, self.links.len());
-        let mut full = 0;
-        while full < count && ledger.sent() < messages {
-            let first = ledger.sent();
-            if let Some(due_us) = pace.map(|pace| pace.due_us(first)).filter(|due_us| *due_us > now_us) {
-                return Duration::from_micros(due_us - now_us).min(PATIENCE);
-            }
-            self.turn = (self.turn + 1) % count;
-            match self.links.get_mut(self.turn) {
-                Some((link, in_flight)) if *in_flight < limit && link.out.len() < UNWRITTEN_BYTES => {
-                    let batch = self.template.batch().min(messages - first);
-                    self.template.append(first, batch, now_us / 1000, &mut link.out);
-                    ledger.send(batch);
-                    (*in_flight, full) = (*in_flight + 1, 0);
-                }
-                _ => full += 1,
-            }
-        }
-        PATIENCE
+    fn is_all_answered(&self) -> bool {
+        self.senders.iter().all(|sender| sender.in_flight == 0)
     }
 
-    fn take_replies(&mut self, ledger: &mut Ledger, now_us: u64) -> Result<()> {
-        let Self { names, template, links, answered_us, first_refusal, .. } = self;
-        if links.iter().all(|(_, in_flight)| *in_flight == 0) {
-            *answered_us = now_us;
-        }
-        for (link, in_flight) in links {
-            link.replies(|header, _, out| {
-                *answered_us = now_us;
-                // A send's opaque is its first message's number, and a commit's is the complement of that.
-                let (first, committed) = (header.opaque.max(!header.opaque) as u32, header.opaque < 0);
-                let numbers = first..(first + template.batch()).min(ledger.sent());
-                match template.kind {
-                    _ if header.code != reply::SUCCESS => {
-                        if std::mem::take(first_refusal) {
-                            eprintln!("the first refusal has code {}: {}", header.code, header.remark);
-                        }
-                        ledger.note(&format!("refused with code {}", header.code), numbers.len() as u64);
-                    }
-                    Kind::Transaction if !committed => return commit(names, &template.key(first), header, out),
-                    Kind::Transaction | Kind::Timer(_) => ledger.acknowledge(first, None),
-                    Kind::Plain | Kind::Batch(_) => {
-                        let offset: u32 = header.fields.required("queueOffset")?;
-                        numbers.zip(u64::from(offset)..).for_each(|(number, at)| ledger.acknowledge(number, Some(at)));
-                    }
+    /// Goes round the senders until all are full or no message is due. Returns how long it can then wait.
+    fn queue_requests(&mut self, audit: &mut Audit, now_us: u64) -> Duration {
+        let mut full_in_a_row = 0;
+        while full_in_a_row < self.senders.len() && audit.sent() < self.plan.messages {
+            let first = audit.sent();
+            if let Some(pace) = &self.plan.pace {
+                let due_us = pace.due_us(first);
+                if due_us > now_us {
+                    return Duration::from_micros(due_us - now_us).min(STALL_LIMIT);
                 }
-                *in_flight = in_flight.checked_sub(1).context("the broker answered a request that was not sent")?;
+            }
+
+            self.turn = (self.turn + 1) % self.senders.len();
+            #[expect(clippy::indexing_slicing, reason = "the remainder is less than the length")]
+            let sender = &mut self.senders[self.turn];
+            if sender.in_flight >= self.plan.in_flight || sender.connection.out.len() >= UNWRITTEN_BYTES {
+                full_in_a_row += 1;
+                continue;
+            }
+
+            let messages = self.template.batch().min(self.plan.messages - first);
+            self.template.append(first, messages, now_us / 1000, &mut sender.connection.out);
+            audit.send(messages);
+            sender.in_flight += 1;
+            full_in_a_row = 0;
+        }
+        STALL_LIMIT
+    }
+
+    fn take_replies(&mut self, audit: &mut Audit, now_us: u64) -> Result<()> {
+        if self.is_all_answered() {
+            self.answered_us = now_us;
+        }
+        for Sender { connection, in_flight } in &mut self.senders {
+            connection.replies(|header, _, out| {
+                self.answered_us = now_us;
+                if self.replies.read(header, audit, out)? == SendState::Ended {
+                    *in_flight = in_flight.checked_sub(1).context("the broker answered a request that was not sent")?;
+                }
                 Ok(())
             })?;
         }
         Ok(())
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum SendState {
+    /// Its half message is stored, and the commit takes its place among the unanswered requests.
+    Committing,
+    Ended,
+}
+
+/// Enters the broker's replies in the audit.
+struct ReplyReader<'a> {
+    names: &'a Names,
+    template: &'a Template,
+    has_shown_refusal: bool,
+}
+
+impl ReplyReader<'_> {
+    /// It may append a request that follows from the reply to `out`.
+    fn read(&mut self, reply: &Header, audit: &mut Audit, out: &mut Vec<u8>) -> Result<SendState> {
+        // A send's opaque is its first message's number, and a commit's is the complement of that.
+        let is_of_commit = reply.opaque < 0;
+        let first = if is_of_commit { !reply.opaque } else { reply.opaque } as u32;
+        let numbers = first..(first + self.template.batch()).min(audit.sent());
+
+        if reply.code != reply::SUCCESS {
+            if !self.has_shown_refusal {
+                eprintln!("the first refusal has code {}: {}", reply.code, reply.remark);
+                self.has_shown_refusal = true;
+            }
+            audit.note(&format!("refused with code {}", reply.code), numbers.len() as u64);
+            return Ok(SendState::Ended);
+        }
+
+        match self.template.kind {
+            Kind::Transaction if !is_of_commit => {
+                commit(self.names, &self.template.key(first), reply, out)?;
+                return Ok(SendState::Committing);
+            }
+            Kind::Transaction | Kind::Timer(_) => audit.acknowledge(first, None),
+            Kind::Plain | Kind::Batch(_) => {
+                let first_offset = Offset(reply.fields.required::<u32>("queueOffset")?.into());
+                for number in numbers {
+                    audit.acknowledge(number, Some(first_offset + u64::from(number - first)));
+                }
+            }
+        }
+        Ok(SendState::Ended)
     }
 }
 

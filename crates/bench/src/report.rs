@@ -5,21 +5,22 @@ use std::fmt;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use crate::ledger::Problems;
+use crate::audit::Problems;
 use crate::meter::Usage;
 
 #[derive(Debug, Serialize)]
 pub struct Row {
     name: &'static str,
-    /// Only those that were acknowledged, or that came back whole.
+    /// It counts only those that were acknowledged, or that came back whole.
     messages: u32,
     seconds: f64,
     per_second: f64,
-    /// Of the broker's CPU time. Absent too when that was less than one tick of the kernel's clock.
+    /// The messages for each second of the broker's CPU time. It is absent too if that time was less than one tick of
+    /// the kernel's clock.
     per_cpu_second: Option<f64>,
     broker_cpu_seconds: Option<f64>,
     broker_peak_mib: Option<f64>,
-    /// Near `seconds`, it says that the generator was the limit.
+    /// If it is near `seconds`, the generator was the limit.
     generator_cpu_seconds: Option<f64>,
     latency_ms: Option<Percentiles>,
     pub problems: Problems,
@@ -36,14 +37,18 @@ struct Percentiles {
 impl Row {
     pub fn new(name: &'static str, messages: u32, usage: Usage, problems: Problems) -> Self {
         let per = |seconds| f64::from(messages) / seconds;
+        let per_cpu_second = match usage.broker {
+            Some(broker) if broker.cpu_seconds > 0.0 => Some(per(broker.cpu_seconds)),
+            _ => None,
+        };
         Self {
             name,
             messages,
             seconds: usage.seconds,
             per_second: per(usage.seconds),
-            per_cpu_second: usage.broker_cpu_seconds.filter(|seconds| *seconds > 0.0).map(per),
-            broker_cpu_seconds: usage.broker_cpu_seconds,
-            broker_peak_mib: usage.broker_peak_mib,
+            per_cpu_second,
+            broker_cpu_seconds: usage.broker.map(|broker| broker.cpu_seconds),
+            broker_peak_mib: usage.broker.map(|broker| broker.peak_mib),
             generator_cpu_seconds: usage.own_cpu_seconds,
             latency_ms: None,
             problems,
@@ -55,13 +60,17 @@ impl Row {
     }
 
     pub fn with_latency(self, micros: &Histogram<u64>) -> Self {
-        let [p50, p99, p999, max] = [0.5, 0.99, 0.999, 1.0].map(|rank| micros.value_at_quantile(rank) as f64 / 1000.0);
-        Self { latency_ms: (!micros.is_empty()).then_some(Percentiles { p50, p99, p999, max }), ..self }
+        if micros.is_empty() {
+            return self;
+        }
+        let ms_at = |quantile| micros.value_at_quantile(quantile) as f64 / 1000.0;
+        let percentiles = Percentiles { p50: ms_at(0.5), p99: ms_at(0.99), p999: ms_at(0.999), max: ms_at(1.0) };
+        Self { latency_ms: Some(percentiles), ..self }
     }
 }
 
-pub fn heading(with_broker: bool) -> String {
-    let broker = if with_broker { "  per CPU-s  peak MiB" } else { "" };
+pub fn heading(shows_broker: bool) -> String {
+    let broker = if shows_broker { "  per CPU-s  peak MiB" } else { "" };
     format!("workload        messages  per second    p50 ms    p99 ms    max ms{broker}  problems")
 }
 

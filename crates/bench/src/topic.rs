@@ -3,18 +3,19 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
+use ogive_model::Offset;
+use ogive_model::name::TEMPLATE_TOPIC;
 use ogive_protocol::body::{ClusterInfo, GroupConfig, perm};
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
 use ogive_protocol::json;
-use ogive_protocol::name::TEMPLATE_TOPIC;
 
 use crate::clock;
-use crate::link::{Link, PATIENCE};
+use crate::connection::{Connection, STALL_LIMIT};
 
-/// The producer and consumer group of every run. One name, because Apache brings a deleted group back when a pull that
-/// it still holds runs out.
+/// The producer and consumer group of every run. It is always the same, because Apache brings a deleted group back when
+/// a pull that it still holds runs out.
 pub const GROUP: &str = "ogive-bench";
 
 /// What requests need to know of the topic.
@@ -36,16 +37,14 @@ pub struct Topic {
 
 impl Topic {
     pub fn create(name_servers: &str, queues: u32) -> Result<Self> {
-        let mut found = Err(anyhow!("no name server is given"));
-        for address in name_servers.split(';').map(str::trim).filter(|address| !address.is_empty()) {
-            found = found.or_else(|_| first_master(address).map(|master| (address.to_owned(), master)));
-        }
-        let (namesrv_address, (broker, broker_address)) = found?;
+        let master = find_master(name_servers)?;
         let run = clock::now_us();
         let name = format!("bench-{:08x}", run as u32);
-        let mut admin = Link::connect(&broker_address)?;
-        let names = Names { run, topic: name.clone(), broker, queues };
-        let topic = Self { names, broker_address, namesrv_address };
+        let mut admin = Connection::connect(&master.address)?;
+
+        // From here on, a failure removes what has been created.
+        let names = Names { run, topic: name.clone(), broker: master.shard, queues };
+        let topic = Self { names, broker_address: master.address, namesrv_address: master.namesrv_address };
         admin.call(&creation(&name, queues)).context("cannot create a topic")?;
         let put_group = Command::new(request::PUT_GROUP).json(&GroupConfig::new(GROUP));
         admin.call(&put_group).context("cannot create a consumer group")?;
@@ -53,37 +52,45 @@ impl Topic {
     }
 
     /// A new connection to its broker.
-    pub fn connect(&self) -> Result<Link> {
-        Link::connect(&self.broker_address)
+    pub fn connect(&self) -> Result<Connection> {
+        Connection::connect(&self.broker_address)
     }
 
     /// Each queue's end, once they add up to `expected` messages or have stopped moving.
-    pub fn ends(&self, expected: u32) -> Result<Vec<u64>> {
-        let (mut link, mut most, mut moved) = (self.connect()?, 0, Instant::now());
+    pub fn ends(&self, expected: u32) -> Result<Vec<Offset>> {
+        let mut connection = self.connect()?;
+        let mut highest_total = 0;
+        let mut moved_at = Instant::now();
         loop {
-            let ends: Vec<u64> =
-                (0..self.names.queues).map(|queue| self.end(&mut link, queue)).collect::<Result<_>>()?;
-            let total = ends.iter().copied().fold(0, u64::saturating_add);
-            if total > most {
-                (most, moved) = (total, Instant::now());
+            let mut ends = Vec::new();
+            for queue in 0..self.names.queues {
+                ends.push(self.end(&mut connection, queue)?);
             }
-            if total >= expected.into() || moved.elapsed() > PATIENCE {
+
+            let total = count_messages(&ends);
+            if total > highest_total {
+                highest_total = total;
+                moved_at = Instant::now();
+            }
+            if total >= expected.into() || moved_at.elapsed() > STALL_LIMIT {
                 return Ok(ends);
             }
             sleep(Duration::from_millis(20));
         }
     }
 
-    fn end(&self, link: &mut Link, queue: u32) -> Result<u64> {
+    fn end(&self, connection: &mut Connection, queue: u32) -> Result<Offset> {
         let request = Command::new(request::MAX_OFFSET).field("topic", &self.names.topic).field("queueId", queue);
-        Ok(link.call(&request)?.header.fields.required("offset")?)
+        Ok(connection.call(&request)?.header.fields.required("offset")?)
     }
 
     fn remove(&self) -> Result<()> {
-        let (name, mut broker) = (&self.names.topic, self.connect()?);
+        let name = &self.names.topic;
+        let mut broker = self.connect()?;
         broker.call(&Command::new(request::DELETE_TOPIC).field("topic", name))?;
         broker.call(&Command::new(request::DELETE_GROUP).field("groupName", GROUP).field("cleanOffset", true))?;
-        Link::connect(&self.namesrv_address)?.call(&Command::new(request::DELETE_ROUTE).field("topic", name))?;
+        let mut name_server = Connection::connect(&self.namesrv_address)?;
+        name_server.call(&Command::new(request::DELETE_ROUTE).field("topic", name))?;
         Ok(())
     }
 }
@@ -108,10 +115,37 @@ pub fn creation(name: &str, queues: u32) -> Command {
         .field("order", false)
 }
 
-/// A broker's name and address.
-fn first_master(namesrv: &str) -> Result<(String, String)> {
-    let reply = Link::connect(namesrv)?.call(&Command::new(request::CLUSTER_INFO))?;
-    let mut brokers = json::from_slice::<ClusterInfo>(&reply.body)?.broker_addr_table.into_iter();
-    let master = brokers.find_map(|(name, mut broker)| Some((name, broker.broker_addrs.remove(&0)?)));
-    master.with_context(|| format!("the name server at {namesrv} knows no master broker"))
+/// How many messages a topic's queues hold, all of which start at zero.
+pub fn count_messages(ends: &[Offset]) -> u64 {
+    ends.iter().map(|end| *end - Offset::ZERO).fold(0, u64::saturating_add)
+}
+
+struct Master {
+    shard: String,
+    address: String,
+    /// The name server that knows it.
+    namesrv_address: String,
+}
+
+/// The first master that any of the name servers knows.
+fn find_master(name_servers: &str) -> Result<Master> {
+    let mut last_error = anyhow!("no name server is given");
+    for address in name_servers.split(';').map(str::trim).filter(|address| !address.is_empty()) {
+        match first_master(address) {
+            Ok(master) => return Ok(master),
+            Err(error) => last_error = error,
+        }
+    }
+    Err(last_error)
+}
+
+fn first_master(namesrv: &str) -> Result<Master> {
+    const MASTER_ID: i64 = 0;
+    let reply = Connection::connect(namesrv)?.call(&Command::new(request::CLUSTER_INFO))?;
+    for (shard, mut replicas) in json::from_slice::<ClusterInfo>(&reply.body)?.broker_addr_table {
+        if let Some(address) = replicas.broker_addrs.remove(&MASTER_ID) {
+            return Ok(Master { shard, address, namesrv_address: namesrv.into() });
+        }
+    }
+    bail!("the name server at {namesrv} knows no master broker")
 }

@@ -6,20 +6,22 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
+use crate::audit::{Audit, Problems};
 use crate::clock::{self, SECOND_US, Schedule};
+use crate::connection::exchange;
 use crate::consumer::{Consumer, Lateness};
-use crate::ledger::Ledger;
-use crate::link::exchange;
-use crate::meter::Meter;
+use crate::meter::{Meter, Usage};
 use crate::producer::{Plan, Producer};
 use crate::report::Row;
 use crate::template::{Kind, Template};
-use crate::topic::Topic;
+use crate::topic::{Topic, count_messages};
 use crate::{Bench, MAX_MESSAGES, crowd};
 
 const HOUR_US: u64 = 3600 * SECOND_US;
 /// The step of a timer's due time.
 const MILLISECOND_US: u64 = 1000;
+/// How many of the first and of the last topics of a crowd are timed as they are created.
+const TIMED_TOPICS: u32 = 200;
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub enum Workload {
@@ -62,8 +64,10 @@ impl Workload {
         let now_us = clock::now_us();
         let until_us = now_us + u64::from(seconds) * SECOND_US;
         let plan = Plan { connections: bench.connections, in_flight: bench.in_flight, messages, until_us, pace: None };
+
         match self {
-            Self::Send => run.backlog(if bench.batch > 1 { Kind::Batch(bench.batch) } else { Kind::Plain }, plan),
+            Self::Send if bench.batch > 1 => run.backlog(Kind::Batch(bench.batch), plan),
+            Self::Send => run.backlog(Kind::Plain, plan),
             Self::Transactions => run.backlog(Kind::Transaction, plan),
             Self::Latency => {
                 // The first second is not timed: in it the long polls arrive and the broker opens the new queues.
@@ -79,7 +83,8 @@ impl Workload {
                 run.cold(Plan { connections: 4, in_flight: 64, messages, until_us: u64::MAX, pace: None })
             }
             Self::Timers => {
-                let (messages, first_us) = (bench.count.unwrap_or(50_000), now_us + u64::from(bench.lead) * SECOND_US);
+                let messages = bench.count.unwrap_or(50_000);
+                let first_us = now_us + u64::from(bench.lead) * SECOND_US;
                 let due = Schedule { first_us, messages, span_us: SECOND_US, grain_us: MILLISECOND_US };
                 run.timed(Kind::Timer(due), Plan { messages, until_us: first_us, ..plan }, Lateness::new(due, 0)?)
             }
@@ -100,77 +105,107 @@ struct Run<'a> {
 impl Run<'_> {
     /// Sending counts until every message can be read, so indexing that lags behind the replies is not free.
     fn backlog(&self, kind: Kind, plan: Plan) -> Result<Vec<Row>> {
-        let (template, mut ledger) = (self.template(kind)?, Ledger::default());
+        let template = self.template(kind)?;
+        let mut audit = Audit::default();
         let meter = Meter::start(self.bench.pid)?;
-        self.send(&template, plan, None, &mut ledger)?;
-        let ends = self.topic.ends(ledger.acknowledged)?;
-        let sent = Row::new(self.name, ledger.acknowledged, meter.stop(), take(&mut ledger.problems));
+        self.send(&template, plan, None, &mut audit)?;
+        let ends = self.topic.ends(audit.acknowledged)?;
+        let sent = Row::new(self.name, audit.acknowledged, meter.stop(), take(&mut audit.problems));
 
         let meter = Meter::start(self.bench.pid)?;
-        Consumer::connect(self.topic, &template, self.bench.pull, None)?.drain(&ends, &mut ledger)?;
+        let mut consumer = Consumer::connect(self.topic, &template, self.bench.pull, None)?;
+        consumer.drain(&ends, &mut audit)?;
+        drop(consumer);
         let usage = meter.stop();
-        ledger.balance();
-        Ok(vec![sent, Row::new("read", ledger.received, usage, ledger.problems)])
+        audit.reconcile();
+        Ok(vec![sent, Row::new("read", audit.received, usage, audit.problems)])
     }
 
     fn timed(&self, kind: Kind, plan: Plan, lateness: Lateness) -> Result<Vec<Row>> {
-        let (template, mut ledger) = (self.template(kind)?, Ledger::default());
+        let template = self.template(kind)?;
+        let mut audit = Audit::default();
         let mut consumer = Consumer::connect(self.topic, &template, self.bench.pull, Some(lateness))?;
         let meter = Meter::start(self.bench.pid)?;
-        self.send(&template, plan, Some(&mut consumer), &mut ledger)?;
-        ledger.note("not sent before the first was due", (plan.messages - ledger.sent()).into());
-        consumer.catch_up(&mut ledger)?;
+        self.send(&template, plan, Some(&mut consumer), &mut audit)?;
+        audit.note("not sent before the first was due", (plan.messages - audit.sent()).into());
+        consumer.catch_up(&mut audit)?;
         let usage = meter.stop();
-        consumer.drain(&self.topic.ends(0)?, &mut ledger)?;
-        ledger.balance();
-        let row = Row::new(self.name, ledger.received, usage, ledger.problems);
-        Ok(vec![consumer.lateness.iter().fold(row, |row, lateness| row.with_latency(&lateness.micros))])
+
+        consumer.drain(&self.topic.ends(0)?, &mut audit)?;
+        audit.reconcile();
+        let mut row = Row::new(self.name, audit.received, usage, audit.problems);
+        if let Some(lateness) = &consumer.lateness {
+            row = row.with_latency(&lateness.micros);
+        }
+        Ok(vec![row])
     }
 
     fn pending(&self, due: Schedule, plan: Plan) -> Result<Vec<Row>> {
-        let (template, mut ledger) = (self.template(Kind::Timer(due))?, Ledger::default());
+        let template = self.template(Kind::Timer(due))?;
+        let mut audit = Audit::default();
         let meter = Meter::start(self.bench.pid)?;
-        self.send(&template, plan, None, &mut ledger)?;
-        ledger.note("early", self.topic.ends(0)?.into_iter().fold(0, u64::saturating_add));
-        Ok(vec![Row::new(self.name, ledger.acknowledged, meter.stop(), ledger.problems)])
+        self.send(&template, plan, None, &mut audit)?;
+        audit.note("early", count_messages(&self.topic.ends(0)?));
+        Ok(vec![Row::new(self.name, audit.acknowledged, meter.stop(), audit.problems)])
     }
 
     fn crowd(&self) -> Result<Vec<Row>> {
-        const SAMPLE: u32 = 200;
         /// The longest period of the broker's background work.
         const IDLE: Duration = Duration::from_secs(30);
-        let send = |name| anyhow::Ok(Workload::Send.run(self.bench)?.into_iter().next().context("no row")?.named(name));
-        let create = |name, first| {
-            let (meter, micros) = (Meter::start(None)?, crowd::create_topics(self.topic, first..first + SAMPLE)?);
-            anyhow::Ok(Row::new(name, SAMPLE, meter.stop(), Default::default()).with_latency(&micros))
-        };
-        let (alone, first) = (send("alone")?, create("first topics", 0)?);
-        crowd::create_topics(self.topic, SAMPLE..crowd::TOPICS - SAMPLE)?;
-        let (last, _polls) = (create("last topics", crowd::TOPICS - SAMPLE)?, crowd::start_polls(self.topic)?);
+
+        let alone = self.first_row_of(Workload::Send, "alone")?;
+        let first_topics = self.time_new_topics("first topics", 0)?;
+        crowd::create_topics(self.topic, TIMED_TOPICS..crowd::TOPICS - TIMED_TOPICS)?;
+        let last_topics = self.time_new_topics("last topics", crowd::TOPICS - TIMED_TOPICS)?;
+        let _polls = crowd::start_polls(self.topic)?;
+
         let meter = Meter::start(self.bench.pid)?;
         std::thread::sleep(IDLE);
-        Ok(vec![alone, first, last, Row::new("idle", 0, meter.stop(), Default::default()), send("crowded")?])
+        let idle = Row::new("idle", 0, meter.stop(), Problems::new());
+
+        let crowded = self.first_row_of(Workload::Send, "crowded")?;
+        Ok(vec![alone, first_topics, last_topics, idle, crowded])
+    }
+
+    fn time_new_topics(&self, name: &'static str, first: u32) -> Result<Row> {
+        let meter = Meter::start(None)?;
+        let micros = crowd::create_topics(self.topic, first..first + TIMED_TOPICS)?;
+        Ok(Row::new(name, TIMED_TOPICS, meter.stop(), Problems::new()).with_latency(&micros))
+    }
+
+    /// Runs another workload, on a topic of its own, and gives its first row this name.
+    fn first_row_of(&self, workload: Workload, name: &'static str) -> Result<Row> {
+        let row = workload.run(self.bench)?.into_iter().next().context("no row")?;
+        Ok(row.named(name))
     }
 
     fn cold(&self, plan: Plan) -> Result<Vec<Row>> {
         let folder = self.bench.data.as_ref().context("--data must name the broker's folder")?;
-        let (template, mut ledger) = (self.template(Kind::Plain)?, Ledger::default());
-        self.send(&template, plan, None, &mut ledger)?;
-        let ends = self.topic.ends(ledger.acknowledged)?;
+        let template = self.template(Kind::Plain)?;
+        let mut audit = Audit::default();
+        self.send(&template, plan, None, &mut audit)?;
+        let ends = self.topic.ends(audit.acknowledged)?;
         evict(folder).with_context(|| format!("cannot drop {} from the page cache", folder.display()))?;
-        let latency = |name| anyhow::Ok(Workload::Latency.run(self.bench)?.pop().context("no row")?.named(name));
-        let alone = latency("alone")?;
+
+        let alone = self.first_row_of(Workload::Latency, "alone")?;
         let mut consumer = Consumer::connect(self.topic, &template, self.bench.pull, None)?;
+        let read_backlog = || -> Result<Usage> {
+            let meter = Meter::start(None)?;
+            consumer.drain(&ends, &mut audit)?;
+            Ok(meter.stop())
+        };
         let (beside, usage) = std::thread::scope(|scope| {
-            let reader = scope.spawn(|| {
-                let meter = Meter::start(None)?;
-                consumer.drain(&ends, &mut ledger).map(|()| meter.stop())
-            });
-            anyhow::Ok((latency("beside")?, reader.join().map_err(|_| anyhow!("the reader failed"))??))
+            let reader = scope.spawn(read_backlog);
+            let beside = self.first_row_of(Workload::Latency, "beside")?;
+            let usage = reader.join().map_err(|_| anyhow!("the reader failed"))??;
+            anyhow::Ok((beside, usage))
         })?;
-        ledger.balance();
-        ledger.note("read before the other was timed", u64::from(usage.seconds < 2.0));
-        Ok(vec![alone, beside, Row::new("cold read", ledger.received, usage, ledger.problems)])
+
+        audit.reconcile();
+        if usage.seconds < 2.0 {
+            audit.note("read before the other was timed", 1);
+        }
+        Ok(vec![alone, beside, Row::new("cold read", audit.received, usage, audit.problems)])
     }
 
     fn template(&self, kind: Kind) -> Result<Template> {
@@ -183,12 +218,17 @@ impl Run<'_> {
         template: &Template,
         plan: Plan,
         mut consumer: Option<&mut Consumer>,
-        ledger: &mut Ledger,
+        audit: &mut Audit,
     ) -> Result<()> {
         let mut producer = Producer::connect(self.topic, template, plan)?;
-        while let Some(wait) = producer.step(ledger)? {
-            exchange(producer.links().chain(consumer.as_mut().map(|consumer| &mut consumer.link)), wait)?;
-            consumer.iter_mut().try_for_each(|consumer| consumer.step(ledger))?;
+        while let Some(wait) = producer.step(audit)? {
+            match &mut consumer {
+                Some(consumer) => {
+                    exchange(producer.connections().chain([&mut consumer.connection]), wait)?;
+                    consumer.step(audit)?;
+                }
+                None => exchange(producer.connections(), wait)?,
+            }
         }
         Ok(())
     }
@@ -197,7 +237,10 @@ impl Run<'_> {
 /// Writes a folder's files to the disk and drops them from the page cache.
 fn evict(path: &Path) -> Result<()> {
     if path.is_dir() {
-        return path.read_dir()?.try_for_each(|entry| evict(&entry?.path()));
+        for entry in path.read_dir()? {
+            evict(&entry?.path())?;
+        }
+        return Ok(());
     }
     // The broker may have renamed it meanwhile.
     let Ok(file) = std::fs::File::open(path) else { return Ok(()) };

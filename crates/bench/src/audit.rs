@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use ogive_protocol::message::Message;
+use ogive_model::Offset;
+use ogive_model::message::Message;
 
 use crate::template::Template;
 
@@ -14,7 +15,8 @@ const NOWHERE: u32 = u32::MAX;
 /// The offset of a timer or a transaction, which gets its place only later.
 const ANYWHERE: u32 = u32::MAX - 1;
 
-/// A receipt can overtake its acknowledgement, so the two are compared only at the end.
+/// The offsets at which one message was acknowledged and received. It can come back before it is acknowledged, so the
+/// two are compared only at the end. They have 32 bits, since there is an entry for each message.
 #[derive(Clone, Copy)]
 struct Entry {
     acknowledged_at: u32,
@@ -22,14 +24,14 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Audit {
     entries: Vec<Entry>,
     pub acknowledged: u32,
     pub received: u32,
     pub problems: Problems,
 }
 
-impl Ledger {
+impl Audit {
     pub fn sent(&self) -> u32 {
         self.entries.len() as u32
     }
@@ -39,7 +41,8 @@ impl Ledger {
         self.entries.extend(std::iter::repeat_n(entry, messages as usize));
     }
 
-    pub fn acknowledge(&mut self, number: u32, offset: Option<u64>) {
+    /// The offset is `None` for a message that gets its place only later.
+    pub fn acknowledge(&mut self, number: u32, offset: Option<Offset>) {
         match self.entries.get_mut(number as usize) {
             Some(entry) if entry.acknowledged_at == NOWHERE => {
                 entry.acknowledged_at = offset.map_or(ANYWHERE, narrow);
@@ -50,25 +53,29 @@ impl Ledger {
     }
 
     /// Records the message that came as `offset` of `queue`, and returns its number if it is whole and new.
-    pub fn receive(&mut self, template: &Template, message: &Message<'_>, queue: u32, offset: u64) -> Option<u32> {
-        let problem = match template.identify(message).map(|number| (number, self.entries.get_mut(number as usize))) {
-            Some((number, Some(entry))) if entry.received_at == NOWHERE => {
-                entry.received_at = narrow(offset);
-                self.received += 1;
-                if (message.stamp.queue, message.stamp.offset, template.queue(number)) != (queue, offset, queue) {
-                    self.note("out of place", 1);
-                }
-                return Some(number);
-            }
-            Some((_, Some(_))) => "repeated",
-            _ => "damaged",
-        };
+    pub fn receive(&mut self, template: &Template, message: &Message<'_>, queue: u32, offset: Offset) -> Option<u32> {
+        let Some(number) = template.identify(message) else { return self.reject("damaged") };
+        let Some(entry) = self.entries.get_mut(number as usize) else { return self.reject("damaged") };
+        if entry.received_at != NOWHERE {
+            return self.reject("repeated");
+        }
+
+        entry.received_at = narrow(offset);
+        self.received += 1;
+        let is_stamped_right = message.stamp.queue == queue && message.stamp.offset == offset;
+        if !is_stamped_right || template.queue(number) != queue {
+            self.note("out of place", 1);
+        }
+        Some(number)
+    }
+
+    fn reject(&mut self, problem: &str) -> Option<u32> {
         self.note(problem, 1);
         None
     }
 
     /// Notes each acknowledged message that did not come back, or not at the offset that it was promised.
-    pub fn balance(&mut self) {
+    pub fn reconcile(&mut self) {
         for entry in std::mem::take(&mut self.entries) {
             match (entry.acknowledged_at, entry.received_at) {
                 (NOWHERE, _) => {}
@@ -87,8 +94,8 @@ impl Ledger {
 }
 
 /// A new topic's offsets are smaller than its count of messages, so any that does not fit is wrong, and stays wrong.
-fn narrow(offset: u64) -> u32 {
-    offset.min(u64::from(ANYWHERE - 1)) as u32
+fn narrow(offset: Offset) -> u32 {
+    offset.0.min(u64::from(ANYWHERE - 1)) as u32
 }
 
 #[cfg(test)]
@@ -99,19 +106,23 @@ mod tests {
 
     /// Messages 0, 16 and 32 are acknowledged in queue 0. Then `numbers` come back, the last after `damage`.
     fn problems(numbers: &[u32], damage: fn(&mut Vec<u8>, &mut String)) -> Vec<(String, u64)> {
-        let (template, mut ledger) = (template(Kind::Plain), Ledger::default());
-        ledger.send(33);
-        (0..3).for_each(|offset| ledger.acknowledge(offset * 16, Some(offset.into())));
+        let template = template(Kind::Plain);
+        let mut audit = Audit::default();
+        audit.send(33);
+        for offset in 0..3 {
+            audit.acknowledge(offset * 16, Some(Offset(offset.into())));
+        }
         for (offset, &number) in numbers.iter().enumerate() {
             let (header, mut body) = request(&template, number, 1);
             let mut properties = header.fields.text("i").unwrap().to_owned();
             if offset == numbers.len() - 1 {
                 damage(&mut body, &mut properties);
             }
-            ledger.receive(&template, &stored(&body, &properties, 0, offset as u64), 0, offset as u64);
+            let offset = Offset(offset as u64);
+            audit.receive(&template, &stored(&body, &properties, offset), 0, offset);
         }
-        ledger.balance();
-        ledger.problems.into_iter().collect()
+        audit.reconcile();
+        audit.problems.into_iter().collect()
     }
 
     #[test]
