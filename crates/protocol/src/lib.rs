@@ -5,6 +5,7 @@ pub mod code;
 pub mod error;
 pub mod frame;
 pub mod json;
+pub mod recall;
 pub mod signature;
 mod text;
 

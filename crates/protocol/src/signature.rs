@@ -46,6 +46,14 @@ pub fn is_text_signed(password: &Password, text: &str, hex: &str) -> bool {
     mac(password).chain_update(text).verify_slice(&given).is_ok()
 }
 
+/// 24 bits of a user's signature of `salt`. That tells whether two shards have one password for the user, and is too little
+/// to sign with or to single out a password.
+pub fn password_digest(user: &str, password: &Password, salt: &str) -> String {
+    const CHARACTERS: usize = 4;
+    let signature = STANDARD.encode(mac(password).chain_update(user).chain_update(salt).finalize().into_bytes());
+    signature.chars().take(CHARACTERS).collect()
+}
+
 /// A user's name and password, which RocketMQ also calls an access key and a secret key.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 pub struct Credentials {

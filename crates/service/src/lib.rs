@@ -1,0 +1,22 @@
+//! Every operation of a node, once, for all protocols.
+//!
+//! A front decodes a request into one of the [`operations`], hands it to its client's [`Session`], and encodes the reply.
+//! The session does the rest by the row that `table.rs` has for the operation: it checks access, carries the operation
+//! out on this node or forwards it, and waits for whatever must hold before the client may hear of it.
+//!
+//! To add an operation, write it in `operations/`, give it a row in the table, and offer it in a front.
+
+pub mod access;
+mod call;
+pub mod meter;
+mod operation;
+pub mod operations;
+mod service;
+pub mod session;
+mod table;
+
+pub use self::access::{AccessControl, AccessSettings, Caller, Viewer};
+pub use self::call::Call;
+pub use self::operation::{Operation, Policy, Runs, Waits};
+pub use self::service::{Parts, Replication, Service};
+pub use self::session::{Answer, Frame, Origin, Pipeline, Session};

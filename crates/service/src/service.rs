@@ -1,0 +1,143 @@
+//! The parts of a node that operations work with.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use ogive_broker::Shard;
+use ogive_cluster::{Advertised, Configuration, Master, NameServer, Raft, Registrar};
+use ogive_node::Node;
+use ogive_remoting::{Dialer, Unhandled};
+
+use crate::AccessControl;
+use crate::meter::RequestMeter;
+
+/// How the shard's log reaches its other replicas.
+pub enum Replication {
+    /// It has none.
+    Alone,
+    /// Slaves may follow this node.
+    Master(Arc<Master>),
+    /// This node follows a master.
+    Slave {
+        /// Where its configuration says that the master takes slaves. Otherwise a name server says it.
+        master: Option<String>,
+    },
+    /// The replicas elect their leader.
+    Raft(Arc<Raft>),
+}
+
+/// What a [`Service`] is made of.
+pub struct Parts {
+    /// The process's clock, threads, settings and clients.
+    pub node: Arc<Node>,
+    /// Its shard.
+    pub shard: Arc<Shard>,
+    /// Who may do what.
+    pub access: Arc<AccessControl>,
+    /// How the shard is replicated.
+    pub replication: Replication,
+    /// Where clients are told to reach the shard.
+    pub address: Advertised,
+    /// Where the node listens for them.
+    pub bound: SocketAddr,
+    /// Set if the node registers with name servers in other processes.
+    pub registrar: Option<Registrar>,
+    /// Set if a name server runs in this process. The node then asks no other.
+    pub name_server: Option<Arc<NameServer>>,
+    /// Connects to other nodes.
+    pub dialer: Dialer,
+    /// The node's configuration.
+    pub configuration: Arc<dyn Configuration>,
+    /// Clients' requests that were malformed or unsupported.
+    pub unhandled: Unhandled,
+}
+
+/// One node, as all its fronts share it.
+pub struct Service {
+    pub(crate) parts: Parts,
+    meter: RequestMeter,
+}
+
+impl Service {
+    /// A service over these parts.
+    pub fn new(parts: Parts) -> Arc<Self> {
+        let meter = RequestMeter::new(parts.node.clock().clone());
+        Arc::new(Self { parts, meter })
+    }
+
+    /// The process's clock, threads, settings and clients.
+    #[inline]
+    pub fn node(&self) -> &Arc<Node> {
+        &self.parts.node
+    }
+
+    /// The shard's name. Fronts get at the shard itself only through operations.
+    #[inline]
+    pub fn shard_name(&self) -> &str {
+        self.parts.shard.name()
+    }
+
+    /// Who may do what.
+    #[inline]
+    pub fn access(&self) -> &Arc<AccessControl> {
+        &self.parts.access
+    }
+
+    /// Where clients are told to reach the shard.
+    pub fn address(&self) -> &Advertised {
+        &self.parts.address
+    }
+
+    /// That address as it stands in routes.
+    pub fn advertised(&self) -> String {
+        let bound = self.parts.bound.ip();
+        self.address().text(if bound.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { bound })
+    }
+
+    /// Connects to other nodes.
+    pub fn dialer(&self) -> &Dialer {
+        &self.parts.dialer
+    }
+
+    /// Where fronts note requests that were malformed or unsupported.
+    pub fn unhandled(&self) -> &Unhandled {
+        &self.parts.unhandled
+    }
+
+    /// Where fronts note how long requests take.
+    #[inline]
+    pub fn meter(&self) -> &RequestMeter {
+        &self.meter
+    }
+
+    /// The wall clock, in milliseconds since 1970.
+    pub fn now_ms(&self) -> i64 {
+        self.node().clock().wall_ms()
+    }
+
+    /// Whether this node decides the shard's writes. A leader that is cut off may believe so for a moment too long.
+    pub fn leads(&self) -> bool {
+        self.parts.shard.leads()
+    }
+
+    #[inline]
+    pub(crate) fn shard(&self) -> &Arc<Shard> {
+        &self.parts.shard
+    }
+
+    #[inline]
+    pub(crate) fn raft(&self) -> Option<&Arc<Raft>> {
+        match &self.parts.replication {
+            Replication::Raft(raft) => Some(raft),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn master(&self) -> Option<&Arc<Master>> {
+        match &self.parts.replication {
+            Replication::Master(master) => Some(master),
+            _ => None,
+        }
+    }
+}
