@@ -142,6 +142,11 @@ impl Peer {
         self.0.closing.clone().cancelled_owned()
     }
 
+    /// A token that is cancelled when no more will be read.
+    pub fn closing_token(&self) -> CancellationToken {
+        self.0.closing.child_token()
+    }
+
     /// Queues a request that wants no reply.
     pub fn notify(&self, request: &Command) -> Result<(), CallError> {
         let signed = self.signed(request);
