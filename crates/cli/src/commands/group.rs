@@ -27,7 +27,7 @@ pub enum Action {
         group: String,
     },
     /// Change some of a group's settings
-    #[command(group(ArgGroup::new("change").required(true).multiple(true).args(["max_retries", "rate", "enabled", "broadcasting", "create"])))]
+    #[command(group(ArgGroup::new("change").required(true).multiple(true).args(["max_retries", "rate", "enabled", "broadcasting", "ordered", "create"])))]
     Update {
         /// Its name
         group: String,
@@ -43,6 +43,9 @@ pub enum Action {
         /// Whether its members may broadcast
         #[arg(long)]
         broadcasting: Option<bool>,
+        /// Whether those who pop or receive get the messages of one message group in their order
+        #[arg(long)]
+        ordered: Option<bool>,
         /// Create the group if it does not exist
         #[arg(long)]
         create: bool,
@@ -107,7 +110,7 @@ impl Action {
         match self {
             Self::List { all } => list(admin, output, all).await,
             Self::Show { group } => show(admin, output, &group).await,
-            Self::Update { group, max_retries, rate, enabled, broadcasting, create } => {
+            Self::Update { group, max_retries, rate, enabled, broadcasting, ordered, create } => {
                 if !create {
                     require(admin, &group).await?;
                 }
@@ -115,6 +118,7 @@ impl Action {
                     config.retry_max_times = max_retries.unwrap_or(config.retry_max_times);
                     config.consume_enable = enabled.unwrap_or(config.consume_enable);
                     config.consume_broadcast_enable = broadcasting.unwrap_or(config.consume_broadcast_enable);
+                    config.consume_message_orderly = ordered.unwrap_or(config.consume_message_orderly);
                     limits::set(&mut config.attributes, CONSUME_RATE, &rate);
                 };
                 admin.update_group(&group, change).await?;
@@ -240,6 +244,7 @@ fn describe_config(broker: &str, config: &GroupConfig) -> Row {
         rate: config.attributes.get(CONSUME_RATE).and_then(|rate| rate.parse::<u32>().ok()),
         max_retries: config.retry_max_times,
         broadcasting: config.consume_broadcast_enable,
+        ordered: config.consume_message_orderly,
     ]
 }
 

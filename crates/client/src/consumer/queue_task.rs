@@ -206,6 +206,9 @@ impl QueueTask {
         let Self { member, queue, signals } = self;
         let mut replicas = ReplicaChoice::new(member.settings.prefers_slave);
         let mut has_just_skipped = false;
+        // A held pull does not tell of the messages that its filter has passed over until the hold ends. So none is held
+        // before the backlog has been read.
+        let mut hold = Duration::ZERO;
         loop {
             let next_pull = member.buffers.lock().next_pull(id);
             let Some(NextPull { epoch, offset }) = next_pull else {
@@ -215,7 +218,7 @@ impl QueueTask {
             let fetched = tokio::select! {
                 biased;
                 () = signals.moved.notified() => continue,
-                fetched = self.fetch(&mut replicas, offset) => fetched,
+                fetched = self.fetch(&mut replicas, offset, hold) => fetched,
             };
             let fetched = match fetched {
                 Ok(fetched) => fetched,
@@ -230,7 +233,7 @@ impl QueueTask {
             // The pull after a skip is delivered, or a queue that keeps growing would be skipped for ever.
             let skip_to = if has_just_skipped { None } else { self.end_of_excess_backlog(&fetched) };
             has_just_skipped = skip_to.is_some();
-            let Fetched { messages, next, is_moved, .. } = fetched;
+            let Fetched { messages, next, is_moved, end, .. } = fetched;
             if is_moved {
                 tracing::info!(?queue, from = %offset, to = %next, "the broker moves the offset of a queue");
                 self.follow_move(id, epoch, next);
@@ -242,9 +245,10 @@ impl QueueTask {
             }
 
             let came_back_early = || replicas.last_chosen_at.is_some_and(|at| at.elapsed() < IDLE_PAUSE);
-            if next == offset && came_back_early() {
+            if next == offset && !hold.is_zero() && came_back_early() {
                 sleep(IDLE_PAUSE).await;
             }
+            hold = if next == offset || next >= end { HOLD } else { Duration::ZERO };
         }
     }
 
@@ -277,7 +281,7 @@ impl QueueTask {
         }
     }
 
-    async fn fetch(&self, replicas: &mut ReplicaChoice, offset: Offset) -> Result<Fetched> {
+    async fn fetch(&self, replicas: &mut ReplicaChoice, offset: Offset, hold: Duration) -> Result<Fetched> {
         let Self { member, queue, .. } = self;
         let settings = &member.settings;
         let route = member.routes().get(&queue.topic).await?;
@@ -287,7 +291,7 @@ impl QueueTask {
         // A custom allocation can return any queue.
         let filter = settings.subscriptions.get(&queue.topic).ok_or_else(|| Error::no_topic(&queue.topic))?;
 
-        let fetch = Fetch { group: &settings.group, queue, filter, offset, count: settings.pull_size, hold: HOLD };
+        let fetch = Fetch { group: &settings.group, queue, filter, offset, count: settings.pull_size, hold };
         let fetched = fetch.send(&member.connections, server).await;
         match &fetched {
             Ok(fetched) => replicas.note_suggestion(fetched.suggested_replica),

@@ -98,4 +98,5 @@ fn nothing_is_handed_out_under_a_lock_that_has_run_out() {
     let end_of_lock = Instant::now() + Duration::from_secs(30);
     buffers.own(ID).locked_until = Some(end_of_lock);
     assert!(!buffers.take(1, || end_of_lock, |_, _| {}));
+    assert!(buffers.take(1, || end_of_lock - Duration::from_secs(1), |_, _| {}));
 }
