@@ -1,10 +1,11 @@
 //! Why a store takes no writes, in terms that probes show and that nodes tell each other.
 
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Store, files};
+use crate::error::{Error, is_full};
 
 /// What kind of thing keeps a store from being written. Nodes exchange it: add kinds at the end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,15 +34,15 @@ impl WriteFault {
     pub fn of(error: &Error) -> Self {
         let kind = match error {
             Error::Behind => FaultKind::Stalled,
-            Error::Io { cause, .. } if files::is_full(cause) => FaultKind::Full,
+            Error::Io { cause, .. } if is_full(cause) => FaultKind::Full,
             _ => FaultKind::Failed,
         };
         Self { kind, reason: error.to_string() }
     }
 
-    /// The fault of a write that has not returned.
-    pub fn stalled(store: &Store, waited: Duration) -> Self {
-        let folder = store.log_folder().display();
+    /// The fault of a write to `log_folder` that has not returned.
+    pub fn stalled(log_folder: &Path, waited: Duration) -> Self {
+        let folder = log_folder.display();
         let reason = format!("the disk of {folder} has not finished a write for {} s", waited.as_secs());
         Self { kind: FaultKind::Stalled, reason }
     }
