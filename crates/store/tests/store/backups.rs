@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ogive_model::Offset;
 use ogive_store::{Error, OsDisk, UNFINISHED};
 
 use crate::repairs::{contents, varied};
@@ -19,39 +20,42 @@ fn restore(backup: &[u8], folder: &Folder) -> Result<(), Error> {
 
 #[test]
 fn restored_store_is_the_same() {
-    let (folder, copy) = (Folder::new(), Folder::new());
+    let folder = Folder::new();
+    let copy = Folder::new();
     let log = varied(&folder);
-    log.store.save_aside("offsets", b"n1".into()).unwrap();
-    log.store.save_aside("vote", b"n1".into()).unwrap();
+    log.store.side_files().save("offsets", b"n1".into()).unwrap();
+    log.store.side_files().save("vote", b"n1".into()).unwrap();
     restore(&back_up(&folder, || {}).unwrap(), &copy).unwrap();
 
     let mut restored = copy.open();
-    assert_eq!((contents(&restored.store), &restored.changes.0), (contents(&log.store), &log.changes.0));
-    assert_eq!(restored.store.load_aside("vote").unwrap(), None);
-    assert_eq!(
-        (restored.store.tip(), restored.store.load_aside("offsets").unwrap()),
-        (log.store.tip(), Some(b"n1".into()))
-    );
+    assert_eq!(contents(&restored.store), contents(&log.store));
+    assert_eq!(&restored.changes.0, &log.changes.0);
+    assert_eq!(restored.store.side_files().load("vote").unwrap(), None);
+    assert_eq!(restored.store.tip(), log.store.tip());
+    assert_eq!(restored.store.side_files().load("offsets").unwrap(), Some(b"n1".into()));
     assert_eq!(restored.fire(9000, 9), ["timer"]);
 }
 
 #[test]
 fn backup_is_of_one_moment_while_segments_are_sealed_thinned_and_deleted() {
-    let (folder, copy) = (Folder::new(), Folder::new());
-    let (mut log, mut kept) = (folder.open(), Vec::new());
+    let folder = Folder::new();
+    let copy = Folder::new();
+    let mut log = folder.open();
+    let mut kept = Vec::new();
     for round in 0..80 {
         log.fill(A, 3);
         kept.extend(log.fill(OTHER_TOPIC, round % 2));
         log.seal();
     }
-    let (before, mut pieces) = (kept.len(), 0);
+    let before = kept.len();
+    let mut pieces = 0;
     let work = || {
         pieces += 1;
         if pieces % 10 == 1 {
             log.fill(A, 4);
             kept.extend(log.fill(OTHER_TOPIC, 1));
             log.seal();
-            log.frame(|batch| batch.trim(A, 3 * pieces));
+            log.frame(|batch| batch.trim(A, Offset(3 * pieces)));
             log.thin(&[]);
         }
     };
@@ -60,9 +64,9 @@ fn backup_is_of_one_moment_while_segments_are_sealed_thinned_and_deleted() {
     let restored = copy.open();
     let found = messages(&restored.store, OTHER_TOPIC);
     assert!(found.len() > before && kept.starts_with(&found));
-    assert!(
-        restored.store.bounds(A).start > 0 && restored.store.bounds(A).count() == messages(&restored.store, A).len()
-    );
+    let bounds = restored.store.bounds(A);
+    assert!(bounds.start > Offset::ZERO);
+    assert_eq!(bounds.end - bounds.start, messages(&restored.store, A).len() as u64);
 }
 
 #[test]
@@ -91,7 +95,8 @@ fn folder_that_takes_over_another_nodes_files_is_not_backed_up() {
 
 #[test]
 fn bad_backup_is_refused_and_a_good_one_can_follow() {
-    let (folder, copy) = (Folder::new(), Folder::new());
+    let folder = Folder::new();
+    let copy = Folder::new();
     let log = varied(&folder);
     let backup = back_up(&folder, || {}).unwrap();
     let mut flipped = backup.clone();

@@ -5,7 +5,9 @@ use std::io::ErrorKind;
 
 use ogive_faulty_disk::{Call, FaultyDisk};
 
-use crate::rig::{A, Folder, LOSSES, Log, OpenLog, messages, unusable};
+use ogive_model::Offset;
+
+use crate::rig::{A, Folder, LOSSES, Log, OpenLog, messages, offsets, unusable};
 
 const COPIES: [&str; 2] = ["checkpoint.0", "checkpoint.1"];
 
@@ -20,7 +22,8 @@ fn log_without_head(mut log: Log) {
 }
 
 fn check_without_head(log: &Log) {
-    assert_eq!((log.store.bounds(A), &log.changes.0[..]), (30..30, &b"old new"[..]));
+    assert_eq!(log.store.bounds(A), offsets(30..30));
+    assert_eq!(&log.changes.0[..], &b"old new"[..]);
 }
 
 #[test]
@@ -66,12 +69,15 @@ fn without_either_copy_a_whole_log_is_replayed() {
     log.schedule(2, "pending");
     let bodies = log.fill(A, 150);
     log.fire(1, 9);
-    log.frame(|batch| batch.trim(A, 3));
+    log.frame(|batch| batch.trim(A, Offset(3)));
     log.seal();
     log.close();
-    COPIES.iter().for_each(|copy| fs::remove_file(folder.path(copy)).unwrap());
+    for copy in &COPIES {
+        fs::remove_file(folder.path(copy)).unwrap();
+    }
     let mut log = folder.open();
-    assert_eq!((&messages(&log.store, A)[..], &log.changes.0[..]), (&bodies[3..], &b"state"[..]));
+    assert_eq!(&messages(&log.store, A)[..], &bodies[3..]);
+    assert_eq!(&log.changes.0[..], &b"state"[..]);
     assert_eq!(log.fire(9, 9), ["pending"]);
     assert!(COPIES.iter().all(|copy| folder.path(copy).exists()));
 }
@@ -81,7 +87,9 @@ fn without_either_copy_a_log_without_its_head_is_refused_and_kept() {
     let folder = Folder::new();
     log_without_head(folder.open());
     let segments = folder.segments();
-    COPIES.iter().for_each(|copy| fs::remove_file(folder.path(copy)).unwrap());
+    for copy in &COPIES {
+        fs::remove_file(folder.path(copy)).unwrap();
+    }
     assert!(unusable(folder.try_open()).contains("both checkpoints are lost"));
     assert_eq!(folder.segments(), segments);
 }

@@ -1,9 +1,11 @@
 //! One fault of the disk at a chosen moment.
 
 use std::io::ErrorKind;
+use std::path::Path;
 
 use ogive_faulty_disk::{Call, FaultyDisk};
-use ogive_store::{Error, State};
+use ogive_model::Position;
+use ogive_store::{Disk, Error, State};
 
 use crate::rig::{A, OpenLog, damage, enqueue, messages};
 
@@ -12,10 +14,11 @@ fn an_index_does_not_take_in_later_marks_that_a_power_cut_undoes() {
     let disk = FaultyDisk::new(0);
     let mut log = disk.open_log();
     log.send(A, "message");
-    let (fired, recalled) = (log.schedule(1, "fired"), log.schedule(2, "recalled"));
+    let fired = log.schedule(1, "fired");
+    let recalled = log.schedule(2, "recalled");
     log.close_segment();
     let mut batch = log.writer.batch(0);
-    batch.fired(fired, log.store.committed());
+    batch.mark_fired(fired, log.store.committed());
     batch.recall(recalled);
     batch.drop_topic(A.topic);
     drop(batch);
@@ -34,7 +37,7 @@ fn a_frame_that_finds_the_disk_full_is_written_later() {
     disk.fail_next(Call::Write, ".log", ErrorKind::StorageFull);
     enqueue(&mut log.writer.batch(0), A, "waited");
     assert!(matches!(log.writer.write(), Err(Error::Io { .. })));
-    assert_eq!(log.store.flush().unwrap(), 0);
+    assert_eq!(log.store.flush().unwrap(), Position::ZERO);
     log.send(A, "next");
     assert_eq!(messages(&disk.open_log().store, A), ["waited", "next"]);
 }
@@ -49,8 +52,10 @@ fn a_failed_write_or_sync_stops_writing_but_not_reading() {
         disk.fail_next(call, ".log", ErrorKind::Other);
         enqueue(&mut log.writer.batch(0), A, "in doubt");
         assert!(matches!(log.writer.write().and_then(|_| log.store.flush()), Err(Error::Stopped(_))));
-        assert!(matches!((log.writer.write(), log.store.flush()), (Err(Error::Stopped(_)), Err(Error::Stopped(_)))));
-        assert_eq!((log.store.flushed(), messages(&log.store, A)), (flushed, vec!["safe".into()]));
+        assert!(matches!(log.writer.write(), Err(Error::Stopped(_))));
+        assert!(matches!(log.store.flush(), Err(Error::Stopped(_))));
+        assert_eq!(log.store.flushed(), flushed);
+        assert_eq!(messages(&log.store, A), ["safe"]);
     }
 }
 
@@ -82,7 +87,9 @@ fn writing_waits_for_sealing_and_goes_on_after_it() {
     }
     log.store.maintain().unwrap();
     log.seal();
-    assert_eq!((disk.paths(".index").len(), disk.paths(".new").len(), messages(&log.store, A).len()), (4, 0, 4));
+    assert_eq!(disk.paths(".index").len(), 4);
+    assert_eq!(disk.paths(".new").len(), 0);
+    assert_eq!(messages(&log.store, A).len(), 4);
 }
 
 #[test]
@@ -98,7 +105,7 @@ fn a_spare_that_cannot_be_made_holds_up_neither_sealing_nor_the_note() {
     assert_eq!(disk.paths(".index").len(), 1);
 
     let open = disk.paths(".log").pop().unwrap();
-    ogive_store::Disk::open(&disk, &open).unwrap().truncate(0).unwrap();
+    disk.open(&open).unwrap().truncate(0).unwrap();
     assert_eq!(damage(disk.try_open_log()), (open, 0));
 }
 
@@ -110,6 +117,14 @@ fn a_clean_stop_is_known_after_a_power_cut() {
     log.close();
     disk.cut_power(0.0);
     let segment = disk.paths(".log").remove(0);
-    ogive_store::Disk::open(&disk, &segment).unwrap().truncate(0).unwrap();
+    disk.open(&segment).unwrap().truncate(0).unwrap();
     assert_eq!(damage(disk.try_open_log()), (segment, 0));
+}
+
+#[test]
+fn the_faulty_disk_can_fail_a_write_of_nothing() {
+    let disk = FaultyDisk::new(0);
+    let file = disk.create(Path::new("/data/empty")).unwrap();
+    disk.fail_next(Call::Write, "empty", ErrorKind::Other);
+    file.write(&[], 0).unwrap_err();
 }

@@ -20,7 +20,8 @@ fn a_second_open_is_refused_until_the_first_has_ended() {
 
 #[test]
 fn a_log_folder_is_not_shared_between_two_stores() {
-    let (folder, other) = (Folder::new(), Folder::new());
+    let folder = Folder::new();
+    let other = Folder::new();
     let _log = folder.open();
     let options = Options { log_folder: folder.path("commitlog"), ..Options::new(other.path("data")) };
     assert!(unusable(Log::open(Arc::new(OsDisk), &options)).contains("another process"));

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::rig::{A, B, Folder, LOSSES, Log, enqueue, find, flip, forge, messages};
+use crate::rig::{A, B, Folder, LOSSES, Log, enqueue, find, flip, forge, messages, offsets};
 
 /// Fills several segments, and returns a check that all of it is found.
 fn populate(log: &mut Log) -> impl Fn(&Log) + use<> {
@@ -31,7 +31,9 @@ fn lost_indexes_are_rebuilt_at_the_start() {
     let indexes = folder.indexes();
     for lose in LOSSES {
         for lost in [&indexes[..1], &indexes[2..4], &indexes] {
-            lost.iter().for_each(|path| lose(path));
+            for path in lost {
+                lose(path);
+            }
             let log = folder.open();
             assert_eq!(folder.indexes(), indexes);
             check(&log);
@@ -47,7 +49,9 @@ fn indexes_that_are_lost_while_running_are_rebuilt_when_read() {
         let folder = Folder::new();
         let mut log = folder.open();
         let check = populate(&mut log);
-        folder.indexes().iter().for_each(|path| lose(path));
+        for path in &folder.indexes() {
+            lose(path);
+        }
         check(&log);
     }
 }
@@ -57,7 +61,11 @@ fn damage_deep_in_an_index_is_found_when_that_page_is_read() {
     let folder = Folder::new();
     let mut log = folder.open();
     let bodies: Vec<_> = (0..2000).map(|number| number.to_string()).collect();
-    log.frame(|batch| bodies.iter().for_each(|body| _ = enqueue(batch, A, body)));
+    log.frame(|batch| {
+        for body in &bodies {
+            enqueue(batch, A, body);
+        }
+    });
     log.seal();
     log.close();
     let sound = fs::read(&folder.indexes()[0]).unwrap();
@@ -101,12 +109,15 @@ fn indexes_are_rebuilt_after_the_head_of_the_log_is_deleted() {
     log.seal();
     log.expire(i64::MAX);
     assert!(log.free() > 0);
-    let (a, b) = (log.fill(A, 50), log.fill(B, 50));
+    let a = log.fill(A, 50);
+    let b = log.fill(B, 50);
     log.close();
     fs::remove_dir_all(folder.path("index")).unwrap();
     let log = folder.open();
-    assert_eq!((log.store.bounds(A), log.store.bounds(B)), (30..80, 30..80));
-    assert_eq!((messages(&log.store, A), messages(&log.store, B)), (a, b));
+    assert_eq!(log.store.bounds(A), offsets(30..80));
+    assert_eq!(log.store.bounds(B), offsets(30..80));
+    assert_eq!(messages(&log.store, A), a);
+    assert_eq!(messages(&log.store, B), b);
 }
 
 #[test]
@@ -117,7 +128,9 @@ fn files_that_a_crash_left_among_the_indexes_are_removed() {
     log.close();
     let strays = ["00000000000000000007.index", "00000000000000000007.index.new"];
     let strays = strays.map(|name| folder.path("index").join(name));
-    strays.iter().for_each(|path| fs::write(path, "left").unwrap());
+    for path in &strays {
+        fs::write(path, "left").unwrap();
+    }
     folder.open();
     assert_eq!(strays.map(|path| path.exists()), [false; 2]);
     assert_eq!(folder.indexes().len(), 1);

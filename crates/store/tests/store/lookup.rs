@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use ogive_model::Position;
 use ogive_store::{Label, Wait, key_hash};
 
 use crate::rig::{A, B, Folder, OTHER_TOPIC, RECORD_HEAD_BYTES, body, enqueue, find, find_within, label};
@@ -32,12 +33,12 @@ fn a_key_is_found_newest_first_in_sealed_closed_and_open_segments() {
 fn a_search_passes_over_segments_of_other_times() {
     let folder = Folder::new();
     let mut log = folder.open();
-    let positions = [2000, 3000, 4000].map(|now_ms| {
+    let mut positions = Vec::new();
+    for now_ms in [2000, 3000, 4000] {
         log.now_ms = now_ms;
-        let position = log.send(A, "key").position;
+        positions.push(log.send(A, "key").position);
         log.seal();
-        position
-    });
+    }
     assert_eq!(find_within(&log.store, A.topic, "key", 3000..=3000), [positions[1]]);
     assert_eq!(find_within(&log.store, A.topic, "key", 2001..=4000), [positions[2], positions[1]]);
     assert_eq!(find_within(&log.store, A.topic, "key", 4001..=9000), []);
@@ -52,7 +53,7 @@ fn only_the_start_of_a_queued_message_is_a_position() {
     log.change("state");
     log.seal();
     let second = log.send(B, "open").position;
-    let tried = (0..log.store.written() + 100).chain([u64::MAX]);
+    let tried = (0..log.store.written().0 + 100).map(Position).chain([Position::MAX]);
     let found: Vec<_> = tried.filter(|at| log.store.queued_at(*at, Wait::Yes).unwrap().is_some()).collect();
     assert_eq!(found, [first, second]);
 }
@@ -62,9 +63,9 @@ fn a_body_that_imitates_a_record_does_not_count() {
     let folder = Folder::new();
     let mut log = folder.open();
     let real = log.send(A, "real").position;
-    let record = fs::read(&folder.segments()[0]).unwrap()[real as usize..log.store.written() as usize].to_vec();
-    let with_its_checksum = |placed: ogive_store::Placed, bytes: &mut [u8]| {
-        let mut checksum = crc32fast::Hasher::new_with_initial((placed.position + RECORD_HEAD_BYTES) as u32);
+    let record = fs::read(&folder.segments()[0]).unwrap()[real.0 as usize..log.store.written().0 as usize].to_vec();
+    let with_its_checksum = |placed: ogive_store::Placement, bytes: &mut [u8]| {
+        let mut checksum = crc32fast::Hasher::new_with_initial((placed.position + RECORD_HEAD_BYTES).0 as u32);
         checksum.update(&bytes[8..]);
         bytes[4..8].copy_from_slice(&checksum.finalize().to_le_bytes());
     };

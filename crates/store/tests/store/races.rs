@@ -7,9 +7,10 @@ use std::thread;
 use std::time::Duration;
 
 use ogive_faulty_disk::{Call, FaultyDisk};
-use ogive_store::Wait;
+use ogive_model::{Offset, Position};
+use ogive_store::{DiskSpace, Wait};
 
-use crate::rig::{A, B, OTHER_TOPIC, OpenLog, body, enqueue, label, message, messages};
+use crate::rig::{A, B, OTHER_TOPIC, OpenLog, body, enqueue, holding, label, message, messages};
 
 #[test]
 fn a_checkpoint_waits_for_the_flush_that_is_naming_its_segment() {
@@ -18,7 +19,8 @@ fn a_checkpoint_waits_for_the_flush_that_is_naming_its_segment() {
     log.send(A, "flushed");
     log.store.flush().unwrap();
     log.close_segment();
-    let (store, (done, sealed)) = (log.store.clone(), mpsc::channel());
+    let store = log.store.clone();
+    let (done, sealed) = mpsc::channel();
     disk.before(Call::SyncFolder, "commitlog", move || {
         thread::spawn(move || done.send(store.maintain()));
         _ = sealed.recv_timeout(Duration::from_millis(200));
@@ -37,13 +39,13 @@ fn a_search_goes_on_when_a_segment_on_its_way_is_freed() {
         log.send(A, body);
         log.seal();
     }
-    log.frame(|batch| batch.trim(A, 1));
+    log.frame(|batch| batch.trim(A, Offset(1)));
     let store = log.store.clone();
     disk.before(Call::Open, ".index", move || {
-        assert!(store.free(|_| Vec::new(), false).unwrap() > 0);
+        assert!(store.reclaimer().delete_dead_segments(holding(&[]), DiskSpace::Ample).unwrap() > 0);
         Ok(())
     });
-    assert_eq!(message(&log.store, A, 1).unwrap(), "live");
+    assert_eq!(message(&log.store, A, Offset(1)).unwrap(), "live");
 }
 
 #[test]
@@ -56,10 +58,13 @@ fn a_reader_is_not_misled_by_an_index_that_is_rebuilt_under_it() {
     log.free();
     let bodies = log.fill(A, 5);
     log.seal();
-    let (store, failing) = (log.store.clone(), disk.clone());
+    let store = log.store.clone();
+    let failing = disk.clone();
     disk.before(Call::Open, ".index", move || {
-        (0..2).for_each(|_| failing.fail_next(Call::Read, ".index", ErrorKind::Other));
-        store.entries(A, 0, 1, Wait::Yes).map(drop).map_err(std::io::Error::other)
+        for _ in 0..2 {
+            failing.fail_next(Call::Read, ".index", ErrorKind::Other);
+        }
+        store.entries(A, Offset(0), 1, Wait::Yes).map(drop).map_err(std::io::Error::other)
     });
     assert_eq!(messages(&log.store, A), bodies);
 }
@@ -69,7 +74,9 @@ fn writing_flushing_sealing_freeing_firing_and_reading_run_side_by_side() {
     const COUNT: u64 = 3000;
     let disk = FaultyDisk::new(0);
     let log = disk.open_log();
-    let (store, log, done) = (log.store.clone(), Mutex::new(log), AtomicBool::new(false));
+    let store = log.store.clone();
+    let log = Mutex::new(log);
+    let done = AtomicBool::new(false);
     let frame = |fill: &dyn Fn(&mut ogive_store::Batch<'_>)| log.lock().unwrap().frame(fill);
     thread::scope(|scope| {
         let writer = scope.spawn(|| {
@@ -81,7 +88,7 @@ fn writing_flushing_sealing_freeing_firing_and_reading_run_side_by_side() {
             }
         });
         let reader = scope.spawn(|| {
-            for offset in 0..COUNT {
+            for offset in Offset::ZERO.until(Offset(COUNT)) {
                 while store.bounds(A).end <= offset && !done.load(Relaxed) {
                     thread::yield_now();
                 }
@@ -96,7 +103,7 @@ fn writing_flushing_sealing_freeing_firing_and_reading_run_side_by_side() {
                 let due = store.due_timers(0, 5).unwrap();
                 fired.extend(due.timers.iter().map(|timer| body(&store, timer.entry()).unwrap()));
                 match due.timers.last() {
-                    Some(last) => frame(&|batch| batch.fired(*last, due.horizon)),
+                    Some(last) => frame(&|batch| batch.mark_fired(*last, due.horizon)),
                     None if finished => break,
                     None => thread::yield_now(),
                 }
@@ -105,14 +112,18 @@ fn writing_flushing_sealing_freeing_firing_and_reading_run_side_by_side() {
         });
         while !(reader.is_finished() && scheduler.is_finished()) {
             done.store(writer.is_finished(), Relaxed);
-            store.flush().and_then(|_| store.maintain()).and_then(|()| store.free(|_| Vec::new(), false)).unwrap();
-            for base in store.sparse() {
-                store.copy_live(base, |_| Vec::new()).unwrap().map(|copy| store.thin(copy).unwrap());
+            store.flush().unwrap();
+            store.maintain().unwrap();
+            store.reclaimer().delete_dead_segments(holding(&[]), DiskSpace::Ample).unwrap();
+            for base in store.reclaimer().sparse_segments() {
+                if let Some(copy) = store.thinner().copy_live_records(base, holding(&[])).unwrap() {
+                    store.thinner().replace_segment(copy).unwrap();
+                }
             }
             thread::yield_now();
         }
     });
-    store.free(|_| Vec::new(), false).unwrap();
-    assert!(store.positions().first > 0);
+    store.reclaimer().delete_dead_segments(holding(&[]), DiskSpace::Ample).unwrap();
+    assert!(store.positions().first > Position::ZERO);
     assert_eq!(messages(&disk.open_log().store, A), [(COUNT - 1).to_string()]);
 }

@@ -6,22 +6,27 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ogive_faulty_disk::FaultyDisk;
-use ogive_store::{Disk, Findings, OsDisk, QueueId, State, Store, Wait};
+use ogive_model::{Offset, QueueId};
+use ogive_store::{Disk, Findings, State, StoppedStore, Store, Wait};
 
 use crate::rig::{
-    A, B, Changes, Folder, Log, OTHER_TOPIC, OpenLog, body, flip, options, overwrite, truncate, unusable,
+    A, B, Changes, Folder, Log, OTHER_TOPIC, OpenLog, body, enqueue, flip, options, overwrite, truncate, unusable,
 };
 
 /// Each queue's messages by their offsets, or nothing for one that is lost.
-pub type Contents = BTreeMap<(QueueId, u64), Option<String>>;
+pub type Contents = BTreeMap<(QueueId, Offset), Option<String>>;
 
 pub fn contents(store: &Store) -> Contents {
-    let places = [A, B, OTHER_TOPIC].into_iter().flat_map(|queue| store.bounds(queue).map(move |at| (queue, at)));
-    let read = |(queue, offset)| {
-        let entry = store.entries(queue, offset, 1, Wait::Yes).unwrap()[0];
-        ((queue, offset), (!entry.is_lost()).then(|| body(store, entry).unwrap()))
-    };
-    places.map(read).collect()
+    let mut contents = Contents::new();
+    for queue in [A, B, OTHER_TOPIC] {
+        let bounds = store.bounds(queue);
+        for offset in bounds.start.until(bounds.end) {
+            let entry = store.entries(queue, offset, 1, Wait::Yes).unwrap()[0];
+            let body = if entry.is_lost() { None } else { Some(body(store, entry).unwrap()) };
+            contents.insert((queue, offset), body);
+        }
+    }
+    contents
 }
 
 /// Deleted, thinned, sealed and open segments, with timers and changes of state in them.
@@ -38,10 +43,14 @@ fn vary(mut log: Log) -> Log {
         if round == 7 {
             log.schedule(9000, "timer");
             log.seal();
-            log.frame(|batch| batch.trim(A, u64::MAX));
+            log.frame(|batch| batch.trim(A, Offset::MAX));
             assert!(log.thin(&[]) > 0);
         } else if round > 7 {
-            log.frame(|batch| (0..3).for_each(|at| _ = crate::rig::enqueue(batch, B, &format!("{round}-{at:080}"))));
+            log.frame(|batch| {
+                for number in 0..3 {
+                    enqueue(batch, B, &format!("{round}-{number:080}"));
+                }
+            });
         }
     }
     log.seal();
@@ -51,18 +60,20 @@ fn vary(mut log: Log) -> Log {
     log
 }
 
-fn check(folder: &Folder) -> (ogive_store::Folder, Findings, Changes) {
-    let (stopped, mut state) =
-        (ogive_store::Folder::open(Arc::new(OsDisk), &options(&folder.path(""))), Changes::default());
-    let stopped = stopped.unwrap();
+fn check(folder: &Folder) -> (StoppedStore, Findings, Changes) {
+    let stopped = folder.try_open_stopped().unwrap();
+    let mut state = Changes::default();
     let findings = stopped.check(&mut state, |_, _| {}).unwrap();
     (stopped, findings, state)
 }
 
 /// Returns what was named as lost.
-fn repair(folder: &Folder) -> Vec<(QueueId, u64)> {
+fn repair(folder: &Folder) -> Vec<(QueueId, Offset)> {
     let (stopped, findings, state) = check(folder);
-    let mut lost: Vec<_> = findings.lost.iter().flat_map(|(queue, run)| run.clone().map(|at| (*queue, at))).collect();
+    let mut lost = Vec::new();
+    for (queue, run) in &findings.lost {
+        lost.extend(run.start.until(run.end).map(|offset| (*queue, offset)));
+    }
     stopped.repair(findings, state.snapshot(), &folder.path("aside")).unwrap();
     assert_eq!(check(folder).1.flaws, []);
     lost.sort();
@@ -86,7 +97,8 @@ fn any_damage_is_found_and_only_what_is_named_is_lost() {
     let before = contents(&log.store);
     log.close();
     assert_eq!(check(&folder).1.flaws, []);
-    let (sound, open) = (files(&folder), folder.segments().pop().unwrap());
+    let sound = files(&folder);
+    let open = folder.segments().pop().unwrap();
 
     for seed in 0..160 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -126,9 +138,15 @@ fn any_damage_is_found_and_only_what_is_named_is_lost() {
         log.fill(A, 1);
         drop(log);
 
-        ["commitlog", "index", "aside"].iter().for_each(|name| fs::remove_dir_all(folder.path(name)).unwrap());
-        ["commitlog", "index"].iter().for_each(|name| fs::create_dir(folder.path(name)).unwrap());
-        sound.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+        for name in &["commitlog", "index", "aside"] {
+            fs::remove_dir_all(folder.path(name)).unwrap();
+        }
+        for name in &["commitlog", "index"] {
+            fs::create_dir(folder.path(name)).unwrap();
+        }
+        for (path, bytes) in &sound {
+            fs::write(path, bytes).unwrap();
+        }
     }
 }
 
@@ -154,13 +172,16 @@ fn messages_outlive_the_loss_of_both_checkpoints() {
     let log = varied(&folder);
     let before = contents(&log.store);
     log.close();
-    ["checkpoint.0", "checkpoint.1"].iter().for_each(|name| flip(&folder.path(name), 9));
+    for name in &["checkpoint.0", "checkpoint.1"] {
+        flip(&folder.path(name), 9);
+    }
     assert!(folder.try_open().is_err());
 
     assert!(check(&folder).1.flaws.iter().any(|flaw| flaw.cause.contains("both checkpoints") && flaw.cost.is_some()));
     assert_eq!(repair(&folder), []);
     let mut log = folder.open();
-    assert_eq!((contents(&log.store), log.fire(9000, 9)), (before, vec!["timer".into()]));
+    assert_eq!(contents(&log.store), before);
+    assert_eq!(log.fire(9000, 9), ["timer"]);
 }
 
 #[test]
@@ -170,7 +191,9 @@ fn lost_timer_is_named() {
     let timers = [log.schedule(1, "fired"), log.schedule(9000, "lost"), log.schedule(9001, "kept")];
     log.fire(1, 1);
     log.close();
-    timers[..2].iter().for_each(|timer| folder.flip(timer.position + 33));
+    for timer in &timers[..2] {
+        folder.flip(timer.position + 33);
+    }
 
     assert_eq!(check(&folder).1.lost_timers, [timers[1]]);
     repair(&folder);
@@ -181,10 +204,9 @@ fn lost_timer_is_named() {
 fn torn_write_is_no_flaw_and_a_folder_in_use_is_refused() {
     let folder = Folder::new();
     let mut log = varied(&folder);
-    log.store.flush().and_then(|_| log.store.maintain()).unwrap();
-    assert!(
-        unusable(ogive_store::Folder::open(Arc::new(OsDisk), &options(&folder.path("")))).contains("another process")
-    );
+    log.store.flush().unwrap();
+    log.store.maintain().unwrap();
+    assert!(unusable(folder.try_open_stopped()).contains("another process"));
     let torn = log.send(A, "torn").position;
     log.send(A, "after it");
     drop(log);
@@ -198,7 +220,7 @@ fn torn_write_is_no_flaw_and_a_folder_in_use_is_refused() {
 #[test]
 fn repair_that_a_power_cut_interrupts_is_finished_by_the_next() {
     let repair = |disk: &FaultyDisk, calls| {
-        let stopped = ogive_store::Folder::open(Arc::new(disk.clone()), &options(Path::new("/data"))).unwrap();
+        let stopped = StoppedStore::open(Arc::new(disk.clone()), &options(Path::new("/data"))).unwrap();
         let mut state = Changes::default();
         let findings = stopped.check(&mut state, |_, _| {}).unwrap();
         disk.machine().calls_left = calls;
@@ -212,7 +234,8 @@ fn repair_that_a_power_cut_interrupts_is_finished_by_the_next() {
         vary(disk.open_log()).close();
         for path in disk.paths(".log").iter().rev().take(2) {
             let file = disk.open(path).unwrap();
-            file.write(&[7; 300], 250).and_then(|()| file.sync()).unwrap();
+            file.write(&[7; 300], 250).unwrap();
+            file.sync().unwrap();
         }
         let is_done = repair(&disk, calls);
         assert!(is_done || repair(&disk, usize::MAX));

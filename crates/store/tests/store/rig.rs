@@ -1,20 +1,21 @@
 //! An open store with the calls that its owner would make, and a temporary folder to keep it in.
 
 use std::fs;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range, RangeInclusive};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ogive_faulty_disk::FaultyDisk;
+use ogive_model::{Malformed, Offset, Position, QueueId, TopicId};
 use ogive_store::{
-    Batch, Cutoff, Disk, Entry, Error, Label, Options, OsDisk, Placed, QueueId, State, Store, Timer, Wait, Writer,
-    key_hash,
+    Batch, Cutoff, Disk, DiskSpace, Entry, Error, Label, Options, OsDisk, Placement, Record, State, StoppedStore,
+    Store, Timer, Wait, Writer, key_hash,
 };
 
-pub const A: QueueId = QueueId { topic: 1, queue: 0 };
-pub const B: QueueId = QueueId { topic: 1, queue: 1 };
-pub const OTHER_TOPIC: QueueId = QueueId { topic: 2, queue: 0 };
+pub const A: QueueId = QueueId { topic: TopicId(1), queue: 0 };
+pub const B: QueueId = QueueId { topic: TopicId(1), queue: 1 };
+pub const OTHER_TOPIC: QueueId = QueueId { topic: TopicId(2), queue: 0 };
 pub const SEGMENT_BYTES: u64 = 4096;
 pub const FRAME_HEADER_BYTES: u64 = 56;
 pub const RECORD_HEAD_BYTES: u64 = 32;
@@ -24,12 +25,12 @@ pub const RECORD_HEAD_BYTES: u64 = 32;
 pub struct Changes(pub Vec<u8>);
 
 impl State for Changes {
-    fn restore(&mut self, snapshot: &[u8]) -> Result<(), String> {
+    fn restore(&mut self, snapshot: &[u8]) -> Result<(), Malformed> {
         self.0 = snapshot.into();
         Ok(())
     }
 
-    fn replay(&mut self, payload: &[u8]) -> Result<(), String> {
+    fn replay(&mut self, payload: &[u8]) -> Result<(), Malformed> {
         self.0.extend(payload);
         Ok(())
     }
@@ -51,7 +52,16 @@ pub fn label(queue: QueueId) -> Label<'static> {
     Label { queue, ..Label::default() }
 }
 
-pub fn enqueue(batch: &mut Batch<'_>, queue: QueueId, body: &str) -> Placed {
+pub fn offsets(numbers: Range<u64>) -> Range<Offset> {
+    Offset(numbers.start)..Offset(numbers.end)
+}
+
+/// The answers of an owner that holds the records at `positions`.
+pub fn holding(positions: &[Position]) -> impl Fn(Range<Position>) -> Vec<Position> + Copy {
+    move |range| positions.iter().copied().filter(|position| range.contains(position)).collect()
+}
+
+pub fn enqueue(batch: &mut Batch<'_>, queue: QueueId, body: &str) -> Placement {
     batch.enqueue(Label { queue, tag: 0, keys: &[key_hash(body)] }, body.as_bytes(), |_, _| {})
 }
 
@@ -59,20 +69,22 @@ pub fn body(store: &Store, entry: Entry) -> Result<String, Error> {
     store.read_one(entry, Wait::Yes, |record| String::from_utf8_lossy(record.payload()).into())
 }
 
-pub fn message(store: &Store, queue: QueueId, offset: u64) -> Result<String, Error> {
+pub fn message(store: &Store, queue: QueueId, offset: Offset) -> Result<String, Error> {
     body(store, store.entries(queue, offset, 1, Wait::Yes)?[0])
 }
 
 /// All of a queue, read as a consumer would.
 pub fn messages(store: &Store, queue: QueueId) -> Vec<String> {
-    let (bounds, mut bodies) = (store.bounds(queue), Vec::new());
-    while let next = bounds.start + bodies.len() as u64
-        && next < bounds.end
-    {
+    let bounds = store.bounds(queue);
+    let mut bodies = Vec::new();
+    let mut next = bounds.start;
+    while next < bounds.end {
         let entries = store.entries(queue, next, 7, Wait::Yes).unwrap();
         assert!(!entries.is_empty(), "offset {next} is within {bounds:?}");
-        let keep = |record: ogive_store::Record<'_>| {
-            assert_eq!((record.queue(), record.offset()), (queue, Some(bounds.start + bodies.len() as u64)));
+        let keep = |record: Record<'_>| {
+            assert_eq!(record.queue(), queue);
+            assert_eq!(record.offset(), Some(next));
+            next += 1;
             bodies.push(String::from_utf8_lossy(record.payload()).into());
             ControlFlow::Continue(())
         };
@@ -82,11 +94,11 @@ pub fn messages(store: &Store, queue: QueueId) -> Vec<String> {
 }
 
 /// The positions that the key index has for `key`, at any time.
-pub fn find(store: &Store, topic: u32, key: &str) -> Vec<u64> {
+pub fn find(store: &Store, topic: TopicId, key: &str) -> Vec<Position> {
     find_within(store, topic, key, i64::MIN..=i64::MAX)
 }
 
-pub fn find_within(store: &Store, topic: u32, key: &str, times_ms: std::ops::RangeInclusive<i64>) -> Vec<u64> {
+pub fn find_within(store: &Store, topic: TopicId, key: &str, times_ms: RangeInclusive<i64>) -> Vec<Position> {
     let mut positions = Vec::new();
     let keep = |position| {
         positions.push(position);
@@ -134,20 +146,22 @@ impl Log {
     }
 
     /// Sends a message whose key is its body.
-    pub fn send(&mut self, queue: QueueId, body: &str) -> Placed {
+    pub fn send(&mut self, queue: QueueId, body: &str) -> Placement {
         self.frame(|batch| enqueue(batch, queue, body))
     }
 
     /// Sends numbered messages of 100 bytes, about twenty to a segment.
     pub fn fill(&mut self, queue: QueueId, count: u64) -> Vec<String> {
         let first = self.store.bounds(queue).end;
-        let bodies: Vec<_> = (first..first + count).map(|offset| format!("{}-{offset:098}", queue.queue)).collect();
-        bodies.iter().for_each(|body| _ = self.send(queue, body));
+        let bodies: Vec<_> = first.until(first + count).map(|offset| format!("{}-{offset:098}", queue.queue)).collect();
+        for body in &bodies {
+            self.send(queue, body);
+        }
         bodies
     }
 
     pub fn change(&mut self, change: &str) {
-        self.frame(|batch| batch.log(change.as_bytes()));
+        self.frame(|batch| batch.log_change(change.as_bytes()));
         self.changes.0.extend(change.as_bytes());
     }
 
@@ -160,7 +174,9 @@ impl Log {
     pub fn fire(&mut self, now_ms: i64, count: usize) -> Vec<String> {
         let due = self.store.due_timers(now_ms, count).unwrap();
         let bodies = due.timers.iter().map(|timer| body(&self.store, timer.entry()).unwrap()).collect();
-        due.timers.last().inspect(|last| self.frame(|batch| batch.fired(**last, due.horizon)));
+        if let Some(last) = due.timers.last() {
+            self.frame(|batch| batch.mark_fired(*last, due.horizon));
+        }
         bodies
     }
 
@@ -175,20 +191,27 @@ impl Log {
 
     /// Trims what was stored before `time_ms`.
     pub fn expire(&mut self, time_ms: i64) {
-        let starts = self.store.expired(&Cutoff::at(time_ms)).unwrap();
-        self.frame(|batch| starts.iter().for_each(|(queue, start)| batch.trim(*queue, *start)));
+        let starts = self.store.trim_points().by_age(&Cutoff::at(time_ms)).unwrap();
+        self.frame(|batch| {
+            for (queue, start) in starts {
+                batch.trim(queue, start);
+            }
+        });
     }
 
     pub fn free(&self) -> u64 {
-        self.store.free(|_| Vec::new(), false).unwrap()
+        self.store.reclaimer().delete_dead_segments(holding(&[]), DiskSpace::Ample).unwrap()
     }
 
     /// Frees what is dead, and thins what is sparse. Returns what thinning saved.
-    pub fn thin(&self, held: &[u64]) -> u64 {
-        let held = |range: std::ops::Range<u64>| held.iter().copied().filter(|at| range.contains(at)).collect();
-        self.store.free(held, false).unwrap();
-        let copies = self.store.sparse().into_iter().map(|base| self.store.copy_live(base, held).unwrap().unwrap());
-        copies.map(|copy| self.store.thin(copy).unwrap()).sum()
+    pub fn thin(&self, held: &[Position]) -> u64 {
+        self.store.reclaimer().delete_dead_segments(holding(held), DiskSpace::Ample).unwrap();
+        let mut saved_bytes = 0;
+        for base in self.store.reclaimer().sparse_segments() {
+            let copy = self.store.thinner().copy_live_records(base, holding(held)).unwrap().unwrap();
+            saved_bytes += self.store.thinner().replace_segment(copy).unwrap();
+        }
+        saved_bytes
     }
 
     pub fn close(self) {
@@ -229,6 +252,10 @@ impl Folder {
         self.try_open().unwrap()
     }
 
+    pub fn try_open_stopped(&self) -> Result<StoppedStore, Error> {
+        StoppedStore::open(Arc::new(OsDisk), &options(self.0.path()))
+    }
+
     fn list(&self, folder: &str, extension: &str) -> Vec<PathBuf> {
         let paths = fs::read_dir(self.path(folder)).unwrap().map(|entry| entry.unwrap().path());
         let mut paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|own| own == extension)).collect();
@@ -245,14 +272,14 @@ impl Folder {
     }
 
     /// The segment that holds a position, and the place in it.
-    pub fn place(&self, position: u64) -> (PathBuf, u64) {
-        let base = |path: &PathBuf| path.file_stem().unwrap().to_str().unwrap().parse::<u64>().unwrap();
+    pub fn place(&self, position: Position) -> (PathBuf, u64) {
+        let base = |path: &PathBuf| path.file_stem().unwrap().to_str().unwrap().parse::<Position>().unwrap();
         let segment = self.segments().into_iter().rfind(|path| base(path) <= position).unwrap();
         let at = position - base(&segment);
         (segment, at)
     }
 
-    pub fn flip(&self, position: u64) {
+    pub fn flip(&self, position: Position) {
         let (segment, at) = self.place(position);
         flip(&segment, at);
     }

@@ -3,32 +3,45 @@
 //! `OGIVE_SEED=n` replays one run, and `OGIVE_SEEDS=n` makes that many.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use fastrand::Rng;
 use ogive_faulty_disk::FaultyDisk;
-use ogive_store::{Batch, Cutoff, Error, QueueId, State, Thinning, Wait};
+use ogive_model::{Offset, Position, QueueId, TopicId};
+use ogive_store::{Batch, Cutoff, DiskSpace, Error, State, ThinnedCopy, Timer, Wait};
 
 use crate::rig::{Log, OpenLog, body, enqueue, find, label, messages};
 
 const SEEDS: u64 = 150;
 const LIVES: usize = 8;
 const STEPS_A_LIFE: usize = 150;
+const HEAD_AND_KEY_BYTES: u64 = 36;
 
 #[derive(Clone, Default)]
 struct Queue {
-    start: u64,
+    start: Offset,
     /// Position and body, by offset.
-    messages: Vec<(u64, String)>,
+    messages: Vec<(Position, String)>,
+}
+
+impl Queue {
+    fn end(&self) -> Offset {
+        Offset(self.messages.len() as u64)
+    }
+
+    fn live(&self) -> &[(Position, String)] {
+        &self.messages[self.start.0 as usize..]
+    }
 }
 
 /// What the log says up to `end`.
 #[derive(Clone, Default)]
 struct Model {
-    end: u64,
+    end: Position,
     queues: BTreeMap<QueueId, Queue>,
     /// By due time and position.
-    timers: BTreeMap<(i64, u64), String>,
-    held: BTreeMap<u64, String>,
+    timers: BTreeMap<(i64, Position), String>,
+    held: BTreeMap<Position, String>,
     changes: Vec<u8>,
     /// This topic and the next are in use, and those below are deleted.
     first_topic: u32,
@@ -36,18 +49,35 @@ struct Model {
 
 impl Model {
     fn enqueue(&mut self, batch: &mut Batch<'_>, queue: QueueId, body: String) {
-        let (placed, messages) = (enqueue(batch, queue, &body), &mut self.queues.entry(queue).or_default().messages);
-        assert_eq!(placed.offset, messages.len() as u64);
-        messages.push((placed.position, body));
+        let placed = enqueue(batch, queue, &body);
+        let queue = self.queues.entry(queue).or_default();
+        assert_eq!(placed.offset, queue.end());
+        queue.messages.push((placed.position, body));
+    }
+
+    fn trim(&mut self, batch: &mut Batch<'_>, starts: Vec<(QueueId, Offset)>) {
+        for (queue, start) in starts {
+            batch.trim(queue, start);
+            self.queues.get_mut(&queue).unwrap().start = start;
+        }
+    }
+
+    /// The sizes of a topic's live records, oldest first.
+    fn live_sizes(&self, topic: TopicId) -> Vec<u64> {
+        let queues = self.queues.iter().filter(|(id, _)| id.topic == topic);
+        let mut messages: Vec<_> = queues.flat_map(|(_, queue)| queue.live()).collect();
+        messages.sort();
+        messages.iter().map(|(_, body)| HEAD_AND_KEY_BYTES + body.len() as u64).collect()
     }
 
     fn any_queue(&self, rng: &mut Rng) -> QueueId {
-        QueueId { topic: self.first_topic + rng.u32(..2), queue: rng.u32(..2) }
+        QueueId { topic: TopicId(self.first_topic + rng.u32(..2)), queue: rng.u32(..2) }
     }
 
     /// Decides one record.
     fn act(&mut self, batch: &mut Batch<'_>, rng: &mut Rng, now_ms: i64) {
-        let (queue, body) = (self.any_queue(rng), format!("{}{}", rng.u64(..), ".".repeat(rng.usize(..300))));
+        let queue = self.any_queue(rng);
+        let body = format!("{}{}", rng.u64(..), ".".repeat(rng.usize(..300)));
         match rng.u32(..100) {
             0..55 => self.enqueue(batch, queue, body),
             55..75 => {
@@ -57,32 +87,37 @@ impl Model {
             }
             75..80 => {
                 if let Some((due_ms, position)) = rng.choice(self.timers.keys().copied()) {
-                    assert!(batch.recall(ogive_store::Timer { due_ms, position, size: 0 }));
+                    assert!(batch.recall(Timer { due_ms, position, size: 0 }));
                     self.timers.remove(&(due_ms, position));
                 }
             }
-            80..83 => _ = self.held.insert(batch.hold(label(queue), body.as_bytes(), |_, _| {}).position, body),
+            80..83 => {
+                let placed = batch.hold(label(queue), body.as_bytes(), |_, _| {});
+                self.held.insert(placed.position, body);
+            }
             83..98 => {
                 let change = [rng.u8(..)];
-                batch.log(&change);
+                batch.log_change(&change);
                 self.changes.extend(change);
                 self.held.pop_first();
             }
             _ => {
-                batch.drop_topic(self.first_topic);
+                batch.drop_topic(TopicId(self.first_topic));
                 self.first_topic += 1;
-                self.queues.retain(|queue, _| queue.topic >= self.first_topic);
+                self.queues.retain(|queue, _| queue.topic >= TopicId(self.first_topic));
             }
         }
     }
 
     fn check(&self, log: &Log) {
         let store = &log.store;
-        assert_eq!((store.committed(), &log.changes.0), (self.end, &self.changes));
-        for id in (0..self.first_topic + 2).flat_map(|topic| (0..2).map(move |queue| QueueId { topic, queue })) {
+        assert_eq!(store.committed(), self.end);
+        assert_eq!(&log.changes.0, &self.changes);
+        let topics = (0..self.first_topic + 2).map(TopicId);
+        for id in topics.flat_map(|topic| (0..2).map(move |queue| QueueId { topic, queue })) {
             let queue = self.queues.get(&id).cloned().unwrap_or_default();
-            let live = &queue.messages[queue.start as usize..];
-            assert_eq!(store.bounds(id), queue.start..queue.messages.len() as u64);
+            let live = queue.live();
+            assert_eq!(store.bounds(id), queue.start..queue.end());
             assert_eq!(messages(store, id), Vec::from_iter(live.iter().map(|(_, body)| body.clone())));
             for (position, body) in live.iter().step_by(5) {
                 assert!(find(store, id.topic, body).contains(position));
@@ -103,10 +138,10 @@ struct Run {
     disk: FaultyDisk,
     /// After each frame that was decided since the last start, and at that start.
     history: Vec<Model>,
-    flushed: u64,
+    flushed: Position,
     now_ms: i64,
     /// A thinned copy that waits to take its segment's place.
-    copy: Option<Thinning>,
+    copy: Option<ThinnedCopy>,
     thinned_bytes: u64,
 }
 
@@ -118,7 +153,8 @@ impl Run {
     /// Decides a frame, and leaves writing it to a later step.
     fn decide(&mut self, log: &mut Log, fill: impl FnOnce(&mut Model, &mut Batch<'_>, &mut Rng)) -> Result<(), Error> {
         log.writer.prepare(600, || log.changes.snapshot())?;
-        let (mut model, mut batch) = (self.model().clone(), log.writer.batch(self.now_ms));
+        let mut model = self.model().clone();
+        let mut batch = log.writer.batch(self.now_ms);
         fill(&mut model, &mut batch, &mut self.rng);
         model.end = batch.end();
         log.changes.0.clone_from(&model.changes);
@@ -143,51 +179,45 @@ impl Run {
                 let body = model.timers.remove(&(timer.due_ms, timer.position)).unwrap();
                 model.enqueue(batch, model.any_queue(rng), body);
             }
-            batch.fired(*last, due.horizon);
+            batch.mark_fired(*last, due.horizon);
         })
     }
 
     fn expire(&mut self, log: &mut Log) -> Result<(), Error> {
-        let mut starts = log.store.expired(&Cutoff::at(self.now_ms - 300))?;
+        let mut starts = log.store.trim_points().by_age(&Cutoff::at(self.now_ms - 300))?;
         // Of each four queues one is kept for ever, which leaves segments sparse.
-        starts.retain(|(queue, _)| queue.topic % 2 + queue.queue > 0);
-        self.decide(log, |model, batch, _| {
-            for (queue, start) in starts {
-                batch.trim(queue, start);
-                model.queues.get_mut(&queue).unwrap().start = start;
-            }
-        })
+        starts.retain(|(queue, _)| queue.topic.0 % 2 + queue.queue > 0);
+        self.decide(log, |model, batch, _| model.trim(batch, starts))
     }
 
     fn limit_size(&mut self, log: &mut Log) -> Result<(), Error> {
-        let (topic, limit) = (self.history.last().unwrap().any_queue(&mut self.rng).topic, self.rng.u64(1..8000));
-        let fit = log.store.fit(&[0, 1].map(|queue| QueueId { topic, queue }), limit)?;
-        let queues = self.model().queues.iter().filter(|(id, _)| id.topic == topic);
-        let live = |queue: &Queue| queue.messages[queue.start as usize..].to_vec();
-        let sizes: BTreeMap<_, _> =
-            queues.flat_map(|(_, queue)| live(queue)).map(|(at, body)| (at, 36 + body.len() as u64)).collect();
-        let bytes = sizes.values().rev().fold(0, |bytes, size| if bytes < limit { bytes + size } else { bytes });
-        assert_eq!(fit.bytes, bytes, "the newest messages, up to {limit} bytes");
-        self.decide(log, |model, batch, _| {
-            for (queue, start) in fit.starts {
-                batch.trim(queue, start);
-                model.queues.get_mut(&queue).unwrap().start = start;
+        let topic = self.history.last().unwrap().any_queue(&mut self.rng).topic;
+        let limit = self.rng.u64(1..8000);
+        let trim = log.store.trim_points().by_size(&[0, 1].map(|queue| QueueId { topic, queue }), limit)?;
+
+        let mut bytes = 0;
+        for size in self.model().live_sizes(topic).into_iter().rev() {
+            if bytes < limit {
+                bytes += size;
             }
-            let queues = model.queues.iter().filter(|(id, _)| id.topic == topic);
-            assert_eq!(queues.flat_map(|(_, queue)| live(queue)).map(|(at, _)| sizes[&at]).sum::<u64>(), bytes);
+        }
+        assert_eq!(trim.bytes, bytes, "the newest messages, up to {limit} bytes");
+        self.decide(log, |model, batch, _| {
+            model.trim(batch, trim.starts);
+            assert_eq!(model.live_sizes(topic).iter().sum::<u64>(), bytes);
         })
     }
 
-    fn held(&self, positions: std::ops::Range<u64>) -> Vec<u64> {
+    fn held(&self, positions: Range<Position>) -> Vec<Position> {
         self.model().held.range(positions).map(|(position, _)| *position).collect()
     }
 
     /// Takes the first half of thinning or the second, so that anything may come between them.
     fn thin(&mut self, log: &Log) -> Result<(), Error> {
         if let Some(copy) = self.copy.take() {
-            self.thinned_bytes += log.store.thin(copy)?;
-        } else if let Some(base) = self.rng.choice(log.store.sparse()) {
-            self.copy = log.store.copy_live(base, |positions| self.held(positions))?;
+            self.thinned_bytes += log.store.thinner().replace_segment(copy)?;
+        } else if let Some(base) = self.rng.choice(log.store.reclaimer().sparse_segments()) {
+            self.copy = log.store.thinner().copy_live_records(base, |positions| self.held(positions))?;
         }
         Ok(())
     }
@@ -197,19 +227,26 @@ impl Run {
         let now_ms = self.now_ms;
         match self.rng.u32(..120) {
             0..36 => self.decide(log, |model, batch, rng| {
-                (0..rng.u32(1..4)).for_each(|_| model.act(batch, rng, now_ms));
+                for _ in 0..rng.u32(1..4) {
+                    model.act(batch, rng, now_ms);
+                }
             }),
             36..48 => self.fire(log),
             48..53 => self.expire(log),
             53..60 => log.writer.write().map(drop),
             60..63 => log.writer.close_segment(|| log.changes.snapshot()).map(drop),
-            63..68 => log.store.flush().map(|flushed| log.store.commit(flushed)),
+            63..68 => {
+                log.store.commit(log.store.flush()?);
+                Ok(())
+            }
             68..80 => {
                 log.store.commit(log.store.written());
                 Ok(())
             }
             80..92 => log.store.maintain(),
-            92..99 => log.store.free(|positions| self.held(positions), false).map(drop),
+            92..99 => {
+                log.store.reclaimer().delete_dead_segments(|positions| self.held(positions), DiskSpace::Ample).map(drop)
+            }
             99 => log.store.close(),
             100..103 => self.limit_size(log),
             _ => self.thin(log),
@@ -269,7 +306,8 @@ impl Run {
         self.flushed = log.store.flushed();
         // A process that dies does not remove its unfinished copy.
         self.disk.machine().calls_left = 0;
-        drop((log, self.copy.take()));
+        drop(log);
+        self.copy = None;
         self.crash();
     }
 }
@@ -278,19 +316,26 @@ impl Run {
 fn whatever_fails_the_store_opens_with_whole_frames_and_all_that_was_flushed() {
     let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
     let mut thinned_bytes = 0;
-    for seed in setting("OGIVE_SEED").map_or(0..setting("OGIVE_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1) {
+    let seeds = match setting("OGIVE_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..setting("OGIVE_SEEDS").unwrap_or(SEEDS),
+    };
+    for seed in seeds {
         let run = std::panic::catch_unwind(|| {
-            let (rng, disk) = (Rng::with_seed(seed), FaultyDisk::new(!seed));
+            let rng = Rng::with_seed(seed);
+            let disk = FaultyDisk::new(!seed);
             let mut run = Run {
                 rng,
                 disk,
                 history: vec![Model::default()],
-                flushed: 0,
+                flushed: Position::ZERO,
                 now_ms: 10_000,
                 copy: None,
                 thinned_bytes: 0,
             };
-            (0..LIVES).for_each(|_| run.live());
+            for _ in 0..LIVES {
+                run.live();
+            }
             run.start();
             run.thinned_bytes
         });

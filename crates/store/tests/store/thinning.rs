@@ -1,32 +1,41 @@
 //! Space comes back from segments of which a little is still needed.
 
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use ogive_faulty_disk::{Call, FaultyDisk};
-use ogive_store::{Damage, Error, Follows, Options, OsDisk, Wait};
+use ogive_model::{Offset, Position, QueueId, TopicId};
+use ogive_store::{Comparison, Damage, DiskSpace, Error, Options, OsDisk, Wait};
 
 use crate::rig::{
-    A, Changes, Folder, LOSSES, Log, OTHER_TOPIC, OpenLog, body, damage, find, flip, forge, label, messages, options,
-    unusable,
+    A, Changes, Folder, LOSSES, Log, OTHER_TOPIC, OpenLog, body, damage, find, flip, forge, holding, label, messages,
+    options, unusable,
 };
 
 /// What outlives the messages of a busy topic.
 struct Kept {
     messages: Vec<String>,
-    held: u64,
+    held: Position,
 }
 
 impl Kept {
     fn among_trimmed(log: &mut Log, rounds: usize) -> Self {
         log.schedule(9000, "timer");
         let held = log.frame(|batch| batch.hold(label(A), b"held", |_, _| {})).position;
-        let round = |_| (log.fill(A, 9), log.fill(OTHER_TOPIC, 1)).1;
-        let messages = (0..rounds).flat_map(round).collect();
+        let mut messages = Vec::new();
+        for _ in 0..rounds {
+            log.fill(A, 9);
+            messages.extend(log.fill(OTHER_TOPIC, 1));
+        }
         log.seal();
-        log.frame(|batch| batch.trim(A, u64::MAX));
+        log.frame(|batch| batch.trim(A, Offset::MAX));
         Self { messages, held }
+    }
+
+    fn holding(&self) -> impl Fn(Range<Position>) -> Vec<Position> + Copy {
+        holding(std::slice::from_ref(&self.held))
     }
 
     fn check(&self, log: &Log) {
@@ -67,7 +76,7 @@ fn files_shrink_to_what_is_live_and_again_when_that_has_halved() {
     kept.check(&log);
     assert_eq!(log.thin(&[kept.held]), 0);
 
-    log.frame(|batch| batch.trim(OTHER_TOPIC, 1490));
+    log.frame(|batch| batch.trim(OTHER_TOPIC, Offset(1490)));
     kept.messages.drain(..1490);
     log.thin(&[kept.held]);
     assert!(file_bytes(&folder) < thinned / 8);
@@ -79,7 +88,8 @@ fn files_shrink_to_what_is_live_and_again_when_that_has_halved() {
 fn what_was_thinned_away_has_expired_and_is_not_damage() {
     let folder = Folder::new();
     let mut log = folder.open();
-    let (first, gone) = (log.send(OTHER_TOPIC, "first").position, log.send(A, "gone").position);
+    let first = log.send(OTHER_TOPIC, "first").position;
+    let gone = log.send(A, "gone").position;
     let entries = [first, gone].map(|position| log.store.queued_at(position, Wait::Yes).unwrap().unwrap());
     let kept = Kept::among_trimmed(&mut log, 4);
     log.thin(&[kept.held]);
@@ -88,7 +98,8 @@ fn what_was_thinned_away_has_expired_and_is_not_damage() {
     assert!(matches!(body(&store, entries[1]), Err(Error::Expired)));
     let both = store.read(&entries, Wait::Yes, |_| std::ops::ControlFlow::Continue(()));
     assert!(matches!(both, Err(Error::Expired)));
-    assert_eq!((store.queued_at(gone, Wait::Yes).unwrap(), find(&store, A.topic, "gone")), (None, vec![]));
+    assert_eq!(store.queued_at(gone, Wait::Yes).unwrap(), None);
+    assert_eq!(find(&store, A.topic, "gone"), vec![]);
 }
 
 #[test]
@@ -98,12 +109,16 @@ fn the_index_of_a_thinned_segment_is_rebuilt() {
         let mut log = folder.open();
         let kept = Kept::among_trimmed(&mut log, 8);
         log.thin(&[kept.held]);
-        let (totals, unbroken_from) = (log.store.totals(), log.store.unbroken_from());
+        let totals = log.store.totals();
+        let unbroken_from = log.store.history().unbroken_from();
         drop(log);
-        folder.indexes().iter().for_each(|index| lose(index));
+        for index in &folder.indexes() {
+            lose(index);
+        }
         let log = folder.open();
         kept.check(&log);
-        assert_eq!((log.store.totals(), log.store.unbroken_from()), (totals, unbroken_from));
+        assert_eq!(log.store.totals(), totals);
+        assert_eq!(log.store.history().unbroken_from(), unbroken_from);
     }
 }
 
@@ -149,10 +164,10 @@ fn a_segment_with_a_damaged_live_record_is_left_as_it_is() {
     let kept = Kept::among_trimmed(&mut log, 8);
     drop(log);
     folder.flip(kept.held + 33);
-    let (log, held) =
-        (folder.open(), |range: std::ops::Range<u64>| Vec::from_iter((range.start == 0).then_some(kept.held)));
-    log.store.free(held, false).unwrap();
-    assert_eq!(damage(log.store.copy_live(0, held)), folder.place(kept.held));
+    let log = folder.open();
+    let held = kept.holding();
+    log.store.reclaimer().delete_dead_segments(held, DiskSpace::Ample).unwrap();
+    assert_eq!(damage(log.store.thinner().copy_live_records(Position::ZERO, held)), folder.place(kept.held));
     assert!(log.thin(&[kept.held]) > 0, "the others are thinned");
     assert!(std::fs::read(&folder.segments()[0]).unwrap().starts_with(b"OGIV"));
 }
@@ -163,10 +178,16 @@ fn a_power_cut_at_any_call_loses_nothing_and_the_work_is_done_again() {
         let disk = FaultyDisk::new(calls as u64);
         let mut log = disk.open_log();
         let kept = Kept::among_trimmed(&mut log, 2);
-        let held = |range: std::ops::Range<u64>| Vec::from_iter((range.start == 0).then_some(kept.held));
-        log.store.flush().and_then(|_| log.store.free(held, false)).unwrap();
+        let held = kept.holding();
+        log.store.flush().unwrap();
+        log.store.reclaimer().delete_dead_segments(held, DiskSpace::Ample).unwrap();
         disk.machine().calls_left = calls;
-        let done = log.store.copy_live(0, held).and_then(|copy| log.store.thin(copy.unwrap())).is_ok();
+        let done = log
+            .store
+            .thinner()
+            .copy_live_records(Position::ZERO, held)
+            .and_then(|copy| log.store.thinner().replace_segment(copy.unwrap()))
+            .is_ok();
         drop(log);
         disk.machine().calls_left = usize::MAX;
         disk.cut_power(0.5);
@@ -176,7 +197,8 @@ fn a_power_cut_at_any_call_loses_nothing_and_the_work_is_done_again() {
         let mut magic = [0; 4];
         let file = ogive_store::Disk::open(&disk, &disk.paths(".log")[0]).unwrap();
         file.read(&mut magic, 0, Wait::Yes).unwrap();
-        assert_eq!((&magic, disk.paths(".log.thinning").len()), (b"OGTH", 0), "after {calls} calls");
+        assert_eq!(&magic, b"OGTH", "after {calls} calls");
+        assert_eq!(disk.paths(".log.thinning").len(), 0, "after {calls} calls");
         if done {
             break;
         }
@@ -188,13 +210,15 @@ fn on_a_full_disk_the_copy_takes_the_spare_or_else_the_segment_stays_whole() {
     let disk = FaultyDisk::new(0);
     let mut log = disk.open_log();
     let kept = Kept::among_trimmed(&mut log, 2);
-    log.store.free(|range| Vec::from_iter((range.start == 0).then_some(kept.held)), false).unwrap();
+    log.store.reclaimer().delete_dead_segments(kept.holding(), DiskSpace::Ample).unwrap();
     let copy = |failures| {
-        (0..failures).for_each(|_| disk.fail_next(Call::Create, ".log.thinning", ErrorKind::StorageFull));
-        log.store.copy_live(0, |_| vec![kept.held])
+        for _ in 0..failures {
+            disk.fail_next(Call::Create, ".log.thinning", ErrorKind::StorageFull);
+        }
+        log.store.thinner().copy_live_records(Position::ZERO, kept.holding())
     };
     assert!(copy(1).unwrap().is_some() && disk.paths("spare").is_empty());
-    assert!(copy(2).is_err_and(|error| error.may_pass()));
+    assert!(copy(2).is_err_and(|error| error.is_transient()));
     assert_eq!(disk.paths(".log.thinning").len(), 0);
     assert!(log.thin(&[kept.held]) > 0);
     kept.check(&log);
@@ -205,38 +229,50 @@ fn a_copy_is_void_once_the_trim_is_taken_back() {
     let folder = Folder::new();
     let mut log = folder.open();
     let kept = Kept::among_trimmed(&mut log, 2);
-    let (held, frames) = (|_| vec![kept.held], log.store.tip().frames);
-    log.store.free(|range| Vec::from_iter((range.start == 0).then_some(kept.held)), false).unwrap();
-    log.writer.batch(0).trim(OTHER_TOPIC, 2);
+    let held = kept.holding();
+    let frames = log.store.tip().frames;
+    log.store.reclaimer().delete_dead_segments(kept.holding(), DiskSpace::Ample).unwrap();
+    log.writer.batch(0).trim(OTHER_TOPIC, Offset(2));
     log.writer.write().unwrap();
-    assert_eq!(log.store.thin(log.store.copy_live(0, held).unwrap().unwrap()).unwrap(), 0, "it is not committed");
+    assert_eq!(
+        log.store
+            .thinner()
+            .replace_segment(log.store.thinner().copy_live_records(Position::ZERO, held).unwrap().unwrap())
+            .unwrap(),
+        0,
+        "it is not committed"
+    );
 
-    let copy = log.store.copy_live(0, held).unwrap().unwrap();
-    log.writer.rewind(frames, &mut Changes::default()).unwrap();
+    let copy = log.store.thinner().copy_live_records(Position::ZERO, held).unwrap().unwrap();
+    log.store.editor().rewind(&mut log.writer, frames, &mut Changes::default()).unwrap();
     log.fill(A, 2);
-    assert_eq!(log.store.thin(copy).unwrap(), 0);
+    assert_eq!(log.store.thinner().replace_segment(copy).unwrap(), 0);
     kept.check(&log);
 }
 
 #[test]
 fn an_empty_replica_copies_thinned_segments_and_never_half_of_each_version() {
-    let (source, target) = (FaultyDisk::new(0), FaultyDisk::new(1));
-    let (mut log, mut replica) = (source.open_log(), target.open_log());
+    let source = FaultyDisk::new(0);
+    let target = FaultyDisk::new(1);
+    let mut log = source.open_log();
+    let mut replica = target.open_log();
     let kept = Kept::among_trimmed(&mut log, 8);
-    let stale = log.store.manifest().unwrap();
+    let stale = log.store.transfer().manifest().unwrap();
     log.thin(&[kept.held]);
-    assert!(unusable(log.store.read_part(stale.parts[0], 0)).contains("thinned"));
-    assert_eq!(log.store.follows(replica.store.tip()).unwrap(), Follows::TooOld);
+    assert!(unusable(log.store.transfer().read_chunk(stale.files[0], 0)).contains("thinned"));
+    assert_eq!(log.store.history().compare(replica.store.tip()).unwrap(), Comparison::TooOld);
 
-    let manifest = log.store.manifest().unwrap();
-    for part in &manifest.parts {
-        replica.store.receive(*part, 0, &log.store.read_part(*part, 0).unwrap()).unwrap();
+    let manifest = log.store.transfer().manifest().unwrap();
+    for part in &manifest.files {
+        replica.store.transfer().receive_chunk(*part, 0, &log.store.transfer().read_chunk(*part, 0).unwrap()).unwrap();
     }
-    replica.writer.install(&manifest, &mut replica.changes).unwrap();
-    assert_eq!(log.store.follows(replica.store.tip()).unwrap(), Follows::Yes);
-    for frame in ogive_store::split_frames(log.store.frames(manifest.tip.end..log.store.written()).unwrap()) {
-        let copied = replica.writer.copy(&frame, || ogive_store::State::snapshot(&replica.changes)).unwrap();
-        replica.writer.apply(copied, &mut replica.changes, drop).unwrap();
+    replica.store.editor().install(&mut replica.writer, &manifest, &mut replica.changes).unwrap();
+    assert_eq!(log.store.history().compare(replica.store.tip()).unwrap(), Comparison::Prefix);
+    for frame in
+        ogive_store::split_frames(log.store.history().read_frames(manifest.tip.end..log.store.written()).unwrap())
+    {
+        let copied = replica.writer.write_copied(&frame, || ogive_store::State::snapshot(&replica.changes)).unwrap();
+        replica.writer.apply_copied(copied, &mut replica.changes, drop).unwrap();
     }
     replica.store.commit(replica.store.written());
     kept.check(&replica);
@@ -244,32 +280,38 @@ fn an_empty_replica_copies_thinned_segments_and_never_half_of_each_version() {
 }
 
 #[test]
-fn a_group_thins_only_what_consensus_has_let_go_and_keeps_a_tail_for_laggards() {
+fn a_replicated_log_thins_only_what_consensus_has_let_go_and_keeps_a_tail_for_laggards() {
     let options = Options { replicated: true, ..options(Path::new("/data")) };
     let mut log = Log::open(Arc::new(FaultyDisk::new(0)), &options).unwrap();
-    log.fill(ogive_store::QueueId { topic: 3, queue: 0 }, 400);
+    log.fill(QueueId { topic: TopicId(3), queue: 0 }, 400);
     let kept = Kept::among_trimmed(&mut log, 20);
-    assert_eq!((log.thin(&[kept.held]), log.store.unbroken_from()), (0, 0));
-    let wanted = log.store.dead_until().unwrap();
+    assert_eq!(log.thin(&[kept.held]), 0);
+    assert_eq!(log.store.history().unbroken_from(), Position::ZERO);
+    let wanted = log.store.reclaimer().awaited_release().unwrap();
     assert!(log.store.written() - wanted > 400 * 100 / 4);
 
-    log.store.keep_from(wanted);
+    log.store.reclaimer().release_before(wanted);
     assert!(log.thin(&[kept.held]) > 0);
-    assert_eq!((log.store.unbroken_from(), log.store.dead_until()), (wanted, None));
-    assert_eq!(log.store.search_frame(log.store.frames_before(wanted).unwrap()).unwrap(), wanted);
+    assert_eq!(log.store.history().unbroken_from(), wanted);
+    assert_eq!(log.store.reclaimer().awaited_release(), None);
+    assert_eq!(log.store.history().search_frame(log.store.history().frames_before(wanted).unwrap()).unwrap(), wanted);
     kept.check(&log);
 
-    log.store.free(|_| Vec::new(), true).unwrap();
-    assert_eq!(log.store.dead_until(), Some(log.store.checkpointed().end), "a filling disk keeps no tail");
+    log.store.reclaimer().delete_dead_segments(holding(&[]), DiskSpace::Short).unwrap();
+    assert_eq!(
+        log.store.reclaimer().awaited_release(),
+        Some(log.store.checkpointed().end),
+        "a filling disk keeps no tail"
+    );
 }
 
 /// Runs the background check once through, in small steps.
 fn scrub(log: &Log) -> Vec<Damage> {
-    let mut next = Some(0);
+    let mut next = Some(Position::ZERO);
     while let Some(position) = next {
-        next = log.store.scrub(position, 1).unwrap().next;
+        next = log.store.scrubber().scrub(position, 1).unwrap().next;
     }
-    log.store.damage().unwrap()
+    log.store.scrubber().damage().unwrap()
 }
 
 #[test]
@@ -289,17 +331,20 @@ fn the_background_check_finds_any_damaged_byte_of_a_timer_and_a_replica_mends_it
         assert!(!is_other_thinned || other.thin(&[kept.held]) > 0);
         assert_eq!(scrub(&log), []);
 
-        let (segment, timer) = (&folders[0].segments()[0], log.store.due_timers(9000, 1).unwrap().timers[0]);
+        let segment = &folders[0].segments()[0];
+        let timer = log.store.due_timers(9000, 1).unwrap().timers[0];
         let sound = std::fs::read(segment).unwrap();
-        let record = other.store.spare(timer.position).unwrap();
+        let record = other.store.patcher().read_patch(timer.position).unwrap();
         let start = sound.windows(record.len()).position(|bytes| bytes == record).unwrap() as u64;
         for byte in start..start + u64::from(timer.size) {
             flip(segment, byte);
             let [damage] = &scrub(&log)[..] else { panic!("byte {byte} is not found") };
-            assert_eq!((&damage.path, damage.record), (segment, Some(timer.position)));
-            let mend = |position| log.store.mend(position, &other.store.spare(position)?);
+            assert_eq!(&damage.path, segment);
+            assert_eq!(damage.record, Some(timer.position));
+            let mend =
+                |position| log.store.patcher().apply_patch(position, &other.store.patcher().read_patch(position)?);
             assert!(damage.positions().any(|position| mend(position).is_ok()), "{damage:?}");
-            assert!(log.store.damage().unwrap().is_empty() && std::fs::read(segment).unwrap() == sound);
+            assert!(log.store.scrubber().damage().unwrap().is_empty() && std::fs::read(segment).unwrap() == sound);
         }
         kept.check(&log);
     }
@@ -312,10 +357,12 @@ fn the_background_check_makes_an_index_and_a_checkpoint_again() {
     Kept::among_trimmed(&mut log, 20);
     let files = [folder.indexes().remove(1), folder.path("checkpoint.1")];
     let sound = files.each_ref().map(|file| std::fs::read(file).unwrap());
-    files.iter().for_each(|file| flip(file, 20));
+    for file in &files {
+        flip(file, 20);
+    }
     assert_eq!(scrub(&log), []);
     assert!(std::fs::read(&files[1]).unwrap() == sound[1]);
     log.close();
-    let checked = ogive_store::Folder::open(Arc::new(OsDisk), &options(&folder.path(""))).unwrap();
+    let checked = folder.try_open_stopped().unwrap();
     assert_eq!(checked.check(&mut Changes::default(), |_, _| {}).unwrap().flaws, []);
 }

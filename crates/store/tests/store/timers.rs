@@ -9,9 +9,12 @@ fn timers_fire_by_time_then_send_order_across_segments_and_restarts() {
     let folder = Folder::new();
     let mut log = folder.open();
     let mut sent: Vec<_> = (0..200).map(|number| (100 + number * 7 % 13, format!("{number:03}"))).collect();
-    sent.iter().for_each(|(due_ms, body)| _ = log.schedule(*due_ms, body));
+    for (due_ms, body) in &sent {
+        log.schedule(*due_ms, body);
+    }
     sent.sort();
-    assert_eq!((log.fire(99, 9), log.store.due_timers(99, 9).unwrap().next_due_ms), (vec![], 100));
+    assert_eq!(log.fire(99, 9), NONE);
+    assert_eq!(log.store.due_timers(99, 9).unwrap().next_due_ms, 100);
     for (round, expected) in sent.chunks(17).enumerate() {
         assert!(log.fire(200, 17).iter().eq(expected.iter().map(|(_, body)| body)), "round {round}");
         if round % 3 == 0 {
@@ -19,7 +22,8 @@ fn timers_fire_by_time_then_send_order_across_segments_and_restarts() {
             log = folder.open();
         }
     }
-    assert_eq!((log.fire(200, 9), log.store.due_timers(200, 9).unwrap().next_due_ms), (vec![], i64::MAX));
+    assert_eq!(log.fire(200, 9), NONE);
+    assert_eq!(log.store.due_timers(200, 9).unwrap().next_due_ms, i64::MAX);
 }
 
 #[test]
@@ -27,12 +31,24 @@ fn a_long_run_of_fired_timers_in_one_index_hides_no_pending_one() {
     let folder = Folder::new();
     let mut log = folder.open();
     log.frame(|batch| {
-        (0..2000).for_each(|due_ms| _ = batch.schedule(label(A), due_ms, due_ms.to_string().as_bytes(), |_, _| {}));
+        for due_ms in 0..2000 {
+            batch.schedule(label(A), due_ms, due_ms.to_string().as_bytes(), |_, _| {});
+        }
     });
     log.seal();
     assert_eq!(log.fire(1997, 5000).len(), 1998);
     drop(log);
     assert_eq!(folder.open().fire(5000, 9), ["1998", "1999"]);
+}
+
+#[test]
+fn asking_for_no_timers_hides_none() {
+    let folder = Folder::new();
+    let mut log = folder.open();
+    log.schedule(10, "sealed");
+    log.seal();
+    assert_eq!(log.fire(99, 0), NONE);
+    assert_eq!(log.fire(99, 9), ["sealed"]);
 }
 
 #[test]
@@ -81,6 +97,6 @@ fn a_timer_that_arrives_while_later_ones_are_being_fired_is_not_passed_over() {
     log.schedule(50, "chosen");
     let due = log.store.due_timers(50, 9).unwrap();
     log.schedule(40, "late");
-    log.frame(|batch| batch.fired(due.timers[0], due.horizon));
+    log.frame(|batch| batch.mark_fired(due.timers[0], due.horizon));
     assert_eq!(log.fire(50, 9), ["late"]);
 }

@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use crate::rig::{A, B, Folder, enqueue, messages, overwrite, truncate};
+use ogive_model::Position;
+
+use crate::rig::{A, B, Folder, enqueue, messages, offsets, overwrite, truncate};
 
 #[test]
 fn a_frame_torn_at_any_place_is_gone_whole() {
@@ -13,22 +15,24 @@ fn a_frame_torn_at_any_place_is_gone_whole() {
     let start = log.store.written();
     log.frame(|batch| {
         enqueue(batch, A, "torn");
-        batch.log(b"change");
+        batch.log_change(b"change");
         enqueue(batch, B, "also torn");
     });
     let end = log.store.written();
     drop(log);
     let segment = &folder.segments()[0];
     let whole = fs::read(segment).unwrap();
-    let tears: [&dyn Fn(u64); 3] = [&|at| truncate(segment, at), &|at| folder.flip(at), &|at| {
-        overwrite(segment, at, &vec![0; (end - at) as usize]);
+    let tears: [&dyn Fn(u64); 3] = [&|at| truncate(segment, at), &|at| folder.flip(Position(at)), &|at| {
+        overwrite(segment, at, &vec![0; (end.0 - at) as usize]);
     }];
-    for (at, tear) in (start..end).step_by(2).zip(tears.iter().cycle()) {
+    for (at, tear) in (start.0..end.0).step_by(2).zip(tears.iter().cycle()) {
         overwrite(segment, 0, &whole);
         tear(at);
         let log = folder.open();
-        assert_eq!((log.store.written(), log.store.bounds(B)), (start, 0..0), "torn at byte {at}");
-        assert_eq!((messages(&log.store, A), log.changes.0), (vec!["kept".into()], vec![]));
+        assert_eq!(log.store.written(), start, "torn at byte {at}");
+        assert_eq!(log.store.bounds(B), offsets(0..0), "torn at byte {at}");
+        assert_eq!(messages(&log.store, A), ["kept"]);
+        assert_eq!(log.changes.0, b"");
     }
 }
 
