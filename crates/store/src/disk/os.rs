@@ -14,7 +14,8 @@ pub struct OsDisk;
 
 fn open(path: &Path, options: &mut OpenOptions) -> io::Result<Arc<dyn File>> {
     let file = options.read(true).write(true).mode(permissions::FILE_MODE).open(path)?;
-    // Noting the time of a read waits for the file system's journal, even under `Wait::No`. Only the owner may forgo it.
+    // Noting the time of a read waits for the file system's journal, even under `Wait::No`. Only the owner may forgo
+    // it.
     #[cfg(target_os = "linux")]
     let _ = rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::NOATIME);
     Ok(Arc::new(file))

@@ -114,7 +114,8 @@ fn label_length(key_count: u16) -> usize {
     HEAD_BYTES + size_of::<u32>() * usize::from(key_count)
 }
 
-/// The head and the keys of the record that `bytes` start with, and what follows that record. Its kind is not looked at.
+/// The head and the keys of the record that `bytes` start with, and what follows that record. Its kind is not looked
+/// at.
 pub(super) fn split_label(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let (length, _) = u32::read_from_prefix(bytes).ok()?;
     let (key_count, _) = u16::read_from_prefix(bytes.get(offset_of!(Head, key_count)..)?).ok()?;

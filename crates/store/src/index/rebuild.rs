@@ -73,7 +73,8 @@ fn add_frames(files: &Files, base: Position, index: &mut Index) -> Result<Positi
     while let Some(frame) = frames.next()? {
         let after = frame.tip();
         for record in frame.records() {
-            // Any other damaged record is left out: the checkpoint has its effect, and an index may list more than is live.
+            // Any other damaged record is left out: the checkpoint has its effect, and an index may list more than is
+            // live.
             if record.is_message() || record.is_intact() {
                 index.add(&record, after.time_ms);
             }

@@ -6,8 +6,8 @@ use super::file::{IndexContents, KeyRow, Rows};
 use crate::format::TimeSpan;
 use crate::format::record::Record;
 
-/// A segment is closed early at this many frames, messages and keys, which holds its index in memory to about 30 MiB and
-/// its replay to a fraction of a second.
+/// A segment is closed early at this many frames, messages and keys, which holds its index in memory to about 30 MiB
+/// and its replay to a fraction of a second.
 const MAX_ROWS: usize = 1_500_000;
 
 /// A segment whose index is in memory.

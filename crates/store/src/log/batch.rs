@@ -129,7 +129,8 @@ impl<'a> Batch<'a> {
         self.push_plain(RecordKind::Drop, QueueId { topic, queue: 0 }, 0, &[]);
     }
 
-    /// Marks `last` as fired, with every timer before it in the [`DueTimers`](crate::DueTimers) that had this `horizon`.
+    /// Marks `last` as fired, with every timer before it in the [`DueTimers`](crate::DueTimers) that had this
+    /// `horizon`.
     pub fn mark_fired(&mut self, last: Timer, horizon: Position) {
         self.push_plain(RecordKind::Fired, QueueId::default(), 0, TimerMark::fired(last, horizon).as_bytes());
     }

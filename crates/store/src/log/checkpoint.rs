@@ -18,7 +18,8 @@ const MAGIC: [u8; 4] = *b"OGCP";
 /// The default is the checkpoint of a log's very start.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
-    /// It stands before the rest. In every format a checkpoint starts with its magic and this, and ends with a checksum.
+    /// It stands before the rest. In every format a checkpoint starts with its magic and this, and ends with a
+    /// checksum.
     #[serde(skip)]
     pub format: u16,
     pub tip: Tip,

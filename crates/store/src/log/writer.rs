@@ -213,7 +213,8 @@ impl Writer {
         Ok(CopiedFrame { frame, closed_segment })
     }
 
-    /// Takes that frame into the index and `state`, with no I/O. `queued` hears of each message that it adds to a queue.
+    /// Takes that frame into the index and `state`, with no I/O. `queued` hears of each message that it adds to a
+    /// queue.
     pub fn apply_copied(
         &mut self,
         copied: CopiedFrame<'_>,

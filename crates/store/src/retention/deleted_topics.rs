@@ -36,7 +36,8 @@ impl TimerCanceller {
     }
 
     /// Cancels those in one sealed segment after another, while it `has_time`. `deletions` counts the topics that were
-    /// ever deleted, and a segment is looked at once for each count. One thread at a time may call it. Waits for the disk.
+    /// ever deleted, and a segment is looked at once for each count. One thread at a time may call it. Waits for the
+    /// disk.
     pub fn cancel_sealed(
         &self,
         deletions: u64,

@@ -1,4 +1,5 @@
-//! Measuring how much of each sealed segment is live, deleting the dead ones, and listing those that are worth thinning.
+//! Measuring how much of each sealed segment is live, deleting the dead ones, and listing those that are worth
+//! thinning.
 
 use std::collections::VecDeque;
 use std::ops::Range;

@@ -129,7 +129,8 @@ impl<'a> Pages<'a> {
         Ok(())
     }
 
-    /// The error for rows that were just read, and cannot be true. A right checksum does not prove that Ogive wrote them.
+    /// The error for rows that were just read, and cannot be true. A right checksum does not prove that Ogive wrote
+    /// them.
     pub fn out_of_range(&self) -> Error {
         let at = self.loaded.map_or(0, |page| page * PAGE_BYTES as u64);
         self.files.damaged(self.name, at, "a row is out of range")

@@ -186,7 +186,8 @@ impl<'a> ThinnedFile<'a> {
         let packed_bytes = runs.iter().map(|run| run.size as usize).sum();
         self.read_bytes(&mut buffer[..packed_bytes], self.locate(first).first_byte, wait)?;
 
-        // The runs lie packed at the buffer's start. Each moves to its place, the last first so that none is overwritten.
+        // The runs lie packed at the buffer's start. Each moves to its place, the last first so that none is
+        // overwritten.
         let mut placed_from = buffer.len();
         for run in runs.iter().rev() {
             let from = (run.packed_at - first.packed_at) as usize;

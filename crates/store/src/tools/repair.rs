@@ -108,7 +108,8 @@ impl Repair<'_> {
         let damage = self.findings.gaps.iter().filter(|gap| gap.is_damage);
         let damaged: BTreeSet<Position> = damage.map(|gap| gap.base).collect();
 
-        // No old index may outlive its segment. Those between go too, since a placeholder need not be where its message was.
+        // No old index may outlive its segment. Those between go too, since a placeholder need not be where its message
+        // was.
         if let Some(first) = damaged.first()
             && let Some(last) = damaged.last()
         {

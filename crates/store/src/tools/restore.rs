@@ -11,7 +11,8 @@ use crate::error::{Error, absent_is_none, io_error};
 use crate::options::Options;
 use crate::segment::Files;
 
-/// It is in backups of format 1, and never restored: with it, a node would vote as if it still had all that it once had.
+/// It is in backups of format 1, and never restored: with it, a node would vote as if it still had all that it once
+/// had.
 const VOTE_ENTRY: &str = "vote";
 /// What the file [`UNFINISHED`] says during a restore, as opposed to an import.
 const RESTORING: &[u8] = b"restore\n";

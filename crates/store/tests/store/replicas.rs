@@ -1,20 +1,14 @@
-//! A log that is a copy of another: appending its frames, rewinding, installing its files, and comparing the two.
+//! A log that is a copy of another: appending its frames, rewinding, and comparing the two.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use ogive_faulty_disk::FaultyDisk;
-use ogive_model::{Malformed, Offset, Position, Term};
-use ogive_store::{
-    Comparison, Disk, Edit, Error, Manifest, Members, Options, SealedFile, State, StateOwner, Store, Tip, Writer,
-    split_frames,
-};
+use ogive_model::{Position, Term};
+use ogive_store::{Comparison, Edit, Error, Members, Options, State, StateOwner, Store, Tip, Writer, split_frames};
 
-use crate::repairs::{contents, varied};
-use crate::rig::{
-    A, B, Changes, Folder, Log, OpenLog, damage, enqueue, flip, messages, options, overwrite, truncate, unusable,
-};
+use crate::rig::{A, Changes, Log, enqueue, messages, options, unusable};
 
 impl StateOwner for Changes {
     type State = Self;
@@ -31,24 +25,24 @@ impl StateOwner for Changes {
 }
 
 impl Log {
-    fn member(disk: &FaultyDisk) -> Self {
+    pub fn member(disk: &FaultyDisk) -> Self {
         Self::open(Arc::new(disk.clone()), &Options { replicated: true, ..options(Path::new("/data")) }).unwrap()
     }
 
     /// Founds a replicated log, and leads it in term 1.
-    fn leader(disk: &FaultyDisk) -> Self {
+    pub fn leader(disk: &FaultyDisk) -> Self {
         let mut log = Self::member(disk);
         log.writer.write_control_frame(Term(0), Some(b"members")).unwrap();
         log.writer.write_control_frame(Term(1), None).unwrap();
         log
     }
 
-    fn edit(&mut self, edit: Edit) -> Result<(), Error> {
+    pub fn edit(&mut self, edit: Edit) -> Result<(), Error> {
         self.store.editor().apply(&mut self.writer, edit, &mut self.changes)
     }
 
     /// Writes and flushes a message and a change, and leaves them uncommitted.
-    fn propose(&mut self, text: &str) {
+    pub fn propose(&mut self, text: &str) {
         self.writer.prepare(1000, || self.changes.0.clone()).unwrap();
         let mut batch = self.writer.batch(0);
         enqueue(&mut batch, A, &text.repeat(900));
@@ -59,24 +53,16 @@ impl Log {
         self.store.flush().unwrap();
     }
 
-    fn follow(&mut self, leader: &Log) {
+    pub fn follow(&mut self, leader: &Log) {
         for frame in frames(&leader.store, self.store.written()) {
             self.edit(Edit::Append(vec![frame])).unwrap();
             self.store.commit(leader.store.committed());
             self.store.maintain().unwrap();
         }
     }
-
-    fn fetch(&self, source: &Store) -> Manifest {
-        let manifest = source.transfer().manifest().unwrap();
-        for &part in manifest.files.iter().filter(|part| self.store.transfer().received_bytes(**part) == 0) {
-            self.store.transfer().receive_chunk(part, 0, &source.transfer().read_chunk(part, 0).unwrap()).unwrap();
-        }
-        manifest
-    }
 }
 
-fn frames(store: &Store, mut position: Position) -> Vec<Bytes> {
+pub fn frames(store: &Store, mut position: Position) -> Vec<Bytes> {
     let mut all = Vec::new();
     while position < store.written() {
         let read = store.history().read_frames(position..store.written()).unwrap();
@@ -86,12 +72,12 @@ fn frames(store: &Store, mut position: Position) -> Vec<Bytes> {
     all
 }
 
-fn disk() -> FaultyDisk {
+pub fn disk() -> FaultyDisk {
     FaultyDisk::new(0)
 }
 
 /// Has `run` make its change on a disk that dies at each call in turn, until it gets through.
-fn at_every_crash(run: impl Fn(&FaultyDisk, usize) -> bool, check: impl Fn(Log, bool)) {
+pub fn at_every_crash(run: impl Fn(&FaultyDisk, usize) -> bool, check: impl Fn(Log, bool)) {
     for calls in 0.. {
         let mut has_always_got_through = true;
         for chance in [0.0, 0.5, 1.0] {
@@ -254,204 +240,6 @@ fn a_crash_in_a_rewind_leaves_a_beginning_of_the_log_and_none_undoes_it() {
 }
 
 #[test]
-fn a_crash_in_an_install_leaves_the_old_log_or_the_whole_new_one() {
-    let mut source = Log::leader(&disk());
-    source.change("new");
-    source.fill(A, 30);
-    source.seal();
-    source.expire(i64::MAX);
-    let sent = source.fill(A, 30);
-    source.seal();
-    source.store.reclaimer().release_before(Position::MAX);
-    assert!(source.free() > 0);
-
-    let install = |disk: &FaultyDisk, calls| {
-        let mut log = Log::leader(disk);
-        for _ in 0..5 {
-            log.propose("x");
-        }
-        log.store.maintain().unwrap();
-        let manifest = log.fetch(&source.store);
-        disk.machine().calls_left = calls;
-        log.edit(Edit::Install(manifest)).is_ok()
-    };
-    at_every_crash(install, |log, is_done| {
-        if is_done || log.changes.0 != b"xxxxx" {
-            assert_eq!(log.store.tip(), source.store.tip());
-            assert_eq!(&log.changes.0, &source.changes.0);
-            assert_eq!(messages(&log.store, A), sent);
-        }
-    });
-}
-
-#[test]
-fn an_install_of_a_shorter_log_commits_no_more_than_it_holds() {
-    let mut source = Log::leader(&disk());
-    let sent = source.fill(A, 3);
-    source.seal();
-    let mut log = Log::leader(&disk());
-    log.fill(A, 70);
-    log.edit(Edit::Install(log.fetch(&source.store))).unwrap();
-    assert_eq!(log.store.committed(), source.store.written());
-
-    source.propose("x");
-    log.follow(&source);
-    assert_eq!(messages(&log.store, A), sent, "the next frame is not committed");
-}
-
-#[test]
-fn an_install_without_its_files_keeps_the_log() {
-    let mut source = Log::leader(&disk());
-    let own = disk();
-    source.fill(A, 30);
-    let mut log = Log::leader(&own);
-    log.propose("x");
-    assert!(log.edit(Edit::Install(source.store.transfer().manifest().unwrap())).is_err());
-    assert_eq!(Log::member(&own).changes.0, b"x");
-}
-
-#[test]
-fn an_install_whose_checkpoint_cannot_be_used_keeps_the_log() {
-    struct Older;
-
-    impl State for Older {
-        fn restore(&mut self, _: &[u8]) -> Result<(), Malformed> {
-            Err(Malformed::new("a newer Ogive wrote it"))
-        }
-
-        fn replay(&mut self, _: &[u8]) -> Result<(), Malformed> {
-            Ok(())
-        }
-
-        fn snapshot(&self) -> Vec<u8> {
-            Vec::new()
-        }
-    }
-
-    let mut source = Log::leader(&disk());
-    source.fill(A, 30);
-    type Install = fn(&mut Log, Manifest) -> Result<(), Error>;
-    let installs: [Install; 3] = [
-        |log, manifest| log.store.editor().install(&mut log.writer, &manifest, &mut Older),
-        |log, manifest| {
-            // The checkpoint comes last.
-            let mut bytes = postcard::to_stdvec(&manifest).unwrap();
-            *bytes.last_mut().unwrap() ^= 1;
-            log.edit(Edit::Install(postcard::from_bytes(&bytes).unwrap()))
-        },
-        |log, mut manifest| {
-            manifest.tip.end += 1;
-            log.edit(Edit::Install(manifest))
-        },
-    ];
-    for install in installs {
-        let own = disk();
-        let mut log = Log::leader(&own);
-        log.propose("x");
-        let manifest = log.fetch(&source.store);
-        assert!(install(&mut log, manifest).unwrap_err().to_string().contains("checkpoint cannot be used"));
-        assert_eq!(Log::member(&own).changes.0, b"x");
-    }
-}
-
-#[test]
-fn a_damaged_file_is_not_taken_and_its_source_finds_the_damage() {
-    let folder = Folder::new();
-    let own = disk();
-    let mut source = folder.open();
-    let copy = own.open_log();
-    source.send(B, "kept");
-    source.fill(A, 15);
-    source.seal();
-    source.frame(|batch| batch.trim(A, Offset(15)));
-    source.fill(A, 15);
-    source.seal();
-    assert!(source.thin(&[]) > 0);
-    let parts = source.store.transfer().manifest().unwrap().files;
-    let take = |part: SealedFile| {
-        copy.store.transfer().receive_chunk(part, 0, &source.store.transfer().read_chunk(part, 0).unwrap())
-    };
-    let segments = folder.segments();
-    let indexes = folder.indexes();
-
-    for (part, path) in [(parts[0], &segments[0]), (parts[2], &segments[1]), (parts[3], &indexes[1])] {
-        flip(path, part.size - 1);
-        damage(take(part));
-        assert_eq!(copy.store.transfer().received_bytes(part), 0);
-        assert_eq!(own.paths(".copying").len(), 0);
-        if path == &indexes[1] {
-            source.store.transfer().verify_source(part).unwrap();
-        } else {
-            assert_eq!(&damage(source.store.transfer().verify_source(part)).0, path);
-            assert_eq!(
-                Vec::from_iter(source.store.scrubber().damage().unwrap().iter().map(|damage| &damage.path)),
-                [path]
-            );
-            flip(path, part.size - 1);
-        }
-    }
-    for part in source.store.transfer().manifest().unwrap().files {
-        assert!(unusable(copy.store.transfer().receive_chunk(part, 0, &[])).contains("does not fit"));
-        take(part).unwrap();
-    }
-    truncate(&segments[1], parts[2].size - 1);
-    assert_eq!(damage(source.store.transfer().manifest()).0, segments[1]);
-}
-
-#[test]
-fn a_repaired_log_can_be_copied() {
-    let folder = Folder::new();
-    let mut copy = disk().open_log();
-    varied(&folder).close();
-    for segment in &folder.segments() {
-        flip(segment, std::fs::metadata(segment).unwrap().len().min(9000) / 2);
-    }
-    let stopped = folder.try_open_stopped().unwrap();
-    let mut state = Changes::default();
-    let findings = stopped.check(&mut state, |_, _| {}).unwrap();
-    assert!(!findings.lost.is_empty());
-    stopped.repair(findings, state.snapshot(), &folder.path("aside")).unwrap();
-    let source = folder.open();
-    copy.edit(Edit::Install(copy.fetch(&source.store))).unwrap();
-    assert_eq!(contents(&copy.store), contents(&source.store));
-}
-
-#[test]
-fn only_the_copies_that_are_wanted_are_kept() {
-    let mut source = Log::leader(&disk());
-    let own = disk();
-    source.fill(A, 50);
-    let log = Log::member(&own);
-    let parts = log.fetch(&source.store).files;
-    own.create(Path::new("/data/index/00000000000000000007.index.1.00000000.copying")).unwrap();
-    log.store.transfer().remove_copies_except(&parts[1..3]).unwrap();
-    let received: Vec<_> = parts.iter().map(|part| log.store.transfer().received_bytes(*part)).collect();
-    assert_eq!(received, vec![0, parts[1].size, parts[2].size, 0]);
-    assert_eq!(own.paths(".copying").len(), 0);
-}
-
-#[test]
-fn files_of_replicas_that_cut_their_segments_elsewhere_are_not_mixed() {
-    let mut first = Log::leader(&disk());
-    let mut second = Log::member(&disk());
-    let mut copy = Log::member(&disk());
-    let mut sent = first.fill(A, 3);
-    first.seal();
-    // Adds nothing to an index, which so keeps its size.
-    first.change("longer");
-    second.follow(&first);
-    second.seal();
-    let listed = copy.fetch(&first.store);
-    assert!(listed.files.iter().all(|part| second.store.transfer().read_chunk(*part, 0).is_err()));
-
-    copy.edit(Edit::Install(copy.fetch(&second.store))).unwrap();
-    sent.extend(first.fill(A, 1));
-    copy.follow(&first);
-    assert_eq!(messages(&copy.store, A), sent);
-    assert_eq!(frames(&copy.store, Position::ZERO), frames(&first.store, Position::ZERO));
-}
-
-#[test]
 fn only_a_beginning_of_a_log_follows_it() {
     let mut log = Log::leader(&disk());
     let mut fork = Log::member(&disk());
@@ -474,97 +262,4 @@ fn only_a_beginning_of_a_log_follows_it() {
     log.store.reclaimer().release_before(Position::MAX);
     log.free();
     assert_eq!([Tip::default(), early].map(|tip| follows(&log, tip)), [Comparison::TooOld; 2]);
-}
-
-#[test]
-fn a_damaged_header_does_not_make_a_copy_another_log() {
-    // Of the magic, the length, the checksum before it and the position.
-    for byte in [0, 11, 16, 40] {
-        let folder = Folder::new();
-        let mut log = folder.open();
-        log.fill(A, 3);
-        let tip = log.store.tip();
-        log.fill(A, 3);
-        log.close();
-        let log = folder.open();
-        folder.flip(tip.end + byte);
-        assert_eq!(damage(log.store.history().compare(tip)), folder.place(tip.end));
-        assert_eq!(damaged_frames(&log.store), [tip.end]);
-        folder.flip(tip.end + byte);
-        assert_eq!(log.store.history().compare(tip).unwrap(), Comparison::Prefix);
-    }
-}
-
-fn damaged_frames(store: &Store) -> Vec<Position> {
-    store.scrubber().damage().unwrap().iter().map(|damage| damage.frame.unwrap()).collect()
-}
-
-#[test]
-fn damage_is_never_passed_on_and_is_mended_from_a_copy() {
-    let harms: [fn(&Path); 4] = [
-        |path| flip(path, 3),
-        |path| flip(path, 150),
-        |path| truncate(path, 700),
-        |path| overwrite(path, 0, &[7; 3000]),
-    ];
-    for harm in harms {
-        let folder = Folder::new();
-        let mut copy = disk().open_log();
-        let mut other = disk().open_log();
-        let mut log = folder.open();
-        let sent = log.fill(A, 70);
-        other.fill(A, 70);
-        copy.follow(&log);
-        log.close();
-        let log = folder.open();
-        let segment = &folder.segments()[1];
-        let sound = std::fs::read(segment).unwrap();
-        let base = Position(std::fs::metadata(&folder.segments()[0]).unwrap().len());
-        harm(segment);
-
-        assert_eq!(damaged_frames(&log.store), [], "nothing has met it yet");
-        assert_eq!(&damage(log.store.history().read_frames(base..Position::MAX)).0, segment);
-        let [position] = damaged_frames(&log.store)[..] else { panic!("one segment is damaged") };
-        let foreign = other.store.patcher().read_patch(position).unwrap();
-        assert!(unusable(log.store.patcher().apply_patch(position, &foreign)).contains("of another log"));
-        assert!(
-            unusable(
-                log.store.patcher().apply_patch(position, &copy.store.patcher().read_patch(Position::ZERO).unwrap())
-            )
-            .contains("is damaged")
-        );
-
-        log.store.patcher().apply_patch(position, &copy.store.patcher().read_patch(position).unwrap()).unwrap();
-        assert_eq!(damaged_frames(&log.store), []);
-        assert_eq!(std::fs::read(segment).unwrap(), sound);
-        assert_eq!(messages(&log.store, A), sent);
-    }
-}
-
-#[test]
-fn only_damage_is_mended_and_not_from_a_fork() {
-    for byte in [3, 150] {
-        let folder = Folder::new();
-        let mut fork = disk().open_log();
-        let mut copy = disk().open_log();
-        let mut log = folder.open();
-        let mut sent = log.fill(A, 2);
-        fork.follow(&log);
-        let position = log.store.written();
-        sent.extend(log.fill(A, 2));
-        fork.fill(B, 1);
-        copy.follow(&log);
-        log.close();
-        let log = folder.open();
-        let [forked, right] = [fork, copy].map(|log| log.store.patcher().read_patch(position).unwrap());
-        assert!(unusable(log.store.patcher().apply_patch(position, &forked)).contains("no damage is known"));
-
-        folder.flip(position + byte);
-        damage(log.store.history().read_frames(position..Position::MAX));
-        assert_eq!(damaged_frames(&log.store), [position]);
-        assert!(unusable(log.store.patcher().apply_patch(position, &forked)).contains("of another log"));
-        log.store.patcher().apply_patch(position, &right).unwrap();
-        assert!(unusable(log.store.patcher().apply_patch(position, &right)).contains("no damage is known"));
-        assert_eq!(messages(&log.store, A), sent);
-    }
 }
