@@ -58,6 +58,12 @@ impl Dialer {
         Self { network, ..self }
     }
 
+    /// One on the same network that makes no TLS handshake, to find out whether a port can be reached at all.
+    #[must_use]
+    pub fn without_tls(&self) -> Self {
+        Self::new(self.network.clone())
+    }
+
     /// Has every request over a connection from [`Dialer::connect`] signed.
     #[must_use]
     pub fn signing(self, credentials: Credentials) -> Self {
