@@ -1,34 +1,37 @@
-//! What makes a cluster of brokers: name servers and registration with them, in Apache RocketMQ's protocol, and
-//! replication within a broker group, in Ogive's own.
+//! What makes a cluster of nodes: name servers and registration with them, in Apache RocketMQ's protocol, and the
+//! replication of a shard, in Ogive's own.
 //!
-//! Replication moves the frames of a [`Replica`]'s log, and knows nothing of what they mean.
+//! Replication moves the frames of a [`Replica`]'s log, and knows nothing of what they mean. Each folder imports only
+//! those that stand before it in this table.
+//!
+//! | folder | job |
+//! |---|---|
+//! | `name_server` | telling clients where topics are |
+//! | `registration` | telling name servers of a shard, and asking them about others |
+//! | `replication` | what both modes of replication share: calls between nodes, copying files, patching damage |
+//! | `master_slave` | replication from a fixed master |
+//! | `forward` | passing clients' requests on to the leader |
+//! | `raft` | replication with automatic failover |
 
-mod address;
-mod address_server;
-mod configuration;
-mod copy;
 mod forward;
-mod host;
-mod link;
-mod master;
-mod mend;
+mod identity;
+mod master_slave;
 mod name_server;
-mod node;
 mod raft;
-mod registrar;
-mod slave;
+mod registration;
+mod replication;
+mod route;
 
 pub use ogive_store::Replica;
 
-pub use self::address::Advertised;
-pub use self::address_server::AddressServer;
-pub use self::configuration::Configuration;
-pub use self::forward::{Admission, Arrivals, Envelopes, ForwardError, Rejection, Relay, Waits};
-pub use self::host::{Host, Listener, Stream};
-pub use self::link::Credentials;
-pub use self::master::{Lag, Master, MasterSettings};
-pub use self::name_server::{NameServer, NameServerSession, NameServerSettings};
-pub use self::node::Node;
-pub use self::raft::{MAX_SILENCE, Member, Members, Peer, Raft, Unfit, forget_vote, found_offline, restore_offline};
-pub use self::registrar::{Identity, Registrar, Standing, Topics};
-pub use self::slave::Slave;
+pub use self::forward::{ForwardError, ForwardedRequests, Relay, RequestDeadlines, WaitsFor};
+pub use self::identity::{Advertised, Identity, MASTER_ID, RouteRole};
+pub use self::master_slave::{Lag, Master, MasterSettings, Slave, SlaveStatus};
+pub use self::name_server::{Configuration, NameServer, NameServerSession, NameServerSettings};
+pub use self::raft::{
+    MAX_SILENCE, Member, Members, MembershipError, NamedNode, Raft, RaftSettings, ReplicaProgress, Unfit, WritePermit,
+    forget_vote, found_offline, restore_offline,
+};
+pub use self::registration::{AddressServer, Registrar, RegistrationFailure, Topics};
+pub use self::replication::{Failure, ReplicationSettings, Replicator, WhiteList};
+pub use self::route::{ShardNodes, ShardQueues};

@@ -1,52 +1,28 @@
-//! The small table of values that a name server keeps for operators, in the file that Apache's keeps it in. The roster
-//! of broker groups is among them.
+//! The small table of values that a name server keeps for operators. The roster of shards is among them.
 
-use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 
 use ogive_protocol::body::{Roster, RosterEntry};
 use parking_lot::{Mutex, RwLock};
-use serde::{Deserialize, Serialize};
 
-const MAX_FILE_BYTES: usize = 4 << 20;
-/// The name of the folder that a name server makes for the file by default. Any other may be shared, as `/tmp` is.
-const OWN_FOLDER: &str = "namesrv";
-
-pub(super) type Namespace = BTreeMap<String, String>;
-type Values = BTreeMap<String, Namespace>;
-
-/// A table under a damaged name must not pass for an empty one, which the next change would save over it.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Content {
-    config_table: Values,
-    /// Apache's files have none.
-    checksum: Option<u32>,
-}
+use super::kv_file::{self, Namespace, Values};
 
 pub(super) struct Table {
-    path: PathBuf,
+    /// Without a file, the values last as long as the process.
+    path: Option<PathBuf>,
     values: RwLock<Values>,
-    /// Held for each change. True while the file lacks a change to the roster.
+    /// Held for each change. It is true while the file lacks a change to the roster.
     is_unsaved: Mutex<bool>,
 }
 
 impl Table {
-    pub fn open(path: PathBuf) -> io::Result<Self> {
-        let values = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Values::default()),
-            read => read.and_then(|text| decode(&text)),
+    pub fn open(path: Option<PathBuf>) -> io::Result<Self> {
+        let values = match &path {
+            Some(path) => kv_file::load(path)?,
+            None => Values::new(),
         };
-        let remedy = "mend the file, or delete it to start without its values";
-        let values = values.map_err(|error| io::Error::other(format!("{}: {error}: {remedy}", path.display())))?;
-        tighten(&path);
-        if let Some(folder) = path.parent().filter(|folder| folder.ends_with(OWN_FOLDER)) {
-            tighten(folder);
-        }
-        Ok(Self { path, values: values.into(), is_unsaved: Mutex::default() })
+        Ok(Self { path, values: RwLock::new(values), is_unsaved: Mutex::new(false) })
     }
 
     pub fn namespace(&self, namespace: &str) -> Option<Namespace> {
@@ -57,14 +33,14 @@ impl Table {
         self.values.read().get(namespace)?.get(key).cloned()
     }
 
-    /// The roster's new entry for a broker group that has registered, if it needs one.
-    pub fn roster_entry_for(&self, name: &str, cluster: &str) -> Option<RosterEntry> {
-        let known = self.get(Roster::NAMESPACE, name).and_then(|value| RosterEntry::parse(&value));
+    /// The roster's new entry for a shard that has registered, if it needs one.
+    pub fn roster_entry_for(&self, shard: &str, cluster: &str) -> Option<RosterEntry> {
+        let known = self.get(Roster::NAMESPACE, shard).and_then(|value| RosterEntry::parse(&value));
         RosterEntry::registered(known.as_ref(), cluster)
     }
 
     /// Sets or removes a value, durably. A change to the roster counts even if it cannot be saved, so that a name
-    /// server without a disk misses a dead group for as long as it runs. Blocks.
+    /// server without a disk misses a dead shard for as long as it runs. It waits for the disk.
     pub fn set(&self, namespace: &str, key: String, value: Option<String>) -> io::Result<()> {
         let mut is_unsaved = self.is_unsaved.lock();
         let mut values = self.values.read().clone();
@@ -76,59 +52,16 @@ impl Table {
         if !*is_unsaved && values == *self.values.read() {
             return Ok(());
         }
-        let text = encode(&values)?;
-        let saved = save(&self.path, &text);
+
+        let text = kv_file::encode(&values)?;
+        let saved = match &self.path {
+            Some(path) => kv_file::save(path, &text),
+            None => Ok(()),
+        };
         if saved.is_ok() || namespace == Roster::NAMESPACE {
             *self.values.write() = values;
             *is_unsaved = saved.is_err();
         }
-        saved.map_err(|error| io::Error::other(format!("cannot save {} (kvConfigPath): {error}", self.path.display())))
+        saved
     }
-}
-
-fn checksum(values: &Values) -> io::Result<u32> {
-    Ok(ogive_protocol::message::checksum(&serde_json::to_vec(values)?))
-}
-
-fn encode(values: &Values) -> io::Result<Vec<u8>> {
-    let text = serde_json::to_vec(&Content { config_table: values.clone(), checksum: Some(checksum(values)?) })?;
-    if text.len() > MAX_FILE_BYTES {
-        return Err(io::Error::other(format!("a name server's values take at most {MAX_FILE_BYTES} bytes")));
-    }
-    Ok(text)
-}
-
-fn decode(text: &[u8]) -> io::Result<Values> {
-    let content: Content = serde_json::from_slice(text)?;
-    let actual = checksum(&content.config_table)?;
-    if content.checksum.is_some_and(|expected| expected != actual) {
-        return Err(io::Error::other("its values do not match its checksum, which an edit by hand must take out"));
-    }
-    Ok(content.config_table)
-}
-
-/// Leaves a file or a folder to its owner alone, if it exists.
-fn tighten(path: &Path) {
-    let Ok(mode) = fs::metadata(path).map(|metadata| metadata.permissions().mode()) else { return };
-    if mode & 0o077 != 0
-        && let Err(error) = fs::set_permissions(path, Permissions::from_mode(mode & !0o077))
-    {
-        tracing::warn!("other accounts can read {}, and that cannot be changed: {error}", path.display());
-    }
-}
-
-fn save(path: &Path, text: &[u8]) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let folder = path.parent().unwrap_or(&path);
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    // Name servers on one machine share the default path, so each has a draft of its own.
-    let draft = path.with_added_extension(format!("{}.new", std::process::id()));
-    let write = || {
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(text)?;
-        file.sync_all()?;
-        fs::rename(&draft, &path)
-    };
-    write().inspect_err(|_| _ = fs::remove_file(&draft))?;
-    File::open(folder)?.sync_all()
 }

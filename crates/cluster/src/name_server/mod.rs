@@ -1,29 +1,37 @@
-//! A name server: it tells clients which brokers have a topic. All but its table of values, which holds the roster of
-//! broker groups, is learnt anew from brokers.
+//! A name server: it tells clients which shards have a topic, and where their nodes are. All but its table of values,
+//! which holds the roster of shards, is learnt anew from those nodes.
 
+mod configuration;
 mod kv;
+mod kv_file;
 mod registration;
-mod requests;
 mod routes;
+mod session;
 
 use std::io;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use ogive_protocol::body::{DataVersion, TopicConfig};
+use ogive_model::TopicSettings;
+use ogive_node::Threads;
+use ogive_protocol::body::{DataVersion, Roster, TopicConfig};
 use parking_lot::RwLock;
+use tokio::time::{Instant, sleep};
 
-pub use self::requests::NameServerSession;
-use self::routes::{Address, Node, Routes};
-use crate::{Configuration, Identity};
+pub use self::configuration::Configuration;
+use self::routes::{Address, RegisterError, RegisteredNode, Routes};
+pub use self::session::NameServerSession;
+use crate::identity::{Identity, MASTER_ID};
+use crate::route::ShardQueues;
 
 /// A name server's settings. Each comment names Apache's key.
 #[derive(Debug, Clone)]
 pub struct NameServerSettings {
-    /// `kvConfigPath`.
-    pub kv_path: PathBuf,
+    /// `kvConfigPath`. Without one, the values are kept only in memory, and no file is touched.
+    pub kv_path: Option<PathBuf>,
     /// `orderMessageEnable`: routes carry a topic's value from the namespace `ORDER_TOPIC_CONFIG`.
     pub order_topics: bool,
     /// `scanNotActiveBrokerInterval`.
@@ -33,55 +41,91 @@ pub struct NameServerSettings {
 /// A name server, without its listener.
 pub struct NameServer {
     configuration: Arc<dyn Configuration>,
+    threads: Arc<dyn Threads>,
     order_topics: AtomicBool,
     routes: RwLock<Routes>,
-    kv: kv::Table,
+    values: kv::Table,
+    /// How many connections it has had, which gives each its number.
+    connections: AtomicU64,
 }
 
 impl NameServer {
-    /// Reads its table of values, and starts looking for silent brokers.
-    pub fn start(settings: NameServerSettings, configuration: Arc<dyn Configuration>) -> io::Result<Arc<Self>> {
-        let (kv, interval) = (kv::Table::open(settings.kv_path.clone())?, settings.scan_interval);
-        let server =
-            Arc::new(Self { configuration, order_topics: settings.order_topics.into(), routes: RwLock::default(), kv });
-        let alive = Arc::downgrade(&server);
-        tokio::spawn(async move {
-            while let Some(()) = alive.upgrade().map(|server| server.expire(Instant::now())) {
-                tokio::time::sleep(interval).await;
-            }
+    /// Reads its table of values, and starts looking for silent nodes.
+    pub fn start(
+        settings: NameServerSettings,
+        configuration: Arc<dyn Configuration>,
+        threads: Arc<dyn Threads>,
+    ) -> io::Result<Arc<Self>> {
+        let server = Arc::new(Self {
+            configuration,
+            threads,
+            order_topics: AtomicBool::new(settings.order_topics),
+            routes: RwLock::default(),
+            values: kv::Table::open(settings.kv_path)?,
+            connections: AtomicU64::new(0),
         });
+        tokio::spawn(keep_removing_silent_nodes(Arc::downgrade(&server), settings.scan_interval));
         Ok(server)
     }
 
     /// Changes `orderMessageEnable`.
-    pub fn set_order_topics(&self, on: bool) {
-        self.order_topics.store(on, Ordering::Relaxed);
+    pub fn set_order_topics(&self, order_topics: bool) {
+        self.order_topics.store(order_topics, Ordering::Relaxed);
     }
 
-    fn expire(&self, now: Instant) {
-        self.routes.write().remove_nodes("it is silent", |_, node| {
-            matches!(node.address, Address::Remote { timeout, .. } if now.saturating_duration_since(node.heard_at) > timeout)
-        });
-    }
-
-    /// Registers topics of the broker that runs in this process.
-    pub fn put_local(&self, broker: &Identity, topics: impl IntoIterator<Item = TopicConfig>) {
-        let address = Address::Local(broker.address.clone());
-        let node = Node { address, version: DataVersion::default(), heard_at: Instant::now(), stands_by: false };
-        let mut routes = self.routes.write();
-        let registered = routes.register(&broker.cluster, &broker.name, 0, node);
-        if let Err(error) = registered.and_then(|_| routes.put_topics(&broker.name, topics)) {
-            tracing::error!("{error}");
+    /// Registers topics of the shard that runs in this process.
+    pub fn put_local(&self, identity: &Identity, topics: impl IntoIterator<Item = TopicSettings>) {
+        if let Err(error) = self.try_put_local(identity, topics) {
+            tracing::error!(shard = identity.shard, %error, "the name server cannot list the topics of its own broker");
         }
     }
 
-    /// A topic's route, for the broker that runs in this process.
-    pub fn local_route(&self, topic: &str) -> Option<ogive_protocol::body::Route> {
-        self.routes.read().route(topic, std::net::Ipv4Addr::LOCALHOST.into())
+    fn try_put_local(
+        &self,
+        identity: &Identity,
+        topics: impl IntoIterator<Item = TopicSettings>,
+    ) -> Result<(), RegisterError> {
+        let node = RegisteredNode {
+            address: Address::Local(identity.address.clone()),
+            version: DataVersion::default(),
+            heard_at: Instant::now(),
+            is_standby: false,
+        };
+        let mut routes = self.routes.write();
+        routes.register(&identity.cluster, &identity.shard, MASTER_ID, node)?;
+        routes.put_topics(&identity.shard, topics.into_iter().map(TopicConfig::from))
     }
 
-    /// Removes a topic of the broker that runs in this process.
-    pub fn remove_local(&self, broker: &Identity, topic: &str) {
-        self.routes.write().remove_topic(topic, |name, _| name == broker.name);
+    /// Removes a topic of the shard that runs in this process.
+    pub fn remove_local(&self, identity: &Identity, topic: &str) {
+        self.routes.write().remove_topic(topic, |shard, _| shard == identity.shard);
+    }
+
+    /// A topic's queues, sorted by shard, for a caller in this process. It gives nothing if no shard has the topic.
+    pub fn local_route(&self, topic: &str) -> Option<Vec<ShardQueues>> {
+        let route = self.routes.read().route(topic, Ipv4Addr::LOCALHOST.into())?;
+        Some(ShardQueues::in_route(route))
+    }
+
+    /// Puts a shard on the roster. Its registration does not wait for the disk.
+    fn add_to_roster(self: &Arc<Self>, shard: &str, cluster: &str) {
+        let Some(entry) = self.values.roster_entry_for(shard, cluster) else { return };
+        let server = self.clone();
+        let shard = shard.to_owned();
+        self.threads.spawn_blocking(Box::new(move || {
+            if let Err(error) = server.values.set(Roster::NAMESPACE, shard.clone(), Some(entry.value())) {
+                tracing::warn!(shard, %error, "a broker group will be unknown after a restart");
+            }
+        }));
+    }
+}
+
+/// Ends when the server has been dropped.
+async fn keep_removing_silent_nodes(server: Weak<NameServer>, interval: Duration) {
+    while let Some(server) = server.upgrade() {
+        let now = Instant::now();
+        server.routes.write().remove_nodes("it is silent", |_, node| node.is_silent(now));
+        drop(server);
+        sleep(interval).await;
     }
 }

@@ -1,339 +1,253 @@
-//! Automatic failover. Consensus is openraft's, and no other module knows of it.
+//! Automatic failover. Consensus is openraft's, and no other folder knows of it.
+//!
+//! Entry n of openraft's log is frame n of the store's. The sequencer writes its frames straight to the store, and an
+//! empty entry is then proposed for each.
 
-mod answer;
+mod admission;
+mod call;
 mod founding;
+mod handler;
+mod handover;
+mod hard_state;
+mod install;
 mod join;
 mod leadership;
 mod log;
-mod machine;
 mod membership;
 mod network;
-mod order;
+mod proposals;
+mod removal;
 mod restore;
+mod restore_plan;
+mod settings;
+mod state_machine;
 mod status;
+mod storage;
 mod types;
+mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use ogive_protocol::frame::Command;
+use ogive_model::Term;
+use ogive_node::Clock;
+use ogive_remoting::{Listener, Stream};
+use ogive_store::Store;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Config, SnapshotPolicy};
-use tokio::sync::{Mutex, MutexGuard, watch};
-use tokio::time::{Instant, sleep, timeout};
+use parking_lot::Mutex;
+use tokio::sync::{Mutex as AsyncMutex, watch};
+use tokio::time::{Instant, timeout};
 
+use self::admission::Admission;
+pub use self::admission::WritePermit;
 pub use self::founding::found_offline;
-pub use self::leadership::Unfit;
-use self::leadership::{Called, HANDOVER_TIMEOUT};
-use self::log::{Handle, Log};
-use self::machine::Machine;
-pub use self::membership::{MAX_SILENCE, Member, Members};
-use self::network::Network;
-pub(crate) use self::network::Request;
-use self::order::{Order, Progress};
-pub use self::order::{forget_vote, restore_offline};
+use self::handler::Handler;
+use self::leadership::LeaderContact;
+pub use self::leadership::{MAX_SILENCE, Unfit};
+use self::log::Log;
+pub use self::membership::{Member, Members, MembershipError, ReplicaProgress};
+use self::network::RaftNetwork;
+use self::restore_plan::{RestorePlan, RestoreState};
+pub use self::restore_plan::{forget_vote, restore_offline};
+pub use self::settings::{NamedNode, RaftSettings};
+use self::state_machine::StateMachine;
 use self::status::Status;
-use self::types::{Ticket, Types, node_id};
-use crate::copy::Transfer;
-use crate::forward::{Forwarder, Gate};
-use crate::link::Link;
-use crate::{Admission, Arrivals, Envelopes, Listener, Node, Relay, Standing};
+use self::storage::LogStorage;
+use self::types::{EntryId, Metrics, NodeId, StoredMembership, Types};
+use crate::forward::{ForwardedRequests, Forwarder, Relay, RequestDeadlines};
+use crate::identity::RouteRole;
+use crate::replication::{Failure, FileCopy, Replicator};
 
-/// A leader takes no more writes once it has waited this many election timeouts for a majority, or for its own disk.
-const PATIENCE_IN_TIMEOUTS: u32 = 5;
 /// How often routine work is done, and how often while a change of leader is under way.
 const TICK: Duration = Duration::from_millis(250);
 const SHORT_TICK: Duration = Duration::from_millis(5);
+/// How long openraft has to shut down. It may be waiting for a disk that does not answer.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A node as the configuration names it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Peer {
-    /// Such as `n0`.
-    pub name: String,
-    /// `HOST:PORT`, where the other nodes reach it.
-    pub address: String,
-}
-
-impl Peer {
-    /// Nothing unless the name is of letters, digits and `_`, and the address has a host and a port.
-    pub fn new(name: &str, address: &str) -> Option<Self> {
-        let is_of = |text: &str, signs: &str| {
-            (1..=255).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
-        };
-        let peer = Self { name: name.into(), address: address.into() };
-        (is_of(name, "_") && is_of(address, "_-.:[]") && peer.port().is_some()).then_some(peer)
-    }
-
-    /// The port of its address.
-    pub fn port(&self) -> Option<u16> {
-        self.address.rsplit_once(':').filter(|(host, _)| !host.is_empty())?.1.parse().ok()
-    }
-}
-
-/// One node of a group that elects its leader.
+/// One replica of a shard whose replicas elect their leader.
 pub struct Raft {
-    core: openraft::Raft<Types, Machine>,
+    core: openraft::Raft<Types, StateMachine>,
+    replicator: Arc<Replicator>,
     log: Arc<Log>,
-    network: Arc<Network>,
+    network: Arc<RaftNetwork>,
     forwarder: Arc<Forwarder>,
-    gate: Arc<Gate>,
-    /// See [`PATIENCE_IN_TIMEOUTS`].
-    patience: Duration,
-    holding: Mutex<()>,
-    /// Held while the voters change.
-    changing: Mutex<()>,
-    handing_over: Mutex<()>,
+    admission: Arc<Admission>,
+    /// A leader takes no more writes once it has waited this long for a majority, or for its own disk.
+    write_timeout: Duration,
+
+    /// The latest leader that has called this node.
+    leader_contact: watch::Sender<Option<LeaderContact>>,
     /// When it was last known to be giving up the lead of its own accord.
-    gave_way_at: parking_lot::Mutex<Option<Instant>>,
-    /// Held while the log's format is raised.
-    raising: Arc<Mutex<()>>,
-    /// It follows no leader of an earlier term.
-    least_term: AtomicU64,
-    /// A node that holds a log has called it as a member, so it founds no group.
-    has_met_a_log: AtomicBool,
-    /// Set from a restore of the whole group until this node's log names the new members.
-    restoring: parking_lot::Mutex<Option<Progress>>,
-    called: watch::Sender<Option<Called>>,
-    /// What each other member has answered last, unless it did not.
-    statuses: parking_lot::Mutex<BTreeMap<u64, Status>>,
-    /// The members that have last answered from a group which was restored without this node.
-    restored_apart: parking_lot::Mutex<BTreeSet<u64>>,
-    /// The term and the index of the latest members that are known to lack this node.
-    removed_at: parking_lot::Mutex<Option<(u64, u64)>>,
-    is_removed: AtomicBool,
+    stepped_down_at: Mutex<Option<Instant>>,
     is_stopping: AtomicBool,
+
+    /// It follows no leader of an earlier term.
+    min_term: Mutex<Term>,
+    /// A node that holds a log has called it as a member, so it founds no shard.
+    was_called_as_member: AtomicBool,
+    /// Set from a restore of the whole shard until this node's log names the new members.
+    restore_state: Mutex<Option<RestoreState>>,
+
+    /// What each other member has answered last, unless it did not.
+    statuses: Mutex<BTreeMap<NodeId, Status>>,
+    /// The members that have last answered from a restore which left this node out.
+    restored_apart: Mutex<BTreeSet<NodeId>>,
+    /// The entry with the latest members that are known to lack this node.
+    removed_at: Mutex<Option<EntryId>>,
+    is_removed: AtomicBool,
+
+    /// Held while the sequencer is paused.
+    pausing_writes: AsyncMutex<()>,
+    /// Held while the voters change.
+    changing_voters: AsyncMutex<()>,
+    handing_over: AsyncMutex<()>,
+    raising_format: Arc<AsyncMutex<()>>,
     /// Held during a round of copying, and keeps the copy between two.
-    copying: Arc<Mutex<Option<Transfer>>>,
-}
-
-/// Lets the sequencer go on when it is dropped.
-struct Held<'a>(&'a Node, #[expect(dead_code, reason = "only held")] MutexGuard<'a, ()>);
-
-impl Drop for Held<'_> {
-    fn drop(&mut self) {
-        self.0.replica.hold(false);
-    }
-}
-
-/// A follower calls an election after the upper timeout, which is the leader's lease, and then one between the two.
-/// A vote has the lower one to be saved and answered.
-fn config(election_timeout: Duration) -> io::Result<Config> {
-    let (lower, upper) = (election_timeout.as_millis() as u64, (election_timeout * 3 / 2).as_millis() as u64);
-    let config = Config {
-        election_timeout_min: lower,
-        election_timeout_max: upper,
-        heartbeat_interval: lower / 3,
-        max_payload_entries: 4096,
-        backoff: "100ms".into(),
-        // Keeps a node that was cut off from deposing a good leader, and a leader that only sends from blocking all.
-        enable_pre_vote: Some(true),
-        quorum_loss_probe_interval: Some(3 * upper),
-        // A follower whose disk was replaced starts again from nothing. It does not vote until it has caught up.
-        allow_log_reversion: Some(true),
-        enable_elect: false,
-        // A leader that restarts may have lost frames that it had sent, so it must not go on in the same term.
-        enable_leader_restore: Some(false),
-        // The store makes checkpoints and deletes segments by its own rules.
-        snapshot_policy: SnapshotPolicy::Never,
-        max_in_snapshot_log_to_keep: u64::MAX,
-        ..Config::default()
-    };
-    config.validate().map_err(io::Error::other)
+    copying: Arc<AsyncMutex<Option<FileCopy>>>,
 }
 
 impl Raft {
-    /// Joins or founds the group. `peers` counts only when the log is empty: after that the log says who belongs.
-    /// `announce` hears this node's place in routes, and `forwarded` gets connections that carry clients' requests.
-    pub async fn start<L: Listener>(
-        node: Arc<Node>,
-        own: Peer,
-        peers: Vec<Peer>,
-        election_timeout: Duration,
-        listener: L,
-        announce: impl Fn(Option<Standing>) + Send + 'static,
-        forwarded: Arc<dyn Fn(L::Stream) + Send + Sync>,
+    /// Joins the shard's other replicas, or founds the shard with them. `announce` hears this node's role in routes,
+    /// and `serve_forwarded` gets the connections that carry clients' requests. `clock` dates a restore.
+    pub async fn start(
+        replicator: Arc<Replicator>,
+        settings: RaftSettings,
+        clock: &dyn Clock,
+        listener: Listener,
+        announce: impl Fn(Option<RouteRole>) + Send + 'static,
+        serve_forwarded: impl Fn(Stream) + Send + Sync + 'static,
     ) -> io::Result<Arc<Self>> {
-        let (log, frames) = (Log::open(node.clone()).await?, node.store().tip().frames);
-        let order = node.aside(|replica| Order::load(replica.store())).await??;
-        // Under an order, a node votes while its log is still empty.
-        log.change_ballot(|ballot| ballot.catching_up |= frames == 0 && order.is_none()).await?;
-        match &order {
-            Some(order) => order.check(&own)?,
-            None if peers.len() == 1 => log.recall_lone_vote(node_id(&own.name)).await?,
-            None => {}
+        let log = Log::open(replicator.clone()).await?;
+        let plan = RestorePlan::load(&replicator, clock).await?;
+        match &plan {
+            // A node that is being restored votes while its log is still empty.
+            Some(plan) => plan.check_lists(&settings.own)?,
+            None => log.prepare_vote(&settings).await?,
         }
-        let network = Network::new(log.clone(), own.address.clone());
-        let core = openraft::Raft::new(
-            node_id(&own.name),
-            Arc::new(config(election_timeout)?),
-            network.clone(),
-            Handle::new(&log),
-            Machine(log.clone()),
-        );
-        let raft = Arc::new(Self {
-            core: core.await.map_err(io::Error::other)?,
-            least_term: if log.ballot().has_forgotten() && order.is_none() { u64::MAX } else { 0 }.into(),
-            log,
-            network,
-            forwarder: Forwarder::new(node.credentials.clone())?,
-            gate: Arc::default(),
-            patience: PATIENCE_IN_TIMEOUTS * election_timeout,
-            holding: Mutex::default(),
-            changing: Mutex::default(),
-            handing_over: Mutex::default(),
-            gave_way_at: Default::default(),
-            raising: Arc::default(),
-            has_met_a_log: false.into(),
-            restoring: order.as_ref().map(|order| order.progress).into(),
-            called: watch::Sender::new(None),
-            statuses: Default::default(),
-            restored_apart: Default::default(),
-            removed_at: Default::default(),
-            is_removed: false.into(),
-            is_stopping: false.into(),
-            copying: Arc::default(),
-        });
-        raft.recall_removal().await?;
+
+        let raft = Arc::new(Self::new(replicator.clone(), log, &settings, plan.as_ref()).await?);
+        raft.load_removal().await?;
         raft.allow_elections();
 
-        let this = raft.clone();
-        node.listen(listener, move || this.clone(), forwarded);
-        let (this, failing) = (raft.clone(), node.clone());
-        node.spawn(async move {
-            let work = tokio::try_join!(
-                this.join(&peers, order),
-                this.follow_leadership(announce),
-                this.give_way_for_space(),
-                this.exchange_statuses(),
-                this.forwarder.watch_for_pauses(),
-                this.issue_tickets(),
-                this.keep_up(),
-                this.keep_mending()
-            );
-            if let Err(error) = work {
-                failing.fail(format!("replication has stopped: {error}"));
-            }
-        });
+        let handler = Handler { raft: raft.clone(), serve_forwarded: Arc::new(serve_forwarded) };
+        replicator.listen(listener, move || handler.clone());
+        replicator.spawn(raft.clone().run(settings.peers, plan, announce));
         Ok(raft)
     }
 
-    /// Leave to carry writes out on this node, unless it does not lead or is handing over.
-    pub fn admit(&self) -> Option<Admission> {
-        self.gate.admit()
+    async fn new(
+        replicator: Arc<Replicator>,
+        log: Arc<Log>,
+        settings: &RaftSettings,
+        plan: Option<&RestorePlan>,
+    ) -> io::Result<Self> {
+        let network = RaftNetwork::new(replicator.clone(), settings.own.address.clone());
+        let config = Arc::new(settings.openraft_config()?);
+        let storage = LogStorage::new(log.clone());
+        let state_machine = StateMachine::new(log.clone());
+        let core = openraft::Raft::new(settings.own.id(), config, network.clone(), storage, state_machine);
+        let core = core.await.map_err(io::Error::other)?;
+
+        // Such a node follows nobody until the others have told it the latest term.
+        let must_learn_term = log.hard_state().has_lost_vote() && plan.is_none();
+        Ok(Self {
+            core,
+            forwarder: Forwarder::new(replicator.settings().clone())?,
+            replicator,
+            log,
+            network,
+            admission: Arc::default(),
+            write_timeout: settings.write_timeout(),
+            leader_contact: watch::Sender::new(None),
+            stepped_down_at: Mutex::default(),
+            is_stopping: AtomicBool::new(false),
+            min_term: Mutex::new(if must_learn_term { Term::MAX } else { Term::ZERO }),
+            was_called_as_member: AtomicBool::new(false),
+            restore_state: Mutex::new(plan.map(|plan| plan.state)),
+            statuses: Mutex::default(),
+            restored_apart: Mutex::default(),
+            removed_at: Mutex::default(),
+            is_removed: AtomicBool::new(false),
+            pausing_writes: AsyncMutex::default(),
+            changing_voters: AsyncMutex::default(),
+            handing_over: AsyncMutex::default(),
+            raising_format: Arc::default(),
+            copying: Arc::default(),
+        })
     }
 
-    /// Whether [`Raft::admit`] would give leave.
+    /// Does all that this node does beside openraft. The first error stops the replica.
+    async fn run(
+        self: Arc<Self>,
+        peers: Vec<NamedNode>,
+        plan: Option<RestorePlan>,
+        announce: impl Fn(Option<RouteRole>),
+    ) {
+        let outcome = tokio::try_join!(
+            self.join(&peers, plan),
+            self.track_leadership(announce),
+            self.step_down_when_short_of_space(),
+            self.exchange_statuses(),
+            self.forwarder.watch_for_stalls(),
+            self.propose_frames(),
+            self.keep_tidying(),
+            self.keep_patching(),
+        );
+        if let Err(error) = outcome {
+            self.replicator.fail(Failure::Consensus(error.to_string()));
+        }
+    }
+
+    /// Permission to carry writes out on this node, unless it does not lead or is handing over.
+    pub fn admit(&self) -> Option<WritePermit> {
+        self.admission.admit()
+    }
+
+    /// Whether [`Raft::admit`] would give it.
     pub fn admits(&self) -> bool {
-        self.gate.is_open()
+        self.admission.is_open()
     }
 
-    /// Forwards the requests of one client, until that has `left`. An answer that `is_turned_back` came from a node that
-    /// does not lead, and the request is sent again.
-    pub fn relay(
-        &self,
-        left: impl Future<Output = ()> + Send + 'static,
-        is_turned_back: fn(&Command) -> bool,
-    ) -> Relay {
-        Relay::start(self.forwarder.clone(), left, is_turned_back)
+    /// Forwards the requests of one client to the leader. `client_left` completes when that client has gone.
+    pub fn relay(&self, client_left: impl Future<Output = ()> + Send + 'static) -> Relay {
+        Relay::start(self.forwarder.clone(), client_left)
     }
 
     /// For a client's connection.
-    pub fn arrivals(&self) -> Arrivals {
-        self.forwarder.arrivals()
+    pub fn request_deadlines(&self) -> RequestDeadlines {
+        self.forwarder.request_deadlines()
     }
 
     /// For a connection over which another node forwards.
-    pub fn envelopes(&self) -> Envelopes {
-        Envelopes::new(self.forwarder.clock)
+    pub fn forwarded_requests(&self) -> ForwardedRequests {
+        self.forwarder.forwarded_requests()
     }
 
     /// Leaves consensus.
     pub async fn stop(&self) {
-        self.log.node.replica.lead(None);
-        _ = timeout(HANDOVER_TIMEOUT, self.core.shutdown()).await;
-    }
-
-    /// Pauses the sequencer, and waits until each of its frames has its entry.
-    async fn hold_writes(&self) -> Held<'_> {
-        let node = &self.log.node;
-        let held = Held(node, self.holding.lock().await);
-        while !node.replica.hold(true) || *self.log.entries.borrow() < node.store().tip().frames {
-            sleep(SHORT_TICK).await;
-        }
-        held
-    }
-
-    /// Proposes an entry for each frame that the sequencer has written.
-    async fn issue_tickets(&self) -> io::Result<()> {
-        let (mut progress, mut entries) = (self.log.node.progress.clone(), self.log.entries.subscribe());
-        loop {
-            // Read in this order. A ticket for one of openraft's own frames would bring another, and so on without end.
-            let tip = self.log.store().tip();
-            let known = self.log.marking.load(Ordering::SeqCst).max(*entries.borrow_and_update());
-            let leader =
-                self.core.as_leader().ok().filter(|leader| leader.leader_id().term == tip.term && known < tip.frames);
-            let Some(leader) = leader else {
-                _ = timeout(TICK, progress.changed()).await;
-                continue;
-            };
-            for _ in known..tip.frames {
-                self.core.write(Ticket).with_leader(leader.to_committed_leader_id()).await.map_err(io::Error::other)?;
-            }
-            // One that was refused is proposed again. One too many does no harm: it becomes a blank frame.
-            _ = timeout(TICK, entries.wait_for(|entries| *entries >= tip.frames)).await;
+        self.replicator.replica().lead(None);
+        if !matches!(timeout(SHUTDOWN_TIMEOUT, self.core.shutdown()).await, Ok(Ok(()))) {
+            tracing::debug!("consensus did not shut down in good order");
         }
     }
 
-    async fn keep_mending(&self) -> io::Result<()> {
-        loop {
-            sleep(4 * TICK).await;
-            if self.is_restoring() {
-                continue;
-            }
-            let group = self.core.server_metrics().borrow_watched().membership_config.clone();
-            let apart = self.restored_apart.lock().clone();
-            let others = group.nodes().filter(|(id, _)| *id != self.core.node_id() && !apart.contains(id));
-            self.log.node.mend(&others.map(|(_, seat)| seat.address.clone()).collect::<Vec<_>>()).await;
-        }
+    fn own_id(&self) -> NodeId {
+        *self.core.node_id()
     }
 
-    /// Lets go of copies that are no longer needed and of entries whose segments the store wants to delete, and hands
-    /// consumers' offsets to the leader.
-    async fn keep_up(&self) -> io::Result<()> {
-        let (node, mut link, mut kept_from) = (&self.log.node, None::<Link>, 0);
-        let mut tip = node.store().tip();
-        loop {
-            sleep(TICK).await;
-            if std::mem::replace(&mut tip, node.store().tip()) != tip
-                && let Ok(mut copying) = self.copying.try_lock()
-            {
-                *copying = None;
-                node.drop_copies().await;
-            }
-            let purged = *self.log.purged.borrow();
-            let release = node.blocking(move |replica| {
-                let store = replica.store();
-                if purged > kept_from {
-                    store.keep_from(store.search_frame(purged)?);
-                }
-                store.dead_until().map(|end| store.frames_before(end)).transpose()
-            });
-            // It can fail while the log is being replaced, and is then tried again.
-            if let Ok(dead) = release.await {
-                kept_from = purged;
-                if let Some(dead) = dead.filter(|dead| *dead > purged) {
-                    self.core.trigger().snapshot().await.map_err(io::Error::other)?;
-                    self.core.trigger().purge_log(dead - 1).await.map_err(io::Error::other)?;
-                }
-            }
-            let leader = self.forwarder.leader.borrow().clone();
-            if let Some(leader) = leader {
-                link.take_if(|link| link.address != leader);
-                _ = node.report(link.get_or_insert_with(|| node.link(&leader))).await;
-            }
-        }
+    fn store(&self) -> &Store {
+        self.replicator.store()
+    }
+
+    fn metrics(&self) -> Metrics {
+        self.core.metrics().borrow_watched().clone()
+    }
+
+    /// The members as openraft has them now.
+    fn membership(&self) -> Arc<StoredMembership> {
+        self.core.server_metrics().borrow_watched().membership_config.clone()
     }
 }

@@ -11,60 +11,33 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
     VoteRequest, VoteResponse,
 };
-use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex as AsyncMutex, oneshot};
 
-use super::log::Log;
-use super::machine::Files;
-use super::types::{Seat, Types};
-use crate::copy;
-use crate::link::{self, Link};
-use crate::node::PATIENCE;
+use super::call::{Call, RaftRequest};
+use super::state_machine::{Snapshot, SnapshotFiles};
+use super::types::{MemberInfo, NodeId, Types, Vote};
+use crate::replication::{COPY_ROUND, DISK_CALL_TIMEOUT, NodeClient, Replicator, warn_rarely};
 
 /// A node that has not answered by then is connected to anew. It must allow for a slow sync of a large batch.
-const CALL_PATIENCE: Duration = Duration::from_secs(3);
-const MAX_SPARE_LINKS: usize = 32;
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_IDLE_CLIENTS: usize = 32;
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Request {
-    /// The id of the sender's log, or zero.
-    pub(super) log_id: u32,
-    /// Who is meant. An address may have passed to another node, which must not count twice.
-    pub(super) to: u64,
-    pub(super) call: Call,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(super) enum Call {
-    /// Answered with a [`super::join::View`].
-    View,
-    Append(AppendEntriesRequest<Types>),
-    Vote(VoteRequest<Types>),
-    PreVote(VoteRequest<Types>),
-    Transfer(TransferLeaderRequest<Types>),
-    /// Fetch the files of the node at `from`. Answered with nothing while that is not done.
-    Copy {
-        vote: VoteOf<Types>,
-        from: String,
-    },
-}
-
-pub(super) struct Network {
-    log: Arc<Log>,
+/// A pool of connections to the other members.
+pub(super) struct RaftNetwork {
+    replicator: Arc<Replicator>,
     own_address: String,
     /// Connections between calls. openraft makes a client for each vote, and leaves it no time to connect.
-    spare: Mutex<Vec<Link>>,
+    idle: Mutex<Vec<NodeClient>>,
     /// A leader that cannot write sends nothing, so that the others elect one that can.
     is_silent: AtomicBool,
 }
 
-impl Network {
-    pub fn new(log: Arc<Log>, own_address: String) -> Arc<Self> {
-        Arc::new(Self { log, own_address, spare: Mutex::default(), is_silent: false.into() })
+impl RaftNetwork {
+    pub fn new(replicator: Arc<Replicator>, own_address: String) -> Arc<Self> {
+        Arc::new(Self { replicator, own_address, idle: Mutex::default(), is_silent: AtomicBool::new(false) })
     }
 
     pub fn is_silent(&self) -> bool {
@@ -75,114 +48,131 @@ impl Network {
         self.is_silent.store(is_silent, Ordering::Relaxed);
     }
 
-    pub fn to(self: &Arc<Self>, id: u64, address: &str) -> Remote {
-        Remote { network: self.clone(), id, address: address.into(), turn: Arc::default() }
+    pub fn client(self: &Arc<Self>, id: NodeId, address: &str) -> RaftClient {
+        RaftClient { network: self.clone(), id, address: address.into(), calling: Arc::default() }
     }
 
-    async fn call<T: DeserializeOwned>(&self, address: &str, request: Request, patience: Duration) -> io::Result<T> {
+    async fn call<T: DeserializeOwned>(&self, address: &str, request: RaftRequest, limit: Duration) -> io::Result<T> {
         if self.is_silent() {
             return Err(io::Error::other("this node cannot write"));
         }
-        let spare = self
-            .spare
-            .lock()
-            .extract_if(.., |link| link.address == address)
-            .find_map(|mut link| link.is_open().then_some(link));
-        let mut link = spare.unwrap_or_else(|| self.log.node.link(address));
-        let answer = link.call(&link::Request::Raft(request), patience).await;
-        let mut spare = self.spare.lock();
-        match &answer {
-            Ok(_) if spare.len() < MAX_SPARE_LINKS => spare.push(link),
-            Ok(_) => *spare = vec![link],
-            Err(error) => {
-                spare.retain(|link| link.address != address);
-                self.log.node.complain(format!("no answer from the node at {address}: {error}"));
-            }
+        let mut client = self.take_idle(address).unwrap_or_else(|| self.replicator.client(address));
+        let answer = client.call_raft(request, limit).await;
+
+        let mut idle = self.idle.lock();
+        if let Err(error) = &answer {
+            idle.retain(|client| client.address() != address);
+            warn_rarely!(self.replicator, "no answer from another node", address = address, error = error);
+            return answer;
         }
+        if idle.len() >= MAX_IDLE_CLIENTS {
+            idle.clear();
+        }
+        idle.push(client);
         answer
     }
-}
 
-impl RaftNetworkFactory<Types> for Arc<Network> {
-    type Network = Remote;
-
-    async fn new_client(&mut self, id: u64, seat: &Seat) -> Remote {
-        self.to(id, &seat.address)
+    /// An open connection to `address`, if there is one. Those that turn out to be closed are dropped.
+    fn take_idle(&self, address: &str) -> Option<NodeClient> {
+        for mut client in self.idle.lock().extract_if(.., |client| client.address() == address) {
+            if client.is_connected() {
+                return Some(client);
+            }
+        }
+        None
     }
 }
 
-pub(super) struct Remote {
-    network: Arc<Network>,
-    id: u64,
-    address: String,
-    /// Held until a call has ended.
-    turn: Arc<tokio::sync::Mutex<()>>,
+impl RaftNetworkFactory<Types> for Arc<RaftNetwork> {
+    type Network = RaftClient;
+
+    async fn new_client(&mut self, id: NodeId, member: &MemberInfo) -> RaftClient {
+        self.client(id, &member.address)
+    }
 }
 
-impl Remote {
+/// Makes calls to one member, one at a time.
+pub(super) struct RaftClient {
+    network: Arc<RaftNetwork>,
+    id: NodeId,
+    address: String,
+    /// Held until a call has ended.
+    calling: Arc<AsyncMutex<()>>,
+}
+
+impl RaftClient {
     /// The call goes on if this is dropped, as openraft does with a heartbeat after one period. Otherwise a slow answer
     /// would cost the connection, and the next heartbeats would be spent on greetings.
-    pub async fn call<T>(&self, call: Call, patience: Duration) -> Result<T, Unreachable<Types>>
+    pub async fn call<T>(&self, call: Call, limit: Duration) -> Result<T, Unreachable<Types>>
     where
         T: DeserializeOwned + Send + 'static,
     {
-        let (turn, (done, answer)) = (self.turn.clone().lock_owned().await, oneshot::channel());
-        let (network, address) = (self.network.clone(), self.address.clone());
-        let request = Request { log_id: network.log.store().tip().log_id, to: self.id, call };
-        self.network.log.node.spawn(async move {
-            _ = done.send(network.call(&address, request, patience).await);
-            drop(turn);
+        let calling = self.calling.clone().lock_owned().await;
+        let network = self.network.clone();
+        let address = self.address.clone();
+        let request = RaftRequest { log_id: network.replicator.store().tip().log_id, to: self.id, call };
+        let (answered, answer) = oneshot::channel();
+        self.network.replicator.spawn(async move {
+            _ = answered.send(network.call(&address, request, limit).await);
+            drop(calling);
         });
-        answer.await.map_err(io::Error::other).flatten().map_err(|error| Unreachable::new(&error))
+
+        match answer.await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(error)) => Err(Unreachable::new(&error)),
+            Err(stopped) => Err(Unreachable::new(&stopped)),
+        }
+    }
+
+    /// Has the member copy this node's files, round after round.
+    async fn have_files_copied(&self, vote: Vote) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        loop {
+            let call = Call::Copy { vote, from: self.network.own_address.clone() };
+            if let Some(response) = self.call(call, COPY_ROUND + DISK_CALL_TIMEOUT).await? {
+                return Ok(response);
+            }
+        }
     }
 }
 
-type Answer<T> = Result<T, RPCError<Types>>;
+type RpcResult<T> = Result<T, RPCError<Types>>;
 
-impl RaftNetworkV2<Types> for Remote {
-    type SnapshotData = Files;
+impl RaftNetworkV2<Types> for RaftClient {
+    type SnapshotData = SnapshotFiles;
 
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Answer<AppendEntriesResponse<Types>> {
-        Ok(self.call(Call::Append(request), CALL_PATIENCE).await?)
+    ) -> RpcResult<AppendEntriesResponse<Types>> {
+        Ok(self.call(Call::Append(request), CALL_TIMEOUT).await?)
     }
 
-    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Answer<VoteResponse<Types>> {
-        Ok(self.call(Call::Vote(request), CALL_PATIENCE).await?)
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
+        Ok(self.call(Call::Vote(request), CALL_TIMEOUT).await?)
     }
 
-    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Answer<VoteResponse<Types>> {
-        Ok(self.call(Call::PreVote(request), CALL_PATIENCE).await?)
+    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
+        Ok(self.call(Call::PreVote(request), CALL_TIMEOUT).await?)
     }
 
     async fn transfer_leader(
         &mut self,
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
-    ) -> Answer<TransferLeaderResponse<Types>> {
-        Ok(self.call(Call::Transfer(request), CALL_PATIENCE).await?)
+    ) -> RpcResult<TransferLeaderResponse<Types>> {
+        Ok(self.call(Call::Transfer(request), CALL_TIMEOUT).await?)
     }
 
     async fn full_snapshot(
         &mut self,
-        vote: VoteOf<Types>,
-        _: SnapshotOf<Types, Files>,
+        vote: Vote,
+        _: Snapshot,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let copy = async {
-            loop {
-                let call = Call::Copy { vote, from: self.network.own_address.clone() };
-                if let Some(done) = self.call(call, copy::ROUND + PATIENCE).await? {
-                    return Ok(done);
-                }
-            }
-        };
         tokio::select! {
-            done = copy => done,
+            response = self.have_files_copied(vote) => response,
             closed = cancel => Err(closed.into()),
         }
     }

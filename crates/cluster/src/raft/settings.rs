@@ -1,0 +1,100 @@
+//! What the configuration says of a shard with automatic failover.
+
+use std::time::Duration;
+use std::{fmt, io};
+
+use openraft::{Config, SnapshotPolicy};
+
+use super::types::{NodeId, node_id};
+
+/// A leader takes no more writes once it has waited this many election timeouts for a majority, or for its own disk.
+const ELECTION_TIMEOUTS_A_WRITE: u32 = 5;
+/// Of a node's name, and of its address.
+const MAX_TEXT_BYTES: usize = 255;
+
+/// A node as the configuration names it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NamedNode {
+    /// Such as `n0`.
+    pub name: String,
+    /// `HOST:PORT`, where the other nodes reach it.
+    pub address: String,
+}
+
+impl NamedNode {
+    /// Nothing unless the name is of letters, digits and `_`, and the address has a host and a port.
+    pub fn new(name: &str, address: &str) -> Option<Self> {
+        let node = Self { name: name.into(), address: address.into() };
+        let is_valid = is_word(name, "_") && is_word(address, "_-.:[]") && node.port().is_some();
+        if is_valid { Some(node) } else { None }
+    }
+
+    /// The port of its address.
+    pub fn port(&self) -> Option<u16> {
+        let (host, port) = self.address.rsplit_once(':')?;
+        if host.is_empty() {
+            return None;
+        }
+        port.parse().ok()
+    }
+
+    pub(super) fn id(&self) -> NodeId {
+        node_id(&self.name)
+    }
+}
+
+/// As `dLegerPeers` lists it.
+impl fmt::Display for NamedNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.name, self.address)
+    }
+}
+
+/// Whether `text` has only letters, digits and these `signs`, and a fitting length.
+fn is_word(text: &str, signs: &str) -> bool {
+    (1..=MAX_TEXT_BYTES).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
+}
+
+/// One node's settings for automatic failover.
+#[derive(Debug, Clone)]
+pub struct RaftSettings {
+    /// This node.
+    pub own: NamedNode,
+    /// All nodes of the shard, this one included. They count only while the log is empty: then the log says who belongs.
+    pub peers: Vec<NamedNode>,
+    /// The shortest time for which a follower waits before it calls an election, once the leader's lease has ended.
+    pub election_timeout: Duration,
+}
+
+impl RaftSettings {
+    pub(super) fn write_timeout(&self) -> Duration {
+        ELECTION_TIMEOUTS_A_WRITE * self.election_timeout
+    }
+
+    /// A follower calls an election after the upper timeout, which is the leader's lease, and then one between the two.
+    /// A vote has the lower one to be saved and answered.
+    pub(super) fn openraft_config(&self) -> io::Result<Config> {
+        let lower_ms = self.election_timeout.as_millis() as u64;
+        let upper_ms = (self.election_timeout * 3 / 2).as_millis() as u64;
+        let config = Config {
+            election_timeout_min: lower_ms,
+            election_timeout_max: upper_ms,
+            heartbeat_interval: lower_ms / 3,
+            max_payload_entries: 4096,
+            backoff: "100ms".into(),
+            // Keeps a node that was cut off from deposing a good leader, and a leader that only sends from blocking all.
+            enable_pre_vote: Some(true),
+            quorum_loss_probe_interval: Some(3 * upper_ms),
+            // A follower whose disk was replaced starts again from nothing. It does not vote until it has caught up.
+            allow_log_reversion: Some(true),
+            enable_elect: false,
+            // A leader that restarts may have lost frames that it had sent, so it must not go on in the same term.
+            enable_leader_restore: Some(false),
+            // The store makes checkpoints and deletes segments by its own rules.
+            snapshot_policy: SnapshotPolicy::Never,
+            max_in_snapshot_log_to_keep: u64::MAX,
+            ..Config::default()
+        };
+        config.validate().map_err(io::Error::other)
+    }
+}
