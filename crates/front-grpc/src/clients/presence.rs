@@ -7,14 +7,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// A client that begins no call for this long is gone. SDKs send a heartbeat every 10 s, and Rust's every 30 s.
-pub(super) const SILENCE: Duration = Duration::from_secs(90);
+pub(crate) const SILENCE: Duration = Duration::from_secs(90);
 /// The same for one whose last open call was cut off. That is how a proxy passes a death on, but also how it ends an
 /// idle stream. A push consumer that lives asks for its assignments every 5 s.
 const GRACE: Duration = Duration::from_secs(6);
 
 /// How a call has ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum CallEnd {
+pub(crate) enum CallEnd {
     Answered,
     /// The client or its proxy gave it up.
     Reset,
@@ -49,22 +49,23 @@ impl Presence {
         self.gone_at = None;
     }
 
-    /// Returns whether this shows that the client is gone.
-    pub fn end_call(&mut self, connection: u64, end: CallEnd, now: Instant) -> bool {
+    pub fn end_call(&mut self, connection: u64, end: CallEnd, now: Instant) {
         let Some(open) = self.by_connection.get_mut(&connection) else { unreachable!("a call ends once") };
         open.count -= 1;
         let is_multiplexed = open.is_multiplexed;
         if open.count == 0 {
             self.by_connection.remove(&connection);
         }
+
         match end {
-            // The client was still there to take the answer.
-            CallEnd::Answered => self.gone_at = self.gone_at.map(|_| now + GRACE),
+            // The client may have taken this answer, so its grace starts anew. But a proxy takes the answers of a dead
+            // client too, so only a new call shows that it lives.
+            CallEnd::Answered if self.gone_at.is_some() => self.gone_at = Some(now + GRACE),
+            CallEnd::Answered => {}
             // Even if the client lives, answers may have been lost, and their leases must not be renewed.
             CallEnd::ConnectionLost if is_multiplexed && self.has_calls_only_on(connection) => self.gone_at = Some(now),
             CallEnd::ConnectionLost | CallEnd::Reset => self.gone_at = Some(now + GRACE),
         }
-        self.is_gone(now)
     }
 
     fn has_calls_only_on(&self, connection: u64) -> bool {
@@ -94,33 +95,51 @@ mod tests {
         (presence, now)
     }
 
+    fn assert_gone_from(presence: &Presence, time: Instant) {
+        assert!(!presence.is_gone(time - Duration::from_millis(1)), "it is gone too early");
+        assert!(presence.is_gone(time), "it is still there");
+    }
+
     #[test]
     fn a_client_whose_calls_are_answered_stays_until_it_falls_silent() {
         let (mut presence, now) = with_calls_on(&[1]);
-        assert!(!presence.end_call(1, CallEnd::Answered, now));
-        assert!(!presence.is_gone(now + SILENCE / 2));
-        assert!(presence.is_gone(now + SILENCE));
+        presence.end_call(1, CallEnd::Answered, now);
+        assert_gone_from(&presence, now + SILENCE);
     }
 
     #[test]
     fn an_open_stream_does_not_make_up_for_silence() {
         let (presence, now) = with_calls_on(&[1]);
-        assert!(presence.is_gone(now + SILENCE));
+        assert_gone_from(&presence, now + SILENCE);
     }
 
     #[test]
     fn a_client_that_loses_its_own_connection_is_gone_at_once() {
         let (mut presence, now) = with_calls_on(&[1, 1]);
-        assert!(!presence.end_call(1, CallEnd::ConnectionLost, now));
-        assert!(presence.end_call(1, CallEnd::ConnectionLost, now));
+        presence.end_call(1, CallEnd::ConnectionLost, now);
+        assert!(!presence.is_gone(now));
+        presence.end_call(1, CallEnd::ConnectionLost, now);
+        assert!(presence.is_gone(now));
     }
 
     #[test]
-    fn a_client_that_has_moved_to_another_connection_stays() {
+    fn a_client_that_loses_its_connection_while_it_has_another_gets_the_grace() {
         let (mut presence, now) = with_calls_on(&[1, 1, 2]);
         presence.end_call(1, CallEnd::ConnectionLost, now);
         presence.end_call(1, CallEnd::ConnectionLost, now);
-        assert!(!presence.end_call(2, CallEnd::Answered, now));
+        presence.end_call(2, CallEnd::Answered, now);
+        assert_gone_from(&presence, now + GRACE);
+    }
+
+    #[test]
+    fn a_client_that_goes_on_calling_over_another_connection_stays() {
+        let (mut presence, now) = with_calls_on(&[1, 1, 2]);
+        presence.end_call(1, CallEnd::ConnectionLost, now);
+        presence.end_call(1, CallEnd::ConnectionLost, now);
+        presence.begin_call(2, now);
+        presence.end_call(2, CallEnd::Answered, now);
+        presence.end_call(2, CallEnd::Answered, now);
+        assert_gone_from(&presence, now + SILENCE);
     }
 
     #[test]
@@ -129,8 +148,8 @@ mod tests {
             let (mut presence, now) = with_calls_on(&connections);
             presence.end_call(connections[0], end, now);
             assert!(!presence.is_gone(now + GRACE));
-            assert!(!presence.end_call(connections[1], end, now));
-            assert!(presence.is_gone(now + GRACE));
+            presence.end_call(connections[1], end, now);
+            assert_gone_from(&presence, now + GRACE);
         }
     }
 
@@ -138,8 +157,8 @@ mod tests {
     fn the_grace_runs_from_the_end_of_the_last_call() {
         let (mut presence, now) = with_calls_on(&[1, 2]);
         presence.end_call(1, CallEnd::ConnectionLost, now);
-        assert!(!presence.end_call(2, CallEnd::Answered, now + 2 * GRACE));
-        assert!(presence.is_gone(now + 3 * GRACE));
+        presence.end_call(2, CallEnd::Answered, now + 2 * GRACE);
+        assert_gone_from(&presence, now + 3 * GRACE);
     }
 
     #[test]
@@ -148,6 +167,6 @@ mod tests {
         presence.end_call(1, CallEnd::ConnectionLost, now);
         presence.begin_call(2, now + GRACE / 2);
         presence.end_call(2, CallEnd::Answered, now + GRACE / 2);
-        assert!(!presence.is_gone(now + 2 * GRACE));
+        assert_gone_from(&presence, now + GRACE / 2 + SILENCE);
     }
 }
