@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use ogive_cluster::{Credentials, Node};
+use ogive_cluster::{ReplicationSettings, Replicator};
 use ogive_faulty_disk::FaultyDisk;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
-use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::ledger::Ledger;
-use crate::network::{Network, Process};
+use crate::network::{SimulatedNetwork, host_name};
+use crate::process::{Process, SimulatedClock};
 use crate::replica::{Broker, Mode};
 
 pub const FAULTS: usize = 24;
@@ -20,12 +20,13 @@ pub const FAULTS: usize = 24;
 pub const RECOVERY: Duration = Duration::from_secs(30);
 /// A copy must end before the frames after it expire, which here takes two seconds.
 const COPY_BYTES_A_SECOND: u64 = 200_000;
+pub const REPLICATION_PORT: u16 = 40_911;
 
 #[derive(Clone)]
 pub struct Running {
     pub process: Arc<Process>,
     pub broker: Arc<Broker>,
-    pub node: Arc<Node>,
+    pub replicator: Arc<Replicator>,
 }
 
 pub struct Machine {
@@ -36,14 +37,21 @@ pub struct Machine {
 }
 
 pub struct Cluster {
-    pub network: Arc<Network>,
+    pub network: Arc<SimulatedNetwork>,
+    pub clock: SimulatedClock,
     pub ledger: Arc<Mutex<Ledger>>,
     pub machines: Vec<Machine>,
 }
 
+/// Where a node takes the other nodes' connections.
+pub fn address(number: usize) -> String {
+    format!("{}:{REPLICATION_PORT}", host_name(number))
+}
+
 /// Faults come in bursts, and with pauses in which a leader is elected and files are deleted.
 pub fn next_fault() -> Instant {
-    Instant::now() + Duration::from_millis(fastrand::u64(..fastrand::choice([30, 600, 2000, 4000]).unwrap()))
+    let limit_ms = fastrand::choice([30, 600, 2000, 4000]).unwrap();
+    Instant::now() + Duration::from_millis(fastrand::u64(..limit_ms))
 }
 
 pub async fn pause() {
@@ -53,7 +61,12 @@ pub async fn pause() {
 impl Cluster {
     pub fn new(size: usize) -> Self {
         let machine = |_| Machine { disk: FaultyDisk::new(fastrand::u64(..)), was_full: false, running: None };
-        Self { network: Arc::default(), ledger: Arc::default(), machines: (0..size).map(machine).collect() }
+        Self {
+            network: Arc::default(),
+            clock: SimulatedClock::default(),
+            ledger: Arc::default(),
+            machines: (0..size).map(machine).collect(),
+        }
     }
 
     pub fn running(&self) -> impl Iterator<Item = &Running> {
@@ -62,7 +75,10 @@ impl Cluster {
 
     /// Opens a node's store, unless it is running or its disk does not let it.
     pub fn start(&mut self, number: usize, mode: Mode) -> Option<Running> {
-        let machine = Some(&mut self.machines[number]).filter(|machine| machine.running.is_none())?;
+        let machine = &mut self.machines[number];
+        if machine.running.is_some() {
+            return None;
+        }
         machine.was_full = machine.disk.machine().is_full;
         let broker = match Broker::open(number, mode, machine.disk.clone(), self.ledger.clone()) {
             Ok(broker) => broker,
@@ -72,43 +88,44 @@ impl Cluster {
             }
         };
         info!("node {number} starts at {:?}", broker.store.tip());
-        let (network, killed) = (self.network.clone(), CancellationToken::new());
-        let process =
-            Arc::new(Process { network, number, killed, disk_delay: Mutex::default(), stall: broker.stall.clone() });
-        let credentials = Credentials {
-            group: "group".into(),
+
+        let process = Process::new(&self.network, number, broker.stall.clone());
+        let settings = ReplicationSettings {
+            shard: "cluster/east".into(),
             secret: "secret".into(),
             tls: Default::default(),
-            dialer: Default::default(),
-            networks: Default::default(),
+            dialer: process.dialer(),
+            trusted_networks: Default::default(),
+            white_list: None,
+            copy_bytes_a_second: COPY_BYTES_A_SECOND,
         };
-        let node = Node::on(process.clone(), broker.clone(), credentials, COPY_BYTES_A_SECOND);
+        let replicator = Replicator::new(broker.clone(), settings, process.clone());
         process.spawn(broker.clone().keep_flushing());
         process.spawn(broker.clone().keep_up());
-        Some(machine.running.insert(Running { process, broker, node }).clone())
+        Some(machine.running.insert(Running { process, broker, replicator }).clone())
     }
 
     /// Kills the process, and more often than not cuts the power.
     pub fn crash(&mut self, number: usize) {
         let machine = &mut self.machines[number];
-        if let Some(Running { process, node, .. }) = machine.running.take() {
+        if let Some(Running { process, replicator, .. }) = machine.running.take() {
             process.killed.cancel();
-            node.stop();
+            replicator.stop();
         }
         self.network.reset(number);
         machine.disk = machine.disk.take();
         let survival = fastrand::choice([None, Some(0.0), Some(0.5), Some(0.9)]).unwrap();
-        survival.inspect(|chance| machine.disk.cut_power(*chance));
+        if let Some(chance) = survival {
+            machine.disk.cut_power(chance);
+        }
         info!("node {number} crashes, with {survival:?} of what was not synced");
     }
 
-    /// A node may stop only if it was told to, or its disk is dead, or was full when it had to load its store.
+    /// A node may fail only if its disk is dead, or was full when it had to load its store.
     pub fn crash_after(&mut self, number: usize, failure: &str) {
         let Machine { disk, was_full, running } = &self.machines[number];
         let is_loading = running.as_ref().is_none_or(|running| running.broker.store.health().is_err());
-        let has_cause = failure.is_empty()
-            || disk.machine().calls_left == 0
-            || *was_full && is_loading && failure.contains("no storage");
+        let has_cause = disk.machine().calls_left == 0 || (*was_full && is_loading && failure.contains("no storage"));
         assert!(has_cause, "node {number} has stopped: {failure}");
         info!("node {number} has stopped: {failure}");
         self.crash(number);
@@ -116,11 +133,15 @@ impl Cluster {
 
     /// Ends the nodes that cannot go on.
     pub fn reap(&mut self) {
-        for Running { process, broker, node } in self.running().cloned().collect::<Vec<_>>() {
-            let is_dead = self.machines[process.number].disk.machine().calls_left == 0;
-            let failure = broker.store.health().err().map(|error| error.to_string());
-            if let Some(failure) = failure.or(node.failed().now_or_never()).or(is_dead.then(|| "dead disk".into())) {
-                self.crash_after(process.number, &failure);
+        for Running { process, broker, replicator } in self.running().cloned().collect::<Vec<_>>() {
+            let number = process.number;
+            if let Err(error) = broker.store.health() {
+                self.crash_after(number, &error.to_string());
+            } else if let Some(Some(failure)) = replicator.stopped().now_or_never() {
+                self.crash_after(number, &failure.to_string());
+            } else if replicator.has_stopped() || self.machines[number].disk.machine().calls_left == 0 {
+                info!("node {number} was told to stop, or its disk is dead");
+                self.crash(number);
             }
         }
     }
@@ -146,7 +167,8 @@ impl Cluster {
     }
 
     pub fn strike(&mut self) {
-        let (number, size) = (self.victim(), self.machines.len());
+        let number = self.victim();
+        let size = self.machines.len();
         let other = (number + fastrand::usize(1..size)) % size;
         match fastrand::u8(..17) {
             0 | 1 => self.isolate(number),
@@ -172,11 +194,17 @@ impl Cluster {
                 self.machines[number].was_full = true;
                 self.machines[number].disk.machine().is_full = true;
             }
-            11 if fastrand::bool() => (0..size).for_each(|number| self.crash(number)),
+            11 if fastrand::bool() => {
+                for number in 0..size {
+                    self.crash(number);
+                }
+            }
             12 => {
                 info!("the disk of node {number} stalls");
                 let length = Duration::from_millis(fastrand::u64(500..8000));
-                self.machines[number].running.iter().for_each(|running| running.broker.stall.begin(length));
+                if let Some(running) = &self.machines[number].running {
+                    running.broker.stall.begin(length);
+                }
             }
             _ => self.heal(),
         }
@@ -188,7 +216,8 @@ impl Cluster {
         self.network.heal();
         for Machine { disk, .. } in &self.machines {
             let mut disk = disk.machine();
-            (disk.is_full, disk.calls_left) = (false, usize::MAX);
+            disk.is_full = false;
+            disk.calls_left = usize::MAX;
         }
     }
 
@@ -199,7 +228,9 @@ impl Cluster {
         let converged =
             nodes().filter(|running| Some(running.broker.store.committed()) == end).count() == numbers.len();
         if converged {
-            nodes().for_each(|running| running.broker.check_all());
+            for running in nodes() {
+                running.broker.check_all();
+            }
             let tips: Vec<_> = nodes().map(|running| running.broker.store.tip()).collect();
             info!("{} writes were acknowledged, and the logs end at {tips:?}", self.acknowledged());
         }

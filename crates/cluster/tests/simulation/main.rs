@@ -4,10 +4,12 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
+mod clients;
 mod cluster;
-mod group;
+mod failover;
 mod ledger;
 mod network;
+mod process;
 mod replica;
 mod restores;
 mod scenarios;
@@ -15,13 +17,13 @@ mod seed;
 mod slaves;
 
 #[test]
-fn a_group_keeps_what_it_acknowledged_and_recovers() {
-    seed::run_all(12, group::run);
+fn a_shard_keeps_what_it_acknowledged_and_recovers() {
+    seed::run_all(12, failover::run);
 }
 
 #[test]
 fn a_lone_voter_goes_on_leading_while_nothing_is_written() {
-    seed::run_all(1, group::rest_alone);
+    seed::run_all(1, failover::rest_alone);
 }
 
 #[test]
@@ -45,7 +47,7 @@ fn blank_frames_bring_no_further_ones() {
 }
 
 #[test]
-fn a_leaders_damage_is_mended_and_not_copied() {
+fn a_leaders_damage_is_patched_and_not_copied() {
     seed::run_all(1, scenarios::copy_from_a_damaged_leader);
 }
 
@@ -75,7 +77,7 @@ fn a_restored_node_elects_no_leader_that_lacks_what_it_acknowledged() {
 }
 
 #[test]
-fn a_restored_group_goes_on_from_its_longest_log() {
+fn a_restored_shard_goes_on_from_its_longest_log() {
     seed::run_all(6, restores::restore_all_nodes);
 }
 
@@ -85,8 +87,8 @@ fn a_node_that_a_restore_left_out_stops_and_keeps_its_log() {
 }
 
 #[test]
-fn a_running_group_takes_no_term_from_one_that_was_restored() {
-    seed::run_all(2, restores::restore_a_follower_as_a_group_of_its_own);
+fn a_running_shard_takes_no_term_from_one_that_was_restored() {
+    seed::run_all(2, restores::restore_a_follower_as_a_shard_of_its_own);
 }
 
 #[test]
@@ -95,8 +97,8 @@ fn restored_nodes_do_not_follow_their_old_leader() {
 }
 
 #[test]
-fn a_folder_that_still_has_its_order_does_not_vote_in_a_group_that_has_begun() {
-    seed::run_all(1, restores::go_back_to_before_the_restored_groups_start);
+fn a_folder_that_still_has_its_restore_plan_does_not_vote_in_a_shard_that_has_begun() {
+    seed::run_all(1, restores::go_back_to_before_the_restored_shards_start);
 }
 
 #[test]
@@ -115,9 +117,19 @@ fn slaves_hold_what_their_master_confirmed_and_catch_up() {
 }
 
 #[test]
+fn nodes_register_and_find_each_other_through_a_name_server() {
+    seed::run_all(2, clients::register_and_ask);
+}
+
+#[test]
+fn a_relay_sends_again_only_what_was_turned_back_for_want_of_the_lead() {
+    seed::run_all(1, clients::forward_to_a_reluctant_leader);
+}
+
+#[test]
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 fn a_seed_gives_the_same_trace_twice() {
-    let [first, again, other] = [1, 1, 2].map(|seed| seed::run(seed, group::run).unwrap());
+    let [first, again, other] = [1, 1, 2].map(|seed| seed::run(seed, failover::run).unwrap());
     assert_eq!(first, again);
     assert_ne!(first, other);
 }

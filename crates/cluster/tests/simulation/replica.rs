@@ -1,22 +1,24 @@
 //! The least of a broker: one queue of numbered messages, a state that lists them, and the work of its threads.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use ogive_faulty_disk::FaultyDisk;
+use ogive_model::{Malformed, Position, QueueId, Term, TopicId};
 use ogive_store::{
-    Edit, Error, FaultKind, Label, Options, Owner, QueueId, Replica, State, Store, Wait, WriteFault, Writer,
+    DiskSpace, Edit, Error, FaultKind, Label, Options, Replica, State, StateOwner, Store, Wait, WriteFault, Writer,
 };
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::ledger::{Ledger, Written};
-use crate::seed::dawdle;
+use crate::process::Stall;
+use crate::seed::random_delay;
 
-const QUEUE: QueueId = QueueId { topic: 1, queue: 0 };
+const QUEUE: QueueId = QueueId { topic: TopicId(1), queue: 0 };
 /// About ten frames.
 const SEGMENT_BYTES: u64 = 2048;
 /// Older messages are trimmed, so a node that is away for a few seconds has to copy files.
@@ -24,7 +26,7 @@ const KEPT_MESSAGES: u64 = 60;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
-    Group,
+    Failover,
     Master,
     Slave,
 }
@@ -34,12 +36,12 @@ pub enum Mode {
 struct Ids(Vec<u64>);
 
 impl State for Ids {
-    fn restore(&mut self, snapshot: &[u8]) -> Result<(), String> {
+    fn restore(&mut self, snapshot: &[u8]) -> Result<(), Malformed> {
         self.0 = snapshot.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
         Ok(())
     }
 
-    fn replay(&mut self, payload: &[u8]) -> Result<(), String> {
+    fn replay(&mut self, payload: &[u8]) -> Result<(), Malformed> {
         self.0.push(u64::from_le_bytes(payload.try_into().unwrap()));
         Ok(())
     }
@@ -53,50 +55,30 @@ fn message(id: u64) -> Vec<u8> {
     id.to_le_bytes().repeat(1 + id as usize % 16)
 }
 
-/// From when until when a disk does not answer.
-#[derive(Clone, Default)]
-pub struct Stall(Arc<Mutex<Option<Range<Instant>>>>);
-
-impl Stall {
-    pub fn begin(&self, length: Duration) {
-        *self.0.lock() = Some(Instant::now()..Instant::now() + length);
-    }
-
-    /// How long it has lasted, if it is not over.
-    fn age(&self) -> Option<Duration> {
-        self.0.lock().as_ref().filter(|stall| stall.end > Instant::now()).map(|stall| stall.start.elapsed())
-    }
-
-    pub async fn pass(&self) {
-        while self.age().is_some() {
-            sleep(Duration::from_millis(50)).await;
-        }
-    }
-}
-
 #[derive(Default)]
 struct Memory {
     ids: Ids,
     uncommitted: VecDeque<(Written, oneshot::Sender<Written>)>,
-    term: Option<u64>,
+    term: Option<Term>,
     held: bool,
     /// How far the ledger has seen this log.
-    checked: u64,
+    checked: Position,
 }
 
-impl Owner for Memory {
+impl StateOwner for Memory {
     type State = Ids;
 
     fn append(&mut self, writer: &mut Writer, frame: &[u8]) -> Result<(), Error> {
-        let copied = writer.copy(frame, || self.ids.snapshot())?;
-        writer.apply(copied, &mut self.ids, drop)
+        let copied = writer.write_copied(frame, || self.ids.snapshot())?;
+        writer.apply_copied(copied, &mut self.ids, drop)
     }
 
     fn reload(&mut self, load: impl FnOnce(&mut Ids) -> Result<(), Error>) -> Result<(), Error> {
         self.uncommitted.clear();
         let mut ids = Ids::default();
         load(&mut ids)?;
-        (self.ids, self.checked) = (ids, 0);
+        self.ids = ids;
+        self.checked = Position::ZERO;
         Ok(())
     }
 }
@@ -117,20 +99,20 @@ pub struct Broker {
 impl Broker {
     pub fn open(number: usize, mode: Mode, disk: FaultyDisk, ledger: Arc<Mutex<Ledger>>) -> Result<Arc<Self>, Error> {
         let options =
-            Options { segment_bytes: SEGMENT_BYTES, replicated: mode == Mode::Group, ..Options::new("/data") };
-        let mut memory = Memory { term: (mode == Mode::Master).then_some(0), ..Memory::default() };
+            Options { segment_bytes: SEGMENT_BYTES, replicated: mode == Mode::Failover, ..Options::new("/data") };
+        let term = if mode == Mode::Master { Some(Term::ZERO) } else { None };
+        let mut memory = Memory { term, ..Memory::default() };
         let (store, writer) = Store::open(Arc::new(disk.clone()), &options, &mut memory.ids)?;
-        let (writer, memory, flusher, observer) = (writer.into(), memory.into(), Notify::new(), OnceLock::new());
         Ok(Arc::new(Self {
             number,
             mode,
             store,
             disk,
             stall: Stall::default(),
-            writer,
-            memory,
-            flusher,
-            observer,
+            writer: Mutex::new(writer),
+            memory: Mutex::new(memory),
+            flusher: Notify::new(),
+            observer: OnceLock::new(),
             ledger,
         }))
     }
@@ -141,21 +123,28 @@ impl Broker {
 
     /// Decides a write, if it may. The answer comes once that is committed.
     pub fn write(&self, id: u64) -> Option<oneshot::Receiver<Written>> {
-        let (mut writer, mut memory) = (self.writer.lock(), self.memory.lock());
-        memory.term.filter(|term| !memory.held && self.stall.age().is_none() && Some(*term) == writer.term())?;
+        let mut writer = self.writer.lock();
+        let mut memory = self.memory.lock();
+        if memory.term.is_none() || memory.term != writer.term() || memory.held || self.stall.age().is_some() {
+            return None;
+        }
         let prepared = writer.prepare(200, || memory.ids.snapshot());
         // It may have written a frame that had found the disk full.
         self.progressed();
         prepared.ok()?;
-        let (position, mut batch) = (self.store.written(), writer.batch(0));
+
+        let position = self.store.written();
+        let mut batch = writer.batch(0);
         let offset = batch.enqueue(Label { queue: QUEUE, ..Label::default() }, &message(id), |_, _| {}).offset;
-        batch.log(&id.to_le_bytes());
+        batch.log_change(&id.to_le_bytes());
         memory.ids.0.push(id);
-        if offset % 8 == 0 {
+        if offset.0.is_multiple_of(8) {
             batch.trim(QUEUE, offset.saturating_sub(KEPT_MESSAGES));
         }
         drop(batch);
-        let frame = self.store.frames(position..writer.write().ok()?).unwrap();
+
+        let end = writer.write().ok()?;
+        let frame = self.store.history().read_frames(position..end).unwrap();
         let (reply, answer) = oneshot::channel();
         memory.uncommitted.push_back((Written { id, offset, position, frame }, reply));
         self.progressed();
@@ -166,17 +155,25 @@ impl Broker {
         if self.store.flushed() < self.store.written() {
             self.flusher.notify_one();
         }
-        self.observer.get().inspect(|moved| moved());
+        self.tell_observer();
+    }
+
+    fn tell_observer(&self) {
+        if let Some(moved) = self.observer.get() {
+            moved();
+        }
     }
 
     pub async fn keep_flushing(self: Arc<Self>) {
         loop {
             self.flusher.notified().await;
-            dawdle(8).await;
+            random_delay(8).await;
             self.stall.pass().await;
             let flushed = self.store.flush();
-            self.observer.get().inspect(|moved| moved());
-            if let (Ok(position), Mode::Master) = (flushed, self.mode) {
+            self.tell_observer();
+            if let Ok(position) = flushed
+                && self.mode == Mode::Master
+            {
                 self.commit(position);
             }
         }
@@ -188,13 +185,15 @@ impl Broker {
             sleep(Duration::from_millis(fastrand::u64(20..200))).await;
             self.stall.pass().await;
             _ = self.store.maintain();
-            let is_short = self.disk.machine().is_full;
-            _ = self.store.free(|_| Vec::new(), is_short);
-            for base in self.store.sparse() {
-                _ = self.store.copy_live(base, |_| Vec::new()).map(|copy| copy.map(|copy| self.store.thin(copy)));
+            let space = if self.disk.machine().is_full { DiskSpace::Short } else { DiskSpace::Ample };
+            _ = self.store.reclaimer().delete_dead_segments(|_| Vec::new(), space);
+            for base in self.store.reclaimer().sparse_segments() {
+                if let Ok(Some(copy)) = self.store.thinner().copy_live_records(base, |_| Vec::new()) {
+                    _ = self.store.thinner().replace_segment(copy);
+                }
             }
             self.progressed();
-            self.commit(if self.mode == Mode::Group { 0 } else { self.store.flushed() });
+            self.commit(if self.mode == Mode::Failover { Position::ZERO } else { self.store.flushed() });
         }
     }
 
@@ -205,14 +204,16 @@ impl Broker {
 
     /// Checks the log, the state and the indexes of a node that has caught up.
     pub fn check_all(&self) {
-        let (mut ledger, memory) = (self.ledger.lock(), self.memory.lock());
-        ledger.check_committed(self.number, &self.store, 0..self.store.committed());
-        ledger.check_holds(self.number, &self.store, &memory.ids.0, u64::MAX);
-        assert_eq!(self.store.bounds(QUEUE).end, memory.ids.0.len() as u64);
-        for offset in self.store.bounds(QUEUE) {
+        let mut ledger = self.ledger.lock();
+        let memory = self.memory.lock();
+        ledger.check_committed(self.number, &self.store, Position::ZERO..self.store.committed());
+        ledger.check_holds(self.number, &self.store, &memory.ids.0, Term::MAX);
+        let bounds = self.store.bounds(QUEUE);
+        assert_eq!(bounds.end.0, memory.ids.0.len() as u64);
+        for offset in bounds.start.until(bounds.end) {
             let entry = self.store.entries(QUEUE, offset, 1, Wait::Yes).unwrap()[0];
             let found = self.store.read_one(entry, Wait::Yes, |record| record.payload().to_vec()).unwrap();
-            assert_eq!(found, message(memory.ids.0[offset as usize]), "offset {offset} on node {}", self.number);
+            assert_eq!(found, message(memory.ids.0[offset.0 as usize]), "offset {offset} on node {}", self.number);
         }
     }
 }
@@ -223,15 +224,17 @@ impl Replica for Broker {
     }
 
     fn edit(&self, edit: Edit) -> Result<(), Error> {
-        let edited = self.writer.lock().edit(edit, &mut *self.memory.lock());
-        self.commit(if self.mode == Mode::Slave { self.store.written() } else { 0 });
+        let edited = self.store.editor().apply(&mut self.writer.lock(), edit, &mut *self.memory.lock());
+        self.commit(if self.mode == Mode::Slave { self.store.written() } else { Position::ZERO });
         self.progressed();
         // A sequencer may run between any two edits.
-        drop(fastrand::bool().then(|| self.write(fastrand::u64(..))));
+        if fastrand::bool() {
+            self.write(fastrand::u64(..));
+        }
         edited
     }
 
-    fn lead(&self, term: Option<u64>) {
+    fn lead(&self, term: Option<Term>) {
         let mut memory = self.memory.lock();
         match (std::mem::replace(&mut memory.term, term), term) {
             (_, None) => memory.uncommitted.clear(),
@@ -254,15 +257,24 @@ impl Replica for Broker {
     }
 
     fn write_fault(&self, patience: Duration) -> Option<WriteFault> {
-        let stopped = self.store.health().err().map(|error| WriteFault::of(&error));
-        let full = || WriteFault { kind: FaultKind::Full, reason: "the disk is full".into() };
-        let stalled = self.stall.age().filter(|age| *age > patience).map(|age| WriteFault::stalled(&self.store, age));
-        stopped.or(stalled).or(self.disk.machine().is_full.then(full))
+        if let Err(error) = self.store.health() {
+            return Some(WriteFault::of(&error));
+        }
+        if let Some(age) = self.stall.age()
+            && age > patience
+        {
+            return Some(WriteFault::stalled(self.store.log_folder(), age));
+        }
+        if self.disk.machine().is_full {
+            return Some(WriteFault { kind: FaultKind::Full, reason: "the disk is full".into() });
+        }
+        None
     }
 
-    fn commit(&self, position: u64) {
+    fn commit(&self, position: Position) {
         self.store.commit(position);
-        let (mut memory, committed) = (self.memory.lock(), self.store.committed());
+        let mut memory = self.memory.lock();
+        let committed = self.store.committed();
         if self.can_check() {
             let checked = std::mem::replace(&mut memory.checked, committed);
             self.ledger.lock().check_committed(self.number, &self.store, checked..committed);
@@ -286,7 +298,7 @@ impl Replica for Broker {
 
     fn reported(&self, _: &[u8]) {}
 
-    fn take_report(&self, _: &[u8]) -> Result<(), String> {
-        Ok(())
+    fn take_report<'a>(&'a self, _: &'a [u8]) -> BoxFuture<'a, ogive_model::Result<()>> {
+        Box::pin(async { Ok(()) })
     }
 }

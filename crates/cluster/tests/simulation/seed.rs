@@ -39,11 +39,18 @@ fn setting(name: &str) -> Option<u64> {
 }
 
 pub fn run_all(seeds: u64, scenario: impl AsyncFn() + Copy + Send + 'static) {
-    let (only, mut failed) = (setting("OGIVE_SEED"), Vec::new());
-    for seed in only.map_or(0..setting("OGIVE_SEEDS").unwrap_or(seeds), |seed| seed..seed + 1) {
+    let only = setting("OGIVE_SEED");
+    let seeds = match only {
+        Some(seed) => seed..seed + 1,
+        None => 0..setting("OGIVE_SEEDS").unwrap_or(seeds),
+    };
+    let mut failed = Vec::new();
+    for seed in seeds {
         let result = run(seed, scenario);
         let (Ok(trace) | Err(trace)) = &result;
-        only.inspect(|_| println!("{trace}"));
+        if only.is_some() {
+            println!("{trace}");
+        }
         if result.is_err() {
             failed.push(format!("OGIVE_SEED={seed}: {}", trace.lines().last().unwrap_or_default()));
         }
@@ -91,8 +98,9 @@ impl tracing_subscriber::fmt::time::FormatTime for Since {
 }
 
 /// Sleeps for up to `most_ms`, and now and then for much longer.
-pub async fn dawdle(most_ms: u64) {
-    match fastrand::u64(..=if fastrand::u8(..) == 0 { 100 * most_ms } else { most_ms }) {
+pub async fn random_delay(most_ms: u64) {
+    let limit_ms = if fastrand::u8(..) == 0 { 100 * most_ms } else { most_ms };
+    match fastrand::u64(..=limit_ms) {
         0 => tokio::task::yield_now().await,
         ms => tokio::time::sleep(Duration::from_millis(ms)).await,
     }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_cluster::{Advertised, Identity, Master, MasterSettings, Registrar, Slave};
+use ogive_cluster::{Master, MasterSettings, Slave};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::cluster::{Cluster, FAULTS, RECOVERY, Running, next_fault, pause};
-use crate::network::address;
+use crate::clients::registrar;
+use crate::cluster::{Cluster, FAULTS, RECOVERY, REPLICATION_PORT, Running, address, next_fault, pause};
 use crate::replica::{Broker, Mode};
 
 const NODES: [usize; 3] = [0, 1, 2];
@@ -23,23 +23,16 @@ struct Slaves {
 
 type Life = (usize, Arc<Broker>);
 
-fn registrar() -> Registrar {
-    let (cluster, name, replication, stands_by) = Default::default();
-    let identity =
-        Identity { cluster, name, address: Advertised { host: None, ip: None, port: 0 }, replication, stands_by };
-    Registrar::new(identity, Box::new(Vec::new), Duration::MAX, Default::default())
-}
-
 impl Slaves {
     fn start(&mut self, number: usize) {
         let mode = if number == 0 { Mode::Master } else { Mode::Slave };
-        let Some(Running { node, broker, .. }) = self.cluster.start(number, mode) else { return };
+        let Some(Running { process, broker, replicator }) = self.cluster.start(number, mode) else { return };
         if mode == Mode::Master {
             let settings = MasterSettings { slaves: self.needed, timeout: Duration::from_secs(3) };
-            self.master = Some(Master::start(node, self.cluster.network.listen(0), settings));
+            self.master = Some(Master::start(replicator, process.listen(REPLICATION_PORT), settings));
         } else {
             self.lives.lock().push((number, broker));
-            Slave { id: number as i64, master: Some(address(0)), registrar: registrar() }.start(&node);
+            Slave { id: number as i64, master: Some(address(0)), registrar: registrar(&process) }.start(&replicator);
         }
     }
 
@@ -47,11 +40,21 @@ impl Slaves {
     async fn step(&mut self, writing: bool) {
         pause().await;
         self.cluster.reap();
-        NODES.into_iter().filter(|_| fastrand::u8(..24) == 0).for_each(|number| self.start(number));
+        for number in NODES {
+            if fastrand::u8(..24) == 0 {
+                self.start(number);
+            }
+        }
+        if !writing {
+            return;
+        }
+
         let Some(Running { process, broker, .. }) = &self.cluster.machines[0].running else { return };
-        let Some(answer) = writing.then(|| broker.write(fastrand::u64(..))).flatten() else { return };
-        let (master, ledger) = (self.master.clone().unwrap(), self.cluster.ledger.clone());
-        let (lives, needed) = (self.lives.clone(), self.needed);
+        let Some(answer) = broker.write(fastrand::u64(..)) else { return };
+        let master = self.master.clone().unwrap();
+        let ledger = self.cluster.ledger.clone();
+        let lives = self.lives.clone();
+        let needed = self.needed;
         process.spawn(async move {
             if let Ok(write) = answer.await
                 && master.confirm(write.position).await.is_ok()
@@ -87,7 +90,8 @@ pub async fn run() {
     }
 
     slaves.cluster.heal();
-    let (deadline, enough) = (Instant::now() + RECOVERY, slaves.cluster.acknowledged() + 20);
+    let deadline = Instant::now() + RECOVERY;
+    let enough = slaves.cluster.acknowledged() + 20;
     while let writing = slaves.cluster.acknowledged() < enough
         && (writing || !slaves.cluster.have_converged(&NODES))
     {

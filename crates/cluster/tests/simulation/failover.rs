@@ -1,25 +1,26 @@
-//! A group with automatic failover, whose members also change, hand over and lose their folders.
+//! A shard with automatic failover, whose members also change, hand over and lose their folders.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_cluster::{Peer, Raft};
+use ogive_cluster::{NamedNode, Raft, RaftSettings};
+use ogive_remoting::Server;
 use tokio::time::Instant;
 use tracing::{Instrument, info, info_span};
 
-use crate::cluster::{Cluster, FAULTS, RECOVERY, Running, next_fault, pause};
-use crate::network::address;
+use crate::clients::ReluctantLeader;
+use crate::cluster::{Cluster, FAULTS, RECOVERY, REPLICATION_PORT, Running, address, next_fault, pause};
 use crate::replica::Mode;
 
 const MIN_VOTERS: usize = 3;
 const ELECTION_TIMEOUT: Duration = Duration::from_millis(400);
 
-pub fn peer(number: usize) -> Peer {
-    Peer { name: number.to_string(), address: address(number) }
+pub fn peer(number: usize) -> NamedNode {
+    NamedNode { name: number.to_string(), address: address(number) }
 }
 
-pub struct Group {
+pub struct Shard {
     pub cluster: Cluster,
     /// The peers in each node's configuration. A node without one has not been set up.
     pub configured: BTreeMap<usize, BTreeSet<usize>>,
@@ -28,8 +29,8 @@ pub struct Group {
     empty: BTreeSet<usize>,
 }
 
-impl Group {
-    /// Nothing runs yet. The first of the machines will found the group.
+impl Shard {
+    /// Nothing runs yet. The first of the machines will found the shard.
     pub fn new(founders: usize, machines: usize) -> Self {
         let founders: BTreeSet<usize> = (0..founders).collect();
         let configured = founders.iter().map(|number| (*number, founders.clone())).collect();
@@ -38,12 +39,14 @@ impl Group {
 
     pub async fn start(&mut self, number: usize) {
         let Some(peers) = self.configured.get(&number) else { return };
-        let Some(Running { process, node, .. }) = self.cluster.start(number, Mode::Group) else { return };
-        let (peers, port) = (peers.iter().copied().map(peer).collect(), self.cluster.network.listen(number));
-        match Raft::start(node, peer(number), peers, ELECTION_TIMEOUT, port, drop, Arc::new(drop))
-            .instrument(info_span!("node", n = number))
-            .await
-        {
+        let Some(Running { process, replicator, .. }) = self.cluster.start(number, Mode::Failover) else { return };
+        let peers = peers.iter().copied().map(peer).collect();
+        let settings = RaftSettings { own: peer(number), peers, election_timeout: ELECTION_TIMEOUT };
+        let listener = process.listen(REPLICATION_PORT);
+        let server = Server::new(RECOVERY);
+        let serve_forwarded = move |stream| server.adopt(stream, |_| ReluctantLeader::default()).unwrap();
+        let started = Raft::start(replicator, settings, &self.cluster.clock, listener, drop, serve_forwarded);
+        match started.instrument(info_span!("node", n = number)).await {
             Ok(raft) => {
                 self.rafts.insert(number, raft.clone());
                 tokio::spawn(async move {
@@ -69,9 +72,15 @@ impl Group {
             if !self.rafts[&number].is_catching_up() && broker.store.checkpointed().frames > 0 {
                 self.empty.remove(&number);
             }
-            for answer in (0..fastrand::u8(1..3)).filter(|_| writing).flat_map(|_| broker.write(fastrand::u64(..))) {
+            let writes = if writing { fastrand::u8(1..3) } else { 0 };
+            for _ in 0..writes {
+                let Some(answer) = broker.write(fastrand::u64(..)) else { continue };
                 let ledger = self.cluster.ledger.clone();
-                process.spawn(async move { _ = answer.await.map(|write| ledger.lock().acknowledge(number, write)) });
+                process.spawn(async move {
+                    if let Ok(write) = answer.await {
+                        ledger.lock().acknowledge(number, write);
+                    }
+                });
             }
         }
     }
@@ -108,7 +117,7 @@ impl Group {
             info!("node {} hands over", leader.process.number);
             leader.process.clone().spawn(async move {
                 raft.retire().await;
-                leader.node.stop();
+                leader.replicator.stop();
             });
         }
     }
@@ -116,26 +125,27 @@ impl Group {
 
 pub async fn run() {
     let (founders, machines) = fastrand::choice([(3, 3), (3, 3), (3, 5), (5, 5)]).unwrap();
-    let mut group = Group::new(founders, machines);
+    let mut shard = Shard::new(founders, machines);
     for _ in 0..FAULTS {
         let due = next_fault();
         while Instant::now() < due {
-            group.step(true).await;
+            shard.step(true).await;
         }
-        if fastrand::u8(..3) == 0 { group.operate() } else { group.cluster.strike() }
+        if fastrand::u8(..3) == 0 { shard.operate() } else { shard.cluster.strike() }
     }
 
-    group.cluster.heal();
-    let (deadline, enough) = (Instant::now() + RECOVERY, group.cluster.acknowledged() + 20);
+    shard.cluster.heal();
+    let deadline = Instant::now() + RECOVERY;
+    let enough = shard.cluster.acknowledged() + 20;
     loop {
-        assert!(Instant::now() < deadline, "the group does not recover: {}", group.cluster.describe());
-        let writing = group.cluster.acknowledged() < enough;
-        group.step(writing).await;
-        if let Some((_, raft)) = group.leader().filter(|_| !writing) {
+        assert!(Instant::now() < deadline, "the shard does not recover: {}", shard.cluster.describe());
+        let writing = shard.cluster.acknowledged() < enough;
+        shard.step(writing).await;
+        if !writing && let Some((_, raft)) = shard.leader() {
             let members: Vec<usize> =
                 raft.members().members.iter().map(|member| member.name.parse().unwrap()).collect();
-            let votes = |number| group.rafts.get(number).is_some_and(|raft| !raft.is_catching_up());
-            if members.iter().all(votes) && group.cluster.have_converged(&members) {
+            let votes = |number| shard.rafts.get(number).is_some_and(|raft| !raft.is_catching_up());
+            if members.iter().all(votes) && shard.cluster.have_converged(&members) {
                 return;
             }
         }
@@ -143,9 +153,9 @@ pub async fn run() {
 }
 
 pub async fn rest_alone() {
-    let mut group = Group::new(1, 1);
-    group.cluster.heal();
-    group.start(0).await;
+    let mut shard = Shard::new(1, 1);
+    shard.cluster.heal();
+    shard.start(0).await;
     tokio::time::sleep(RECOVERY).await;
-    assert!(group.leader().is_some(), "{}", group.cluster.describe());
+    assert!(shard.leader().is_some(), "{}", shard.cluster.describe());
 }
