@@ -89,8 +89,9 @@ mod tests {
     use super::*;
 
     /// Nodes of different releases read each other's names, so none of these may change.
-    const NAMES: &str = "Malformed Unsupported Invalid BadMessage WrongMessageType BadFilter Disabled Forbidden NoTopic \
-                         NoGroup NoSubscription StaleSubscription StaleReceipt TooLate Busy NotLeader Unavailable Failed";
+    const NAMES: &str = "Malformed Unsupported Invalid BadMessage WrongMessageType BadFilter Disabled Forbidden \
+                         NoTopic NoGroup NoSubscription StaleSubscription StaleReceipt TooLate Busy NotLeader \
+                         Unavailable Failed";
 
     #[test]
     fn every_kind_survives_a_reply_however_that_is_encoded() {

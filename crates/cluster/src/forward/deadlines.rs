@@ -1,5 +1,5 @@
-//! Since when a request may have been waiting. One that is read just now can have lain in the kernel for long: while the
-//! process did not run, or while its connection was not read.
+//! Since when a request may have been waiting. One that is read just now can have lain in the kernel for long: while
+//! the process did not run, or while its connection was not read.
 
 use std::sync::Arc;
 

@@ -33,7 +33,8 @@ pub enum ForwardError {
 }
 
 /// Each becomes [`ErrorKind::Unavailable`], at which clients turn to another node. That includes
-/// [`ForwardError::Unconfirmed`], so a caller that must know whether a request was carried out looks before it converts.
+/// [`ForwardError::Unconfirmed`], so a caller that must know whether a request was carried out looks before it
+/// converts.
 impl From<ForwardError> for Error {
     fn from(error: ForwardError) -> Self {
         ErrorKind::Unavailable.because(error)

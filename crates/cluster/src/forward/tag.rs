@@ -58,7 +58,8 @@ impl ForwardedRequests {
     /// Whether a request that only the leader can carry out may be, given whether this node `leads`.
     ///
     /// It fails with [`Error::not_leader`] if this node does not lead, or did not for an earlier request. The follower
-    /// then sends both again, in their order. It fails as [`ForwardError::Expired`] if the request took too long to come.
+    /// then sends both again, in their order. It fails as [`ForwardError::Expired`] if the request took too long to
+    /// come.
     pub fn check(&mut self, header: &Header, leads: bool) -> Result<()> {
         let tag = ForwardTag::of(header);
         let round = tag.as_ref().map(|tag| tag.round);

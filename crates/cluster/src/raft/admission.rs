@@ -1,4 +1,5 @@
-//! Whether writes are carried out on this node. A handover stops admitting them, and waits for those that it has admitted.
+//! Whether writes are carried out on this node. A handover stops admitting them, and waits for those that it has
+//! admitted.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;

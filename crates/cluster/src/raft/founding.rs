@@ -27,7 +27,8 @@ pub(super) fn first_membership(peers: &[NamedNode]) -> io::Result<Membership> {
     Membership::new(vec![voters], founders).map_err(io::Error::other)
 }
 
-/// Begins a shard's log with no node running, unless it has begun. Its nodes then need only a majority to elect a leader.
+/// Begins a shard's log with no node running, unless it has begun. Its nodes then need only a majority to elect a
+/// leader.
 pub fn found_offline(peers: &[NamedNode], store: &Store, writer: &mut Writer) -> io::Result<()> {
     if store.tip().frames > 0 {
         return Ok(());

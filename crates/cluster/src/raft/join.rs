@@ -70,7 +70,8 @@ impl Raft {
         let mut addresses: Addresses = peers.iter().map(|peer| (peer.id(), peer.address.clone())).collect();
         while self.is_catching_up() {
             let has_log = self.store().tip().frames > 0;
-            // It asks until a leader has called, since the node with the latest term may turn out to be of another shard.
+            // It asks until a leader has called, since the node with the latest term may turn out to be of another
+            // shard.
             let must_ask = self.log.hard_state().has_lost_vote() || (!has_log && !self.has_leader());
             let knows_term = if must_ask { self.ask_others(peers, &mut addresses, started_at).await? } else { true };
             if knows_term && has_log && !self.has_leader() && started_at.elapsed() > LEADERLESS_WARNING_DELAY {
@@ -86,9 +87,9 @@ impl Raft {
         Ok(())
     }
 
-    /// Founds the shard if all of `peers` are empty. Otherwise this may be a member that has lost its disk, and its vote
-    /// with it. It could then give a deposed leader a majority again, so it follows nobody until it has the latest term
-    /// from the others. Returns whether it has that.
+    /// Founds the shard if all of `peers` are empty. Otherwise this may be a member that has lost its disk, and its
+    /// vote with it. It could then give a deposed leader a majority again, so it follows nobody until it has the latest
+    /// term from the others. Returns whether it has that.
     async fn ask_others(
         &self,
         peers: &[NamedNode],
@@ -150,8 +151,8 @@ impl Raft {
         if !absent.is_empty() {
             warn_rarely!(
                 self.replicator,
-                "a group is founded by all of its nodes, so this one waits to hear from {nodes}. If the group is new and \
-                 must start without, stop its other nodes and run `ogive store found --peers NODES` on each",
+                "a group is founded by all of its nodes, so this one waits to hear from {nodes}. If the group is new \
+                 and must start without, stop its other nodes and run `ogive store found --peers NODES` on each",
                 nodes = absent.join(", "),
             );
         }

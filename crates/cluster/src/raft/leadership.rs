@@ -1,7 +1,7 @@
 //! Who leads, and telling the replica, the name servers and the relays.
 //!
-//! openraft waits for the disk before it takes note of anything. So a node that cannot write learns of a new leader from
-//! that leader's requests, and steps down by falling silent, neither of which openraft has a part in.
+//! openraft waits for the disk before it takes note of anything. So a node that cannot write learns of a new leader
+//! from that leader's requests, and steps down by falling silent, neither of which openraft has a part in.
 
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +17,8 @@ use super::types::{MemberInfo, Metrics, NodeId, current_term, last_heard, term_o
 use super::{Raft, SHORT_TICK, TICK};
 use crate::identity::{MASTER_ID, RouteRole};
 
-/// A node that has been silent for longer counts as gone. A shard's replicas hear from each other several times a second.
+/// A node that has been silent for longer counts as gone. A shard's replicas hear from each other several times a
+/// second.
 pub const MAX_SILENCE: Duration = Duration::from_secs(5);
 /// A leader that has stepped down stays the master in routes for this long, unless its successor has taken that place.
 /// A client that asked for its route in between would have no master until it asks again, 30 s later.

@@ -47,9 +47,9 @@ impl Raft {
         if is_left_out {
             warn_rarely!(
                 self.replicator,
-                "this node's group has been restored without it. Its folder may hold messages that the new group lacks. \
-                 If the restored nodes wait for this one, stop it and run `ogive restore --peers` here too. Otherwise \
-                 it joins only with an empty folder, which gives those messages up",
+                "this node's group has been restored without it. Its folder may hold messages that the new group \
+                 lacks. If the restored nodes wait for this one, stop it and run `ogive restore --peers` here too. \
+                 Otherwise it joins only with an empty folder, which gives those messages up",
             );
         }
 

@@ -1,7 +1,8 @@
 //! Carrying out a [`RestorePlan`], which begins a shard anew from folders that were restored or copied.
 //!
-//! 1. Each node waits until it finds all the others waiting too. The new shard has then acknowledged nothing, so the node
-//!    has lost nothing, and may vote. It agrees to the shard's first term, and takes calls in no other shard's terms.
+//! 1. Each node waits until it finds all the others waiting too. The new shard has then acknowledged nothing, so the
+//!    node has lost nothing, and may vote. It agrees to the shard's first term, and takes calls in no other shard's
+//! terms.
 //! 2. When all have agreed, the one with the latest log takes an entry that names them as the only members.
 //! 3. A node whose log has that entry is done, and stands for election. Raft brings the others' logs in line.
 
@@ -27,8 +28,8 @@ const NOBODY: NodeId = 0;
 #[derive(Debug, thiserror::Error)]
 enum Obstacle {
     #[error(
-        "none of the restored nodes holds a log, so none leads. Restore a backup on one of them, or empty their folders \
-         to found a new group"
+        "none of the restored nodes holds a log, so none leads. Restore a backup on one of them, or empty their \
+         folders to found a new group"
     )]
     NoLog,
     #[error("the restored nodes hold the logs of different groups, so none leads")]
@@ -90,8 +91,9 @@ impl Raft {
         if !has_finished {
             warn_rarely!(
                 self.replicator,
-                "another node was not restored for the same nodes, or not at the same time: run `ogive restore --peers` \
-                 there too. To have this node join the group that the other is in instead, stop it and empty its folder",
+                "another node was not restored for the same nodes, or not at the same time: run `ogive restore \
+                 --peers` there too. To have this node join the group that the other is in instead, stop it and empty \
+                 its folder",
                 node = peer.name,
             );
         }

@@ -60,7 +60,8 @@ fn is_word(text: &str, signs: &str) -> bool {
 pub struct RaftSettings {
     /// This node.
     pub own: NamedNode,
-    /// All nodes of the shard, this one included. They count only while the log is empty: then the log says who belongs.
+    /// All nodes of the shard, this one included. They count only while the log is empty: then the log says who
+    /// belongs.
     pub peers: Vec<NamedNode>,
     /// The shortest time for which a follower waits before it calls an election, once the leader's lease has ended.
     pub election_timeout: Duration,
@@ -82,7 +83,8 @@ impl RaftSettings {
             heartbeat_interval: lower_ms / 3,
             max_payload_entries: 4096,
             backoff: "100ms".into(),
-            // Keeps a node that was cut off from deposing a good leader, and a leader that only sends from blocking all.
+            // Keeps a node that was cut off from deposing a good leader, and a leader that only sends from blocking
+            // all.
             enable_pre_vote: Some(true),
             quorum_loss_probe_interval: Some(3 * upper_ms),
             // A follower whose disk was replaced starts again from nothing. It does not vote until it has caught up.

@@ -1,7 +1,8 @@
 //! Tells one name server which topics a master has, and which it has no more.
 //!
 //! A deleted topic is registered without queues or permissions. Ogive's name server drops it then, and also drops
-//! what a whole table leaves out. Apache's only ever merges, so there a route is deleted once no shard has queues in it.
+//! what a whole table leaves out. Apache's only ever merges, so there a route is deleted once no shard has queues in
+//! it.
 
 use std::collections::{BTreeMap, BTreeSet};
 

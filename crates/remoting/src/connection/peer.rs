@@ -103,8 +103,8 @@ impl Peer {
         self.0.source
     }
 
-    /// Where a client's requests that are malformed or unsupported are noted. A server's are not, since a client is free
-    /// to ignore them.
+    /// Where a client's requests that are malformed or unsupported are noted. A server's are not, since a client is
+    /// free to ignore them.
     pub fn unhandled(&self) -> Option<&Unhandled> {
         self.0.unhandled.as_ref()
     }

@@ -61,7 +61,8 @@ impl Account {
         self.granted_bytes = bytes;
     }
 
-    /// Says that it holds `bytes` in all, whether that was granted or not. The spare is kept until the pool covers them.
+    /// Says that it holds `bytes` in all, whether that was granted or not. The spare is kept until the pool covers
+    /// them.
     pub fn hold(&mut self, bytes: usize) {
         if self.has_spare() && !self.try_hold(bytes) {
             return;

@@ -157,7 +157,8 @@ impl Budget {
     }
 
     /// What must stay free for an account to hold `total_bytes`: as much again, and as much for each heavy account, up
-    /// to a quarter of the pool. Without the second part, a few dozen greedy connections would halve the rest to nothing.
+    /// to a quarter of the pool. Without the second part, a few dozen greedy connections would halve the rest to
+    /// nothing.
     fn headroom_bytes(&self, total_bytes: usize) -> usize {
         let for_heavy_accounts = total_bytes.saturating_mul(self.0.heavy_accounts.load(Relaxed));
         total_bytes + for_heavy_accounts.min(self.0.pool_bytes / 4)

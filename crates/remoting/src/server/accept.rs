@@ -35,8 +35,9 @@ pub enum Admission {
 
 impl Server {
     /// For any protocol: a task for each connection to `listener`, after its PROXY header and its TLS handshake, if
-    /// it has them. `protocols` are offered by ALPN. Connections from outside the trusted networks are closed, and those
-    /// beyond [`Server::max_connections`] wait in the kernel's queue. A task has a few seconds after [`Server::stop`].
+    /// it has them. `protocols` are offered by ALPN. Connections from outside the trusted networks are closed, and
+    /// those beyond [`Server::max_connections`] wait in the kernel's queue. A task has a few seconds after
+    /// [`Server::stop`].
     pub fn serve_streams<F: Future<Output = ()> + Send + 'static>(
         &self,
         listener: Listener,
