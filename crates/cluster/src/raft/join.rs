@@ -109,7 +109,10 @@ impl Raft {
             let latest = views.values().map(|view| view.term).fold(Term::ZERO, Term::max);
             let before = std::mem::replace(&mut *self.min_term.lock(), latest);
             if before == Term::MAX {
-                tracing::info!(term = %latest, "the group exists, so this node waits for its leader. A new node must be added");
+                tracing::info!(
+                    term = %latest,
+                    "the group exists, so this node waits for its leader. A new node must be added"
+                );
             }
             return Ok(true);
         }

@@ -2,7 +2,7 @@
 //!
 //! 1. Each node waits until it finds all the others waiting too. The new shard has then acknowledged nothing, so the
 //!    node has lost nothing, and may vote. It agrees to the shard's first term, and takes calls in no other shard's
-//! terms.
+//!    terms.
 //! 2. When all have agreed, the one with the latest log takes an entry that names them as the only members.
 //! 3. A node whose log has that entry is done, and stands for election. Raft brings the others' logs in line.
 
