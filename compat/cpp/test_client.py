@@ -106,6 +106,8 @@ def test_orderly_consumer_locks_its_queue(topic, producer, consume):
     for step in steps:
         producer.send_orderly(message(topic, step), arg=1)
     assert take(consume(orderly=True), 3) == steps
+    assert not remoting.lock(topic, "rival", topic)
+    assert remoting.lock(f"{topic}-others", "rival", topic)
 
 
 def test_pull_consumer_reads_what_was_sent(topic, producer):

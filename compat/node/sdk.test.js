@@ -134,7 +134,7 @@ describe('the Node SDK', { concurrency: true, timeout: 150_000 }, () => {
     assert.ok((await producer.send({ topic: 'many-29', body: Buffer.from('hello') })).messageId);
   });
 
-  it('dead-letters a FIFO message before it goes on', async (test) => {
+  it('dead-letters a FIFO message and goes on', async (test) => {
     const { group, send, listen, deadLetter } = await scenario(test, { type: 'FIFO' });
     await remoting.createGroup(group, { retryMaxTimes: 0, consumeMessageOrderly: true });
     for (const body of ['first', 'poison', 'last']) await send(body, { messageGroup: 'g' });
@@ -152,7 +152,8 @@ describe('the Node SDK', { concurrency: true, timeout: 150_000 }, () => {
     assert.equal((await producer.recallMessage(topic, recalled.recallHandle)).messageId, recalled.messageId);
     await send('kept', { deliveryTimestamp: new Date(due + 2000) });
     assert.equal(`${(await receive(reader)).body}`, 'kept');
-    assert.ok(Date.now() >= due, 'it came early');
+    // Apache rounds the time down to a second.
+    assert.ok(Date.now() >= due + 1000, 'it came early');
   });
 
   it('commits a transaction when it is asked about it', async (test) => {

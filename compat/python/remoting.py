@@ -1,4 +1,4 @@
-"""What the SDK cannot do, as Remoting requests: create topics and groups, and send a compressed message."""
+"""What the SDK cannot do, as Remoting requests: create topics and groups, lock, and send a compressed message."""
 
 import json
 import os
@@ -7,27 +7,29 @@ import struct
 import time
 import zlib
 
-SEND, UPDATE_TOPIC, GET_ROUTE, UPDATE_GROUP = 10, 17, 105, 200
+SEND, UPDATE_TOPIC, LOCK, GET_ROUTE, UPDATE_GROUP = 10, 17, 41, 105, 200
 COMPRESSED = 1
 
 
-def call(address: str, code: int, fields: dict[str, object], body: bytes = b"") -> int:
-    """Returns the reply's code."""
+def call(address: str, code: int, fields: dict[str, object], body: bytes = b"") -> tuple[int, bytes]:
+    """Returns the reply's code and body."""
     extra = {name: str(value) for name, value in fields.items()}
     header = json.dumps({"code": code, "language": "PYTHON", "version": 475, "extFields": extra}).encode()
     host, port = address.split(":")
     with socket.create_connection((host, int(port)), timeout=60) as connection, connection.makefile("rb") as reply:
         connection.sendall(struct.pack(">II", 4 + len(header) + len(body), len(header)) + header + body)
-        _, length = struct.unpack(">II", reply.read(8))
-        return int(json.loads(reply.read(length))["code"])
+        size, length = struct.unpack(">II", reply.read(8))
+        return int(json.loads(reply.read(length))["code"]), reply.read(size - 4 - length)
 
 
-def tell_broker(code: int, fields: dict[str, object], body: bytes = b"") -> None:
-    assert call(os.environ["BROKER_ADDR"], code, fields, body) == 0
+def tell_broker(code: int, fields: dict[str, object], body: bytes = b"") -> bytes:
+    status, answer = call(os.environ["BROKER_ADDR"], code, fields, body)
+    assert status == 0
+    return answer
 
 
 def has_route(topic: str) -> bool:
-    return call(os.environ["NAMESRV_ADDR"], GET_ROUTE, {"topic": topic}) == 0
+    return call(os.environ["NAMESRV_ADDR"], GET_ROUTE, {"topic": topic})[0] == 0
 
 
 def create_topic(topic: str, message_type: str, queues: int) -> None:
@@ -41,6 +43,13 @@ def create_group(group: str, *, retries: int, fifo: bool = False) -> None:
     policy = {"type": "CUSTOMIZED", "customizedRetryPolicy": {"next": [1000] * 18}}
     config = {"groupName": group, "retryMaxTimes": retries, "consumeMessageOrderly": fifo, "groupRetryPolicy": policy}
     tell_broker(UPDATE_GROUP, {}, json.dumps(config).encode())
+
+
+def lock(group: str, client: str, topic: str) -> bool:
+    """Returns whether the client was granted the topic's first queue."""
+    queue = {"topic": topic, "brokerName": "broker-a", "queueId": 0}
+    request = {"consumerGroup": group, "clientId": client, "mqSet": [queue]}
+    return bool(json.loads(tell_broker(LOCK, {}, json.dumps(request).encode()))["lockOKMQSet"])
 
 
 def send_compressed(topic: str, body: bytes) -> None:

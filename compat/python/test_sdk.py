@@ -159,7 +159,7 @@ def test_push_consumer_retries_and_dead_letters(it):
     assert sorted(calls) == [(b"good", 1), (b"poison", 1), (b"poison", 2)]
 
 
-def test_fifo_push_consumer_dead_letters_before_it_goes_on(it):
+def test_fifo_push_consumer_dead_letters_and_goes_on(it):
     it.create_topic("FIFO")
     remoting.create_group(it.group, retries=1, fifo=True)
     producer = it.producer()

@@ -1,6 +1,7 @@
 //! A function filter: keeps a message if its tag is `alert` or its body contains `urgent`.
 //!
-//! To write your own, change `wanted`. `docs/filters.md` says how to build the module and attach it to a group.
+//! To write your own, change `wanted`. `docs/guides/function-filters.md` says how to build the module and
+//! attach it to a group.
 
 #![no_std]
 

@@ -91,6 +91,8 @@ class EndpointTest extends GrpcScenario {
     @OgiveOnly("allows longer names")
     void consumerWhoseSettingsAreRefusedDoesNotStart() throws Exception {
         createTopic(1);
+        // The longest name starts, so nothing but the name keeps the other from starting.
+        simpleConsumer("g".repeat(120), topic, FilterExpression.SUB_ALL);
         assertThrows(IllegalStateException.class,
             () -> simpleConsumer("g".repeat(121), topic, FilterExpression.SUB_ALL));
     }

@@ -1,6 +1,7 @@
 package ogive.compat.grpc;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.util.List;
 import java.util.Optional;
@@ -64,6 +65,8 @@ class FifoTest extends GrpcScenario {
         Listener listener = listen(message -> !text(message).equals("a0"));
         assertEquals(List.of("a0", "a0", "a1"), listener.awaitBodies(3));
         assertEquals("a0", text(deadLetter()));
+        long buried = awaitStored("%DLQ%" + group).get(0).getStoreTimestamp();
+        assertTrue(buried <= listener.await(3).get(2).at(), "its successor came first");
     }
 
     private void createOrdered(int queues, int retries) throws Exception {

@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicBoolean;
 import ogive.compat.harness.OgiveOnly;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.producer.Producer;
@@ -45,11 +46,13 @@ class TransactionTest extends GrpcScenario {
 
     @Test
     void anotherProducerIsAskedOnceTheSenderHasGone() throws Exception {
+        AtomicBoolean hasGone = new AtomicBoolean();
         try (Producer gone = SDK.newProducerBuilder().setClientConfiguration(connection().build()).setTopics(topic)
                 .setTransactionChecker(message -> TransactionResolution.UNKNOWN).build()) {
             prepare(gone, "orphan");
-            sender(message -> TransactionResolution.COMMIT);
+            sender(message -> hasGone.get() ? TransactionResolution.COMMIT : TransactionResolution.UNKNOWN);
         }
+        hasGone.set(true);
         assertEquals("orphan", text(receive(simpleConsumer(), LONG)));
     }
 

@@ -1,7 +1,6 @@
 package ogive.compat.grpc;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
-import static org.junit.jupiter.api.Assertions.assertNotEquals;
 
 import apache.rocketmq.v2.AckMessageEntry;
 import apache.rocketmq.v2.AckMessageRequest;
@@ -132,9 +131,9 @@ class WireTest extends GrpcScenario {
     @OgiveOnly("answers success to a verdict that it has only passed on")
     void verdictOnUnknownTransactionIsRefused() throws Exception {
         createTopic(1);
-        assertNotEquals(Code.OK, stub.endTransaction(EndTransactionRequest.newBuilder().setTopic(named(topic))
-            .setMessageId("C0FFEE").setTransactionId("garbled").setResolution(TransactionResolution.COMMIT).build())
-            .getStatus().getCode());
+        EndTransactionRequest request = EndTransactionRequest.newBuilder().setTopic(named(topic))
+            .setMessageId("C0FFEE").setTransactionId("garbled").setResolution(TransactionResolution.COMMIT).build();
+        assertEquals(Code.INVALID_TRANSACTION_ID, stub.endTransaction(request).getStatus().getCode());
     }
 
     private static Resource named(String name) {

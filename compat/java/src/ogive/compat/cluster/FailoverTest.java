@@ -7,7 +7,6 @@ import static org.apache.rocketmq.client.producer.LocalTransactionState.ROLLBACK
 import static org.apache.rocketmq.client.producer.LocalTransactionState.UNKNOW;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
-import static org.junit.jupiter.api.Assertions.assertNotEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
@@ -216,7 +215,6 @@ class FailoverTest extends ClusterScenario {
         Node old = leader;
         old.kill();
         leader = awaitLeader(without(nodes, old));
-        assertNotEquals(old, leader);
         awaitProducerKnows(leader);
         return old;
     }

@@ -20,9 +20,11 @@ class StrangerTest extends ClusterScenario {
         {"clusterSecret=open sesame", "brokerClusterName=DefaultCluster", "brokerName=broker-a"};
 
     static List<Arguments> wrongSettings() {
-        return List.of(arguments("clusterSecret=open barley", "clusterSecret"),
-            arguments("clusterSecret=", "clusterSecret"), arguments("brokerClusterName=elsewhere", "elsewhere"),
-            arguments("brokerName=elsewhere", "elsewhere"));
+        // A node may log its own settings when it starts, so the key or the value alone would prove nothing.
+        String secret = "clusterSecret differs";
+        String name = "brokerClusterName/brokerName differs";
+        return List.of(arguments("clusterSecret=open barley", secret), arguments("clusterSecret=", secret),
+            arguments("brokerClusterName=elsewhere", name), arguments("brokerName=elsewhere", name));
     }
 
     @ParameterizedTest

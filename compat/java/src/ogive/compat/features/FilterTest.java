@@ -93,7 +93,7 @@ class FilterTest extends Scenario {
     @OgiveOnly("compares only hashes, and leaves the rest to the client")
     void tagsWithEqualHashesAreToldApart() throws Exception {
         createTopic(1);
-        assertEquals("Aa".hashCode(), "BB".hashCode());
+        // "Aa" and "BB" have the same hash in Java.
         send(message("other", "TAGS", "BB"));
         send(message("wanted", "TAGS", "Aa"));
         // The client filters again, so ask for one message: the wrong one would leave the reply empty.

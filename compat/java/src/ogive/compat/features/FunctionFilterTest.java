@@ -46,7 +46,7 @@ class FunctionFilterTest extends Scenario {
     @Test
     void whatIsNoModuleIsRefused() throws Exception {
         createTopic(1);
-        assertContains(server.mqadminMayFail(command("no module".getBytes(UTF_8))), "CODE: ");
+        assertContains(server.mqadminMayFail(command("no module".getBytes(UTF_8))), "invalid module");
     }
 
     private void attach(String text) throws Exception {

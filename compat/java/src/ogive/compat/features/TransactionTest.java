@@ -5,7 +5,6 @@ import static org.apache.rocketmq.client.producer.LocalTransactionState.COMMIT_M
 import static org.apache.rocketmq.client.producer.LocalTransactionState.ROLLBACK_MESSAGE;
 import static org.apache.rocketmq.client.producer.LocalTransactionState.UNKNOW;
 import static org.junit.jupiter.api.Assertions.assertEquals;
-import static org.junit.jupiter.api.Assertions.assertFalse;
 
 import java.util.List;
 import java.util.Map;
@@ -33,6 +32,8 @@ class TransactionTest extends Scenario {
     /** The verdict for each body, when the broker asks. Any other body is undecided. */
     private final Map<String, LocalTransactionState> onCheck = new ConcurrentHashMap<>();
     private final Queue<MessageExt> checked = new ConcurrentLinkedQueue<>();
+    /** The bodies for which a check has been answered with a verdict. */
+    private final Set<String> decidedOnCheck = ConcurrentHashMap.newKeySet();
 
     @Test
     void onlyCommittedMessageIsDelivered() throws Exception {
@@ -58,9 +59,12 @@ class TransactionTest extends Scenario {
 
         onCheck.putAll(Map.of("rolled back", ROLLBACK_MESSAGE, "committed", COMMIT_MESSAGE));
         transactionalProducer().send(message("hello"));
+        eventually(() -> assertEquals(onCheck.keySet(), decidedOnCheck));
         Inbox inbox = consume();
         inbox.await("committed");
-        assertEquals(Set.of("hello", "committed"), Set.copyOf(inbox.bodies()));
+        send("last");
+        inbox.awaitAll(List.of("hello", "last"));
+        assertEquals(Set.of("hello", "committed", "last"), Set.copyOf(inbox.bodies()));
         assertEquals(Set.of(topic), checked.stream().map(MessageExt::getTopic).collect(Collectors.toSet()));
     }
 
@@ -111,9 +115,12 @@ class TransactionTest extends Scenario {
         crash();
 
         onCheck.putAll(Map.of("rolled back", ROLLBACK_MESSAGE, "committed", COMMIT_MESSAGE));
+        eventually(() -> assertEquals(onCheck.keySet(), decidedOnCheck));
         Inbox inbox = consume();
         inbox.await("committed");
-        assertFalse(inbox.bodies().contains("rolled back"));
+        send("last");
+        inbox.await("last");
+        assertEquals(Set.of("committed", "last"), Set.copyOf(inbox.bodies()));
     }
 
     @Test
@@ -141,7 +148,11 @@ class TransactionTest extends Scenario {
         TransactionMQProducer sender = new TransactionMQProducer(topic + "-senders");
         sender.setTransactionListener(new Verdicts(message -> {
             checked.add(message);
-            return onCheck.getOrDefault(body(message), UNKNOW);
+            LocalTransactionState verdict = onCheck.getOrDefault(body(message), UNKNOW);
+            if (verdict != UNKNOW) {
+                decidedOnCheck.add(body(message));
+            }
+            return verdict;
         }));
         return start(sender);
     }

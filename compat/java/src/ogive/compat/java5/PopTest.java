@@ -3,6 +3,7 @@ package ogive.compat.java5;
 import static ogive.compat.harness.Await.eventually;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertNotNull;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.time.Duration;
@@ -63,6 +64,7 @@ class PopTest extends Scenario {
         assertEquals(List.of(0, 1), deliveries.stream().map(Inbox.Delivery::reconsumeTimes).toList());
         assertEquals(id, deliveries.get(1).message().getMsgId());
         assertEquals(topic, deliveries.get(1).message().getTopic());
+        assertNotNull(deliveries.get(1).message().getProperty("POP_CK"), "it was pulled, not popped");
         awaitCommitted(0, 1);
     }
 

@@ -1,8 +1,10 @@
 package ogive.compat.mqadmin;
 
 import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.lang.reflect.Method;
+import java.util.List;
 import ogive.compat.harness.OgiveOnly;
 import ogive.compat.harness.Server;
 import org.junit.jupiter.api.Test;
@@ -25,7 +27,9 @@ class UserCommandTest extends MqadminScenario {
         run("createUser -u al -p secret-2");
         run("updateUser -u al -s disable");
         String printed = run("listUser");
-        assertContains(printed, "admin", "Super", "al", "Normal", "disable");
+        for (String row : List.of("admin .* Super +enable *", "al .* Normal +disable *")) {
+            assertTrue(printed.lines().anyMatch(line -> line.matches(row)), printed);
+        }
         assertFalse(printed.contains("secret"), printed);
         run("deleteUser -u al");
         assertFalse(run("getUser -u al").contains("Normal"));

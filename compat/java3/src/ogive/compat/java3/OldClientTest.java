@@ -21,9 +21,11 @@ import com.alibaba.rocketmq.common.consumer.ConsumeFromWhere;
 import com.alibaba.rocketmq.common.message.Message;
 import com.alibaba.rocketmq.common.message.MessageExt;
 import com.alibaba.rocketmq.common.protocol.body.Connection;
+import com.alibaba.rocketmq.common.protocol.body.LockBatchRequestBody;
 import com.alibaba.rocketmq.remoting.protocol.LanguageCode;
 import java.util.List;
 import java.util.Queue;
+import java.util.Set;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.function.Predicate;
 import ogive.compat.harness.Server;
@@ -105,6 +107,12 @@ class OldClientTest {
         });
         consumer.start();
         expect("first", "second");
+
+        LockBatchRequestBody rival = new LockBatchRequestBody();
+        rival.setConsumerGroup(name);
+        rival.setClientId("rival");
+        rival.setMqSet(Set.copyOf(producer.fetchPublishMessageQueues(name)));
+        assertEquals(Set.of(), admin.lockBatchMQ(broker, rival, TIMEOUT_MILLIS));
     }
 
     @Test

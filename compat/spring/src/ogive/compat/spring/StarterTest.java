@@ -40,8 +40,10 @@ class StarterTest {
     @BeforeAll
     static void startApplication() throws Exception {
         Server server = Server.shared();
-        for (String topic : List.of("orders", "steps", "payments")) {
-            server.mqadmin("updateTopic -c DefaultCluster -t %s", topic);
+        server.mqadmin("updateTopic -c DefaultCluster -t steps");
+        // One queue, so that a message that must not come lies ahead of the one that a test waits for.
+        for (String topic : List.of("orders", "payments")) {
+            server.mqadmin("updateTopic -c DefaultCluster -t %s -r 1 -w 1", topic);
         }
         context = SpringApplication.run(Application.class, "--rocketmq.name-server=" + server.nameServerAddress(),
             "--rocketmq.producer.group=application", "--rocketmq.producer.send-message-timeout=20000");
