@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -34,6 +34,8 @@ pub enum Protocol {
 pub struct Connection {
     id: ConnectionId,
     protocol: Protocol,
+    /// Set if the other end is a node that translates for its own client.
+    client_protocol: OnceLock<Protocol>,
     channel: Arc<dyn ClientChannel>,
     /// It is behind a pointer of its own, so that a [`WeakConnection`] can see when the connection is dropped.
     is_closed: Arc<AtomicBool>,
@@ -46,6 +48,7 @@ impl Connection {
         Self {
             id,
             protocol,
+            client_protocol: OnceLock::new(),
             channel,
             is_closed: Arc::default(),
             disk_reads: Semaphore::new(MAX_DISK_READS),
@@ -61,7 +64,12 @@ impl Connection {
 
     /// The protocol that its client speaks.
     pub fn protocol(&self) -> Protocol {
-        self.protocol
+        *self.client_protocol.get().unwrap_or(&self.protocol)
+    }
+
+    /// Notes that the other end is a node which translates for a client of `protocol`.
+    pub fn speaks_for(&self, protocol: Protocol) {
+        self.client_protocol.get_or_init(|| protocol);
     }
 
     /// Its client's address.

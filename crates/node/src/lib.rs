@@ -2,6 +2,7 @@
 
 pub mod channel;
 pub mod clock;
+pub mod collections;
 mod connection;
 pub mod members;
 mod node;

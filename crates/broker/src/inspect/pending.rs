@@ -3,10 +3,10 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use ogive_model::message::{Message, property};
 use ogive_model::{Position, Result, TopicId};
 use ogive_node::Connection;
+use ogive_node::collections::HashMap;
 use ogive_store::{RecordKind, Store, Wait};
 
 use crate::engine::Engine;

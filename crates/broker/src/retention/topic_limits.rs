@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use ogive_model::{Error, Offset, QueueId, Result, TopicId};
+use ogive_node::collections::HashMap;
 use ogive_store::{Cutoff, Error as StoreError, QueueExtent, Store, Wait};
 
 use super::trim::{LEASE_GRACE, Starts, Trimmed, cutoff};

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
 use ogive_model::{Offset, Position, TopicId};
 use ogive_node::clock;
+use ogive_node::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::change::Change;

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use foldhash::{HashMap, HashSet};
 use ogive_filter::Function;
 use ogive_model::attribute::{self, CONSUME_RATE, FUNCTION_PREFIX, LITE_PARENT, PAUSED};
 use ogive_model::{Error, ErrorKind, GroupSettings, Offset, QueueId, Result, TopicId, ensure};
+use ogive_node::collections::{HashMap, HashSet};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::change::Change;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use ogive_model::{QueueId, TopicId};
+use ogive_node::collections::HashMap;
 
 use super::change::Change;
 use super::cohorts::CohortId;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
 use ogive_model::{Offset, QueueId, TopicId};
+use ogive_node::collections::HashMap;
 
 use super::change::Change;
 use super::topic_index::{TopicIndex, queues_of};

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use foldhash::HashMap;
 use ogive_model::{QueueId, TopicId};
+use ogive_node::collections::HashMap;
 
 /// Every queue that a topic can have.
 pub(super) fn queues_of(topic: TopicId) -> RangeInclusive<QueueId> {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use ogive_model::{ErrorKind, QueueId, Result, TopicId, TopicSettings, ensure};
+use ogive_node::collections::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use xxhash_rust::xxh3::xxh3_64;
 

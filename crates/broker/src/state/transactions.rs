@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use ogive_model::{Position, Result, TopicId, ensure};
+use ogive_node::collections::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::change::Change;

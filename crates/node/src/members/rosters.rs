@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use ogive_model::{Result, ensure};
 
 use super::member::Member;
 use super::roster::{Joined, Roster, RosterId};
+use crate::collections::HashMap;
 use crate::connection::ConnectionId;
 
 /// The most groups that one connection may be in.

@@ -6,9 +6,9 @@
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
 
-use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use ogive_model::{Offset, TopicId};
+use ogive_node::collections::HashMap;
 use ogive_node::{Connection, ConnectionId, WeakConnection};
 use parking_lot::{Mutex, RwLock};
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
 use ogive_model::{Offset, QueueId, Result, name};
+use ogive_node::collections::{HashMap, HashSet};
 use ogive_node::members::{Roster, RosterId};
 use ogive_node::{Connection, ConsumeMode, Consumer, StartFrom};
 use ogive_store::Wait;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
 use ogive_model::{Result, ensure, name};
+use ogive_node::collections::HashMap;
 use ogive_node::members::MAX_GROUPS_A_CONNECTION;
 use ogive_node::{Connection, ConnectionId, Members};
 use parking_lot::RwLock;

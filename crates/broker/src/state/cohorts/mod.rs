@@ -7,9 +7,9 @@ mod records;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use ogive_model::{Offset, QueueId};
 use ogive_node::CohortKey;
+use ogive_node::collections::HashMap;
 
 pub(crate) use self::records::{Cohort, CohortEvent, CohortId, CohortOffset, Dissolution, Division, Filters};
 use super::change::Change;

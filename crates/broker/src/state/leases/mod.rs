@@ -12,9 +12,9 @@ mod topic;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use ogive_filter::Selector;
 use ogive_model::{Offset, QueueId, TopicId};
+use ogive_node::collections::HashMap;
 
 pub(crate) use self::filters::{FilterSet, PopFilter, PopFilters, SelectedStretch, Sweep};
 pub(crate) use self::queue::QueueLeases;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foldhash::HashMap;
 use ogive_model::Offset;
+use ogive_node::collections::HashMap;
 
 use super::filters::PopFilters;
 use super::queue::QueueLeases;
