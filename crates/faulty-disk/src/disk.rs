@@ -58,6 +58,39 @@ impl FaultyDisk {
         self.machine().names.paths().filter(|path| ends_in(path, suffix)).cloned().collect()
     }
 
+    /// What a file holds. Looking at it is no call, and never fails.
+    pub fn contents(&self, path: &Path) -> Option<Vec<u8>> {
+        let machine = self.machine();
+        let inode = machine.names.inode(path).ok()?;
+        Some(machine.inodes[inode].contents().into())
+    }
+
+    /// What a file is sure to hold after a power cut.
+    pub fn synced_contents(&self, path: &Path) -> Option<Vec<u8>> {
+        let machine = self.machine();
+        let inode = machine.names.synced_inode(path)?;
+        Some(machine.inodes[inode].synced_contents().into())
+    }
+
+    /// Flips a bit of a file's byte, in the cache and on the disk.
+    pub fn flip(&self, path: &Path, at: usize) {
+        let mut machine = self.machine();
+        let inode = machine.names.inode(path).unwrap();
+        machine.inodes[inode].flip(at);
+    }
+
+    /// A sound disk with a synced copy of every file.
+    pub fn copy(&self) -> Self {
+        let copy = Self::new(self.machine().rng.u64(..));
+        for path in self.paths("") {
+            let file = copy.create(&path).unwrap();
+            file.write(&self.contents(&path).unwrap(), 0).unwrap();
+            file.sync().unwrap();
+            copy.sync_folder(path.parent().unwrap()).unwrap();
+        }
+        copy
+    }
+
     /// Runs a call's hook, and gives the machine unless the call fails.
     pub(crate) fn begin(&self, call: Call, path: &Path) -> io::Result<MutexGuard<'_, Machine>> {
         // The hook runs without the lock, since it may use the disk.

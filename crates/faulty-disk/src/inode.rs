@@ -39,6 +39,25 @@ impl Inode {
         &self.cached
     }
 
+    /// What is on the disk.
+    pub fn synced_contents(&self) -> &[u8] {
+        &self.durable
+    }
+
+    pub fn flip(&mut self, at: usize) {
+        let mut copies = vec![self.cached.get_mut(at), self.durable.get_mut(at)];
+        for change in &mut self.unsynced {
+            if let Change::Sector { at: start, bytes } = change
+                && at >= *start
+            {
+                copies.push(bytes.get_mut(at - *start));
+            }
+        }
+        for byte in copies.into_iter().flatten() {
+            *byte ^= 1;
+        }
+    }
+
     pub fn write(&mut self, at: usize, bytes: &[u8]) {
         overwrite(&mut self.cached, at, bytes);
         let first_sector = at - at % SECTOR_BYTES;

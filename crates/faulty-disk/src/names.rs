@@ -56,6 +56,10 @@ impl Names {
         self.cached.values().copied()
     }
 
+    pub fn synced_inode(&self, path: &Path) -> Option<usize> {
+        self.durable.get(path).copied()
+    }
+
     pub fn inode(&self, path: &Path) -> io::Result<usize> {
         self.cached.get(path).copied().ok_or(ErrorKind::NotFound.into())
     }

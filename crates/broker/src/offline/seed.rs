@@ -49,8 +49,13 @@ pub struct Seed {
 impl Seed {
     /// Opens or creates a folder.
     pub fn open(options: &Options) -> Result<Self> {
+        Self::open_on(Arc::new(OsDisk), options)
+    }
+
+    /// The same, on any disk.
+    pub fn open_on(disk: Arc<dyn Disk>, options: &Options) -> Result<Self> {
         let mut state = State::default();
-        let (store, writer) = Store::open(Arc::new(OsDisk), options, &mut state)?;
+        let (store, writer) = Store::open(disk, options, &mut state)?;
         store.commit(store.flushed());
         Ok(Self { store, writer, state, settings: Settings::default(), frame: None })
     }
