@@ -8,6 +8,7 @@
 
 pub mod access;
 mod call;
+pub mod health;
 pub mod meter;
 mod operation;
 pub mod operations;

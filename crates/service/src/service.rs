@@ -1,15 +1,24 @@
 //! The parts of a node that operations work with.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ogive_broker::Shard;
 use ogive_cluster::{Advertised, Configuration, Master, NameServer, Raft, Registrar};
+use ogive_model::Result;
 use ogive_node::Node;
 use ogive_remoting::{Dialer, Unhandled};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::AccessControl;
+use crate::health::Watch;
 use crate::meter::RequestMeter;
+
+/// How many threads the console and the doctor keep busy at most, whoever asks.
+const INSPECTION_THREADS: usize = 4;
 
 /// How the shard's log reaches its other replicas.
 pub enum Replication {
@@ -50,19 +59,33 @@ pub struct Parts {
     pub configuration: Arc<dyn Configuration>,
     /// Clients' requests that were malformed or unsupported.
     pub unhandled: Unhandled,
+    /// Where the shard's log is, for the doctor.
+    pub log_folder: PathBuf,
+    /// Where Linux describes the machine's devices, for the doctor: `/sys`.
+    pub sysfs: PathBuf,
 }
 
 /// One node, as all its fronts share it.
 pub struct Service {
     pub(crate) parts: Parts,
+    pub(crate) watch: Mutex<Watch>,
     meter: RequestMeter,
+    inspections: Arc<Semaphore>,
+    /// Scrapes take turns apart from the inspections, so that no other work keeps them waiting.
+    scrapes: Arc<Semaphore>,
 }
 
 impl Service {
-    /// A service over these parts.
+    /// A service over these parts. Its [`Service::watch`] has yet to be spawned.
     pub fn new(parts: Parts) -> Arc<Self> {
         let meter = RequestMeter::new(parts.node.clock().clone());
-        Arc::new(Self { parts, meter })
+        Arc::new(Self {
+            parts,
+            watch: Mutex::default(),
+            meter,
+            inspections: Arc::new(Semaphore::new(INSPECTION_THREADS)),
+            scrapes: Arc::new(Semaphore::new(1)),
+        })
     }
 
     /// The process's clock, threads, settings and clients.
@@ -120,6 +143,37 @@ impl Service {
         self.parts.shard.leads()
     }
 
+    /// Whether this node began with an empty, restored or copied folder, and does not vote yet.
+    pub fn is_catching_up(&self) -> bool {
+        self.raft().is_some_and(|raft| raft.is_catching_up())
+    }
+
+    /// Runs heavy `work` for an operator, such as a walk over all topics, on one of a few threads.
+    pub async fn inspect<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = take_turn(&self.inspections).await;
+        let service = self.clone();
+        // The work keeps its turn even if its caller stops waiting.
+        let work_in_turn = move || {
+            let result = work(&service);
+            drop(turn);
+            result
+        };
+        self.node().threads().run_blocking(work_in_turn).await?
+    }
+
+    /// Waits until no other scrape is under way.
+    pub(crate) async fn scrape_turn(&self) -> OwnedSemaphorePermit {
+        take_turn(&self.scrapes).await
+    }
+
+    /// How long ago a time was, or zero if it is yet to come.
+    pub(crate) fn age_of(&self, time_ms: i64) -> Duration {
+        Duration::from_millis(self.now_ms().saturating_sub(time_ms).max(0).unsigned_abs())
+    }
+
     #[inline]
     pub(crate) fn shard(&self) -> &Arc<Shard> {
         &self.parts.shard
@@ -140,4 +194,9 @@ impl Service {
             _ => None,
         }
     }
+}
+
+#[expect(clippy::expect_used, reason = "nothing closes the semaphores")]
+async fn take_turn(turns: &Arc<Semaphore>) -> OwnedSemaphorePermit {
+    turns.clone().acquire_owned().await.expect("the semaphore is never closed")
 }

@@ -90,7 +90,7 @@ table! {
     ResetOffsets:        Leader,         Commit,       [group(group): UPDATE, topic(topic): UPDATE];
 
     // Topics
-    GetRoute:            AnyReplica,     Nothing,      [];
+    GetRoute:            AnyNode,        Nothing,      [];
     GetTopic:            AnyReplica,     Nothing,      [topic(topic): PUB | SUB | GET];
     ListTopics:          AnyReplica,     Nothing,      [all_topics(): LIST];
     ListSystemTopics:    AnyReplica,     Nothing,      [];
@@ -142,6 +142,18 @@ table! {
     DeleteExpired:       AnyReplica,     Nothing,      [cluster(): UPDATE];
     GetConfiguration:    AnyReplica,     Nothing,      [cluster(): GET];
     ChangeConfiguration: AnyReplica,     Nothing,      [cluster(): UPDATE];
+
+    // The console, the metrics and the doctor
+    GetOverview:         LeaderIfAny,    Nothing,      [cluster(): GET];
+    DescribeCluster:     LeaderIfAny,    Nothing,      [cluster(): GET];
+    SummarizeTopics:     LeaderIfAny,    Nothing,      [all_topics(): LIST];
+    DescribeTopic:       LeaderIfAny,    Nothing,      [topic(topic): GET];
+    SummarizeGroups:     LeaderIfAny,    Nothing,      [all_groups(): LIST];
+    DescribeGroup:       LeaderIfAny,    Nothing,      [group(group): GET];
+    BrowseMessages:      LeaderIfAny,    Nothing,      [topic(topic): SUB | GET];
+    GetHistory:          LeaderIfAny,    Nothing,      [topic(topic): SUB | GET];
+    GetMetrics:          AnyNode,        Nothing,      [cluster(): GET];
+    Diagnose:            AnyNode,        Nothing,      [cluster(): GET];
 
     // Replicas
     GetSlaves:           AnyReplica,     Nothing,      [cluster(): GET];

@@ -18,8 +18,9 @@ impl<const N: usize> Default for Histogram<N> {
 }
 
 impl<const N: usize> Histogram<N> {
+    /// Counts `value`, `times` over. `bounds` are the upper ends of the buckets.
     #[inline]
-    pub(super) fn add(&mut self, bounds: &[u64; N], value: u64, times: u64) {
+    pub fn add(&mut self, bounds: &[u64; N], value: u64, times: u64) {
         if let Some((_, bucket)) = bounds.iter().zip(&mut self.buckets).find(|(bound, _)| value <= **bound) {
             *bucket += times;
         }

@@ -75,7 +75,7 @@ impl Caller {
     }
 
     /// Refuses unless one of `actions` is allowed.
-    pub(crate) fn require(&self, actions: Actions, resource: Resource<'_>) -> Result<()> {
+    pub fn require(&self, actions: Actions, resource: Resource<'_>) -> Result<()> {
         let Some(identity) = self.limited() else { return Ok(()) };
         ensure!(
             self.can(actions, resource),

@@ -66,7 +66,8 @@ impl AccessControl {
             "this broker needs a user's name and password (access key and secret key)"
         );
 
-        let wrong = || ErrorKind::Forbidden.because(format!("user {name:.300?} does not exist, or has another password"));
+        let wrong =
+            || ErrorKind::Forbidden.because(format!("user {name:.300?} does not exist, or has another password"));
         let Some(user) = self.user(name) else {
             // A name that does not exist takes the same time, and gets the same answer.
             std::hint::black_box(proves(&Password::default()));

@@ -44,7 +44,8 @@ impl AccessControl {
     /// Every user, by name.
     pub fn users(&self) -> Vec<Arc<User>> {
         let settings = self.settings();
-        let logged: BTreeMap<_, _> = self.shard.users().list().into_iter().map(|user| (user.name.clone(), user)).collect();
+        let logged: BTreeMap<_, _> =
+            self.shard.users().list().into_iter().map(|user| (user.name.clone(), user)).collect();
         let accounts = settings.accounts.iter();
         let accounts = accounts.filter(|(name, _)| settings.account(name, logged.contains_key(*name)).is_some());
         // Of two with one name, the later counts.

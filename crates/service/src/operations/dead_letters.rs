@@ -44,7 +44,7 @@ pub struct ReadDeadLetters {
     /// How many to pass over.
     pub skip: u64,
     /// The most to return.
-    pub limit: usize,
+    pub limit: u32,
 }
 
 impl Operation for ReadDeadLetters {

@@ -23,7 +23,7 @@ impl Operation for UseGroup {
     async fn run(self, call: &Call) -> Result<GroupSettings> {
         let groups = call.shard().groups();
         match groups.get(&self.group) {
-            Err(_) if call.viewer().may_join(&self.group) => groups.ensure(self.group).await,
+            Err(_) if call.viewer().may_join(&self.group) => groups.get_or_create(self.group).await,
             found => found,
         }
     }
@@ -78,7 +78,7 @@ impl Operation for PutGroups {
     async fn run(self, call: &Call) -> Result<()> {
         let writes: Vec<_> = self.0.into_iter().map(|settings| call.shard().groups().put(settings)).collect();
         for write in writes {
-            write?.await?;
+            write.await?;
         }
         Ok(())
     }
@@ -121,7 +121,8 @@ impl Operation for EditGroup {
     type Reply = ();
 
     async fn run(self, call: &Call) -> Result<()> {
-        call.shard().groups().edit(self.group.clone(), move |before| self.edited(before)).await
+        call.shard().groups().edit(self.group.clone(), move |before| self.edited(before)).await?;
+        Ok(())
     }
 }
 
@@ -158,7 +159,7 @@ impl Operation for DeleteGroup {
         let online = call.node().members().consumers(&group).len();
         let members = if online == 1 { "member" } else { "members" };
         ensure!(online == 0, TooLate, "group {group} has {online} {members} online: stop them first");
-        call.shard().groups().delete(group, GroupDeletion::Everything).await
+        call.shard().groups().delete(group, GroupDeletion { with_offsets: true, with_topics: true }).await
     }
 }
 
@@ -176,7 +177,7 @@ impl Operation for DeleteGroupSettings {
     type Reply = ();
 
     async fn run(self, call: &Call) -> Result<()> {
-        let extent = if self.with_offsets { GroupDeletion::WithOffsets } else { GroupDeletion::Settings };
-        call.shard().groups().delete(self.group, extent).await
+        let deletion = GroupDeletion { with_offsets: self.with_offsets, with_topics: false };
+        call.shard().groups().delete(self.group, deletion).await
     }
 }

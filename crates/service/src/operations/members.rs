@@ -255,7 +255,8 @@ impl Operation for AskMemberOffsets {
         let Self { group, topic, client_id } = &self;
         let mut members = call.node().members().consumers(group);
         members.retain(|member| client_id.as_ref().is_none_or(|id| *id == member.client_id));
-        let questions = members.iter().map(|member| member.connection.channel().own_offsets(group, topic, OFFSETS_TIMEOUT));
+        let questions =
+            members.iter().map(|member| member.connection.channel().own_offsets(group, topic, OFFSETS_TIMEOUT));
         let answers = join_all(questions).await;
 
         let viewer = call.viewer();

@@ -2,6 +2,7 @@
 //!
 //! Most rules are one call into the shard. What concerns the node, its clients or other nodes is decided here.
 
+mod console;
 mod dead_letters;
 mod groups;
 mod lookup;
@@ -17,6 +18,7 @@ mod replicas;
 mod topics;
 mod users;
 
+pub use self::console::*;
 pub use self::dead_letters::*;
 pub use self::groups::*;
 pub use self::lookup::*;
@@ -34,5 +36,8 @@ pub use self::users::*;
 
 // The types of the shard that operations take and give, so that no front depends on the shard's crate.
 pub use ogive_broker::{
-    Amount, Boundary, Destination, Filter, Key, Outcome, Pop, Popped, Pulled, Receipt, Tally, Target, Ticket, Verdict,
+    Allocation, Amount, Assignment, Boundary, Browse, DeliveryStatus, Destination, Filter, GroupHistory, Histogram,
+    History, Key, Outcome, PendingTimer, Phase, Pop, PopCounts, Popped, Pulled, RateCounter, Receipt, ReceiptHandle,
+    Stats, Target, TopicCounts, Undecided, Verdict,
 };
+pub use ogive_cluster::ShardQueues;

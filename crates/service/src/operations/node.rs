@@ -1,7 +1,7 @@
 //! The node and its shard as a whole: figures, configuration, cleaning and draining.
 
 use bytes::Bytes;
-use ogive_broker::{Holdings, Stats, Tally};
+use ogive_broker::{Holdings, RateCounter, Stats};
 use ogive_model::Result;
 use ogive_model::access::Resource;
 
@@ -66,9 +66,9 @@ impl GetCounter {
 }
 
 impl Operation for GetCounter {
-    type Reply = Tally;
+    type Reply = RateCounter;
 
-    async fn run(self, call: &Call) -> Result<Tally> {
+    async fn run(self, call: &Call) -> Result<RateCounter> {
         let stats = call.shard().stats();
         Ok(match self {
             Self::Sent => stats.get()?.activity.sent,
@@ -89,7 +89,10 @@ impl Operation for GetHoldings {
 
     async fn run(self, call: &Call) -> Result<Holdings> {
         let viewer = call.viewer();
-        call.off_the_worker(move |service| service.shard().holdings(|group| viewer.knows(Resource::Group(group)))).await
+        call.off_the_worker(move |service| {
+            service.shard().stats().holdings(|group| viewer.knows(Resource::Group(group)))
+        })
+        .await
     }
 }
 

@@ -32,7 +32,8 @@ impl Operation for ListTimers {
         let viewer = call.viewer();
         let is_whole = self.topic.is_none() && viewer.sees_all();
         let is_shown = move |topic: &str| viewer.sees_pending(topic);
-        let listed = call.shard().pending().timers(call.connection(), self.topic.as_deref(), self.limit, is_shown).await?;
+        let listed =
+            call.shard().pending().timers(call.connection(), self.topic.as_deref(), self.limit, is_shown).await?;
         let total = if is_whole { call.shard().stats().get()?.totals.timers } else { listed.timers.len() };
         Ok(FirstOf { items: listed.timers, total, is_cut_short: listed.is_cut_short })
     }
@@ -71,7 +72,8 @@ impl Operation for ListTransactions {
         let viewer = call.viewer();
         let is_whole = self.topic.is_none() && viewer.sees_all();
         let is_shown = move |topic: &str| viewer.sees_pending(topic);
-        let items = call.shard().pending().transactions(call.connection(), self.topic.as_deref(), self.limit, is_shown).await?;
+        let items =
+            call.shard().pending().transactions(call.connection(), self.topic.as_deref(), self.limit, is_shown).await?;
         let total = if is_whole { call.shard().stats().get()?.undecided } else { items.len() };
         Ok(FirstOf { items, total, is_cut_short: false })
     }
@@ -110,7 +112,8 @@ impl Operation for DecideTransaction {
 
     async fn run(self, call: &Call) -> Result<()> {
         let Self { topic, position, verdict } = self;
-        let missing = || ErrorKind::TooLate.because(format!("topic {topic} has no open transaction at position {position}"));
+        let missing =
+            || ErrorKind::TooLate.because(format!("topic {topic} has no open transaction at position {position}"));
         let stored = call.shard().lookup().message_at(call.connection(), position).await?.ok_or_else(missing)?;
         let half = Message::decode(&mut stored.as_slice())?;
         if half.topic != topic {

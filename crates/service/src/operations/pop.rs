@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_broker::{Pop, Popped, Ticket};
-use ogive_model::{Permission, Result, ensure, name};
+use ogive_broker::{Allocation, Assignment, AssignmentRequest, Attempt, Pop, Popped, ReceiptHandle, RoutedQueues};
+use ogive_model::{Result, ensure, name};
 use ogive_node::ConsumeMode;
 
 use super::route_of;
@@ -42,7 +42,7 @@ pub struct Receipts {
     /// The topic.
     pub topic: String,
     /// One for each message.
-    pub receipts: Vec<Ticket>,
+    pub receipts: Vec<ReceiptHandle>,
 }
 
 /// Ends leases for good. It gives a result for each receipt, in their order, and all that can be acknowledged is.
@@ -83,7 +83,7 @@ pub struct ChangeInvisibleTime {
     /// The topic.
     pub topic: String,
     /// The message's receipt.
-    pub receipt: Ticket,
+    pub receipt: ReceiptHandle,
     /// How long from now it returns.
     pub invisible: Duration,
     /// Whether its return counts as a failure.
@@ -91,12 +91,12 @@ pub struct ChangeInvisibleTime {
 }
 
 impl Operation for ChangeInvisibleTime {
-    type Reply = Ticket;
+    type Reply = ReceiptHandle;
 
-    async fn run(self, call: &Call) -> Result<Ticket> {
+    async fn run(self, call: &Call) -> Result<ReceiptHandle> {
         let Self { group, topic, receipt, invisible, counts_as_failure } = self;
-        let stamp_ms = call.shard().pops().extend(group, topic, receipt, invisible, counts_as_failure).await?;
-        Ok(Ticket { stamp_ms, ..receipt })
+        let attempt = if counts_as_failure { Attempt::Counted } else { Attempt::NotCounted };
+        call.shard().pops().change_invisible_time(group, topic, receipt, invisible, attempt).await
     }
 }
 
@@ -108,14 +108,14 @@ pub struct SendToDeadLetters {
     /// The topic.
     pub topic: String,
     /// The message's receipt.
-    pub receipt: Ticket,
+    pub receipt: ReceiptHandle,
 }
 
 impl Operation for SendToDeadLetters {
     type Reply = ();
 
     async fn run(self, call: &Call) -> Result<()> {
-        call.shard().pops().bury(call.connection(), &self.group, &self.topic, self.receipt).await
+        call.shard().pops().dead_letter(call.connection(), &self.group, &self.topic, self.receipt).await
     }
 }
 
@@ -176,16 +176,31 @@ pub struct AssignQueues {
     pub client_id: String,
     /// Whether the member reads every queue.
     pub is_broadcasting: bool,
-    /// Whether the queues are dealt out in turn, and not in runs.
-    pub deals_in_turn: bool,
+    /// How the queues are divided.
+    pub allocation: Allocation,
 }
 
 impl Operation for AssignQueues {
-    type Reply = ogive_broker::Assignment;
+    type Reply = Assignment;
 
     async fn run(self, call: &Call) -> Result<Self::Reply> {
         let route = route_of(call.service(), &self.topic).await?;
-        let readable = route.iter().filter(|queues| queues.permission.allows(Permission::READ));
-        todo!("assign")
+        let route: Vec<_> = route
+            .into_iter()
+            .map(|queues| RoutedQueues {
+                shard: queues.shard,
+                read_queues: queues.read_queues,
+                permission: queues.permission,
+            })
+            .collect();
+        let request = AssignmentRequest {
+            group: &self.group,
+            topic: &self.topic,
+            client_id: &self.client_id,
+            is_broadcasting: self.is_broadcasting,
+            allocation: self.allocation,
+            route: &route,
+        };
+        call.shard().membership().assign(call.connection(), &request)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use ogive_broker::{QueueProgress, Target};
+use ogive_broker::{QueueProgress, Reset, Target};
 use ogive_model::access::Resource;
 use ogive_model::{Offset, Result};
 use ogive_node::channel::OffsetReset;
@@ -177,7 +177,8 @@ impl Operation for GetAllProgress {
             if !viewer.knows(Resource::Group(&group)) {
                 continue;
             }
-            let mut topics: BTreeSet<_> = shard.offsets().progress(&group, None).into_iter().map(|queue| queue.topic).collect();
+            let mut topics: BTreeSet<_> =
+                shard.offsets().progress(&group, None).into_iter().map(|queue| queue.topic).collect();
             topics.retain(is_wanted);
             let mut by_topic = Vec::with_capacity(topics.len());
             for topic in topics {
@@ -218,7 +219,9 @@ impl GetTimeSpans {
         let lookup = call.shard().lookup();
         let bounds = lookup.bounds(&self.topic, queue);
         let stored_ms = async |offset: Option<Offset>| match offset {
-            Some(offset) if bounds.contains(&offset) => lookup.stored_ms(call.connection(), &self.topic, queue, offset).await,
+            Some(offset) if bounds.contains(&offset) => {
+                lookup.stored_ms(call.connection(), &self.topic, queue, offset).await
+            }
             _ => Ok(None),
         };
         let committed = call.shard().offsets().committed(&self.group, &self.topic, queue);
@@ -265,7 +268,8 @@ impl Operation for ResetOffsets {
 
     async fn run(self, call: &Call) -> Result<Self::Reply> {
         let Self { group, topic, queue, target, force } = self;
-        let offsets = call.shard().offsets().reset(call.connection(), &group, &topic, queue, target, force).await?;
+        let reset = Reset { group: &group, topic: &topic, queue, target, force };
+        let offsets = call.shard().offsets().reset(call.connection(), reset).await?;
 
         // Broadcasting members keep their own offsets, so each is told. Others are moved by their pulls, and must not be
         // told as well: the C++ client 1.2 hangs for good when it gets as many of these at once as it has threads.

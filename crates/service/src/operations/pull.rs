@@ -92,7 +92,7 @@ impl Operation for GetGroupOffset {
         let member = call.member(&self.group);
         let offsets = call.shard().offsets();
         if self.may_choose_start {
-            offsets.start_offset(&member, &self.group, &self.topic, self.queue).await
+            offsets.start(&member, &self.group, &self.topic, self.queue).await
         } else {
             Ok(offsets.committed_for(&member, &self.group, &self.topic, self.queue))
         }
@@ -125,7 +125,7 @@ impl Operation for CommitOffset {
         let offsets = call.shard().offsets();
         offsets.commit(&call.member(&self.group), &self.group, &self.topic, self.queue, self.offset)?;
         if self.is_awaited {
-            offsets.make_durable(call.connection()).await?;
+            offsets.persist(call.connection()).await?;
         }
         Ok(())
     }

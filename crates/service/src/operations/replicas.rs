@@ -1,7 +1,7 @@
 //! The shard's replicas: showing them, and adding and removing them where they elect their leader.
 
 use futures_util::future::BoxFuture;
-use ogive_cluster::{Members, Peer, Raft, SlaveStatus};
+use ogive_cluster::{Members, NamedNode, Raft, SlaveStatus};
 use ogive_model::{Error, ErrorKind, Position, Result, ensure};
 use ogive_protocol::frame::Command;
 
@@ -28,8 +28,12 @@ impl Operation for GetSlaves {
 
     async fn run(self, call: &Call) -> Result<Slaves> {
         let parts = &call.service().parts;
-        let mut status =
-            Slaves { is_master: call.shard().leads(), committed: call.shard().committed(), slaves: Vec::new(), master: None };
+        let mut status = Slaves {
+            is_master: call.shard().leads(),
+            committed: call.shard().committed(),
+            slaves: Vec::new(),
+            master: None,
+        };
         match &parts.replication {
             Replication::Alone => {}
             Replication::Master(master) => status.slaves = master.slaves(),
@@ -37,8 +41,9 @@ impl Operation for GetSlaves {
                 status.master = master.clone().or_else(|| parts.registrar.as_ref()?.master_replication_address());
             }
             Replication::Raft(_) => {
-                return Err(ErrorKind::Disabled
-                    .because("this group has automatic failover, and no master and slaves: see `ogive cluster nodes`"));
+                return Err(ErrorKind::Disabled.because(
+                    "this group has automatic failover, and no master and slaves: see `ogive cluster nodes`",
+                ));
             }
         }
         Ok(status)
@@ -82,10 +87,10 @@ impl Operation for AddReplica {
     type Reply = ();
 
     async fn run(self, call: &Call) -> Result<()> {
-        let Some(peer) = Peer::new(&self.name, &self.address) else {
+        let Some(peer) = NamedNode::new(&self.name, &self.address) else {
             return Err(ErrorKind::Invalid.because("a node has a name of letters and digits, and a HOST:PORT"));
         };
-        leading_raft(call)?.add(peer).await
+        Ok(leading_raft(call)?.add(peer).await?)
     }
 }
 
@@ -100,7 +105,7 @@ impl Operation for RemoveReplica {
     type Reply = ();
 
     async fn run(self, call: &Call) -> Result<()> {
-        leading_raft(call)?.remove(&self.name).await
+        Ok(leading_raft(call)?.remove(&self.name).await?)
     }
 }
 

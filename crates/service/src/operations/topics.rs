@@ -181,7 +181,8 @@ impl Operation for EditTopic {
 
     async fn run(self, call: &Call) -> Result<()> {
         let default_queues = call.node().settings().default_queues;
-        call.shard().topics().edit(self.topic.clone(), move |before| self.edited(before, default_queues)).await
+        call.shard().topics().edit(self.topic.clone(), move |before| self.edited(before, default_queues)).await?;
+        Ok(())
     }
 }
 
@@ -198,7 +199,7 @@ impl Operation for PutStaticTopic {
     type Reply = ();
 
     async fn run(self, call: &Call) -> Result<()> {
-        call.shard().topics().put_static(self.settings, self.queues)?.await
+        call.shard().topics().put_static(self.settings, self.queues).await
     }
 }
 

@@ -94,11 +94,6 @@ fn from_leader<O: Operation>(reply: Result<Command, ForwardError>) -> Result<Ans
     let has_leader_changed = matches!(error, ForwardError::Expired | ForwardError::Unconfirmed(_));
     match O::without_messages() {
         Some(nothing) if has_leader_changed => Ok(Answer::Done(nothing)),
-        _ => Err(forward_error(error)),
+        _ => Err(error.into()),
     }
-}
-
-/// Clients try another node after this, as they should even if the leader may have carried the request out.
-pub(super) fn forward_error(error: ForwardError) -> ogive_model::Error {
-    ErrorKind::Unavailable.because(error)
 }

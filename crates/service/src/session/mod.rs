@@ -98,7 +98,7 @@ impl Session {
     ) -> Result<Answer<O::Reply>> {
         let mut pipeline = self.pipeline();
         let mut answer = std::pin::pin!(pipeline.call(caller, operation, Frame::Encoded(&encode))?);
-        // The first poll queues its write, for which the pipeline holds the leader's admission.
+        // The first poll queues its write, for which the pipeline holds the leader's permit.
         if let Some(answer) = answer.as_mut().now_or_never() {
             return answer;
         }

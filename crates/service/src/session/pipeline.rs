@@ -68,8 +68,11 @@ impl Pipeline {
             Some(header) if context.is_forwarded && operation.member_of().is_some() => vouch::named_member(header),
             _ => None,
         };
-        let call =
-            Call { context: context.clone(), caller: caller.clone(), forwarded_member: forwarded_member.map(Into::into) };
+        let call = Call {
+            context: context.clone(),
+            caller: caller.clone(),
+            forwarded_member: forwarded_member.map(Into::into),
+        };
         Ok(execute(call, operation, plan, remaining))
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ogive_cluster::{Admission, ForwardedRequests, Raft, RequestDeadlines, Unfit};
+use ogive_cluster::{ForwardedRequests, Raft, RequestDeadlines, Unfit, WritePermit};
 use ogive_model::{ErrorKind, Result};
 use tokio::time::Instant;
 
@@ -34,7 +34,7 @@ pub(super) struct Router {
     /// What has been read since the last deadline was set.
     bytes: usize,
     /// Keeps the leader from handing over until the writes of the current read are queued.
-    admission: Option<Admission>,
+    permit: Option<WritePermit>,
 }
 
 impl Router {
@@ -44,7 +44,7 @@ impl Router {
         } else {
             Sender::Client(raft.request_deadlines())
         };
-        Self { raft, sender, deadline: None, bytes: 0, admission: None }
+        Self { raft, sender, deadline: None, bytes: 0, permit: None }
     }
 
     pub fn route(&mut self, runs: Runs, frame: Frame<'_>, forwarding: &Forwarding) -> Result<Route> {
@@ -59,14 +59,15 @@ impl Router {
             Runs::AnyNode | Runs::AnyReplica | Runs::HereOrLeader => false,
         };
         // An operation that was forwarded earlier comes first, so this one follows it even if the node leads by now.
-        if is_for_leader && self.admission.is_none() && !forwarding.has_unanswered() {
-            self.admission = self.raft.admit();
+        if is_for_leader && self.permit.is_none() && !forwarding.has_unanswered() {
+            self.permit = self.raft.admit();
         }
-        let is_admitted = self.admission.is_some();
+        let is_admitted = self.permit.is_some();
 
         match &mut self.sender {
             Sender::Client(deadlines) => {
-                let deadline = *self.deadline.get_or_insert_with(|| deadlines.deadline(std::mem::take(&mut self.bytes)));
+                let deadline =
+                    *self.deadline.get_or_insert_with(|| deadlines.deadline(std::mem::take(&mut self.bytes)));
                 self.bytes += frame.received_bytes();
                 Ok(if is_for_leader && !is_admitted {
                     Route::Leader(deadline)
@@ -88,7 +89,7 @@ impl Router {
 
     pub fn end_of_read(&mut self) {
         self.deadline = None;
-        self.admission = None;
+        self.permit = None;
     }
 
     pub fn caught_up(&mut self) {

@@ -2,12 +2,11 @@
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use ogive_broker::{Pending, Room, Sends};
+use ogive_broker::{Logged, Pending, Sends, SendsSize};
 use ogive_cluster::Lag;
 use ogive_model::{ErrorKind, Result};
 use ogive_protocol::frame::Command;
 
-use super::execute::forward_error;
 use super::router::Route;
 use super::{Answer, Frame, Pipeline, Session};
 use crate::operations::{Durability, SendMessage, Sent};
@@ -19,7 +18,7 @@ pub(super) struct Gathered {
     sends: Option<Sends>,
     count: usize,
     /// The size of the last read's, which the next one probably repeats.
-    last: Room,
+    last: SendsSize,
 }
 
 impl Gathered {
@@ -39,7 +38,7 @@ pub enum Queued {
 /// The sends of one read on their way into the log.
 pub struct Submitted<F> {
     /// How large they are.
-    pub room: Room,
+    pub size: SendsSize,
     /// About the memory that they hold until they are answered.
     pub held_bytes: usize,
     /// Gives what became of them.
@@ -54,9 +53,9 @@ impl Pipeline {
         if let Route::Leader(deadline) = self.route(SendMessage::RUNS, frame)? {
             let Session { context, forwarding } = &self.session;
             let reply = forwarding.forward(context, frame.to_command(), SendMessage::WAITS, deadline);
-            return Ok(Queued::Forwarded(reply.map(|reply| reply.map_err(forward_error)).boxed()));
+            return Ok(Queued::Forwarded(reply.map(|reply| Ok(reply?)).boxed()));
         }
-        let sends = self.sends.sends.get_or_insert_with(|| Sends::with_room(self.sends.last));
+        let sends = self.sends.sends.get_or_insert_with(|| Sends::with_capacity(self.sends.last));
         send.add_to(sends, self.session.service().shard())?;
         self.sends.count += 1;
         Ok(Queued::Here)
@@ -68,14 +67,14 @@ impl Pipeline {
         if std::mem::take(&mut self.sends.count) == 0 {
             return None;
         }
-        let room = sends.room();
-        self.sends.last = room;
+        let size = sends.size();
+        self.sends.last = size;
         let held_bytes = sends.held_bytes();
 
         let context = self.session.context.clone();
         let pending = context.service.shard().producer().send(sends);
-        let sent = async move { settle(&context.service, pending?).await };
-        Some(Submitted { room, held_bytes, sent })
+        let sent = async move { settle(&context.service, pending).await };
+        Some(Submitted { size, held_bytes, sent })
     }
 }
 
@@ -118,8 +117,11 @@ impl Session {
 /// Waits for the commit, for slaves and for a topic's rate limit.
 async fn settle(service: &Service, pending: Pending<Sends>) -> Result<Sent> {
     const { assert!(matches!(SendMessage::WAITS, Waits::Slaves)) };
-    let (sends, doubt) = pending.or_doubt().await?;
-    let mut durability = if doubt.is_some() { Durability::FlushTimedOut } else { Durability::Safe };
+    let Logged { value: sends, durability, .. } = pending.logged().await?;
+    let mut durability = match durability {
+        ogive_broker::Durability::Committed => Durability::Safe,
+        ogive_broker::Durability::FlushTimedOut => Durability::FlushTimedOut,
+    };
     if durability == Durability::Safe
         && let Some(master) = service.master()
         && let Some(position) = sends.last_position()
