@@ -1,24 +1,23 @@
-//! Reads the store of a stopped Apache RocketMQ broker, 4.9 or 5.x, into an Ogive folder. `docs/migration.md` says
+//! Reads the store of a stopped Apache RocketMQ broker, 4.9 or 5.x, into an Ogive folder. The guide to migration says
 //! what is carried.
+//!
+//! `apache` reads that store, and `carry` writes what it finds.
 
+mod apache;
 mod carry;
-mod config;
-mod log;
-mod pending;
-mod queue;
-mod source;
+mod report;
 
-use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
-use ogive_broker::Seed;
-use ogive_cluster::Peer;
+use ogive_cluster::NamedNode;
 use ogive_store::{Disk, Options, OsDisk, UNFINISHED};
 
+use crate::apache::{ApacheStore, OnDamage, files};
 use crate::carry::Carrier;
-use crate::source::Source;
+pub use crate::report::{Progress, Report};
 
 /// What to import, and where to.
 #[derive(Debug, Clone)]
@@ -33,88 +32,74 @@ pub struct Import {
     pub store_host: Option<SocketAddr>,
     /// Go on past messages that cannot be read.
     pub skip_damaged: bool,
-    /// If the folder is for a group with automatic failover, its nodes. [`Options::replicated`] must say so too.
-    pub peers: Vec<Peer>,
-}
-
-/// How many of the messages are carried.
-#[derive(Debug, Clone, Copy)]
-pub struct Progress {
-    /// So far, by this run and those before it.
-    pub done: u64,
-    /// At the end.
-    pub total: u64,
-}
-
-/// What the folder holds, as it was read back.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Report {
-    /// Retry and dead-letter topics included.
-    pub topics: usize,
-    /// Consumer groups.
-    pub groups: usize,
-    /// In queues.
-    pub messages: u64,
-    /// Of those messages.
-    pub dead_letters: u64,
-    /// One for each group and queue.
-    pub offsets: usize,
-    /// Delayed messages, timers and retries that are not due yet.
-    pub timers: usize,
-    /// Half messages with no verdict.
-    pub transactions: usize,
-    /// The size of the log.
-    pub bytes: u64,
-    /// The store time of the oldest message.
-    pub oldest_ms: Option<i64>,
-    /// What was not carried.
-    pub omissions: Vec<String>,
+    /// If the folder is for a shard with automatic failover, its nodes. [`Options::replicated`] must say so too.
+    pub peers: Vec<NamedNode>,
 }
 
 impl Import {
     /// Carries it out, or goes on with it. No broker starts on the folder before this has succeeded.
     pub fn run(&self, mut progress: impl FnMut(Progress)) -> Result<Report> {
-        let source = Source::open(&self.from, &self.log_folders, self.skip_damaged)?;
-        let to = &self.to.folder;
-        self.claim(format!("import {:016x} {:?} {:?}\n", source.fingerprint(), self.store_host, self.peers))?;
-        let mut carrier = Carrier { import: self, source, seed: Seed::open(&self.to)?, report: Report::default() };
+        let on_damage = if self.skip_damaged { OnDamage::Skip } else { OnDamage::Fail };
+        let apache = ApacheStore::open(&self.from, &self.log_folders, on_damage)?;
+        self.claim(&format!("import {:016x} {:?} {:?}\n", apache.fingerprint(), self.store_host, self.peers))?;
+
+        let mut carrier = Carrier::open(apache, &self.to, self.store_host)?;
         if self.to.replicated {
-            let (store, writer) = carrier.seed.log();
-            ogive_cluster::found_offline(&self.peers, store, writer)?;
+            carrier.found(&self.peers)?;
         }
-        carrier.settings()?;
-        carrier.messages(&mut progress)?;
-        carrier.pending()?;
-        let offsets = carrier.progress()?;
-        let report = carrier.verify(&offsets)?;
-        let finished = fs::remove_file(to.join(UNFINISHED)).and_then(|()| OsDisk.sync_folder(to));
-        finished.with_context(|| to.display().to_string()).map(|()| report)
+        carrier.carry_settings()?;
+        carrier.carry_messages(&mut progress)?;
+        carrier.carry_pending()?;
+        let offsets = carrier.carry_offsets()?;
+        let report = carrier.verify(&self.to, &offsets)?;
+
+        let folder = &self.to.folder;
+        remove_marker(folder).with_context(|| folder.display().to_string())?;
+        Ok(report)
     }
 
     /// Marks the folder as this import's.
-    fn claim(&self, claim: String) -> Result<()> {
-        let (to, marker) = (&self.to.folder, self.to.folder.join(UNFINISHED));
-        let real = |path: &Path| std::path::absolute(path).ok()?.ancestors().find_map(|at| at.canonicalize().ok());
-        let inside = real(to).zip(real(&self.from)).is_some_and(|(to, from)| to.starts_with(from));
-        ensure!(!inside, "{} is within Apache's store, which is to stay as it is", to.display());
-        let earlier = config::read(&marker)?;
-        if earlier == claim.as_bytes() {
+    fn claim(&self, claim: &str) -> Result<()> {
+        let folder = &self.to.folder;
+        let name = folder.display();
+        ensure!(!is_within(folder, &self.from), "{name} is within Apache's store, which is to stay as it is");
+
+        let earlier_claim = files::read(&folder.join(UNFINISHED))?;
+        if earlier_claim == claim.as_bytes() {
             return Ok(());
         }
         ensure!(
-            earlier.is_empty(),
-            "{} holds part of another import, or the store has changed since: empty it to start again",
-            to.display()
+            earlier_claim.is_empty(),
+            "{name} holds part of another import, or the store has changed since: empty it to start again"
         );
-        let is_empty = log::list(to)?.keys().all(|name| ["lost+found", UNFINISHED].contains(&name.as_str()));
-        ensure!(is_empty, "{} is not empty, and an import needs a folder of its own", to.display());
-        let write = || {
-            OsDisk.create_folder(to)?;
-            let file = OsDisk.create(&marker)?;
-            file.write(claim.as_bytes(), 0)?;
-            file.sync()?;
-            OsDisk.sync_folder(to)
-        };
-        write().with_context(|| to.display().to_string())
+        let is_empty = files::list(folder)?.keys().all(|name| ["lost+found", UNFINISHED].contains(&name.as_str()));
+        ensure!(is_empty, "{name} is not empty, and an import needs a folder of its own");
+        write_marker(folder, claim).with_context(|| name.to_string())
     }
+}
+
+/// `inner` need not exist yet.
+fn is_within(inner: &Path, outer: &Path) -> bool {
+    match (nearest_real_folder(inner), nearest_real_folder(outer)) {
+        (Some(inner), Some(outer)) => inner.starts_with(outer),
+        _ => false,
+    }
+}
+
+fn nearest_real_folder(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    path.ancestors().find_map(|folder| folder.canonicalize().ok())
+}
+
+fn write_marker(folder: &Path, claim: &str) -> io::Result<()> {
+    OsDisk.create_folder(folder)?;
+    let file = OsDisk.create(&folder.join(UNFINISHED))?;
+    file.write(claim.as_bytes(), 0)?;
+    file.sync()?;
+    OsDisk.sync_folder(folder)
+}
+
+fn remove_marker(folder: &Path) -> io::Result<()> {
+    fs::remove_file(folder.join(UNFINISHED))?;
+    OsDisk.sync_folder(folder)
 }

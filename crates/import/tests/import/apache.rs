@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use ogive_broker::Seed;
 use ogive_import::{Import, Report};
+use ogive_model::message::{Message, Stamp, property};
+use ogive_model::{Offset, Position};
 use ogive_protocol::body::{TopicConfig, TopicTable};
-use ogive_protocol::message::{Message, Stamp};
-use ogive_protocol::{json, property};
+use ogive_protocol::json;
 use ogive_store::{Options, Record, Wait};
 use tempfile::TempDir;
 
@@ -81,38 +82,49 @@ impl Apache {
         self.store(topic, queue, body, &[], 0)
     }
 
+    /// Stores the messages of [`numbered`], and returns their positions.
+    pub fn send_numbered(&mut self, topic: &str, queue: u32, count: u64) -> Vec<u64> {
+        numbered(0..count).iter().map(|body| self.send(topic, queue, body)).collect()
+    }
+
     /// Copies of a message have its body. `tag` goes into its entry.
     pub fn store(&mut self, topic: &str, queue: u32, body: &str, more: &[(&str, &str)], tag: i64) -> u64 {
-        let offset = *self.ends.entry((topic.into(), queue)).and_modify(|end| *end += 1).or_insert(1) - 1;
+        let end = self.ends.entry((topic.into(), queue)).or_default();
+        let offset = *end;
+        *end += 1;
         let properties = property::with(&property::with("", &[("UNIQ_KEY", body), ("KEYS", "a b")]), more);
         self.now_ms += 1;
         let mut message = Message {
             topic,
-            stamp: Stamp { queue, offset, position: 0, stored_ms: self.now_ms },
+            stamp: Stamp { queue, offset: Offset(offset), position: Position::ZERO, stored_ms: self.now_ms },
             flag: 7,
             system_flag: 0,
             born_ms: START_MS,
             born_host: "[::1]:1".parse().unwrap(),
             store_host: "127.0.0.1:10911".parse().unwrap(),
             reconsume_times: 0,
-            half_position: 0,
+            half_position: Position::ZERO,
             body: body.as_bytes(),
             properties: &properties,
         };
-        let (size, left) = (message.size() as u32, (LOG_FILE_BYTES - self.position % LOG_FILE_BYTES) as u32);
+
+        let size = message.size() as u32;
+        let left = (LOG_FILE_BYTES - self.position % LOG_FILE_BYTES) as u32;
         let header = if self.dledger { 48 } else { 0 };
         if header + size + 8 > left {
             let blank = if self.dledger { [u32::MAX, left] } else { [left, 0xCBD4_3194] };
             self.overwrite_log(self.position, blank.map(u32::to_be_bytes).as_flattened());
             self.position += u64::from(left);
         }
+
         let mut bytes = [1, header + size].map(u32::to_be_bytes).concat();
         bytes.resize(header as usize, 0);
         let position = self.position + u64::from(header);
-        message.stamp.position = position;
+        message.stamp.position = Position(position);
         message.encode(&mut bytes);
         self.overwrite_log(self.position, &bytes);
         self.position += bytes.len() as u64;
+
         if self.listing {
             let entry = [&position.to_be_bytes()[..], &size.to_be_bytes(), &tag.to_be_bytes()].concat();
             put(&self.path(&format!("consumequeue/{topic}/{queue}")), QUEUE_FILE_BYTES, offset * 20, &entry);
@@ -135,10 +147,16 @@ impl Apache {
 
 /// Every file under a folder, with its contents.
 pub fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    paths
-        .flat_map(|path| if path.is_dir() { contents(&path) } else { [(path.clone(), fs::read(path).unwrap())].into() })
-        .collect()
+    let mut files = BTreeMap::new();
+    for entry in fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            files.extend(contents(&path));
+        } else {
+            files.insert(path.clone(), fs::read(path).unwrap());
+        }
+    }
+    files
 }
 
 pub struct Imported(pub Seed);
@@ -149,12 +167,17 @@ fn body(record: Record<'_>) -> String {
 
 impl Imported {
     pub fn bounds(&self, topic: &str, queue: u32) -> Range<u64> {
-        self.0.store().bounds(self.0.queue(topic, queue).unwrap())
+        let bounds = self.0.store().bounds(self.0.queue(topic, queue).unwrap());
+        bounds.start.0..bounds.end.0
     }
 
     pub fn read<T>(&self, topic: &str, queue: u32, offset: u64, take: impl FnOnce(Record<'_>) -> T) -> Option<T> {
-        let entry = self.0.store().entries(self.0.queue(topic, queue).unwrap(), offset, 1, Wait::Yes).unwrap()[0];
-        (!entry.is_lost()).then(|| self.0.store().read_one(entry, Wait::Yes, take).unwrap())
+        let store = self.0.store();
+        let entry = store.entries(self.0.queue(topic, queue).unwrap(), Offset(offset), 1, Wait::Yes).unwrap()[0];
+        if entry.is_lost() {
+            return None;
+        }
+        Some(store.read_one(entry, Wait::Yes, take).unwrap())
     }
 
     pub fn bodies(&self, topic: &str, queue: u32) -> Vec<String> {
@@ -163,7 +186,8 @@ impl Imported {
 
     /// Each with the time from the start until it is due.
     pub fn timers(&self) -> Vec<(String, i64)> {
-        let (store, timers) = (self.0.store(), self.0.store().due_timers(i64::MAX - 1, 1000).unwrap().timers);
+        let store = self.0.store();
+        let timers = store.due_timers(i64::MAX - 1, 1000).unwrap().timers;
         timers
             .iter()
             .map(|timer| (store.read_one(timer.entry(), Wait::Yes, body).unwrap(), timer.due_ms - START_MS))
@@ -171,7 +195,8 @@ impl Imported {
     }
 
     pub fn offset(&self, group: &str, topic: &str, queue: u32) -> Option<u64> {
-        self.0.offset(group, self.0.queue(topic, queue).unwrap())
+        let offset = self.0.offset(group, self.0.queue(topic, queue).unwrap())?;
+        Some(offset.0)
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use ogive_protocol::message::Message;
+use ogive_model::Offset;
+use ogive_model::message::Message;
 
 use crate::apache::{Apache, LOG_FILE_BYTES, START_MS, assert_names, contents, numbered};
 
@@ -20,7 +21,8 @@ fn messages_keep_their_offsets_times_and_properties_and_the_store_is_unchanged()
             .write("config/subscriptionGroup.json", r#"{"subscriptionGroupTable":{"billing":{},"TOOLS_CONSUMER":{}}}"#);
         apache.write("config/consumerOffset.json", r#"{"offsetTable":{"orders@billing":{0:100,1:-1,3:999}}}"#);
         apache.import.store_host = Some("10.0.0.9:7".parse().unwrap());
-        let (before, mut last) = (contents(&apache.path("")), None);
+        let before = contents(&apache.path(""));
+        let mut last = None;
 
         let report = apache.import.run(|progress| last = Some((progress.done, progress.total))).unwrap();
         assert_eq!((report.topics, report.groups, report.messages, report.dead_letters), (2, 1, 261, 1));
@@ -31,7 +33,7 @@ fn messages_keep_their_offsets_times_and_properties_and_the_store_is_unchanged()
         assert_eq!([0, 1, 3].map(|queue| imported.offset("billing", "orders", queue)), [Some(100), None, Some(130)]);
         imported.read("orders", 3, 5, |record| {
             let message = Message::decode(&mut record.payload()).unwrap();
-            assert_eq!((message.stamp.offset, message.stamp.position), (5, record.position()));
+            assert_eq!((message.stamp.offset, message.stamp.position), (Offset(5), record.position()));
             assert_eq!((message.stamp.stored_ms, message.born_ms, message.flag), (START_MS + 12, START_MS, 7));
             assert_eq!((message.property("UNIQ_KEY"), message.property("KEYS")), (Some("m5"), Some("a b")));
             assert_eq!(message.store_host.to_string(), "10.0.0.9:7");
@@ -42,8 +44,9 @@ fn messages_keep_their_offsets_times_and_properties_and_the_store_is_unchanged()
 #[test]
 fn queue_goes_on_from_where_expiry_left_it() {
     let mut apache = Apache::with_topics(&["orders"]);
-    (0..3).for_each(|_| _ = apache.send("orders", 1, "expired"));
-    let expired = numbered(0..90).iter().filter(|body| apache.send("orders", 0, body) < LOG_FILE_BYTES).count() as u64;
+    apache.send_numbered("orders", 1, 3);
+    let positions = apache.send_numbered("orders", 0, 90);
+    let expired = positions.iter().filter(|position| **position < LOG_FILE_BYTES).count() as u64;
     fs::remove_file(apache.path(&format!("commitlog/{:020}", 0))).unwrap();
 
     assert_eq!(apache.run().messages, 90 - expired);
@@ -57,7 +60,7 @@ fn queue_goes_on_from_where_expiry_left_it() {
 #[test]
 fn deleted_topic_does_not_come_back_even_after_a_crash() {
     let mut apache = Apache::with_topics(&["orders"]);
-    numbered(0..5).iter().for_each(|body| _ = apache.send("orders", 0, body));
+    apache.send_numbered("orders", 0, 5);
     fs::remove_dir_all(apache.path("consumequeue/orders")).unwrap();
     apache.ends.clear();
     apache.send("orders", 0, "new");
@@ -72,7 +75,7 @@ fn deleted_topic_does_not_come_back_even_after_a_crash() {
 #[test]
 fn log_may_lie_elsewhere_in_several_folders() {
     let mut apache = Apache::with_topics(&["orders"]);
-    numbered(0..60).iter().for_each(|body| _ = apache.send("orders", 0, body));
+    apache.send_numbered("orders", 0, 60);
     fs::rename(apache.path("commitlog"), apache.path("../one")).unwrap();
     assert_names(&[apache.refusal()], &["--commitlog"]);
 

@@ -4,15 +4,26 @@ use std::fs::{self, File};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
-use ogive_broker::{Broker, Settings, SystemClock};
+use ogive_broker::{ReplicationMode, Shard, ShardOptions};
+use ogive_node::{Node, OsThreads, Settings, SystemClock};
 use ogive_store::{OsDisk, UNFINISHED};
 
 use crate::apache::{Apache, LOG_FILE_BYTES, assert_names, contents, numbered};
 
 fn filled(count: u64) -> (Apache, Vec<u64>) {
     let mut apache = Apache::with_topics(&["orders"]);
-    let positions = numbered(0..count).iter().map(|body| apache.send("orders", 0, body)).collect();
+    let positions = apache.send_numbered("orders", 0, count);
     (apache, positions)
+}
+
+/// Why no shard opens on the imported folder.
+fn refusal_to_start(apache: &Apache) -> String {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let threads = OsThreads::new(runtime.handle().clone());
+    let node = Node::new(Settings::default(), Arc::new(SystemClock::default()), Arc::new(threads));
+    let options =
+        ShardOptions { name: "broker-a".into(), mode: ReplicationMode::Master, store: apache.import.to.clone() };
+    Shard::open(node, Arc::new(OsDisk), options).err().unwrap().text
 }
 
 #[test]
@@ -41,7 +52,8 @@ fn after_a_crash_the_log_counts_and_not_the_queues() {
 fn damaged_message_stops_the_import_until_it_is_given_up() {
     let (mut apache, positions) = filled(100);
     apache.overwrite_log(positions[70] + 100, b"?");
-    let (base, at) = (positions[70] / LOG_FILE_BYTES * LOG_FILE_BYTES, positions[70] % LOG_FILE_BYTES);
+    let at = positions[70] % LOG_FILE_BYTES;
+    let base = positions[70] - at;
     let place = format!("{base:020} is damaged at byte {at}: the body fails its checksum");
     assert_names(&[apache.refusal()], &["offset 70 of queue 0 of orders", &place, "--skip-damaged"]);
 
@@ -105,7 +117,9 @@ fn store_or_folder_that_is_not_fit_is_refused() {
 #[test]
 fn interrupted_import_goes_on_and_no_broker_starts_before_its_end() {
     let (mut apache, _) = filled(400);
-    numbered(0..3).iter().for_each(|body| apache.delay(body, 9000));
+    for body in numbered(0..3) {
+        apache.delay(&body, 9000);
+    }
     apache.half("open");
     let mut firsts = Vec::new();
     for stop in [1, 150, 300, 400] {
@@ -120,12 +134,11 @@ fn interrupted_import_goes_on_and_no_broker_starts_before_its_end() {
         firsts.extend(first);
     }
     assert_eq!(firsts, [1, 1, 150, 300]);
-    let start =
-        Broker::open(Settings::default(), Arc::new(OsDisk), &apache.import.to, Arc::new(SystemClock::default()));
-    assert_names(&[start.err().unwrap().text], &["was interrupted"]);
+    assert_names(&[refusal_to_start(&apache)], &["was interrupted"]);
 
     let marker = apache.import.to.folder.join(UNFINISHED);
-    let (claim, report) = (fs::read(&marker).unwrap(), apache.run());
+    let claim = fs::read(&marker).unwrap();
+    let report = apache.run();
     assert_eq!((report.messages, report.timers, report.transactions), (400, 3, 1));
     // As if it had been stopped at its very end.
     fs::write(&marker, &claim).unwrap();
@@ -144,7 +157,8 @@ fn no_garbage_makes_it_panic_or_hang() {
     apache.half("open");
     apache.write("config/consumerOffset.json", r#"{"offsetTable":{"orders@billing":{0:9}}}"#);
     apache.import.skip_damaged = true;
-    let (sound, mut imported) = (contents(&apache.path("")), 0);
+    let sound = contents(&apache.path(""));
+    let mut imported = 0;
     for seed in 0..60 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (path, original) = random.choice(&sound).unwrap();

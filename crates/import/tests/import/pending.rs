@@ -1,6 +1,6 @@
 //! Delays, timers, transactions and leases.
 
-use crate::apache::{Apache, START_MS, assert_names, numbered};
+use crate::apache::{Apache, START_MS, assert_names};
 
 const TO_ORDERS: [(&str, &str); 2] = [("REAL_TOPIC", "orders"), ("REAL_QID", "2")];
 
@@ -82,7 +82,7 @@ fn verdict_on_any_copy_settles_a_half_message() {
 #[test]
 fn popping_group_goes_back_to_what_it_has_not_acknowledged() {
     let mut apache = Apache::with_topics(&["orders"]);
-    numbered(0..9).iter().for_each(|body| _ = apache.send("orders", 0, body));
+    apache.send_numbered("orders", 0, 9);
     for (tag, fields) in [
         ("ck", r#""so":0,"n":2"#),
         ("ck", r#""so":2,"n":5,"bm":1,"d":[0,1,2,4,5]"#),
@@ -104,7 +104,7 @@ fn popping_group_goes_back_to_what_it_has_not_acknowledged() {
 fn lease_that_is_still_a_timer_takes_its_group_back() {
     const LEASES: &str = "rmq_sys_REVIVE_LOG_DefaultCluster";
     let mut apache = Apache::with_topics(&["orders"]);
-    numbered(0..9).iter().for_each(|body| _ = apache.send("orders", 0, body));
+    apache.send_numbered("orders", 0, 9);
     let body = |fields| format!(r#"{{"t":"orders","c":"billing","q":0,"pt":1,{fields}}}"#);
     for (tag, fields) in [("ck", r#""so":2,"n":2"#), ("ack", r#""so":4,"ao":4"#)] {
         apache.store(LEASES, 0, &body(fields), &[("TAGS", tag)], 0);
