@@ -93,10 +93,28 @@ test("a group is moved, paused and resumed", async () => {
   assert.equal((await group()).lag, 0);
   await act("Reset offsets", { to: "time", time: "2020-01-01T00:00" });
   assert.equal((await group()).lag, 3);
+  await act("Reset offsets", { to: "time", time: "2100-01-01T00:00" });
+  assert.equal((await group()).lag, 0);
+  await act("Reset offsets", { to: "start" });
+  assert.equal((await group()).lag, 3);
   await act("Pause");
   assert.equal((await group()).paused, true);
   await act("Resume");
   assert.equal((await group()).paused, false);
+});
+
+test("a group is deleted, but not while a member is online", async () => {
+  await open("groups/billing");
+  await press("Delete");
+  await page.locator("dialog .solid").click();
+  await page.locator("dialog .notice").getByText("1 member online").waitFor();
+  await press("Close");
+
+  await api("PUT /api/groups/retired");
+  await open("groups/retired");
+  await see("No client is connected.");
+  await act("Delete");
+  assert.equal((await api("GET /api/groups?search=retired")).total, 0);
 });
 
 test("creating what exists is refused, and changes nothing", async () => {
@@ -137,9 +155,15 @@ test("dead letters are traced to their story, redriven and purged", async () => 
   await open("dead-letters");
   await act("Redrive");
   await see("No group has dead letters.");
+  const again = await api("POST /api/topics/refunds/groups/ledger/receive?invisibleMs=600000&waitMs=20000");
+  assert.equal(again.messages[0]?.body, "poison");
+
   await giveUp(server, "orders", "ledger", 2);
+  const lag = async () => (await api("GET /api/groups/ledger")).group.lag;
+  const before = await lag();
   await act("Purge");
   await see("No group has dead letters.");
+  assert.equal(await lag(), before);
 });
 
 test("users' text stays text on every page that shows it", async () => {
@@ -158,10 +182,12 @@ test("users' text stays text on every page that shows it", async () => {
     `topics/${text}`,
   ]) {
     await open(place);
+    // Every page has the same text, so the one before must be gone.
+    await page.reload();
     await see("<img src=x");
     assert.equal(await page.locator("main img, main script").count(), 0);
+    assert.equal(await page.evaluate("window.ran"), undefined);
   }
-  assert.equal(await page.evaluate("window.ran"), undefined);
   await open("topics/markup");
   await act("Purge");
   assert.equal((await api("GET /api/topics/markup")).topic.messages, 0);
@@ -213,7 +239,7 @@ test("every text and every finding has its Chinese", () => {
   const found = (/** @type {string} */ text, /** @type {RegExp} */ pattern) =>
     new Set([...text.matchAll(pattern)].map((match) => match[1] ?? match[0]));
   assert.deepEqual(found(read("page"), /\bt\(\s*"([^"]+)"/g), new Set(Object.keys(zh)));
-  assert.deepEqual(found(read("src/doctor"), /name: "([a-z-]+)"/g), new Set(Object.keys(diagnoses)));
+  assert.deepEqual(found(read("../service/src/health/doctor"), /name: "([a-z-]+)"/g), new Set(Object.keys(diagnoses)));
   for (const [english, chinese] of Object.entries(zh))
     assert.deepEqual(found(chinese, /\{\w+\}/g), found(english, /\{\w+\}/g));
 });
@@ -236,7 +262,7 @@ test("every page is drawn in English and light, and in Chinese and dark", async 
     "cluster",
     "doctor",
   ];
-  const backgrounds = new Set();
+  const brightness = [];
   for (const [look, timers] of [
     ["light", "Timers"],
     ["dark", "定时消息"],
@@ -253,11 +279,13 @@ test("every page is drawn in English and light, and in Chinese and dark", async 
       assert.equal(await page.locator("main > [role=alert]").textContent(), "");
       await page.screenshot({ path: `browser/output/${look}-${nth}.png` });
     }
-    backgrounds.add(await page.evaluate("getComputedStyle(document.documentElement).backgroundColor"));
+    const background = await page.evaluate(() => getComputedStyle(document.documentElement).backgroundColor);
+    brightness.push(Number(background.match(/[\d.]+/)?.[0]));
     await page.locator("aside footer button").last().click();
     await Promise.all([page.waitForEvent("load"), page.locator("aside footer button").first().click()]);
   }
-  assert.equal(backgrounds.size, 2);
+  const [light = 0, dark = 0] = brightness;
+  assert.ok(light > dark, `${brightness}`);
 });
 
 test("a list that is cut short says so", async () => {

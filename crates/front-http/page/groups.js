@@ -68,7 +68,9 @@ function reset({ group, topic }) {
   ask({ title: t("Reset offsets"), about, fields, danger: true }, (value) => {
     const timeMs = value("to") === "time" ? Date.parse(value("time")) : 0;
     if (Number.isNaN(timeMs)) throw new Error(t("Choose a time."));
-    return api("reset", value("to") === "end" ? { group, topic, end: true } : { group, topic, timeMs });
+    // The dialog has said that messages may be skipped.
+    const place = value("to") === "end" ? { end: true } : { timeMs };
+    return api("reset", { group, topic, ...place, force: true });
   });
 }
 
@@ -163,14 +165,18 @@ export function groupPage(group) {
   /** @type {Answer<"group"> | undefined} */
   let known;
   const [rates, lags, pausing] = [recorder(), recorder(), h("span")];
-  const remove = () =>
-    ask(
-      { title: t("Delete group"), about: t("{group} is deleted for good, with its offsets.", { group }), danger: true },
-      async () => {
-        await api("deleteGroup", { group });
-        location.hash = path("groups");
+  const remove = () => {
+    const about = t(
+      "{group} is deleted for good, with its offsets, retries and dead letters. Stop its members first.",
+      {
+        group,
       },
     );
+    ask({ title: t("Delete group"), about, danger: true }, async () => {
+      await api("deleteGroup", { group });
+      location.hash = path("groups");
+    });
+  };
   const all = h("a", { href: path("groups") }, t("All groups"));
   const head = heading(
     group,

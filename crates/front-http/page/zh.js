@@ -210,7 +210,8 @@ export const zh = {
   "{first}–{last} of {total}": "第 {first}–{last} 项，共 {total} 项",
   "{group} gets messages again.": "{group} 将继续收到消息。",
   "{group} gets no messages until it is resumed. They wait for it.": "恢复之前 {group} 不会收到消息，消息会为它保留。",
-  "{group} is deleted for good, with its offsets.": "永久删除 {group} 及其消费位点。",
+  "{group} is deleted for good, with its offsets, retries and dead letters. Stop its members first.":
+    "永久删除 {group} 及其消费位点、重试消息和死信。请先停止其成员。",
   "{group} skips offset {offset} of queue {queue}. It gets all later messages there again, even acknowledged ones.":
     "{group} 将跳过队列 {queue} 中位点为 {offset} 的消息。该队列中其后的消息都会重新投递，包括已确认的消息。",
   "{group} then consumes {topic} from there: again if that is earlier, and skipping messages if it is later.":

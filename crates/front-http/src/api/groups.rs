@@ -1,22 +1,19 @@
 //! Consumer groups: their members, their lag, and moving them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use ogive_broker::{Backlog, Broker, Cause, Resource, Result, Target, Viewer};
-use ogive_protocol::body::GroupConfig;
-use ogive_protocol::{attribute, name};
+use ogive_model::{ErrorKind, Offset, Result, attribute};
+use ogive_service::operations::{
+    DeleteGroup, DescribeGroup, EditGroup, GroupSummary, PauseGroup, QueueLag, ResetOffsets, SummarizeGroups, Target,
+    TopicProgress,
+};
 
-use super::{Done, Listed, Listing, age, attribute_update, release};
-use crate::operation::{Call, inputs, outputs};
-
-/// A group's details show no more of its topics than this, those with the most lag.
-const MAX_TOPICS: usize = 200;
+use super::call::{Call, Handled};
+use super::lists::{ListParameters, Listed};
+use super::schema::{Done, GroupName, inputs, milliseconds, outputs};
+use crate::version::release;
 
 inputs! {
-    pub struct Named {
-        pub group: String,
-    }
-
     pub struct Put {
         group: String,
         /// How often a message is retried before it becomes a dead letter.
@@ -44,6 +41,9 @@ inputs! {
         offset: Option<u64>,
         /// Past every message.
         end: Option<bool>,
+        /// Whether the group may move forward, and so skip messages. Unless given, it may with `offset` and `end`, and
+        /// may not with `timeMs`.
+        force: Option<bool>,
     }
 }
 
@@ -114,145 +114,106 @@ outputs! {
     }
 }
 
-fn rate(broker: &Broker, backlog: &Backlog) -> f64 {
-    broker.consumption(&backlog.group, &backlog.topic).pulled.rate(Broker::LATELY)
+impl From<GroupSummary> for Group {
+    fn from(summary: GroupSummary) -> Self {
+        let GroupSummary { name, is_paused, members, topics, rate, lag, lag_age, dead_letters } = summary;
+        Self { name, paused: is_paused, members, topics, rate, lag, lag_ms: milliseconds(lag_age), dead_letters }
+    }
 }
 
-impl Progress {
-    pub fn of(broker: &Broker, backlog: &mut Backlog) -> Self {
-        broker.date(backlog);
-        let queues = backlog.queues.iter().map(|queue| QueueProgress {
-            queue: queue.queue,
-            offset: queue.head,
-            end: queue.bounds.end,
-            lag: queue.lag,
-            lag_ms: age(broker, queue.head_ms),
-            in_flight: queue.in_flight,
-        });
+impl From<TopicProgress> for Progress {
+    fn from(progress: TopicProgress) -> Self {
+        let TopicProgress { group, topic, rate, lag, lag_age, in_flight, queues } = progress;
+        let queues = queues.into_iter().map(QueueProgress::from).collect();
+        Self { group, topic, rate, lag, lag_ms: milliseconds(lag_age), in_flight, queues }
+    }
+}
+
+impl From<QueueLag> for QueueProgress {
+    fn from(progress: QueueLag) -> Self {
+        let QueueLag { queue, offset, end, lag, lag_age, in_flight } = progress;
+        Self { queue, offset: offset.0, end: end.0, lag, lag_ms: milliseconds(lag_age), in_flight }
+    }
+}
+
+impl From<ogive_node::Member> for Member {
+    #[expect(clippy::expect_used, reason = "only the members of a producer group have none")]
+    fn from(member: ogive_node::Member) -> Self {
+        let consumer = member.consumer.expect("a member of a consumer group consumes");
+        let filters = consumer.topics().map(|(topic, subscription)| (topic.clone(), subscription.expression.clone()));
         Self {
-            group: backlog.group.clone(),
-            topic: backlog.topic.clone(),
-            rate: rate(broker, backlog),
-            lag: backlog.lag(),
-            lag_ms: age(broker, backlog.oldest_ms()),
-            in_flight: backlog.in_flight(),
-            queues: queues.collect(),
+            client_id: member.client_id,
+            address: member.connection.address().to_string(),
+            language: member.language.into(),
+            release: release(member.version),
+            mode: if consumer.broadcasting { "broadcast" } else { consumer.mode.name() }.into(),
+            subscriptions: filters.collect(),
+            refusal: member.refusal.map(|refusal| refusal.text),
         }
     }
 }
 
-/// All but the lag in time, which takes reading.
-fn summary(broker: &Broker, name: String, backlogs: &[Backlog]) -> Group {
-    let dead_letters = broker.bounds(&name::dead_letter_topic(&name), 0);
-    Group {
-        paused: broker.is_paused(&name),
-        members: broker.consumers(&name).len(),
-        topics: backlogs.iter().filter(|backlog| !backlog.topic.starts_with(name::RETRY_PREFIX)).count(),
-        rate: backlogs.iter().fold(0.0, |sum, backlog| sum + rate(broker, backlog)),
-        lag: backlogs.iter().map(Backlog::lag).sum(),
-        lag_ms: 0,
-        dead_letters: dead_letters.end - dead_letters.start,
-        name,
+pub async fn list(call: Call<SummarizeGroups>, parameters: ListParameters) -> Handled<Listed<Group>> {
+    Ok(call.run(SummarizeGroups(parameters.into_listing()?)).await?.into())
+}
+
+pub async fn show(call: Call<DescribeGroup>, GroupName { group }: GroupName) -> Handled<GroupDetails> {
+    let description = call.run(DescribeGroup { group }).await?;
+    let mut attributes = description.settings.attributes;
+    for (name, value) in &mut attributes {
+        // The value of a function filter is its module in base64.
+        if name.starts_with(attribute::FUNCTION_PREFIX) {
+            *value = format!("{} bytes", value.trim_end_matches('=').len() * 3 / 4);
+        }
     }
-}
-
-fn lag_ms(broker: &Broker, backlogs: &mut [Backlog]) -> u64 {
-    backlogs.iter_mut().for_each(|backlog| broker.date(backlog));
-    age(broker, backlogs.iter().filter_map(Backlog::oldest_ms).min())
-}
-
-/// A group's backlogs in the topics that the viewer may know.
-fn backlogs_of(broker: &Broker, group: &str, viewer: &Viewer) -> Vec<Backlog> {
-    let mut backlogs = broker.backlogs(Some(group), None);
-    backlogs.retain(|backlog| viewer.knows(Resource::Topic(&backlog.topic)));
-    backlogs
-}
-
-fn listed(broker: &Broker, listing: &Listing, viewer: &Viewer) -> Result<Listed<Group>> {
-    let names = broker.group_names().into_iter().filter(|name| listing.wants(name, name::is_of_tools(name)));
-    let names = names.filter(|name| viewer.lists(Resource::Group(name)));
-    let mut backlogs: HashMap<_, _> = names.map(|name| (name.clone(), backlogs_of(broker, &name, viewer))).collect();
-    let groups = backlogs.iter().map(|(name, backlogs)| summary(broker, name.clone(), backlogs));
-    let mut listed = listing.page(groups.collect(), |group| (&group.name, group.rate, group.lag))?;
-    for group in &mut listed.items {
-        group.lag_ms = lag_ms(broker, &mut backlogs.remove(&group.name).unwrap_or_default());
-    }
-    Ok(listed)
-}
-
-pub async fn list(call: Call, listing: Listing) -> Result<Listed<Group>> {
-    call.console.blocking(move |_, broker| listed(broker, &listing, &call.viewer)).await
-}
-
-fn member(member: ogive_broker::Member) -> Option<Member> {
-    let consumer = member.consumer?;
-    Some(Member {
-        client_id: member.client_id,
-        address: member.client.link.address().to_string(),
-        language: member.language.into(),
-        release: release(member.version),
-        mode: if consumer.broadcasting { "broadcast" } else { consumer.mode() }.into(),
-        subscriptions: consumer.topics().map(|(topic, wanted)| (topic.clone(), wanted.expression.clone())).collect(),
-        refusal: member.refusal.map(|refusal| refusal.text),
-    })
-}
-
-fn details(broker: &Broker, name: String, viewer: &Viewer) -> Result<GroupDetails> {
-    let (mut config, mut backlogs) = (broker.group(&name)?, backlogs_of(broker, &name, viewer));
-    let mut members: Vec<_> = broker.consumers(&name).into_iter().filter_map(member).collect();
-    for member in &mut members {
-        member.subscriptions.retain(|topic, _| viewer.knows(Resource::Topic(topic)));
-    }
-    for (_, module) in config.attributes.iter_mut().filter(|(name, _)| name.starts_with(attribute::FUNCTION_PREFIX)) {
-        *module = format!("{} bytes", module.trim_end_matches('=').len() * 3 / 4);
-    }
-    backlogs.sort_by_cached_key(|backlog| (!backlog.lag(), backlog.topic.clone()));
     Ok(GroupDetails {
-        max_retries: config.retry_max_times,
-        ordered: config.consume_message_orderly,
-        attributes: config.attributes,
-        members,
-        topics: backlogs.iter_mut().take(MAX_TOPICS).map(|backlog| Progress::of(broker, backlog)).collect(),
-        group: Group { lag_ms: lag_ms(broker, &mut backlogs), ..summary(broker, name, &backlogs) },
+        group: description.summary.into(),
+        max_retries: description.settings.max_retries,
+        ordered: description.settings.is_ordered,
+        attributes,
+        members: description.members.into_iter().map(Member::from).collect(),
+        topics: description.topics.into_iter().map(Progress::from).collect(),
     })
 }
 
-pub async fn show(call: Call, Named { group }: Named) -> Result<GroupDetails> {
-    call.console.blocking(move |_, broker| details(broker, group, &call.viewer)).await
-}
-
-pub async fn put(call: Call, Put { group, max_retries, ordered, only_new }: Put) -> Result<Done> {
-    if only_new == Some(true) && call.broker.group(&group).is_ok() {
-        return Err(Cause::TooLate.because(format!("group {group} exists already")));
-    }
-    let old = call.broker.group(&group).unwrap_or_else(|_| GroupConfig::new(group));
-    let config = GroupConfig {
-        retry_max_times: max_retries.map_or(old.retry_max_times, i32::from),
-        consume_message_orderly: ordered.unwrap_or(old.consume_message_orderly),
-        attributes: attribute_update(call.family),
-        ..old
+pub async fn put(call: Call<EditGroup>, put: Put) -> Handled<Done> {
+    let edit = EditGroup {
+        group: put.group,
+        only_if_new: put.only_new == Some(true),
+        max_retries: put.max_retries.map(i32::from),
+        is_ordered: put.ordered,
+        attributes: call.attribute_update(),
     };
-    call.broker.put_group(config)?.await.map(|()| Done {})
+    call.run(edit).await?;
+    Ok(Done {})
 }
 
-pub async fn delete(call: Call, Named { group }: Named) -> Result<Done> {
-    call.broker.delete_group(group, true).await.map(|()| Done {})
+pub async fn delete(call: Call<DeleteGroup>, GroupName { group }: GroupName) -> Handled<Done> {
+    call.run(DeleteGroup { group }).await?;
+    Ok(Done {})
 }
 
-pub async fn reset(call: Call, Reset { topic, group, queue, time_ms, offset, end }: Reset) -> Result<Moved> {
-    let target = match (time_ms, offset, end.unwrap_or(false)) {
-        (Some(time_ms), None, false) => Target::Time(time_ms),
-        (None, Some(offset), false) if queue.is_some() => Target::Offset(offset),
-        (None, None, true) => Target::End,
-        _ => return Err(Cause::Invalid.because("give one of timeMs, offset with queue, and end=true")),
-    };
-    if call.broker.consumers(&group).iter().flat_map(|member| &member.consumer).any(|own| own.broadcasting) {
-        return Err(Cause::Invalid.because("broadcasting members keep their own offsets: use `ogive group reset`"));
+pub async fn pause(call: Call<PauseGroup>, Pause { group, paused }: Pause) -> Handled<Done> {
+    call.run(PauseGroup { group, is_paused: paused.unwrap_or(true) }).await?;
+    Ok(Done {})
+}
+
+impl Reset {
+    fn target(&self) -> Result<Target> {
+        match (self.time_ms, self.offset, self.end == Some(true)) {
+            (Some(time_ms), None, false) => Ok(Target::Time(time_ms)),
+            (None, Some(offset), false) if self.queue.is_some() => Ok(Target::Offset(Offset(offset))),
+            (None, None, true) => Ok(Target::End),
+            _ => Err(ErrorKind::Invalid.because("give one of timeMs, offset with queue, and end=true")),
+        }
     }
-    let moved = call.broker.reset_offsets(&call.console.client, &group, &topic, queue, target, true).await?;
-    Ok(Moved { offsets: moved.into_iter().collect() })
 }
 
-pub async fn pause(call: Call, Pause { group, paused }: Pause) -> Result<Done> {
-    call.broker.pause_group(&group, paused.unwrap_or(true))?.await.map(|()| Done {})
+pub async fn reset(call: Call<ResetOffsets>, reset: Reset) -> Handled<Moved> {
+    let target = reset.target()?;
+    // Whoever names a time may not know that it lies ahead of the group. An offset and the end name a place outright.
+    let force = reset.force.unwrap_or(!matches!(target, Target::Time(_)));
+    let Reset { group, topic, queue, .. } = reset;
+    let moved = call.run(ResetOffsets { group, topic, queue, target, force }).await?;
+    Ok(Moved { offsets: moved.into_iter().map(|(queue, offset)| (queue, offset.0)).collect() })
 }

@@ -1,20 +1,16 @@
 //! Topics and their queues.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
-use ogive_broker::{Backlog, Broker, Cause, Resource, Result, TopicReport, Viewer};
-use ogive_protocol::body::{TopicConfig, perm};
-use ogive_protocol::{attribute, name};
+use ogive_model::{Permission, attribute};
+use ogive_service::operations::{DeleteTopic, DescribeTopic, EditTopic, PurgeTopic, SummarizeTopics, TopicSummary};
 
+use super::call::{Call, Handled};
 use super::groups::Progress;
-use super::{Counted, Done, Listed, Listing, attribute_update};
-use crate::operation::{Call, inputs, outputs};
+use super::lists::{ListParameters, Listed};
+use super::schema::{Counted, Done, TopicName, inputs, milliseconds, outputs};
 
 inputs! {
-    pub struct Named {
-        pub topic: String,
-    }
-
     pub struct Purge {
         topic: String,
         /// Only those stored before this time.
@@ -68,86 +64,62 @@ outputs! {
     }
 }
 
-fn summary(TopicReport { config, messages, rate, .. }: &TopicReport, backlogs: &[Backlog]) -> Topic {
-    Topic {
-        name: config.topic_name.clone(),
-        queues: config.queue_count(),
-        kind: config.attributes.get(attribute::MESSAGE_TYPE).cloned(),
-        messages: *messages,
-        rate: *rate,
-        groups: backlogs.len(),
-        lag: backlogs.iter().map(Backlog::lag).max().unwrap_or(0),
+impl From<TopicSummary> for Topic {
+    fn from(summary: TopicSummary) -> Self {
+        let TopicSummary { settings, messages, rate, groups, lag } = summary;
+        Self {
+            queues: settings.queue_count(),
+            kind: settings.attributes.get(attribute::MESSAGE_TYPE).cloned(),
+            name: settings.name,
+            messages,
+            rate,
+            groups,
+            lag,
+        }
     }
 }
 
-fn listed(broker: &Broker, listing: &Listing, viewer: &Viewer) -> Result<Listed<Topic>> {
-    let (system, mut backlogs) = (broker.system_topics(), HashMap::<_, Vec<_>>::new());
-    for backlog in broker.backlogs(None, None).into_iter().filter(|own| viewer.knows(Resource::Group(&own.group))) {
-        backlogs.entry(backlog.topic.clone()).or_default().push(backlog);
+pub async fn list(call: Call<SummarizeTopics>, parameters: ListParameters) -> Handled<Listed<Topic>> {
+    Ok(call.run(SummarizeTopics(parameters.into_listing()?)).await?.into())
+}
+
+pub async fn show(call: Call<DescribeTopic>, TopicName { topic }: TopicName) -> Handled<TopicDetails> {
+    let description = call.run(DescribeTopic { topic }).await?;
+    let mut queues = Vec::new();
+    for (queue, bounds) in (0..).zip(description.queues) {
+        queues.push(Queue { queue, first: bounds.start.0, end: bounds.end.0 });
     }
-    let topics = broker.topic_reports(None).into_iter().filter_map(|report| {
-        let name = &report.config.topic_name;
-        let backlogs = backlogs.get(name).map(Vec::as_slice).unwrap_or_default();
-        let is_wanted = listing.wants(name, name::group_of(name).is_some() || system.contains(name));
-        (is_wanted && viewer.lists(Resource::Topic(name))).then(|| summary(&report, backlogs))
-    });
-    listing.page(topics.collect(), |topic| (&topic.name, topic.rate, topic.lag))
-}
 
-pub async fn list(call: Call, listing: Listing) -> Result<Listed<Topic>> {
-    call.console.blocking(move |_, broker| listed(broker, &listing, &call.viewer)).await
-}
-
-fn details(broker: &Broker, name: &str, viewer: &Viewer) -> Result<TopicDetails> {
-    let missing = || Cause::NoTopic.because(format!("topic {name} does not exist on this broker"));
-    let report = broker.topic_reports(Some(name)).pop().ok_or_else(missing)?;
-    let mut backlogs = broker.backlogs(None, Some(name));
-    backlogs.retain(|backlog| viewer.knows(Resource::Group(&backlog.group)));
-    backlogs.sort_by(|a, b| a.group.cmp(&b.group));
-    let topic = summary(&report, &backlogs);
-    let queues = (0..topic.queues).map(|queue| (queue, broker.bounds(name, queue)));
+    let settings = &description.summary.settings;
     Ok(TopicDetails {
-        readable: report.config.perm & perm::READ != 0,
-        writable: report.config.perm & perm::WRITE != 0,
-        attributes: report.config.attributes,
-        lifetime_ms: broker.topic_retention(name).map(|lifetime| lifetime.as_millis() as u64),
-        queues: queues.map(|(queue, bounds)| Queue { queue, first: bounds.start, end: bounds.end }).collect(),
-        groups: backlogs.iter_mut().map(|backlog| Progress::of(broker, backlog)).collect(),
-        topic,
+        readable: settings.permission.allows(Permission::READ),
+        writable: settings.permission.allows(Permission::WRITE),
+        attributes: settings.attributes.clone(),
+        lifetime_ms: description.lifetime.map(milliseconds),
+        queues,
+        groups: description.groups.into_iter().map(Progress::from).collect(),
+        topic: description.summary.into(),
     })
 }
 
-pub async fn show(call: Call, Named { topic }: Named) -> Result<TopicDetails> {
-    call.console.blocking(move |_, broker| details(broker, &topic, &call.viewer)).await
-}
-
-pub async fn put(call: Call, Put { topic, queues, readable, writable, only_new }: Put) -> Result<Done> {
-    if only_new == Some(true) && call.broker.topic(&topic).is_ok() {
-        return Err(Cause::TooLate.because(format!("topic {topic} exists already")));
-    }
-    let new = |_| TopicConfig::new(&topic, call.broker.settings().default_queues);
-    let mut config =
-        TopicConfig { attributes: attribute_update(call.family), ..call.broker.topic(&topic).unwrap_or_else(new) };
-    match queues {
-        Some(0) => return Err(Cause::Invalid.because("a topic has at least one queue")),
-        Some(queues) => (config.read_queue_nums, config.write_queue_nums) = (queues, queues),
-        None => {}
-    }
-    for (allowed, bit) in [(readable, perm::READ), (writable, perm::WRITE)] {
-        config.perm =
-            allowed.map_or(config.perm, |allowed| if allowed { config.perm | bit } else { config.perm & !bit });
-    }
-    call.broker.put_topic(config).await.map(|()| Done {})
-}
-
-pub async fn delete(call: Call, Named { topic }: Named) -> Result<Done> {
-    call.broker.delete_topic(topic).await?;
-    if let Some(registrar) = &call.console.node.registrar {
-        registrar.settle().await;
-    }
+pub async fn put(call: Call<EditTopic>, put: Put) -> Handled<Done> {
+    let edit = EditTopic {
+        topic: put.topic,
+        only_if_new: put.only_new == Some(true),
+        queues: put.queues,
+        is_readable: put.readable,
+        is_writable: put.writable,
+        attributes: call.attribute_update(),
+    };
+    call.run(edit).await?;
     Ok(Done {})
 }
 
-pub async fn purge(call: Call, Purge { topic, before_ms }: Purge) -> Result<Counted> {
-    Ok(Counted { messages: call.broker.purge(&call.console.client, &topic, before_ms).await? })
+pub async fn delete(call: Call<DeleteTopic>, TopicName { topic }: TopicName) -> Handled<Done> {
+    call.run(DeleteTopic { topic }).await?;
+    Ok(Done {})
+}
+
+pub async fn purge(call: Call<PurgeTopic>, Purge { topic, before_ms }: Purge) -> Handled<Counted> {
+    Ok(Counted { messages: call.run(PurgeTopic { topic, before_ms }).await? })
 }

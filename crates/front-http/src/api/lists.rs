@@ -1,0 +1,67 @@
+//! What the routes that give lists have in common.
+
+use ogive_model::{Result, ensure};
+use ogive_service::operations::{ListOrder, Listing, Page};
+
+use super::schema::{inputs, outputs};
+
+const DEFAULT_LIMIT: usize = 50;
+pub const MAX_PAGE: usize = 1000;
+
+inputs! {
+    pub struct ListParameters {
+        /// Only names that contain this, in any letter case.
+        search: Option<String>,
+        /// By name unless given. Numbers sort from the highest.
+        sort: Option<Sort>,
+        /// Also those that the broker and its tools make.
+        system: Option<bool>,
+        skip: Option<usize>,
+        /// 50 unless given, and at most 1,000.
+        limit: Option<usize>,
+    }
+
+    pub enum Sort {
+        Name,
+        Rate,
+        Lag,
+    }
+}
+
+outputs! {
+    #[schemars(rename = "{T}List")]
+    pub struct Listed<T> {
+        /// How many there are, beyond `skip` and `limit`.
+        pub total: usize,
+        pub items: Vec<T>,
+    }
+}
+
+impl ListParameters {
+    pub fn into_listing(self) -> Result<Listing> {
+        Ok(Listing {
+            search: self.search.unwrap_or_default(),
+            with_system: self.system == Some(true),
+            order: match self.sort {
+                Some(Sort::Name) | None => ListOrder::Name,
+                Some(Sort::Rate) => ListOrder::Rate,
+                Some(Sort::Lag) => ListOrder::Lag,
+            },
+            skip: self.skip.unwrap_or(0),
+            limit: checked_limit(self.limit, MAX_PAGE)?,
+        })
+    }
+}
+
+impl<Item, T: From<Item>> From<Page<Item>> for Listed<T> {
+    fn from(page: Page<Item>) -> Self {
+        Self { total: page.total, items: page.items.into_iter().map(T::from).collect() }
+    }
+}
+
+/// The value of a parameter `limit`.
+pub fn checked_limit(given: Option<usize>, most: usize) -> Result<usize> {
+    let limit = given.unwrap_or(DEFAULT_LIMIT);
+    ensure!((1..=most).contains(&limit), Invalid, "limit is from 1 to {most}");
+    Ok(limit)
+}
