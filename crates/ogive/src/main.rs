@@ -1,20 +1,13 @@
-//! The `ogive` command: reads the configuration, and wires the crates together.
+//! The `ogive` command. It runs a server, talks to one, or works on a data folder.
 
-mod accounts;
-mod config;
-mod console;
-mod flags;
 mod folder;
-mod host;
-mod identity;
-mod replicate;
 mod serve;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::flags::{BrokerCommand, BrokerFlags, NameServerCommand};
+use crate::serve::{BrokerCommand, BrokerFlags, NameServerCommand};
 
 const FIRST_STEPS: &str = "First steps:
   ogive                             starts a server; then, in another terminal:
@@ -60,7 +53,7 @@ fn abort_on_panic() {
 
 fn main() -> ExitCode {
     abort_on_panic();
-    let cli = Cli::parse_from(flags::with_long_names(ogive_cli::arguments()));
+    let cli = Cli::parse_from(serve::with_long_names(ogive_cli::arguments()));
     let result = match cli.command {
         None => cli.broker.serve(),
         Some(Command::Namesrv(command)) => command.serve(),
@@ -69,8 +62,9 @@ fn main() -> ExitCode {
         Some(Command::Folder(command)) => return command.run(),
         Some(Command::Bench(bench)) => bench.run(),
     };
-    result.map(|()| ExitCode::SUCCESS).unwrap_or_else(|error| {
+    if let Err(error) = result {
         eprintln!("ogive: {error:#}");
-        ExitCode::FAILURE
-    })
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
 }

@@ -8,10 +8,12 @@ use clap::Args;
 use ogive_cli::failure::note;
 use ogive_cli::output::{Output, progress};
 use ogive_cli::row;
-use ogive_import::Progress;
+use ogive_import::{Progress, Report};
+use ogive_node::Settings;
 use ogive_store::Options;
 
-use super::{size, time};
+use super::cells::{size, time};
+use super::failover;
 
 /// Moving the bar reads the clock, so it is not done for every message.
 const MESSAGES_A_STEP: u64 = 1024;
@@ -43,7 +45,10 @@ pub struct Import {
 
 impl Import {
     pub fn run(self) -> Result<()> {
-        let peers = self.peers.as_deref().map(super::group::peers).transpose()?.unwrap_or_default();
+        let peers = match &self.peers {
+            Some(text) => failover::peers(text)?,
+            None => Vec::new(),
+        };
         let import = ogive_import::Import {
             from: self.from,
             log_folders: self.commitlog,
@@ -52,6 +57,7 @@ impl Import {
             skip_damaged: self.skip_damaged,
             peers,
         };
+
         let bar = progress("importing messages", Some(0));
         let report = import.run(|Progress { done, total }| {
             if done % MESSAGES_A_STEP == 0 || done == total {
@@ -60,25 +66,35 @@ impl Import {
             }
         })?;
         drop(bar);
-        let oldest = report.oldest_ms.map(time);
-        let mut counts = row! {
-            topics: report.topics,
-            groups: report.groups,
-            messages: report.messages,
-            dead_letters: report.dead_letters,
-            offsets: report.offsets,
-            timers: report.timers,
-            transactions: report.transactions,
-            oldest: oldest,
-        };
-        counts.push(("bytes", size(report.bytes)));
-        let omissions = report.omissions.iter().map(|what| row! { not_carried: what }).collect();
-        Output { json: self.json }.show(counts, vec![("omissions", omissions)])?;
-        let age = oldest.and_then(|oldest| oldest.elapsed().ok());
-        if let Some(age) = age.filter(|age| *age > ogive_broker::Settings::default().retention) {
-            let hours = age.as_secs().div_ceil(3600);
-            note(format_args!("the oldest message is {hours} hours old: a lower fileReservedTime deletes it at once"));
-        }
+
+        show(&report, Output { json: self.json })?;
+        warn_of_expiry(&report);
         Ok(())
+    }
+}
+
+fn show(report: &Report, output: Output) -> Result<()> {
+    let counts = row! {
+        topics: report.topics,
+        groups: report.groups,
+        messages: report.messages,
+        dead_letters: report.dead_letters,
+        offsets: report.offsets,
+        timers: report.timers,
+        transactions: report.transactions,
+        oldest: report.oldest_ms.map(time),
+        bytes: size(report.bytes),
+    };
+    let omissions = report.omissions.iter().map(|what| row! { not_carried: what }).collect();
+    output.show(counts, vec![("omissions", omissions)])
+}
+
+fn warn_of_expiry(report: &Report) {
+    if let Some(oldest_ms) = report.oldest_ms
+        && let Ok(age) = time(oldest_ms).elapsed()
+        && age > Settings::default().retention
+    {
+        let hours = age.as_secs().div_ceil(3600);
+        note(format_args!("the oldest message is {hours} hours old: a lower fileReservedTime deletes it at once"));
     }
 }
