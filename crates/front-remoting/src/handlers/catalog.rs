@@ -70,7 +70,12 @@ fn list<T: Table, S: Into<T::Entry> + 'static>(
     })
 }
 
-fn page_of<T: Table, S: Into<T::Entry>>(mut catalog: Catalog<S>, mut pager: Pager, seen: Option<usize>, now_ms: i64) -> Command {
+fn page_of<T: Table, S: Into<T::Entry>>(
+    mut catalog: Catalog<S>,
+    mut pager: Pager,
+    seen: Option<usize>,
+    now_ms: i64,
+) -> Command {
     catalog.names.retain(|name| !pager.has_sent(name));
     let names = &catalog.names;
     let mut entries = BTreeMap::new();

@@ -8,7 +8,9 @@ use ogive_service::operations::{DeleteGroupSettings, PutGroups, UseGroup};
 use crate::request::Request;
 
 pub(super) fn get(request: &mut Request<'_>) -> Result<()> {
-    request.call(UseGroup { group: request.text("group")? }, |settings| Command::success().json(&GroupConfig::from(settings)))
+    request.call(UseGroup { group: request.text("group")? }, |settings| {
+        Command::success().json(&GroupConfig::from(settings))
+    })
 }
 
 pub(super) fn put(request: &mut Request<'_>) -> Result<()> {
@@ -21,5 +23,6 @@ pub(super) fn put_many(request: &mut Request<'_>) -> Result<()> {
 }
 
 pub(super) fn delete(request: &mut Request<'_>) -> Result<()> {
-    request.command(DeleteGroupSettings { group: request.text("groupName")?, with_offsets: request.flag("cleanOffset")? })
+    request
+        .command(DeleteGroupSettings { group: request.text("groupName")?, with_offsets: request.flag("cleanOffset")? })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ogive_model::{ErrorKind, Result, ensure};
 use ogive_node::channel::OwnOffset;
-use ogive_node::{ConsumeMode, Consumer, Dialect, Heartbeat, Member, Node, StartFrom, Subscription};
+use ogive_node::{ConsumeMode, Consumer, Dialect, Heartbeat, Member, Node, Protocol, StartFrom, Subscription};
 use ogive_protocol::body::consume_type::{POP, PULL, PUSH};
 use ogive_protocol::body::{self, ConsumerData, MessageModel, Queue, SubscriptionData};
 use ogive_protocol::code::reply;
@@ -68,14 +68,13 @@ pub(super) fn heartbeat(request: &mut Request<'_>) -> Result<()> {
         client_id: body.client_id,
         language: request.header.language.name(),
         version: request.header.version,
-        protocol: ogive_node::Protocol::Remoting,
         producers: body.producer_data_set.into_iter().map(|producer| producer.group_name).collect(),
         consumers,
     };
     if let Some(language) = request.get(GRPC_LANGUAGE) {
         heartbeat.language = Language::named(language).name();
         heartbeat.version = 0;
-        heartbeat.protocol = ogive_node::Protocol::Grpc;
+        request.client.session.connection().speaks_for(Protocol::Grpc);
     }
     // Only a client that last spoke to Apache at this address leaves its subscriptions out. This makes it send them.
     let reply = if body.without_sub { Command::success().field("IS_SUB_CHANGE", true) } else { Command::success() };
@@ -233,9 +232,11 @@ pub(super) fn offsets(request: &mut Request<'_>) -> Result<()> {
     };
     request.call(ask, |MemberOffsets { answered, failures }| {
         let count = answered.len();
-        let entry = |own: OwnOffset| (Queue { broker_name: own.shard, queue_id: own.queue, topic: own.topic }, own.offset);
+        let entry =
+            |own: OwnOffset| (Queue { broker_name: own.shard, queue_id: own.queue, topic: own.topic }, own.offset);
         let by_member = answered.into_iter().map(|(id, offsets)| (id, offsets.into_iter().map(entry).collect()));
-        let reply = Command::success().json(&body::MemberOffsets { consumer_table: by_member.collect(), ..Default::default() });
+        let reply =
+            Command::success().json(&body::MemberOffsets { consumer_table: by_member.collect(), ..Default::default() });
         match failures.last() {
             Some(failure) => reply.remark(format!("only {count} of {} members: {failure}", count + failures.len())),
             None => reply,

@@ -26,7 +26,7 @@ pub(super) fn set_drained(request: &mut Request<'_>) -> Result<()> {
 }
 
 pub(super) fn holdings(request: &mut Request<'_>) -> Result<()> {
-    request.call(GetHoldings { sends_within: Holdings::ROUTE_LIFETIME }, |held| {
+    request.call(GetHoldings, |held| {
         let groups = held.groups.into_iter().map(|(group, backlog)| GroupBacklog { group, backlog });
         Command::success().json(&Holdings {
             drained_for_ms: held.drained_for_ms,

@@ -10,8 +10,8 @@ use ogive_protocol::body::{Ack, Acks, Assignment, AssignmentRequest, Assignments
 use ogive_protocol::code::reply;
 use ogive_protocol::frame::Command;
 use ogive_service::operations::{
-    Acknowledge, AssignQueues, Assigned, ChangeInvisibleTime, ClaimLiteTopics, Pop, PopMessages, Popped, Receipts,
-    SendToDeadLetters, SetPopping, Ticket,
+    Acknowledge, Allocation, AssignQueues, Assignment as Assigned, ChangeInvisibleTime, ClaimLiteTopics, Pop,
+    PopMessages, Popped, ReceiptHandle, Receipts, SendToDeadLetters, SetPopping,
 };
 
 use super::members::dialect;
@@ -49,7 +49,7 @@ pub(super) fn pop(request: &mut Request<'_>) -> Result<()> {
     let revive_queue = if pop.ordered { ORDERED } else { 0 };
     let client = request.client.clone();
     request.call(PopMessages(pop), move |popped| {
-        let reply = if popped.places.is_empty() {
+        let reply = if popped.offsets.is_empty() {
             Command::new(reply::POP_TIMEOUT).field("popTime", client.service().now_ms())
         } else {
             describe(popped)
@@ -58,9 +58,9 @@ pub(super) fn pop(request: &mut Request<'_>) -> Result<()> {
     })
 }
 
-fn describe(Popped { messages, places, stamp_ms }: Popped) -> Command {
+fn describe(popped: Popped) -> Command {
     let mut by_queue = BTreeMap::<u32, Vec<Offset>>::new();
-    for (queue, offset) in places {
+    for ReceiptHandle { queue, offset, .. } in popped.handles() {
         by_queue.entry(queue).or_default().push(offset);
     }
     let mut firsts = Vec::new();
@@ -73,10 +73,10 @@ fn describe(Popped { messages, places, stamp_ms }: Popped) -> Command {
         all.push(format!("0 {queue} {}", offsets.join(",")));
     }
     Command::success()
-        .field("popTime", stamp_ms)
+        .field("popTime", popped.stamp_ms)
         .field("startOffsetInfo", firsts.join(";"))
         .field("msgOffsetInfo", all.join(";"))
-        .body(messages)
+        .body(popped.messages)
 }
 
 /// A part of a client's handle, which is `first popTime invisibleTime reviveQid …`.
@@ -84,11 +84,11 @@ fn handle_part<'a>(request: &Request<'a>, index: usize) -> Result<Option<&'a str
     Ok(request.header.fields.text("extraInfo")?.split(' ').nth(index))
 }
 
-fn receipt(request: &Request<'_>) -> Result<Ticket> {
+fn receipt(request: &Request<'_>) -> Result<ReceiptHandle> {
     let Some(stamp_ms) = handle_part(request, 1)?.and_then(|stamp| stamp.parse().ok()) else {
         return Err(ErrorKind::StaleReceipt.because("extraInfo is no receipt handle"));
     };
-    Ok(Ticket { queue: request.required("queueId")?, offset: request.required("offset")?, stamp_ms })
+    Ok(ReceiptHandle { queue: request.required("queueId")?, offset: request.required("offset")?, stamp_ms })
 }
 
 /// The first refusal is the answer.
@@ -104,10 +104,11 @@ pub(super) fn acknowledge(request: &mut Request<'_>) -> Result<()> {
 }
 
 /// Up to `limit` of the receipts that an entry's bits stand for.
-fn receipts_of(ack: &Ack, limit: usize) -> Result<Vec<Ticket>> {
-    let bytes = STANDARD.decode(&ack.bits).map_err(|error| ErrorKind::Malformed.because(format!("a bit set: {error}")))?;
+fn receipts_of(ack: &Ack, limit: usize) -> Result<Vec<ReceiptHandle>> {
+    let bytes =
+        STANDARD.decode(&ack.bits).map_err(|error| ErrorKind::Malformed.because(format!("a bit set: {error}")))?;
     let bits = bytes.iter().flat_map(|byte| (0..8).map(move |bit| byte >> bit & 1 == 1));
-    let receipts = bits.zip(0..).filter(|(is_set, _)| *is_set).map(|(_, nth)| Ticket {
+    let receipts = bits.zip(0..).filter(|(is_set, _)| *is_set).map(|(_, nth)| ReceiptHandle {
         queue: ack.queue,
         offset: Offset(ack.first).saturating_add(nth),
         stamp_ms: ack.stamp_ms,
@@ -171,7 +172,7 @@ pub(super) fn assignment(request: &mut Request<'_>) -> Result<()> {
         topic: topic.clone(),
         client_id,
         is_broadcasting: message_model == MessageModel::Broadcasting,
-        deals_in_turn: strategy_name == "AVG_BY_CIRCLE",
+        allocation: if strategy_name == "AVG_BY_CIRCLE" { Allocation::Circle } else { Allocation::Average },
     };
     request.call(assign, move |assigned| {
         let assignment = |mode: &str, broker_name, queue_id| Assignment {

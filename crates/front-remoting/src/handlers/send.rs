@@ -4,8 +4,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ogive_model::message::{Message, Stamp, property, push_offset_ids};
-use ogive_model::{Error, ErrorKind, MessageType, Position, Result, name};
+use ogive_model::message::{Message, MessageType, Stamp, property, push_offset_ids};
+use ogive_model::{Error, ErrorKind, Position, Result, name};
 use ogive_node::Settings;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::error;
@@ -41,7 +41,7 @@ struct SendFields<'a> {
     max_retries: &'a str,
     is_batch: bool,
     /// Ogive's own: the type that a gRPC client has declared to another node.
-    message_type: &'a str,
+    message_type: Option<&'a str>,
 }
 
 impl<'a> SendFields<'a> {
@@ -62,7 +62,7 @@ impl<'a> SendFields<'a> {
                 "j" | "reconsumeTimes" => fields.reconsume_times = value,
                 "l" | "maxReconsumeTimes" => fields.max_retries = value,
                 "m" | "batch" => fields.is_batch = frame::flag(value) == Some(true),
-                "messageType" => fields.message_type = value,
+                "messageType" => fields.message_type = Some(value),
                 _ => {}
             }
         }
@@ -112,7 +112,7 @@ fn decode<'a>(request: &Request<'a>) -> Result<SendMessage<'a>> {
         queue: unsigned("queueId", fields.queue)?,
         create_queues: if fields.template == name::TEMPLATE_TOPIC { template_queues } else { None },
         max_retries: parse("maxReconsumeTimes", fields.max_retries)?,
-        message_type: parse::<MessageType>("messageType", fields.message_type)?,
+        message_type: fields.message_type.and_then(MessageType::named),
     };
     let producer_group = if fields.producer_group.is_empty() { None } else { Some(fields.producer_group) };
     Ok(SendMessage { message, is_batch: fields.is_batch, destination, producer_group })
@@ -145,15 +145,15 @@ impl AwaitedSends {
 
     pub fn submit(&mut self, client: &Arc<Client>, pipeline: &mut Pipeline, replies: &mut Replies) {
         let began = client.service().meter().begin();
-        let Some(Submitted { room, held_bytes, sent }) = pipeline.submit_sends() else { return };
+        let Some(Submitted { size, held_bytes, sent }) = pipeline.submit_sends() else { return };
         let reply_to = std::mem::take(&mut self.reply_to);
-        assert_eq!(reply_to.len(), room.requests, "each send that is queued has its place for a reply");
+        assert_eq!(reply_to.len(), size.requests, "each send that is queued has its place for a reply");
         self.last_count = reply_to.len();
 
         let client = client.clone();
         replies.later_encoded(held_bytes, async move {
             let sent = sent.await;
-            let mut frames = Vec::with_capacity(room.requests * REPLY_BYTES + room.messages * ID_BYTES);
+            let mut frames = Vec::with_capacity(size.requests * REPLY_BYTES + size.messages * ID_BYTES);
             match &sent {
                 Ok(sent) => encode_receipts(&client, began, sent, &reply_to, &mut frames),
                 Err(error) => reply_to.iter().for_each(|to| encode_refusal(&client, began, error, *to, &mut frames)),
@@ -227,7 +227,13 @@ impl TakesFields for Command {
 
 /// Adds the fields that tell of a stored send. `ids` is a buffer to reuse.
 #[inline]
-fn describe<R: TakesFields>(client: &Client, settings: &Settings, receipt: &Receipt<'_>, ids: &mut String, reply: R) -> R {
+fn describe<R: TakesFields>(
+    client: &Client,
+    settings: &Settings,
+    receipt: &Receipt<'_>,
+    ids: &mut String,
+    reply: R,
+) -> R {
     let [first, ..] = receipt.stored else { unreachable!("a send has at least one message") };
     ids.clear();
     push_offset_ids(ids, client.store_host, receipt.stored.iter().map(|stored| stored.position));

@@ -6,7 +6,7 @@ use ogive_model::{Error, ErrorKind, Result};
 use ogive_protocol::VERSION;
 use ogive_protocol::body::{Figure, Span, Table};
 use ogive_protocol::frame::Command;
-use ogive_service::operations::{Amount, GetCounter, GetStatus, Status, Tally};
+use ogive_service::operations::{Amount, GetCounter, GetStatus, RateCounter, Status};
 
 use crate::request::Request;
 
@@ -105,7 +105,10 @@ impl Figures {
         self.put("remainHowManyDataToFlush", size(stats.positions.written.beyond(stats.positions.flushed)));
         self.put("commitLogDiskRatio", format!("{:.4}", space.used_share()));
         self.put("consumeQueueDiskRatio", format!("{:.4}", space.used_share()));
-        self.put("commitLogDirCapacity", format!("Total : {}, Free : {}.", size(space.total_bytes()), size(space.free_bytes)));
+        self.put(
+            "commitLogDirCapacity",
+            format!("Total : {}, Free : {}.", size(space.total_bytes()), size(space.free_bytes)),
+        );
     }
 }
 
@@ -123,7 +126,7 @@ fn rates(rate: impl Fn(Duration) -> f64) -> String {
     [10, 60, 600].map(|seconds| format!("{:.2}", rate(Duration::from_secs(seconds)))).join(" ")
 }
 
-fn request_rate(tally: &Tally, span: Duration) -> f64 {
+fn request_rate(tally: &RateCounter, span: Duration) -> f64 {
     let (amount, seconds) = tally.within(span);
     amount.requests as f64 / seconds
 }

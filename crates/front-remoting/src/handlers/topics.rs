@@ -67,17 +67,21 @@ pub(super) fn get(request: &mut Request<'_>) -> Result<()> {
     request.call(GetTopic { topic: request.text("topic")? }, move |settings| {
         let config = TopicConfig::from(settings);
         // The folder may have been written under another name.
-        let mapping_detail = config.queue_mapping.clone().map(|mapping| QueueMapping { bname, ..*mapping }.into_detail());
+        let mapping_detail =
+            config.queue_mapping.clone().map(|mapping| QueueMapping { bname, ..*mapping }.into_detail());
         Command::success().json(&MappedTopicConfig { config, mapping_detail })
     })
 }
 
 pub(super) fn system_topics(request: &mut Request<'_>) -> Result<()> {
-    request.call(ListSystemTopics, |topic_list| Command::success().json(&SystemTopics { topic_list, broker_addr: None }))
+    request
+        .call(ListSystemTopics, |topic_list| Command::success().json(&SystemTopics { topic_list, broker_addr: None }))
 }
 
 pub(super) fn delete(request: &mut Request<'_>) -> Result<()> {
-    request.call(DeleteTopic { topic: request.text("topic")? }, |()| Command::success().field(table_part::DROPS_TOPICS, true))
+    request.call(DeleteTopic { topic: request.text("topic")? }, |()| {
+        Command::success().field(table_part::DROPS_TOPICS, true)
+    })
 }
 
 pub(super) fn purge(request: &mut Request<'_>) -> Result<()> {

@@ -149,7 +149,8 @@ fn describe_grant(grant: &Grant) -> PolicyEntry {
 fn acl_of(user: &User, part: &str) -> Option<Acl> {
     let mut policies = Vec::new();
     for is_default in [false, true] {
-        let grants = user.grants.iter().filter(|grant| grant.is_default == is_default && grant.resource().contains(part));
+        let grants =
+            user.grants.iter().filter(|grant| grant.is_default == is_default && grant.resource().contains(part));
         let entries: Vec<_> = grants.map(describe_grant).collect();
         if !entries.is_empty() {
             policies.push(Policy { policy_type: Some(IS_DEFAULT.write(is_default)), entries });

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use ogive_protocol::message::pull_flag::SUBSCRIPTION;
+use ogive_protocol::code::pull_flag::SUBSCRIPTION;
 
 use crate::harness::{Client, Home, Server, eventually, messages, own_host, own_port, pull, send};
 

@@ -41,7 +41,7 @@ async fn a_send_blames_a_missing_master_and_not_its_topic() {
 }
 
 #[tokio::test]
-async fn silent_name_server_holds_up_nothing() {
+async fn broker_registers_and_leaves_beside_a_silent_name_server() {
     let (home, silent) = (Home::new(), TcpListener::bind("127.0.0.1:0").unwrap());
     let name_server = Server::start(&mut home.name_server());
     let both = format!("{};{}", silent.local_addr().unwrap(), address(&name_server));
@@ -98,7 +98,14 @@ fn sigterm_unregisters() {
         })
     };
     // The broker leaves a name server that is silent for 3 s, as this one is when the machine stalls.
-    assert!((0..3).any(|_| unregisters()));
+    for _ in 0..3 {
+        let began = std::time::Instant::now();
+        if unregisters() {
+            return;
+        }
+        assert!(began.elapsed().as_secs() >= 3, "it did not unregister, and no stall explains that");
+    }
+    panic!("it did not unregister in three tries");
 }
 
 #[tokio::test]
@@ -110,6 +117,7 @@ async fn killed_broker_leaves_the_routes_and_the_other_stays() {
         Server::start(home.broker().args(["-n", &address(&name_server), "--set", &own]))
     });
     await_masters(&name_server, &[&east, &west]).await;
+    assert!(name_server.name_server().await.route("east").await.is_some());
     east.kill();
     await_masters(&name_server, &[&west]).await;
     assert_eq!(name_server.name_server().await.route("east").await, None);

@@ -202,10 +202,24 @@ fn a_tail_that_does_not_follow_prints_every_queue_and_commits_it() {
 }
 
 #[test]
+fn a_tail_that_does_not_follow_does_not_wait_behind_a_message_that_its_filter_passes_over() {
+    let shell = Shell::new();
+    shell.quietly("topic create orders --queues 1", b"");
+    shell.quietly("send orders first --tag unpaid", b"");
+    let began = std::time::Instant::now();
+    assert_eq!(shell.quietly("tail orders --no-follow --tag paid --raw", b""), b"");
+    assert!(began.elapsed().as_secs() < 15, "it has waited for the end of a long poll");
+}
+
+#[test]
 fn completions_know_every_command() {
+    let help = String::from_utf8(Home::new().bare().arg("--help").output().unwrap().stdout).unwrap();
+    let listed = help.split("Commands:\n").nth(1).unwrap().lines().take_while(|line| !line.is_empty());
+    let commands: Vec<_> = listed.filter_map(|line| line.split_whitespace().next()).collect();
+    assert!(commands.len() > 10, "{commands:?}");
     for shell in ["bash", "zsh", "fish"] {
         let script =
             String::from_utf8(Home::new().bare().args(["completions", shell]).output().unwrap().stdout).unwrap();
-        assert!(["namesrv", "rollback", "dry-run"].iter().all(|word| script.contains(word)), "{shell}");
+        assert!(commands.iter().chain(&["rollback", "dry-run"]).all(|word| script.contains(word)), "{shell}");
     }
 }

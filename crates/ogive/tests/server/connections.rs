@@ -61,8 +61,8 @@ async fn every_request_with_nothing_in_it_gets_a_reply() {
     server.stop();
 }
 
-#[test]
-fn one_way_request_is_never_answered() {
+#[tokio::test]
+async fn one_way_request_is_never_answered() {
     let server = Server::plain();
     let (mut raw, mut bytes) = (Raw::connect(server.broker_address()), Vec::new());
     for request in [Command::new(9999), Command::new(request::PULL), send("", 0, "", "bad"), send("a", 0, "", "good")] {
@@ -71,6 +71,7 @@ fn one_way_request_is_never_answered() {
     raw.write(&bytes);
     raw.0.shutdown(Shutdown::Write).unwrap();
     assert_eq!(raw.read(), None);
+    assert_eq!(server.broker().await.read_queue("a", 0).await, ["good"]);
 }
 
 #[tokio::test]
@@ -135,7 +136,7 @@ async fn client_that_never_reads_holds_bounded_memory() {
     let mut raw = Raw::connect(server.broker_address());
     raw.0.set_write_timeout(Some(std::time::Duration::from_millis(500))).unwrap();
     // Each run asks for a gibibyte of replies.
-    let run = frame(&crate::harness::pull("orders", 0, 0, ogive_protocol::message::pull_flag::SUBSCRIPTION));
+    let run = frame(&crate::harness::pull("orders", 0, 0, ogive_protocol::code::pull_flag::SUBSCRIPTION));
     let (run, mut written) = (run.repeat(1024), 0);
     loop {
         let taken = raw.0.write_all(&run).is_ok();
@@ -176,5 +177,7 @@ async fn one_way_commits_count_though_the_client_closes_at_once() {
 #[test]
 fn idle_connection_is_closed() {
     let server = Server::with(&["--set", "serverChannelMaxIdleTimeSeconds=1"]);
+    let began = std::time::Instant::now();
     assert_eq!(Raw::connect(server.broker_address()).read(), None);
+    assert!(began.elapsed().as_secs() >= 1);
 }

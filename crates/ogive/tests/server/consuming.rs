@@ -1,10 +1,10 @@
 //! Pulls, heartbeats and offsets on the wire.
 
 use ogive_protocol::body::MemberIds;
+use ogive_protocol::code::pull_flag::{COMMIT, HOLD, SUBSCRIPTION};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
 use ogive_protocol::json;
-use ogive_protocol::message::pull_flag::{COMMIT, HOLD, SUBSCRIPTION};
 
 use crate::harness::{Client, PATIENCE, Raw, Server, bodies, frame, heartbeat, offset, pull, send};
 

@@ -8,10 +8,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::Duration;
 
-use ogive_broker::{Broker, Clock, Flush, Settings};
-use ogive_cluster::Advertised;
-use ogive_console::{Console, Node};
+use ogive_broker::{ReplicationMode, Shard, ShardOptions};
+use ogive_cluster::{Advertised, Configuration};
+use ogive_front_http::HttpFront;
+use ogive_node::{Clock, Flush, Node, OsThreads, Settings};
 use ogive_protocol::code::request;
+use ogive_remoting::{Network, OsNetwork};
+use ogive_service::{AccessControl, AccessSettings, Parts, Replication, Service};
 use ogive_store::{Disk, File, Options, OsDisk, Space, Wait};
 use rustix::fs::{major, minor};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
@@ -217,10 +220,23 @@ impl File for Dialled<Arc<dyn File>> {
     }
 }
 
+/// The doctor reads no configuration.
+struct NoFile;
+
+impl Configuration for NoFile {
+    fn shown(&self) -> String {
+        unreachable!()
+    }
+
+    fn change(&self, _: &[u8]) -> ogive_model::Result<()> {
+        unreachable!()
+    }
+}
+
 /// A broker in this process, on a machine that the test owns.
 struct Patient {
     dials: Arc<Dials>,
-    broker: Arc<Broker>,
+    shard: Arc<Shard>,
     http: Http,
     home: Home,
 }
@@ -232,24 +248,32 @@ impl Patient {
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
         let (home, dials) = (Home::new(), Arc::new(Dials::default()));
         let options = Options { segment_bytes: 1 << 20, ..Options::new(home.path("data")) };
-        let (settings, disk) = (Settings { flush: Flush::Sync, ..Settings::default() }, Dialled(OsDisk, dials.clone()));
-        let broker = Broker::open(settings, Arc::new(disk), &options, dials.clone()).unwrap();
-        let listener = ogive_remoting::bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let at = listener.local_addr().unwrap();
-        let console = Console::start(Node {
-            broker: broker.clone(),
+        let log_folder = options.log_folder.clone();
+        let threads = Arc::new(OsThreads::new(tokio::runtime::Handle::current()));
+        let node = Node::new(Settings { flush: Flush::Sync, ..Settings::default() }, dials.clone(), threads);
+        let options = ShardOptions { name: "broker-a".into(), mode: ReplicationMode::Master, store: options };
+        let shard = Shard::open(node.clone(), Arc::new(Dialled(OsDisk, dials.clone())), options).unwrap();
+
+        let listener = OsNetwork.listen(([127, 0, 0, 1], 0).into()).unwrap();
+        let at = listener.local_address();
+        let service = Service::new(Parts {
+            access: AccessControl::new(node.clone(), shard.clone(), AccessSettings::default()),
+            node,
+            shard: shard.clone(),
+            replication: Replication::Alone,
             address: Advertised { host: Some(at.ip().to_string()), ip: Some(at.ip()), port: at.port() },
             bound: (listen, at.port()).into(),
-            master: None,
-            raft: None,
             registrar: None,
-            allowed_hosts: Vec::new(),
+            name_server: None,
+            dialer: Default::default(),
+            configuration: Arc::new(NoFile),
             unhandled: Default::default(),
-            log_folder: options.log_folder,
+            log_folder,
             sysfs: home.path("sys"),
         });
-        console.serve(&ogive_remoting::Server::new(Duration::from_secs(60)), listener);
-        Self { dials, broker, http: Http::at(at), home }
+        tokio::spawn(service.watch());
+        HttpFront::new(service, ogive_remoting::Server::new(Duration::from_secs(60)), Vec::new()).serve(listener);
+        Self { dials, shard, http: Http::at(at), home }
     }
 
     /// With three messages in order, of which the group `billing` has the first.
@@ -287,7 +311,10 @@ impl Patient {
 
 impl Drop for Patient {
     fn drop(&mut self) {
-        _ = self.broker.close();
+        let shard = self.shard.clone();
+        // The test's own runtime cannot be blocked on from within.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        _ = std::thread::spawn(move || runtime.block_on(shard.close())).join();
     }
 }
 

@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::harness::{Home, Server, assert_contains, refusal};
 
 const FILE: &str = "\
-flushDiskType=SYNC_FLUSH
+flushDiskType=ASYNC_FLUSH
 # 生产环境
 brokerName=east
 messageDelayLevel=1s \\
@@ -33,7 +33,7 @@ async fn every_way_of_saving_a_file_means_the_same() {
         ("no last line end", FILE.trim_end().into()),
         ("spaces", FILE.replace('=', " \t= ").replace("H\n", "H \t\n\n  ").replace("t\n", "t\u{A0}\n").into()),
         ("colons", FILE.replace('=', ": ").into()),
-        ("letter case", FILE.replace("flushDiskType=SYNC_FLUSH", "FlushDiskType=sync_flush").into()),
+        ("letter case", FILE.replace("flushDiskType=ASYNC_FLUSH", "FlushDiskType=async_flush").into()),
         ("repeated key", format!("brokerName=west\n{FILE}").into()),
         ("joined files", format!("traceOn=true\n{marked}").into()),
         ("GBK", gbk(FILE)),
@@ -50,7 +50,7 @@ async fn every_way_of_saving_a_file_means_the_same() {
         let config = server.broker().await.config().await;
         assert_eq!(
             ["flushDiskType", "brokerName", "messageDelayLevel", "storePathRootDir"].map(|key| &config[key]),
-            ["SYNC_FLUSH", "east", "1s 2m", "消息"],
+            ["ASYNC_FLUSH", "east", "1s 2m", "消息"],
             "{form}"
         );
         let is_lost_on_apache =

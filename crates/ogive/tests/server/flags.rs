@@ -71,10 +71,10 @@ async fn flag_beats_variable_beats_set_beats_file() {
 #[tokio::test]
 async fn empty_variable_is_no_setting() {
     let home = Home::new();
-    fs::write(home.path("broker.conf"), "flushDiskType=SYNC_FLUSH\nstorePathRootDir=kept").unwrap();
+    fs::write(home.path("broker.conf"), "flushDiskType=ASYNC_FLUSH\nstorePathRootDir=kept").unwrap();
     let server = Server::start(home.broker().args(["-c", "broker.conf"]).env("OGIVE_FLUSH", "").env("OGIVE_DATA", ""));
     let config = server.broker().await.config().await;
-    assert_eq!([&config["flushDiskType"], &config["storePathRootDir"]], ["SYNC_FLUSH", "kept"]);
+    assert_eq!([&config["flushDiskType"], &config["storePathRootDir"]], ["ASYNC_FLUSH", "kept"]);
 }
 
 #[tokio::test]

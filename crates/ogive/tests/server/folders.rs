@@ -4,8 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Stdio;
 
+use ogive_model::message::{Message, Stamp};
+use ogive_protocol::code::pull_flag;
 use ogive_protocol::code::{reply, request};
-use ogive_protocol::message::{Message, Stamp, pull_flag};
 use serde_json::Value;
 
 use crate::harness::{
@@ -201,7 +202,7 @@ fn write_apache_store(home: &Home) {
         born_host: host,
         store_host: host,
         reconsume_times: 0,
-        half_position: 0,
+        half_position: ogive_model::Position::ZERO,
         body: body.as_bytes(),
         properties: "",
     };

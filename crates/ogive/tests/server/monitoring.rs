@@ -1,8 +1,8 @@
 //! Metrics and logs.
 
+use ogive_protocol::code::pull_flag;
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
-use ogive_protocol::message::pull_flag;
 use serde_json::Value;
 
 use crate::harness::{
@@ -42,8 +42,8 @@ async fn metrics_count_what_happened_under_apaches_names() {
     let expected = format!(
         r#"rocketmq_messages_in_total{{{sent}}} 3
         rocketmq_messages_in_total{{topic="orders",message_type="delay",is_system="false"}} 1
-        rocketmq_message_size_bucket{{{sent},le="1024.0"}} 2
-        rocketmq_message_size_bucket{{{sent},le="4096.0"}} 3
+        rocketmq_message_size_bucket{{le="1024.0",{sent}}} 2
+        rocketmq_message_size_bucket{{le="4096.0",{sent}}} 3
         rocketmq_messages_out_total{{{read},is_retry="false"}} 2
         rocketmq_throughput_out_total{{{read},is_retry="false"}} {}
         rocketmq_send_to_dlq_messages_total{{{read}}} 1
@@ -53,8 +53,8 @@ async fn metrics_count_what_happened_under_apaches_names() {
         protocol_type="remoting",consumer_group="readers",consume_mode="push",is_system="false"}} 1
         _count{{protocol_type="remoting",request_code="310",response_code="0",result="success",is_long_polling="false"}} 5
         rocketmq_timing_messages{{{stored}}} 1
-        rocketmq_delay_message_latency_seconds_bucket{{{stored},topic="orders",le="60.0"}} 0
-        rocketmq_delay_message_latency_seconds_bucket{{{stored},topic="orders",le="600.0"}} 1
+        rocketmq_delay_message_latency_seconds_bucket{{le="60.0",{stored},topic="orders"}} 0
+        rocketmq_delay_message_latency_seconds_bucket{{le="600.0",{stored},topic="orders"}} 1
         rocketmq_half_messages{{topic="orders"}} 1
         rocketmq_consumer_group_number 1
         ogive_dead_letters{{consumer_group="readers"}} 1

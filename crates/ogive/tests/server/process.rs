@@ -2,9 +2,9 @@
 
 use std::fs;
 
+use ogive_protocol::code::pull_flag::{HOLD, SUBSCRIPTION};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
-use ogive_protocol::message::pull_flag::{HOLD, SUBSCRIPTION};
 use rustix::process::Signal;
 
 use crate::harness::{Home, Raw, Server, assert_contains, eventually, frame, pull, refusal, send};

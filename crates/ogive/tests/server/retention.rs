@@ -47,6 +47,7 @@ async fn dead_letters() {
     for _ in 0..5 {
         next().await.dead_letter().await.unwrap();
     }
+    let began = std::time::Instant::now();
     shell.run(
         "dlq list
          dlq list billing --limit 2
@@ -58,6 +59,7 @@ async fn dead_letters() {
          dlq redrive billing
          dlq list --json",
     );
+    assert!(began.elapsed() >= Duration::from_millis(450), "two pass at once, and the third takes half a second");
     for body in ["0", "1", "2"] {
         let again = next().await;
         assert_eq!((again.topic(), &again.body()[..], again.retries()), ("orders", body.as_bytes(), 0));

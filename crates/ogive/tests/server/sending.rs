@@ -1,9 +1,9 @@
 //! What a send is answered with.
 
+use ogive_model::message::BatchEntry;
+use ogive_protocol::code::pull_flag::SUBSCRIPTION;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Command, Format};
-use ogive_protocol::message::BatchEntry;
-use ogive_protocol::message::pull_flag::SUBSCRIPTION;
 
 use crate::harness::{Server, assert_contains, messages, pull, send};
 

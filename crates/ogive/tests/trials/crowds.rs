@@ -3,9 +3,9 @@
 use std::io::{ErrorKind, Write};
 use std::time::{Duration, Instant};
 
+use ogive_protocol::code::pull_flag::{HOLD, SUBSCRIPTION};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
-use ogive_protocol::message::pull_flag::{HOLD, SUBSCRIPTION};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::sleep;
 

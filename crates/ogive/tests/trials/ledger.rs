@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ogive_protocol::message::Message;
+use ogive_model::message::Message;
 
 /// The queues whose every message is accounted for.
 pub const QUEUES: [(&str, u32); 4] = [("plain", 0), ("plain", 1), ("timed", 0), ("decided", 0)];
@@ -136,14 +136,14 @@ impl Ledger {
         let (number, stamp) = (self.identify(message), message.stamp);
         let sent = &mut self.sent[number];
         let seen = &mut self.seen[sent.queue()];
-        if let Some(before) = seen.get(stamp.offset as usize) {
+        if let Some(before) = seen.get(stamp.offset.0 as usize) {
             return assert_eq!(number, *before, "the message at {stamp:?} has changed");
         }
-        assert_eq!(stamp.offset, seen.len() as u64, "{} has a gap", message.topic);
-        assert_eq!(sent.offset.replace(stamp.offset), None, "{number} is stored twice: {sent:?}");
+        assert_eq!(stamp.offset.0, seen.len() as u64, "{} has a gap", message.topic);
+        assert_eq!(sent.offset.replace(stamp.offset.0), None, "{number} is stored twice: {sent:?}");
         seen.push(number);
         match sent.kind {
-            Kind::Plain { .. } => self.reach = self.reach.max(stamp.position),
+            Kind::Plain { .. } => self.reach = self.reach.max(stamp.position.0),
             Kind::Timer { due_ms } => {
                 assert!(stamp.stored_ms >= due_ms, "{number} fired early: {sent:?}");
                 self.counts.fired += 1;

@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::join_all;
+use ogive_model::message::property;
 use ogive_protocol::body::GroupConfig;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
-use ogive_protocol::property;
 
 use crate::harness::{Client, PATIENCE, Server, messages, send};
 use crate::ledger::{Ending, Kind, Ledger, Losses, QUEUES, Receipt, body};
@@ -222,7 +222,7 @@ impl Load {
             }
             assert_eq!(answer.header.code, reply::SUCCESS, "{topic} at {offset}: {:?}", answer.header);
             for message in messages(&answer) {
-                assert_eq!(message.stamp.offset, offset);
+                assert_eq!(message.stamp.offset.0, offset);
                 self.ledger.borrow_mut().pulled(&message);
                 offset += 1;
             }

@@ -1,5 +1,5 @@
 //! The `ogive` binary under faults: kills, power cuts, full and slow disks, crowds, damage and old folders.
-//! `docs/faults.md` has the commands for the long versions, and for those that need root.
+//! `docs/internals/testing.md` has the commands for the long versions, and for those that need root.
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 

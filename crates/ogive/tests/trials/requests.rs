@@ -1,10 +1,12 @@
 //! Requests that the harness lacks.
 
+use ogive_model::message::property;
+use ogive_model::message::{Stamp, system_flag};
 use ogive_protocol::body::{PendingTimer, PendingTimers, Undecided, UndecidedTransactions};
+use ogive_protocol::code::pull_flag;
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
-use ogive_protocol::message::{Stamp, pull_flag, system_flag};
-use ogive_protocol::{json, property};
+use ogive_protocol::json;
 
 use crate::harness::{Client, pull, send};
 

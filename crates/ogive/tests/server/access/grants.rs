@@ -1,7 +1,7 @@
 //! Who is let in, and which grant decides.
 
+use ogive_model::message::system_flag;
 use ogive_protocol::body::{Heartbeat, ProducerData};
-use ogive_protocol::message::system_flag;
 
 use super::*;
 use crate::harness::{Home, Raw, Shell, assert_contains, eventually, frame, refusal, send};
@@ -100,6 +100,9 @@ async fn only_super_users_touch_super_users() {
     manager.expect(DENIED, change(r#"{"userType":"Super"}"#)).await;
     manager.expect(DENIED, change(r#"{"username":"admin","password":"mine"}"#)).await;
     manager.expect(DENIED, Command::new(request::DELETE_USER).field("username", "admin")).await;
+    let admin = as_user(&server, "admin").await;
+    admin.ok(create_user("root", "super")).await;
+    admin.ok(change(r#"{"userType":"Super"}"#)).await;
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use ogive_protocol::message::pull_flag::{HOLD, SUBSCRIPTION};
+use ogive_protocol::code::pull_flag::{HOLD, SUBSCRIPTION};
 
 use super::*;
 use crate::harness::{eventually, pull, send};

@@ -10,10 +10,11 @@ mod walk;
 
 use std::net::SocketAddr;
 
+use ogive_model::access::Password;
 use ogive_protocol::body::{Acl, Policy, PolicyEntry, UserInfo};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
-use ogive_protocol::signature::{Credentials, Password};
+use ogive_protocol::signature::Credentials;
 use ogive_remoting::Dialer;
 
 use crate::harness::{Client, PATIENCE, Server};

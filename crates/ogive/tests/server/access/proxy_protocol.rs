@@ -88,7 +88,7 @@ async fn a_message_is_born_at_the_client_also_under_tls() {
     let dialer = Dialer::tls_unverified(None).unwrap();
     let client = Client(dialer.connect(&front.to_string(), PATIENCE, |_| ()).await.unwrap());
     client.ok(send("orders", 0, "", "hello")).await;
-    let pulled = client.ok(pull("orders", 0, 0, ogive_protocol::message::pull_flag::SUBSCRIPTION)).await;
+    let pulled = client.ok(pull("orders", 0, 0, ogive_protocol::code::pull_flag::SUBSCRIPTION)).await;
     assert_eq!(messages(&pulled)[0].born_host.to_string(), "10.1.2.3:4711");
 }
 
@@ -98,8 +98,12 @@ async fn a_slave_follows_through_a_balancer() {
     let master = Server::start(&mut homes[0].broker());
     let front = balancer(master.printed_address("for slaves"), v1("10.1.2.3")).await;
     let follow = format!("brokerRole=SLAVE,brokerId=1,haMasterAddress={front}");
-    let _slave = Server::start(homes[1].broker().args(["--set", &follow]));
-    eventually("the slave follows", async || master.log().contains("slave 1 has connected")).await;
+    let slave = Server::start(homes[1].broker().args(["--set", &follow]));
+    master.broker().await.ok(crate::harness::send("orders", 0, "", "copied")).await;
+    let reader = slave.broker().await;
+    let read = crate::harness::pull("orders", 0, 0, ogive_protocol::code::pull_flag::SUBSCRIPTION);
+    eventually("it has the message", async || crate::harness::bodies(&reader.call(read.clone()).await) == ["copied"])
+        .await;
 }
 
 #[test]

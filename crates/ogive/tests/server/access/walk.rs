@@ -2,8 +2,8 @@
 //! serve is found out here, so a new request fails these tests until it has a rule.
 
 use base64::Engine;
+use ogive_model::message::checksum;
 use ogive_protocol::code::request::*;
-use ogive_protocol::message::checksum;
 
 use super::grpc::{self, nest, resource, with_number};
 use super::*;
@@ -38,12 +38,22 @@ const FOR_SUPER_USERS: [i32; 9] = [
 fn whole(code: i32, position: u64) -> Command {
     const BODY: &str = r#"{"topic":"orders","consumerGroup":"readers","groupName":"readers","subject":"User:bystander",
         "consumerDataSet":[{"groupName":"readers"}],"topicConfigList":[{"topicName":"orders"}],
-        "groupConfigList":[{"groupName":"readers"}],"acks":[{"c":"readers","t":"orders"}]}"#;
-    let mut request = Command::new(code).field("topic", "orders").field("username", "bystander");
-    request = request.field("subject", "User:bystander").field("msgId", format!("{position:032X}"));
-    request =
-        ["consumerGroup", "group", "groupName"].iter().fold(request, |request, name| request.field(name, "readers"));
-    ["offset", "commitLogOffset"].iter().fold(request, |request, name| request.field(name, position)).body(BODY)
+        "groupConfigList":[{"groupName":"readers"}],"acks":[{"c":"readers","t":"orders"}],"mode":"PULL"}"#;
+    const FIELDS: &str = "topic=orders username=bystander subject=User:bystander consumerGroup=readers group=readers \
+        groupName=readers producerGroup=writers clientId=one queueId=0 queueOffset=0 commitOffset=0 sysFlag=4 \
+        maxMsgNums=1 maxNum=1 delayLevel=0 commitOrRollback=0 invisibleTime=1000 timestamp=0 key=key beginTimestamp=0 \
+        endTimestamp=1 readQueueNums=4 writeQueueNums=4 perm=6 salt=salt drained=false statsName=TOPIC_PUT_NUMS \
+        statsKey=orders name=n9 address=127.0.0.1:1";
+    let mut request = Command::new(code).body(BODY);
+    for (name, value) in FIELDS.split(' ').map(|field| field.split_once('=').unwrap()) {
+        request = request.field(name, value);
+    }
+    request
+        .field("msgId", format!("{position:032X}"))
+        .field("offset", position)
+        .field("commitLogOffset", position)
+        .field("extraInfo", "0 0 0 0")
+        .field("recallHandle", base64::engine::general_purpose::URL_SAFE.encode("v1 orders broker-a 0 01AB"))
 }
 
 fn is_denial(answer: &Command) -> bool {
@@ -149,6 +159,8 @@ async fn every_grpc_method() {
         let call = async |user| endpoint.call(method, user, request.clone()).await;
         let allowed = call(Some(("granted", "secret-of-granted"))).await;
         assert!(![grpc::UNAUTHENTICATED, grpc::FORBIDDEN].contains(&allowed), "{method}");
+        let is_unserved = ["PullMessage", "UpdateOffset", "GetOffset", "QueryOffset"].contains(&method);
+        assert_eq!(allowed == grpc::UNKNOWN, is_unserved, "{method}");
         let unproven = if allowed == grpc::UNKNOWN { grpc::UNKNOWN } else { grpc::UNAUTHENTICATED };
         for user in [None, Some(("granted", "guess")), Some(("", ""))] {
             assert_eq!(call(user).await, unproven, "{method}");

@@ -23,7 +23,7 @@ async fn a_message_arrives_whole_and_creates_its_topic() {
 }
 
 #[tokio::test]
-async fn submitted_messages_wait_for_room_and_all_arrive() {
+async fn more_messages_than_a_connection_queues_can_be_submitted_and_all_arrive() {
     let (scene, mut sendings) = (Scene::new(1).await, Vec::new());
     let client = builder(&scene.address).compression(None, 0).connect().await.unwrap();
     // Several times what a connection queues.
@@ -107,13 +107,20 @@ async fn a_message_that_cannot_be_written_down_is_refused() {
 #[tokio::test]
 async fn delayed_messages_come_later_unless_recalled() {
     let scene = Scene::new(1).await;
-    let due = SystemTime::now() + Duration::from_secs(12);
+    let began = SystemTime::now();
+    let due = began + Duration::from_secs(12);
     let recalled = scene.client.send(scene.message("recalled").deliver_at(due)).await.unwrap();
     scene.client.recall(&recalled).await.unwrap();
     scene.client.send(scene.message("last").delay(Duration::from_secs(16))).await.unwrap();
     scene.client.send(scene.message("level").delay_level(1)).await.unwrap();
-    assert_eq!(take(&mut scene.read(&scene.topic).await, 2).await, ["level", "last"]);
-    assert!(SystemTime::now() >= due);
+    let mut reader = scene.read(&scene.topic).await;
+    // Apache rounds a timer down to a second.
+    for (body, least_ms) in [("level", 990), ("last", 15_000)] {
+        let delivery = next(&mut reader).await;
+        assert_eq!(text(&delivery), body);
+        assert!(delivery.stored_at() >= began + Duration::from_millis(least_ms), "{body} came early");
+        delivery.ack();
+    }
 }
 
 #[tokio::test]
@@ -157,7 +164,9 @@ async fn the_blocking_client_sends_and_consumes() {
         let client = blocking::Client::with(settings).unwrap();
         let mut consumer = client.consume(client.inner().consumer(group).subscribe(topic, "*")).unwrap();
         client.send(message).unwrap();
-        consumer.next().unwrap().unwrap().ack();
+        let delivery = consumer.next().unwrap().unwrap();
+        assert_eq!(text(&delivery), "x");
+        delivery.ack();
         consumer.shutdown().unwrap();
     });
     soon(plain_thread).await.unwrap();

@@ -1,10 +1,10 @@
 //! Requests and bodies as old clients and those of other languages write and read them.
 
+use ogive_model::message::BatchEntry;
 use ogive_protocol::body::{ConsumerConnections, ProducerConnections, Producers};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Command, Format, Language};
 use ogive_protocol::json;
-use ogive_protocol::message::BatchEntry;
 use serde_json::json;
 
 use crate::harness::{Raw, Server, bodies, frame, heartbeat, pull, send};

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use ogive_model::message::property;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
-use ogive_protocol::property;
 
 use crate::harness::{Home, Server, assert_contains, eventually, messages, refusal, send};
 

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
+use ogive_protocol::code::pull_flag::{HOLD, SUBSCRIPTION};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
-use ogive_protocol::message::pull_flag::{HOLD, SUBSCRIPTION};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};

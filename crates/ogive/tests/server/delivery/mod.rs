@@ -19,7 +19,7 @@ fn pop(topic: &str, count: u32, invisible_ms: u64) -> Command {
 /// A request with this code about each message that a pop has returned.
 fn about_each(code: i32, popped: &Command) -> Vec<Command> {
     let handle = format!("0 {}", popped.header.fields.text("popTime").unwrap());
-    let about = |message: ogive_protocol::message::Message<'_>| {
+    let about = |message: ogive_model::message::Message<'_>| {
         let request = Command::new(code).field("consumerGroup", "readers").field("topic", message.topic);
         request.field("queueId", message.stamp.queue).field("offset", message.stamp.offset).field("extraInfo", &handle)
     };

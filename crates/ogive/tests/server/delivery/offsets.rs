@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use ogive_broker::Seed;
+use ogive_protocol::code::pull_flag::{COMMIT, SUBSCRIPTION};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
-use ogive_protocol::message::pull_flag::{COMMIT, SUBSCRIPTION};
 use ogive_store::Options;
 
 use crate::harness::{Client, Home, PATIENCE, Server, bodies, eventually, heartbeat, offset, pull, send};
@@ -72,7 +72,7 @@ async fn a_stored_offset_beyond_its_queue_goes_back_to_the_start() {
     let mut folder =
         Seed::open(&Options { segment_bytes: 256 << 10, ..Options::new(home.path("ogive-data")) }).unwrap();
     let queue = folder.queue("orders", 0).unwrap();
-    folder.set_offsets("readers", vec![(queue, 1000)]).unwrap();
+    folder.set_offsets("readers", vec![(queue, ogive_model::Offset(1000))]).unwrap();
     folder.close().unwrap();
 
     let server = Server::start(&mut home.plain());

@@ -22,6 +22,7 @@ async fn nothing_later_comes_until_the_first_is_settled() {
         for acknowledgement in about_each(request::ACKNOWLEDGE, &popped).into_iter().skip(1) {
             client.ok(acknowledgement).await;
         }
+        client.expect(ogive_protocol::code::reply::POP_TIMEOUT, pop("orders", 3, 600_000)).await;
         client.ok(about_each(request::CHANGE_INVISIBLE_TIME, &popped).remove(0).field("invisibleTime", 0)).await;
     }
     let popped = client.ok(pop("orders", 3, 600_000)).await;

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use ogive_protocol::property;
+use ogive_model::message::property;
 
 use crate::harness::{Group, Home, Server, assert_contains, eventually, send};
 

@@ -89,6 +89,7 @@ async fn leader_keeps_the_lead_while_no_other_disk_is_better() {
     group.set_disk(leader, "stall");
     group.await_log(leader, "this node cannot write: ").await;
     assert!(!group.node(leader).log().contains("gives up the lead"));
+    assert!(group.routed().await.iter().all(|&(node, id)| id != 0 || node == leader));
     (0..3).for_each(|node| group.set_disk(node, "sound"));
     group.store(leader, "second").await;
 }
@@ -104,7 +105,6 @@ async fn follower_whose_disk_stalls_serves_what_it_has_forwards_and_leaves_the_r
 
     eventually("it has left the routes", async || !group.is_routed(stalled).await).await;
     assert_eq!(group.client(stalled).await.read_queue("orders", 0).await, ["first"]);
-    // It learns of a new leader too.
     group.store(stalled, "third").await;
     group.set_disk(stalled, "sound");
     comes_back(&group, stalled).await;

@@ -103,6 +103,8 @@ async fn pops_that_wait_at_a_follower_hold_up_no_send() {
     }
     group.store(follower, "second").await;
     group.await_queue(leader, &["first", "second"]).await;
+    let waiting = held.into_iter().map(futures_util::FutureExt::now_or_never).filter(Option::is_none).count();
+    assert!(waiting >= 1000, "only {waiting} pops wait");
 }
 
 /// The follower's connections to its leader, as Linux lists them.
@@ -119,9 +121,7 @@ fn sockets(group: &Group, node: usize) -> usize {
 async fn nothing_is_leased_after(group: &Group, leader: usize, leave: impl FnOnce()) {
     let before = sockets(group, leader);
     leave();
-    // The release before this one never closes a socket here, so the wait has an end of its own.
-    _ = tokio::time::timeout(PATIENCE / 3, eventually("the leader notices", async || sockets(group, leader) < before))
-        .await;
+    eventually("the leader notices", async || sockets(group, leader) < before).await;
     let client = group.client(leader).await;
     client.ok(send("jobs", 0, "", "job")).await;
     assert_eq!(bodies(&client.call(pop("jobs", 5000)).await), ["job"]);
@@ -146,8 +146,7 @@ async fn nothing_is_leased_to_a_consumer_that_has_left_a_follower() {
     let head =
         format!("POST /api/topics/jobs/groups/workers/receive?waitMs=20000 HTTP/1.1\r\nHost: {}\r\n\r\n", http.address);
     receiver.write_all(head.as_bytes()).unwrap();
-    _ = tokio::time::timeout(PATIENCE / 3, eventually("it is passed on", async || sockets(&group, leader) > before))
-        .await;
+    eventually("it is passed on", async || sockets(&group, leader) > before).await;
     nothing_is_leased_after(&group, leader, || drop(receiver)).await;
 }
 

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 
 use futures_util::future::join_all;
+use ogive_protocol::code::pull_flag;
 use ogive_protocol::code::reply;
-use ogive_protocol::message::pull_flag;
 use rustix::process::Signal;
 
 use crate::harness::{Client, Group, Home, PATIENCE, Server, assert_contains, eventually, pull, send};

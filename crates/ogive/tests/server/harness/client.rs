@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
+use ogive_model::message::Message;
+use ogive_model::name;
 use ogive_protocol::body::{ClusterInfo, ConsumerData, Heartbeat, Route, SubscriptionData};
 use ogive_protocol::code::{reply, request};
-use ogive_protocol::frame::{self, Command, Header};
-use ogive_protocol::message::Message;
-use ogive_protocol::{json, name};
+use ogive_protocol::frame;
+use ogive_protocol::frame::{Command, Header};
+use ogive_protocol::json;
 use ogive_remoting::Peer;
 
 use super::PATIENCE;
@@ -66,7 +68,7 @@ pub struct Client(pub Peer);
 
 impl Client {
     pub async fn connect(address: SocketAddr) -> Self {
-        Self(ogive_remoting::connect(&address.to_string(), PATIENCE, |_| ()).await.unwrap())
+        Self(ogive_remoting::Dialer::default().connect(&address.to_string(), PATIENCE, |_| ()).await.unwrap())
     }
 
     pub async fn call(&self, request: Command) -> Command {
@@ -93,7 +95,7 @@ impl Client {
     pub async fn read_queue(&self, topic: &str, queue: u32) -> Vec<String> {
         let mut all = Vec::new();
         loop {
-            let flags = ogive_protocol::message::pull_flag::SUBSCRIPTION;
+            let flags = ogive_protocol::code::pull_flag::SUBSCRIPTION;
             let pulled = self.call(pull(topic, queue, all.len() as u64, flags)).await;
             if pulled.header.code == reply::PULL_NOT_FOUND {
                 return all;

@@ -157,7 +157,7 @@ impl Group {
         let last = expected.last().unwrap().as_ref();
         let mut held = Vec::new();
         eventually(&format!("node {node} has {last}"), async || {
-            let flags = ogive_protocol::message::pull_flag::SUBSCRIPTION;
+            let flags = ogive_protocol::code::pull_flag::SUBSCRIPTION;
             let pulled = client.call(super::pull("orders", 0, held.len() as u64, flags)).await;
             held.extend(super::bodies(&pulled));
             held.iter().any(|body| body == last)

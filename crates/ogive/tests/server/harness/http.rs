@@ -59,11 +59,18 @@ impl Http {
         self.ok(line).await[list].as_array().unwrap().iter().map(|item| item[field].clone()).collect()
     }
 
-    /// A request for each operation of the API, with each parameter's name as its value.
+    /// A well-formed request for each route of the API. The names in its path are those of the parameters.
     pub async fn routes(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for (path, methods) in self.ok("GET /openapi.json").await["paths"].as_object().unwrap() {
-            let path = path.replace(['{', '}'], "");
+            let query = match path.rsplit('/').next().unwrap() {
+                "ack" => "?receipt=0-0-0",
+                "extend" => "?receipt=0-0-0&invisibleMs=0",
+                "reset" => "?end=true",
+                "{position}" if path.contains("transactions") => "?commit=true",
+                _ => "",
+            };
+            let path = path.replace("{position}", "0").replace(['{', '}'], "") + query;
             lines.extend(methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())));
         }
         assert!(lines.len() > 20);

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use ogive_protocol::property::DELAY_SECONDS;
+use ogive_model::message::property::DELAY_SECONDS;
 
 use super::requests::{consume, paths, send_with};
 use crate::harness::{Group, Home, Server, assert_contains, send};
@@ -57,7 +57,12 @@ async fn only_a_repair_gives_a_damaged_timer_up_and_it_says_so() {
     start_with_damaged_timer(&home).await.stop();
     let store = |line: &str| home.bare().arg("store").args(line.split(' ')).args(["--data", "data"]).output().unwrap();
     assert_contains(&String::from_utf8_lossy(&store("check").stdout), "the delayed message at position");
-    assert!(store("repair --yes").status.success());
+    let repair = store("repair --yes");
+    assert!(repair.status.success());
+    assert_contains(
+        &String::from_utf8_lossy(&[repair.stdout, repair.stderr].concat()),
+        "the delayed message at position",
+    );
     assert!(store("check").status.success());
 }
 

@@ -5,16 +5,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use ogive_broker::Seed;
+use ogive_model::message::property;
 use ogive_protocol::body::TopicConfig;
 use ogive_protocol::code::reply;
-use ogive_protocol::property;
 use ogive_store::Options;
 
 use super::requests::{folder_bytes, half, paths, send_with, verdict};
 use crate::harness::{Home, Server, assert_contains, eventually, send};
 
 #[tokio::test]
-async fn broker_flushes_before_it_acknowledges_unless_its_file_says_otherwise() {
+async fn flush_is_synchronous_unless_the_file_says_otherwise() {
     let home = Home::new();
     for (file, flush) in [("brokerName=east", "SYNC_FLUSH"), ("flushDiskType=ASYNC_FLUSH", "ASYNC_FLUSH")] {
         fs::write(home.path("broker.conf"), file).unwrap();
@@ -102,7 +102,7 @@ async fn empty_broker_is_small_and_allocates_ahead_as_it_grows() {
 fn write_undecided(folder: &Path, count: u64) {
     const UNDECIDED: u8 = 8;
     let mut seed = Seed::open(&Options::new(folder)).unwrap();
-    seed.put_topic(TopicConfig::new("orders", 1)).unwrap();
+    seed.put_topic(TopicConfig::new("orders", 1).into()).unwrap();
     let mut changes = Vec::new();
     for nth in 0..count {
         let position = [0, 7, 14].map(|shift| (nth >> shift) as u8 | 0x80);
@@ -113,7 +113,7 @@ fn write_undecided(folder: &Path, count: u64) {
         changes.extend(b"\x01\x04dead\x00\x80\x80\x80\x80\x80\x80\x08");
     }
     let (store, writer) = seed.log();
-    writer.batch(0).log(&changes);
+    writer.batch(0).log_change(&changes);
     writer.write().unwrap();
     store.flush().unwrap();
 }

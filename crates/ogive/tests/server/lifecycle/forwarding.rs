@@ -1,9 +1,9 @@
 //! A consumed message that is sent on arrives, and nothing of its first way decides its second.
 
+use ogive_model::message::BatchEntry;
+use ogive_model::message::property;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
-use ogive_protocol::message::BatchEntry;
-use ogive_protocol::property;
 
 use super::requests::{bounds, consume, half, put_topic, send_back, send_with, verdict};
 use crate::harness::{Server, send};

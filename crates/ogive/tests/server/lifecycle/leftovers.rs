@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use futures_util::future::join_all;
+use ogive_model::message::property;
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
-use ogive_protocol::property;
 
 use super::requests::{bounds, consume, folder_bytes, pop, put_topic, send_with, settle, status};
 use crate::harness::{Client, Home, Server, eventually, send};

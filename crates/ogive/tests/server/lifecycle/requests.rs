@@ -3,10 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ogive_model::message::property;
+use ogive_model::message::{Message, system_flag};
+use ogive_protocol::code::pull_flag;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
-use ogive_protocol::message::{Message, pull_flag, system_flag};
-use ogive_protocol::{json, property};
+use ogive_protocol::json;
 
 use crate::harness::{Client, eventually, messages, pull, send};
 
@@ -68,7 +70,7 @@ impl Consumed {
     pub fn of(message: &Message<'_>) -> Self {
         Self {
             topic: message.topic.into(),
-            position: message.stamp.position,
+            position: message.stamp.position.0,
             properties: message.properties.into(),
             body: message.body.into(),
         }

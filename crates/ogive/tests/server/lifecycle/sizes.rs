@@ -1,11 +1,12 @@
 //! Whatever is accepted can live its whole life: with the longest properties, names and body.
 
 use ogive_broker::Seed;
+use ogive_model::message::property;
+use ogive_model::message::{Message, Stamp};
+use ogive_model::name;
 use ogive_protocol::body::TopicConfig;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
-use ogive_protocol::message::{Message, Stamp};
-use ogive_protocol::{name, property};
 use ogive_store::Options;
 
 use super::requests::{Consumed, consume, half, pop, put_topic, send_back, settle, verdict};
@@ -102,7 +103,7 @@ async fn stored_message_with_no_room_at_all_lives_its_whole_life() {
     let home = Home::new();
     let topic = "o".repeat(127);
     let mut seed = Seed::open(&Options { segment_bytes: 1 << 20, ..Options::new(home.path("data")) }).unwrap();
-    seed.put_topic(TopicConfig::new(&topic, 1)).unwrap();
+    seed.put_topic(TopicConfig::new(&topic, 1).into()).unwrap();
     let now_ms = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     let message = Message {
         topic: &topic,
@@ -113,7 +114,7 @@ async fn stored_message_with_no_room_at_all_lives_its_whole_life() {
         born_host: ([127, 0, 0, 1], 1).into(),
         store_host: ([127, 0, 0, 1], 1).into(),
         reconsume_times: 0,
-        half_position: 0,
+        half_position: ogive_model::Position::ZERO,
         body: b"old",
         properties: &padded(property::MAX_BYTES - padded(0).len()),
     };

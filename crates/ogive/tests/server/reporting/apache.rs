@@ -25,8 +25,8 @@ impl<F: Fn(&Header, &[u8]) -> Command + Send + 'static> Session for StandIn<F> {
 }
 
 fn serve(answer: impl Fn(&Header, &[u8]) -> Command + Clone + Send + Sync + 'static) -> SocketAddr {
-    let listener = ogive_remoting::bind(([127, 0, 0, 1], 0).into()).unwrap();
-    let address = listener.local_addr().unwrap();
+    let listener = ogive_remoting::Network::listen(&ogive_remoting::OsNetwork, ([127, 0, 0, 1], 0).into()).unwrap();
+    let address = listener.local_address();
     ogive_remoting::Server::new(PATIENCE).serve(listener, move |_| StandIn(answer.clone()));
     address
 }

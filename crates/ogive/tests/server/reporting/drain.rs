@@ -75,6 +75,7 @@ async fn a_wait_ends_once_producers_have_had_time_and_the_backlog_is_consumed() 
     let commit = |to: u64| offset(request::COMMIT_OFFSET, "orders", 0).field("commitOffset", to);
     client.ok(send("orders", 0, "", "hello")).await;
     client.ok(commit(0)).await;
+    let began = std::time::Instant::now();
     let mut waiting = shell.start("cluster drain broker-a --wait --json");
     eventually("it is drained", async || shell.json("cluster show")[0]["drained"] == true).await;
     assert_eq!(run(&shell, "send orders more").code, 1);
@@ -82,6 +83,7 @@ async fn a_wait_ends_once_producers_have_had_time_and_the_backlog_is_consumed() 
     client.ok(commit(1)).await;
 
     let held: Value = serde_json::from_slice(&waiting.wait_with_output().unwrap().stdout).unwrap();
+    assert!(began.elapsed() >= ogive_protocol::body::Holdings::ROUTE_LIFETIME);
     assert_eq!([&held["done"], &held["backlog"], &held["recent_sends"]], [&json!(true), &json!(0), &json!(0)]);
 }
 

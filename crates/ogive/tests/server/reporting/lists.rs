@@ -43,10 +43,12 @@ async fn fill(shell: &Shell, admin: &Client) {
 }
 
 /// Checks that the administrator's answer has a secret, and the viewer's none.
-async fn assert_filtered(what: &str, ask: impl AsyncFn(&str) -> String) {
+/// The viewer is shown no secret, and still the name that is `kept`.
+async fn assert_filtered(what: &str, kept: &str, ask: impl AsyncFn(&str) -> String) {
     eventually(&format!("{what} has a secret"), async || ask("admin").await.contains(SECRET)).await;
     let shown = ask("viewer").await;
     assert!(!shown.contains(SECRET), "{what} shows {shown}");
+    assert!(shown.contains(kept), "{what} hides too much: {shown}");
 }
 
 #[tokio::test]
@@ -74,7 +76,12 @@ async fn every_list_leaves_out_what_is_denied() {
         let ask = async |user: &str| {
             String::from_utf8_lossy(&sign_in(address, user).await.ok(question.clone()).await.body).into_owned()
         };
-        assert_filtered(&format!("request {}", question.header.code), ask).await;
+        let kept = match question.header.code {
+            request::ALL_GROUPS | request::TOPIC_GROUPS => "readers",
+            request::DEAD_LETTER_QUEUES | request::DIAGNOSE | request::HOLDINGS => "",
+            _ => "open",
+        };
+        assert_filtered(&format!("request {}", question.header.code), kept, ask).await;
     }
     let position = &http_as(server, "admin").column("GET /api/topics/open/messages", "messages", "position").await[0];
     for path in [
@@ -94,7 +101,12 @@ async fn every_list_leaves_out_what_is_denied() {
             assert_eq!(status, 200, "{path}: {body}");
             body
         };
-        assert_filtered(path, ask).await;
+        let kept = match path {
+            "/api/dead-letters" | "/api/doctor?stuckAfterMs=0" => "",
+            _ if path.starts_with("/api/groups") || path.starts_with("/api/topics/open") => "readers",
+            _ => "open",
+        };
+        assert_filtered(path, kept, ask).await;
     }
 
     // What is hidden takes no place in a list, and hidden errors are still errors.
@@ -104,7 +116,7 @@ async fn every_list_leaves_out_what_is_denied() {
     let doctor = run(&shell, &format!("doctor --stuck-after 0s {viewer}"));
     assert_contains(&doctor.output, "error: hidden-findings");
     let figure = Command::new(request::FIGURE).field("statsName", "TOPIC_PUT_NUMS").field("statsKey", SECRET);
-    for unfilterable in [figure, of_readers(request::CONSUMER_STATUS)] {
+    for unfilterable in [figure, of_readers(request::CONSUMER_STATUS).field("clientId", "one")] {
         sign_in(server.broker_address(), "viewer").await.expect(reply::NO_PERMISSION, unfilterable).await;
     }
 
@@ -126,8 +138,19 @@ async fn a_follower_passes_on_whose_list_it_is() {
     let admin = sign_in(leader.parse().unwrap(), "admin").await;
     fill(&cluster.shell, &admin).await;
     for node in &nodes {
-        for path in ["/api/timers", "/api/doctor?stuckAfterMs=0"] {
-            assert_filtered(path, async |user| http_as(node, user).ask(&format!("GET {path}"), "").await.1).await;
+        for (path, kept) in [("/api/timers", "open"), ("/api/doctor?stuckAfterMs=0", "hidden-findings")] {
+            let ask = async |user: &str| {
+                let (status, body) = http_as(node, user).ask(&format!("GET {path}"), "").await;
+                assert!(user == "admin" || status == 200, "{path}: {status} {body}");
+                body
+            };
+            assert_filtered(path, kept, ask).await;
         }
+        let list = Command::new(request::LIST_TIMERS).field("maxNum", 10);
+        let ask = async |user: &str| {
+            String::from_utf8_lossy(&sign_in(node.broker_address(), user).await.ok(list.clone()).await.body)
+                .into_owned()
+        };
+        assert_filtered("the timers over Remoting", "open", ask).await;
     }
 }

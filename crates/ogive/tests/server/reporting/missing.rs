@@ -123,7 +123,7 @@ async fn a_group_with_only_its_slave_is_missing() {
 }
 
 #[tokio::test]
-async fn a_frozen_group_is_waited_for_once_and_the_change_reaches_the_others() {
+async fn a_frozen_group_is_named_and_the_change_reaches_the_others() {
     let cluster = Cluster::new();
     let (east, _west) = east_and_west(&cluster).await;
     east.signal(Signal::STOP);

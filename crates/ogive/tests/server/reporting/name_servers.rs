@@ -35,8 +35,11 @@ async fn a_name_server_that_knows_less_hides_nothing() {
     assert_eq!(ok("tail orders --no-follow --raw").lines().count(), 3);
     eventually("both lags count", async || second.shell.json("group list")[0]["lag"] == 3).await;
     ok("group show readers");
+    let lag = || second.shell.json("group list")[0]["lag"].clone();
     ok("group skip readers orders --yes");
+    assert_eq!(lag(), 0);
     ok("group reset readers orders --to start --yes");
+    assert_eq!(lag(), 3);
 }
 
 #[tokio::test]

@@ -16,6 +16,7 @@ async fn a_topic_that_is_deleted_over_http_leaves_the_routes() {
     let east = cluster.broker("east").await;
     let west = cluster.broker("west").await;
     cluster.ok("topic create orders");
+    cluster.await_route("orders", &[("east", READ_WRITE), ("west", READ_WRITE)]).await;
     east.http().ok("DELETE /api/topics/orders").await;
     cluster.await_route("orders", &[("west", READ_WRITE)]).await;
     west.broker().await.ok(Command::new(request::DELETE_TOPIC).field("topic", "orders")).await;
@@ -35,6 +36,7 @@ async fn a_deletion_that_a_name_server_missed_is_made_up_for() {
             register.field("brokerName", "east").field("brokerId", id).field("brokerAddr", format!("old:{id}"));
         routes.ok(register.json(&Registration { topic_config_serialize_wrapper: table, ..Default::default() })).await;
     }
+    cluster.await_route("stale", &[("east", READ_WRITE)]).await;
     let _east = cluster.broker("east").await;
     cluster.await_route("stale", &[]).await;
 }
@@ -55,6 +57,7 @@ async fn a_super_user_deletes_topics_and_groups_on_a_secured_cluster() {
     as_admin("topic delete orders --yes");
     as_admin("group delete billing --yes");
     cluster.await_route("orders", &[]).await;
+    assert_eq!(cluster.run("group show billing --user admin --password password").code, 3);
     // As mqadmin goes on to do.
     routes.ok(delete_route).await;
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::sync::Arc;
 
 use ogive_broker::Salvage;
-use ogive_store::{Error, Folder, Kind, Options, OsDisk, Piece, State};
+use ogive_store::{Error, Options, OsDisk, Piece, RecordKind, State, StoppedStore};
 use zerocopy::TryFromBytes;
 
 use super::{NEWEST, copy};
@@ -23,23 +23,23 @@ fn variants(start: &[u8]) -> Vec<u8> {
 }
 
 /// Also for a change, and for its event.
-fn kinds_in(kind: Kind, payload: &[u8]) -> Vec<String> {
+fn kinds_in(kind: RecordKind, payload: &[u8]) -> Vec<String> {
     match (kind, payload) {
-        (Kind::Queued, []) => vec!["a lost message".into()],
-        (Kind::State, [POPPED, length, rest @ ..]) => {
+        (RecordKind::Queued, []) => vec!["a lost message".into()],
+        (RecordKind::State, [POPPED, length, rest @ ..]) => {
             vec![format!("change {POPPED}"), format!("event {}", rest[usize::from(*length) + 1])]
         }
-        (Kind::State, [COHORT, length, rest @ ..]) => {
+        (RecordKind::State, [COHORT, length, rest @ ..]) => {
             vec![format!("change {COHORT}"), format!("cohort event {}", rest[usize::from(*length)])]
         }
-        (Kind::State, [change, ..]) => vec!["State".into(), format!("change {change}")],
+        (RecordKind::State, [change, ..]) => vec!["State".into(), format!("change {change}")],
         _ => vec![format!("{kind:?}")],
     }
 }
 
 #[test]
 fn newest_folders_hold_every_kind_of_record() {
-    let kinds = (0..=u16::MAX).filter_map(|number| Kind::try_read_from_bytes(&number.to_le_bytes()).ok());
+    let kinds = (0..=u16::MAX).filter_map(|number| RecordKind::try_read_from_bytes(&number.to_le_bytes()).ok());
     let changes = variants(&[]).into_iter().map(|change| format!("change {change}"));
     let events = variants(&[POPPED, 0, 0]).into_iter().map(|event| format!("event {event}"));
     let events = events.chain(variants(&[COHORT, 0]).into_iter().map(|event| format!("cohort event {event}")));
@@ -51,7 +51,7 @@ fn newest_folders_hold_every_kind_of_record() {
         // Only what no checkpoint covers is replayed.
         let last = files(&home.path(name).join("commitlog")).into_iter().max().unwrap();
         let from = last.file_stem().unwrap().to_str().unwrap().parse().unwrap();
-        let folder = Folder::open(Arc::new(OsDisk), &Options::new(home.path(name))).unwrap();
+        let folder = StoppedStore::open(Arc::new(OsDisk), &Options::new(home.path(name))).unwrap();
         let note = |_: &_, piece: Piece<'_>| {
             let Piece::Record(record, _) = piece else { panic!("{name} is damaged") };
             found.extend(kinds_in(record.kind(), record.payload()));

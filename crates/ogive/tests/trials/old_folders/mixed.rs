@@ -3,11 +3,11 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
+use ogive_model::message::property::{DELAY_SECONDS, TAG};
 use ogive_protocol::body::{LocksGranted, perm};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
 use ogive_protocol::json;
-use ogive_protocol::property::{DELAY_SECONDS, TAG};
 
 use super::write::FOREVER;
 use super::{PARTS, copy, lock, stop_without_complaint};

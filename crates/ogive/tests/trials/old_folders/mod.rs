@@ -10,10 +10,11 @@ mod write;
 
 use std::path::{Path, PathBuf};
 
+use ogive_model::message::property;
 use ogive_protocol::body::{Acl, AssignmentRequest, DeadLetterQueues, GroupConfig, LockRequest, LocksGranted, Queue};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
-use ogive_protocol::{json, property};
+use ogive_protocol::json;
 
 use crate::harness::{Client, Home, Server, assert_contains, bodies, messages, send};
 use crate::requests::{about, pop, read, send_with, verdict};
@@ -81,7 +82,7 @@ async fn check_messages(client: &Client, part: &str) {
         [property::TAG, property::KEYS, "own"].map(|name| tagged.property(name).unwrap()),
         ["paid", "key", "值"]
     );
-    assert_eq!(messages(&pulled)[3].stamp.offset, 5);
+    assert_eq!(messages(&pulled)[3].stamp.offset.0, 5);
     let find = Command::new(request::FIND_BY_KEY).field("topic", &**orders).field("key", "key").field("maxNum", 32);
     assert_eq!(bodies(&client.ok(find.field("beginTimestamp", 0).field("endTimestamp", i64::MAX)).await), ["tagged"]);
     client.expect(reply::NO_TOPIC, read(&format!("deleted-{part}"), 0, 0)).await;

@@ -4,11 +4,11 @@ use std::fs;
 use std::time::SystemTime;
 
 use ogive_broker::Seed;
+use ogive_model::access::Password;
+use ogive_model::message::property::{DELAY_MS, DELIVER_MS, KEYS, TAG, UNIQUE_ID};
 use ogive_protocol::body::{Acl, GroupConfig, ModeRequest, Policy, PolicyEntry, UserInfo};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
-use ogive_protocol::property::{DELAY_MS, DELIVER_MS, KEYS, TAG, UNIQUE_ID};
-use ogive_protocol::signature::Password;
 use ogive_store::Options;
 
 use super::{FAR_MS, NEWEST, PARTS, lock, place, plain, small_broker, value};
@@ -103,7 +103,7 @@ fn lose_one_two_days_ago(home: &Home, topic: &str) {
     let mut seed = Seed::open(&Options { segment_bytes: 32768, ..Options::new(home.path("plain")) }).unwrap();
     let (queue, (store, writer)) = (seed.queue(topic, 0).unwrap(), seed.log());
     writer.forget_time();
-    writer.batch(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - 48 * 3_600_000).lose(queue);
+    writer.batch(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - 48 * 3_600_000).enqueue_lost(queue);
     writer.write().unwrap();
     store.close().unwrap();
 }

@@ -121,7 +121,7 @@ async fn clients_beyond_the_memory_limit_are_refused() {
 }
 
 #[tokio::test]
-async fn a_producer_is_asked_about_transactions_only_while_it_has_a_stream() {
+async fn a_producer_is_in_its_producer_group_only_while_it_has_a_stream() {
     let server = server_with_message().await;
     let broker = server.broker().await;
     let list = Command::new(request::PRODUCER_CONNECTIONS).field("producerGroup", "orders");

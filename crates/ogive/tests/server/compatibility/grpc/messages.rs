@@ -1,6 +1,6 @@
 //! What each SDK may send, and what it is told.
 
-use ogive_protocol::compression::Compression;
+use ogive_model::message::compression::Compression;
 use prost::Message;
 
 use super::{Status, ask, connect, received};

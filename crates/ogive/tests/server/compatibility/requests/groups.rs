@@ -1,7 +1,8 @@
 //! A group's first use through Apache's proxy, and where a group stands.
 
+use ogive_model::access::Password;
 use ogive_protocol::body::{Acl, GroupConfig, GroupTable, Policy, PolicyEntry, TimeSpans, UserInfo};
-use ogive_protocol::signature::{Credentials, Password};
+use ogive_protocol::signature::Credentials;
 use ogive_remoting::Dialer;
 
 use super::*;

@@ -5,10 +5,10 @@ mod sends;
 pub mod static_topics;
 mod transactions;
 
+use ogive_protocol::code::pull_flag;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
 use ogive_protocol::json;
-use ogive_protocol::message::pull_flag;
 
 use crate::harness::{Client, Server, assert_contains, eventually, messages, pull, send};
 

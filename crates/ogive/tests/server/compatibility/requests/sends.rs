@@ -1,7 +1,8 @@
 //! A send is carried out as it was meant, or refused.
 
-use ogive_protocol::compression::{self, Compression};
-use ogive_protocol::message::{BatchEntry, system_flag};
+use ogive_model::message::compression;
+use ogive_model::message::compression::Compression;
+use ogive_model::message::{BatchEntry, system_flag};
 
 use super::*;
 

@@ -1,8 +1,8 @@
 //! Resuming the checks of a transaction that has run out of them.
 
+use ogive_model::message::system_flag;
+use ogive_model::name::UNDECIDED_TOPIC;
 use ogive_protocol::body::{Heartbeat, ProducerData};
-use ogive_protocol::message::system_flag;
-use ogive_protocol::name::UNDECIDED_TOPIC;
 
 use super::*;
 use crate::harness::{Raw, frame};
