@@ -1,8 +1,8 @@
 //! One shard: a log, the state that follows from it, and the rules for topics, groups, delivery, retries, timers and
 //! transactions. It does not know which protocol asked, nor who.
 //!
-//! Every change is a record in the log. The sequencer decides each write against the newest state and appends it, and the
-//! caller hears of it once it is committed. A [`Shard`] only puts the parts together and hands them out, as in
+//! Every change is a record in the log. The sequencer decides each write against the newest state and appends it, and
+//! the caller hears of it once it is committed. A [`Shard`] only puts the parts together and hands them out, as in
 //! `shard.topics().put(..)`. Each part owns its volatile state, and is handed the engine and the parts that it needs.
 //!
 //! Each folder imports only those that stand before it in this table.

@@ -162,8 +162,8 @@ impl Shard {
         });
     }
 
-    /// Carries out the writes that were asked for, flushes them, and ends the shard's tasks. Later writes are refused. The
-    /// folder stays locked until the shard is dropped.
+    /// Carries out the writes that were asked for, flushes them, and ends the shard's tasks. Later writes are refused.
+    /// The folder stays locked until the shard is dropped.
     pub async fn close(&self) -> Result<()> {
         drop(self.commits.log_all());
         self.background.stop().await;
@@ -209,7 +209,8 @@ impl Shard {
         self.engine.observe_leadership(Box::new(observer));
     }
 
-    /// The position after the last write. A replica that has the log up to here has every write that was answered so far.
+    /// The position after the last write. A replica that has the log up to here has every write that was answered so
+    /// far.
     pub fn written(&self) -> Position {
         self.store().written()
     }

@@ -1,4 +1,5 @@
-//! What an operator can set. Each comment names Apache's key. The defaults are Apache's, and the binary has its own on top.
+//! What an operator can set. Each comment names Apache's key. The defaults are Apache's, and the binary has its own on
+//! top.
 
 use std::time::Duration;
 

@@ -1,5 +1,5 @@
-//! A shard's long-lived tasks. Each has a thread of its own, on which it may block on the disk, and waits for everything
-//! else with `await`. So a simulation can run them all on one thread.
+//! A shard's long-lived tasks. Each has a thread of its own, on which it may block on the disk, and waits for
+//! everything else with `await`. So a simulation can run them all on one thread.
 
 mod rounds;
 
@@ -17,8 +17,8 @@ pub(crate) use self::rounds::Rounds;
 use crate::engine::Engine;
 use crate::engine::alarm::{Alarm, TICK};
 
-/// The tasks that start before the sequencer, and those after it. They stop in the same order, since each may still need
-/// those after it.
+/// The tasks that start before the sequencer, and those after it. They stop in the same order, since each may still
+/// need those after it.
 const BEFORE_SEQUENCER: [BackgroundTask; 4] =
     [BackgroundTask::Scrubber, BackgroundTask::Scheduler, BackgroundTask::Thinner, BackgroundTask::Sealer];
 const AFTER_SEQUENCER: [BackgroundTask; 3] =
@@ -43,8 +43,8 @@ impl Background {
         Self { engine, rounds: Arc::new(rounds), running: Mutex::default() }
     }
 
-    /// Does one round of a task's work on the caller's thread, which it may block on the disk. It is for a test that wants
-    /// to choose the moment, and whose [`ogive_node::Threads`] may have dropped the task of that name.
+    /// Does one round of a task's work on the caller's thread, which it may block on the disk. It is for a test that
+    /// wants to choose the moment, and whose [`ogive_node::Threads`] may have dropped the task of that name.
     pub async fn run_once(&self, task: BackgroundTask) -> Result<()> {
         self.rounds.run(task).await.map(drop)
     }

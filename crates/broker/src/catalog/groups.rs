@@ -61,8 +61,9 @@ impl Groups {
         })
     }
 
-    /// Creates or changes a group in one step, and returns its new settings. `edit` gets the newest settings, if the group
-    /// exists, and gives all that it is to have, with every attribute under its plain name. The group keeps its name.
+    /// Creates or changes a group in one step, and returns its new settings. `edit` gets the newest settings, if the
+    /// group exists, and gives all that it is to have, with every attribute under its plain name. The group keeps its
+    /// name.
     ///
     /// `edit` runs in the sequencer, so it must be quick and must not call the shard. A new function filter is checked
     /// there too, so [`Groups::update_attributes`] is the better way to attach one.

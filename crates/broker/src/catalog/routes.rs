@@ -57,7 +57,8 @@ impl<'a> RouteView<'a> {
     }
 }
 
-/// The topic in whose image others are created. It exists only in routes, and only while topics are created on first use.
+/// The topic in whose image others are created. It exists only in routes, and only while topics are created on first
+/// use.
 pub(super) fn template_topic(settings: &Settings) -> Option<TopicSettings> {
     if !settings.auto_create_topics {
         return None;

@@ -32,9 +32,9 @@ impl Topics {
         })
     }
 
-    /// Creates or changes a topic in one step, and returns its new settings. `edit` gets the newest settings, if the topic
-    /// exists, and gives all that it is to have, with every attribute under its plain name. The topic keeps its name and
-    /// its static queues.
+    /// Creates or changes a topic in one step, and returns its new settings. `edit` gets the newest settings, if the
+    /// topic exists, and gives all that it is to have, with every attribute under its plain name. The topic keeps its
+    /// name and its static queues.
     ///
     /// `edit` runs in the sequencer, so it must be quick and must not call the shard.
     pub fn edit(

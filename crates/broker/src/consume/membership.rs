@@ -27,8 +27,8 @@ impl Membership {
         Self { engine, reviews, offsets, pops }
     }
 
-    /// Puts a client into the groups that it names. The result says when any new groups, retry topics and cohorts exist.
-    /// A group that may not be used is passed over: its pulls say why.
+    /// Puts a client into the groups that it names. The result says when any new groups, retry topics and cohorts
+    /// exist. A group that may not be used is passed over: its pulls say why.
     ///
     /// A client leaves through the node's [`ogive_node::Members`], which tells every shard.
     pub fn heartbeat(&self, connection: &Arc<Connection>, mut heartbeat: Heartbeat) -> Result<Option<Pending<()>>> {

@@ -1,4 +1,5 @@
-//! A pulled message that a consumer failed on returns through its group's retry topic, and ends in its dead-letter topic.
+//! A pulled message that a consumer failed on returns through its group's retry topic, and ends in its dead-letter
+//! topic.
 
 use std::sync::Arc;
 use std::time::Duration;

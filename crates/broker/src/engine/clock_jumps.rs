@@ -1,4 +1,5 @@
-//! Noticing, before each frame, that somebody has set the wall clock. [`crate::state::clock_jumps`] keeps what is noticed.
+//! Noticing, before each frame, that somebody has set the wall clock. [`crate::state::clock_jumps`] keeps what is
+//! noticed.
 
 use std::time::Duration;
 

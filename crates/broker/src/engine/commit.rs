@@ -55,7 +55,8 @@ impl Engine {
         self.leadership.announce_progress();
     }
 
-    /// Syncs the log and, unless that takes a majority, commits it. If it fails, no waiting write is acknowledged. Blocks.
+    /// Syncs the log and, unless that takes a majority, commits it. If it fails, no waiting write is acknowledged.
+    /// Blocks.
     pub fn flush(&self) -> Result<()> {
         let began = self.uptime();
         let has_work = self.store.flushed() < self.store.written();
@@ -113,8 +114,8 @@ impl Engine {
         decided_at.map_or(Duration::ZERO, |decided_at| self.uptime().saturating_sub(decided_at))
     }
 
-    /// The watchdog's round: answers the writes that the disk or the replicas keep waiting for too long. Returns how long
-    /// it is until the next one can be overdue.
+    /// The watchdog's round: answers the writes that the disk or the replicas keep waiting for too long. Returns how
+    /// long it is until the next one can be overdue.
     pub fn answer_overdue_writes(&self) -> Duration {
         self.jobs.watch_workers();
         self.refuse_writes_behind_a_stall();

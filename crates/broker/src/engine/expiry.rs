@@ -14,7 +14,8 @@ pub(crate) struct Expiry {
     lifetime: Lifetime,
     jumps: ClockJumps,
     now_ms: i64,
-    /// A jump of the clock that the log does not know of yet. It will before anything that is decided after this moment.
+    /// A jump of the clock that the log does not know of yet. It will before anything that is decided after this
+    /// moment.
     unlogged_jump_ms: i64,
 }
 

@@ -2,8 +2,8 @@
 //!
 //! The sequencer has a thread of its own. But waking that, and moving messages to its core and answers back, costs
 //! more than deciding and writing them. So while writes are light and quick, a worker that has run out of requests
-//! runs the sequencer for a frame. None does in an elected shard: the tasks that a stalled disk would trap on that worker
-//! may be those that must give up the lead.
+//! runs the sequencer for a frame. None does in an elected shard: the tasks that a stalled disk would trap on that
+//! worker may be those that must give up the lead.
 
 use std::collections::VecDeque;
 use std::task::Poll;
@@ -195,8 +195,8 @@ impl JobQueue {
         }
     }
 
-    /// For the sequencer's own thread: waits for a frame's worth of jobs, and moves them into `jobs`. Nothing means that
-    /// the queue is stopped and empty.
+    /// For the sequencer's own thread: waits for a frame's worth of jobs, and moves them into `jobs`. Nothing means
+    /// that the queue is stopped and empty.
     pub async fn take(&self, jobs: &mut Vec<Job>) -> Option<FramePlan> {
         loop {
             if let Poll::Ready(plan) = self.try_take(jobs) {

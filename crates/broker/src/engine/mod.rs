@@ -11,14 +11,14 @@
 //! 2. The guard against reloads, [`Engine::forbid_reload`].
 //! 3. The state. The sequencer has it locked for writing while it decides, but not while it waits for the disk.
 //! 4. The node's members, and the list of uncommitted frames. Nobody holds these two together.
-//! 5. The small locks: the job queue, waiters, alarms, counters, and each part's volatile tables. They are taken one at a
-//!    time, with two exceptions: a group's progress of pulls comes before the noted commits and the waiters, and a
+//! 5. The small locks: the job queue, waiters, alarms, counters, and each part's volatile tables. They are taken one at
+//!    a time, with two exceptions: a group's progress of pulls comes before the noted commits and the waiters, and a
 //!    slave's saved report comes before the noted commits.
 //!
-//! The store's index has no fixed place. The sequencer locks it right after the state and holds it while rules take locks
-//! of kinds 4 and 5, and readers look into it while they hold such locks. That is safe only because both have the state
-//! locked meanwhile, and so shut each other out. So whoever calls the store with a lock of kind 4 or 5 must hold the state
-//! too, unless no rule in the sequencer ever takes that lock.
+//! The store's index has no fixed place. The sequencer locks it right after the state and holds it while rules take
+//! locks of kinds 4 and 5, and readers look into it while they hold such locks. That is safe only because both have the
+//! state locked meanwhile, and so shut each other out. So whoever calls the store with a lock of kind 4 or 5 must hold
+//! the state too, unless no rule in the sequencer ever takes that lock.
 
 pub(crate) mod alarm;
 mod clock_jumps;
@@ -139,7 +139,8 @@ impl Engine {
         self.node.clock().uptime()
     }
 
-    /// How long to sleep for something that is due at `due_ms`. It is at most a tick, since the clock may be set meanwhile.
+    /// How long to sleep for something that is due at `due_ms`. It is at most a tick, since the clock may be set
+    /// meanwhile.
     pub fn time_until(&self, due_ms: i64) -> Duration {
         let wait_ms = due_ms.saturating_sub(self.now_ms()).max(0);
         Duration::from_millis(wait_ms.unsigned_abs()).min(TICK)

@@ -38,8 +38,8 @@ impl<T> Logged<T> {
     }
 }
 
-/// A write on its way into the log. It is carried out whether or not anybody waits, and awaiting it gives its result once
-/// that is committed.
+/// A write on its way into the log. It is carried out whether or not anybody waits, and awaiting it gives its result
+/// once that is committed.
 pub struct Pending<T>(oneshot::Receiver<Result<Logged<T>>>);
 
 impl<T> Pending<T> {

@@ -114,8 +114,8 @@ pub(crate) fn entries_from(
     Ok(entries)
 }
 
-/// The entry of a delayed or half message at a position that a client names. Any bytes may lie there, so they count only
-/// if the index of unique ids points there too, and a read that fails means that there is none. Blocks.
+/// The entry of a delayed or half message at a position that a client names. Any bytes may lie there, so they count
+/// only if the index of unique ids points there too, and a read that fails means that there is none. Blocks.
 pub(crate) fn unqueued_at(store: &Store, position: Position) -> Option<Entry> {
     let entry = store.entry_at(position, Wait::Yes).ok()?;
     let read = |record: Record<'_>| if record.offset().is_none() { Some(StoredMessage::of(record)) } else { None };

@@ -92,8 +92,8 @@ impl Engine {
         self.jobs.close_segment();
     }
 
-    /// Has `change` alter volatile data of the state between two frames, and hands it the log's time. Nothing happens if
-    /// the writer is not free within `patience`.
+    /// Has `change` alter volatile data of the state between two frames, and hands it the log's time. Nothing happens
+    /// if the writer is not free within `patience`.
     pub fn between_frames<T>(&self, patience: Duration, change: impl FnOnce(&mut State, i64) -> T) -> Option<T> {
         let writer = self.writer.try_lock_for(patience)?;
         Some(change(&mut self.state.write(), writer.time_ms()))
@@ -126,7 +126,8 @@ impl Engine {
         }
     }
 
-    /// Makes room for the jobs and writes them, or refuses them. Until `deadline` it may ask for another attempt instead.
+    /// Makes room for the jobs and writes them, or refuses them. Until `deadline` it may ask for another attempt
+    /// instead.
     fn try_write_frame(&self, jobs: &mut Vec<Job>, plan: FramePlan, deadline: Instant) -> Attempt {
         let must_wait =
             |result: &Result<(), StoreError>| matches!(result, Err(StoreError::Behind)) && Instant::now() < deadline;
@@ -169,8 +170,8 @@ impl Engine {
         let has_closed_segment = self.disk.writing.time(self.uptime(), prepare)?;
         if has_closed_segment {
             self.alarms.sealer.ring();
-            // If the disk has filled up at once, the little that this segment has is not for sends. A failure to find that
-            // out is reported by the ticker.
+            // If the disk has filled up at once, the little that this segment has is not for sends. A failure to find
+            // that out is reported by the ticker.
             _ = self.watch_space();
         }
         Ok(())

@@ -170,8 +170,8 @@ impl Backlogs {
 }
 
 impl QueueBacklog {
-    /// Whether the group's offset is that of its leases. A group that went back to pulling has left them behind, and one
-    /// that also pulls may be further back.
+    /// Whether the group's offset is that of its leases. A group that went back to pulling has left them behind, and
+    /// one that also pulls may be further back.
     fn follows(&self, leases: &QueueLeases) -> bool {
         leases.cursor() >= self.head && leases.settled_until() <= self.head
     }

@@ -100,8 +100,8 @@ impl Statistics {
         })
     }
 
-    /// What would be lost if the shard were removed. It walks every topic and group, and names only the groups for which
-    /// `is_named` holds.
+    /// What would be lost if the shard were removed. It walks every topic and group, and names only the groups for
+    /// which `is_named` holds.
     pub fn holdings(&self, is_named: impl Fn(&str) -> bool) -> Result<Holdings> {
         let holdings = Holdings::of(&self.get()?, self.backlogs.list(None, None), self.topic_reports(None), is_named);
         let since_ms = self.engine.state().drained_since_ms();

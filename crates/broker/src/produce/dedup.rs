@@ -80,8 +80,8 @@ pub(super) fn release_key(step: &mut Step<'_>, topic: &Topic, draft: Draft<'_>, 
 
 /// Forgets the keys whose window has ended, which in a busy topic the next send does.
 ///
-/// Each node goes by the time of its log, against which no later write can find those keys. So this needs no record, and
-/// no node relies on its own clock. An idle leader writes an empty record, to move that time on.
+/// Each node goes by the time of its log, against which no later write can find those keys. So this needs no record,
+/// and no node relies on its own clock. An idle leader writes an empty record, to move that time on.
 pub(crate) fn forget_expired_keys(engine: &Arc<Engine>) {
     let idle_since_ms = engine.now_ms().saturating_sub(IDLE_MS);
     let state = engine.state();

@@ -81,7 +81,8 @@ fn move_starts(step: &mut Step<'_>, starts: BTreeMap<QueueId, Offset>) {
     }
 }
 
-/// What is older than `age`, whatever has been done to the clock. Nothing is, until the sequencer has looked at the clock.
+/// What is older than `age`, whatever has been done to the clock. Nothing is, until the sequencer has looked at the
+/// clock.
 pub(super) fn cutoff(engine: &Engine, age: Duration) -> Cutoff {
     let jumps = engine.state().clock_jumps.clone();
     let Some(now_ms) = jumps.steady_ms(engine.now_ms(), engine.uptime()) else { return Cutoff::at(i64::MIN) };

@@ -59,7 +59,8 @@ impl Topic {
 
     /// The queue that gets a message which names `queue`, or none. `spread` is any number that varies.
     ///
-    /// A queue that is only read is still accepted, because producers learn of a smaller count only with their next route.
+    /// A queue that is only read is still accepted, because producers learn of a smaller count only with their next
+    /// route.
     #[inline]
     pub fn queue_to_send_to(&self, queue: Option<u32>, spread: u64) -> Result<u32> {
         let queue = queue.unwrap_or_else(|| {

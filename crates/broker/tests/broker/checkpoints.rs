@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ogive_broker::{Outcome, Target, Verdict};
-use ogive_protocol::body::GroupConfig;
-use ogive_protocol::property::{DELAY_SECONDS, UNIQUE_ID};
+use ogive_broker::{Outcome, Pull, Reset, Target, Verdict};
+use ogive_model::message::property::{DELAY_SECONDS, UNIQUE_ID};
+use ogive_model::{GroupSettings, Offset};
 
 use crate::rig::{GROUP, Rig, TOPIC, eventually, pull};
 
@@ -12,10 +12,16 @@ use crate::rig::{GROUP, Rig, TOPIC, eventually, pull};
 async fn all_state_survives_the_deletion_of_the_head_of_the_log() {
     let mut rig = Rig::with(|settings| settings.retention = Duration::from_secs(10)).await;
     rig.set_topic(TOPIC, &[("+dedup.window", "1h")]).await.unwrap();
-    rig.put_group(GroupConfig { retry_max_times: 3, ..GroupConfig::new(GROUP) }).unwrap().await.unwrap();
+    rig.groups().put(GroupSettings { max_retries: 3, ..GroupSettings::new(GROUP) }).await.unwrap();
     let first = rig.send("expires", &[(UNIQUE_ID, "id")]).await;
     rig.commit(0, 1);
-    rig.reset_offsets(&rig.client, GROUP, TOPIC, Some(1), Target::Offset(0), true).await.unwrap();
+    rig.offsets()
+        .reset(
+            &rig.client,
+            Reset { group: GROUP, topic: TOPIC, queue: Some(1), target: Target::Offset(Offset(0)), force: true },
+        )
+        .await
+        .unwrap();
     assert!(rig.claim("holder").await);
     let decided = rig.send_half("decided", &[]).await;
     rig.verdict(decided, Verdict::Rollback).await.unwrap();
@@ -25,20 +31,20 @@ async fn all_state_survives_the_deletion_of_the_head_of_the_log() {
     let undecided = rig.send_half("undecided", &[]).await;
     rig.send("timer", &[(DELAY_SECONDS, "30")]).await;
     rig.send("recalled", &[(DELAY_SECONDS, "30"), (UNIQUE_ID, "recalled")]).await;
-    rig.recall(&rig.client, TOPIC, "recalled").await.unwrap();
-    let topic = rig.topic(TOPIC).unwrap();
+    rig.timers().recall(&rig.client, TOPIC, "recalled").await.unwrap();
+    let topic = rig.topics().get(TOPIC).unwrap();
     rig.clock.advance(10_001);
-    let is_head_gone = || rig.stats().unwrap().positions.first > decided && rig.bounds("filler", 0) == (2..2);
+    let is_head_gone = || rig.stats().get().unwrap().positions.first > decided && rig.bounds("filler", 0) == (2..2);
     eventually("the head was deleted", is_head_gone).await;
     rig.kill_and_restart();
 
-    assert_eq!((rig.topic(TOPIC).unwrap(), rig.group(GROUP).unwrap().retry_max_times), (topic, 3));
+    assert_eq!((rig.topics().get(TOPIC).unwrap(), rig.groups().get(GROUP).unwrap().max_retries), (topic, 3));
     assert_eq!((rig.bounds(TOPIC, 0), rig.committed()), (1..1, [Some(1), Some(0), None, None]));
-    let not_followed = rig.pull(ogive_broker::Pull { commit: Some(9), ..pull(1, 0) }).await;
+    let not_followed = rig.pull(Pull { commit: Some(Offset(9)), ..pull(1, 0) }).await;
     assert_eq!(not_followed.outcome, Outcome::Moved);
     assert!(!rig.claim("other").await);
     assert_eq!(rig.send("repeat", &[(UNIQUE_ID, "id")]).await, first);
-    assert_eq!(rig.stats().unwrap().undecided, 1);
+    assert_eq!(rig.stats().get().unwrap().undecided, 1);
     rig.pass(20_000).await;
     rig.verdict(undecided, Verdict::Commit).await.unwrap();
     assert_eq!(rig.bodies().await, ["timer", "undecided"]);
@@ -48,10 +54,10 @@ async fn all_state_survives_the_deletion_of_the_head_of_the_log() {
 async fn a_topics_number_is_not_used_again_after_a_checkpoint() {
     let mut rig = Rig::new().await;
     rig.roll().await;
-    rig.delete_topic(TOPIC.into()).await.unwrap();
+    rig.topics().delete(TOPIC.into()).await.unwrap();
     rig.set_topic(TOPIC, &[]).await.unwrap();
     rig.send("of the deleted topic", &[(DELAY_SECONDS, "1")]).await;
-    rig.delete_topic(TOPIC.into()).await.unwrap();
+    rig.topics().delete(TOPIC.into()).await.unwrap();
     rig.roll().await;
     rig.restart();
     rig.set_topic(TOPIC, &[]).await.unwrap();

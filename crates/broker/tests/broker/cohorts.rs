@@ -1,32 +1,33 @@
 //! Members of one group that subscribe in different ways.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_broker::{Cause, Client, Consumer, Dialect, Filter, Outcome, Pop, Pull, Target};
-use ogive_protocol::{name, property};
+use ogive_broker::{Filter, Outcome, Pop, Pull, Reset, Target};
+use ogive_model::message::property;
+use ogive_model::{ErrorKind, Offset, name};
+use ogive_node::{ConsumeMode, Consumer, Dialect};
 
-use crate::pops::{acknowledge, bodies, pop_as, set_group, wish};
-use crate::rig::{GROUP, NOTHING, Rig, TOPIC, cause, connect, eventually, found, pull};
+use crate::pops::{acknowledge, bodies, pop_as, request, set_group};
+use crate::rig::{Client, GROUP, NOTHING, Rig, TOPIC, eventually, found, kind, pull};
 
 const CLAIM_MS: u64 = 120_000;
 
 /// A member that reads the first queue of a topic.
 struct Reader {
-    client: Arc<Client>,
+    client: Client,
     id: &'static str,
     consumer: Consumer,
     topic: String,
-    next: u64,
+    next: Offset,
 }
 
 impl Reader {
     async fn join(rig: &Rig, id: &'static str, tags: &str) -> Self {
         let mut consumer = rig.consumer(tags);
-        consumer.subscriptions.insert(name::retry_topic(GROUP), rig.subscription(Dialect::Tags, "*", 1));
+        consumer.subscriptions.insert(name::retry_topic(GROUP), rig.node().subscription(Dialect::Tags, "*", 1));
         let client = rig.join(id, Some(consumer.clone())).await;
-        let next = rig.start_offset(&client, GROUP, TOPIC, 0).await.unwrap().unwrap();
+        let next = rig.offsets().start(&client, GROUP, TOPIC, 0).await.unwrap().unwrap();
         Self { client, id, consumer, topic: TOPIC.into(), next }
     }
 
@@ -38,7 +39,7 @@ impl Reader {
     async fn read(&mut self, rig: &Rig) -> Vec<String> {
         let mut bodies = Vec::new();
         loop {
-            let pull = Pull { topic: &self.topic, filter: Filter::Subscribed(1), ..pull(0, self.next) };
+            let pull = Pull { topic: &self.topic, filter: Filter::Subscribed(1), offset: self.next, ..pull(0, 0) };
             let pulled = rig.pull_as(&self.client, pull).await.unwrap();
             bodies.extend(found(&pulled));
             self.next = pulled.next;
@@ -49,8 +50,8 @@ impl Reader {
     }
 
     async fn commit(&self, rig: &Rig) {
-        rig.commit_offset(&self.client, GROUP, &self.topic, 0, self.next).unwrap();
-        rig.secure_offsets(&self.client).await.unwrap();
+        rig.offsets().commit(&self.client, GROUP, &self.topic, 0, self.next).unwrap();
+        rig.offsets().persist(&self.client).await.unwrap();
     }
 }
 
@@ -65,7 +66,7 @@ fn union(parts: &[&[String]]) -> usize {
 }
 
 fn lag(rig: &Rig) -> u64 {
-    rig.backlogs(Some(GROUP), Some(TOPIC))[0].lag()
+    rig.backlogs().list(Some(GROUP), Some(TOPIC))[0].lag()
 }
 
 #[tokio::test]
@@ -101,8 +102,8 @@ async fn what_a_cohort_leaves_uncommitted_goes_to_the_others_and_nothing_else_do
     assert_eq!(new.read(&rig).await, ["b1", "b2", "b3"]);
     new.commit(&rig).await;
     old.commit(&rig).await;
-    rig.leave(&old.client, None, Some(GROUP));
-    rig.secure_offsets(&rig.client).await.unwrap();
+    rig.node().members().leave_group(&old.client, GROUP);
+    rig.offsets().persist(&rig.client).await.unwrap();
     assert_eq!(new.read(&rig).await, ["a2"]);
 }
 
@@ -111,7 +112,7 @@ async fn an_empty_cohort_keeps_its_claim_for_a_whole_term_after_a_restart() {
     let mut rig = Rig::new().await;
     Reader::join(&rig, "old", "a").await;
     send(&rig, &["a1"]).await;
-    rig.secure_offsets(&rig.client).await.unwrap();
+    rig.offsets().persist(&rig.client).await.unwrap();
     rig.clock.advance(CLAIM_MS - 1);
     rig.kill_and_restart();
     let mut new = Reader::join(&rig, "new", "a||b").await;
@@ -122,7 +123,8 @@ async fn an_empty_cohort_keeps_its_claim_for_a_whole_term_after_a_restart() {
     new.commit(&rig).await;
 
     rig.clock.advance(1);
-    eventually("the claim ran out", || rig.committed_offset_for(&new.client, GROUP, TOPIC, 0) == Some(0)).await;
+    eventually("the claim ran out", || rig.offsets().committed_for(&new.client, GROUP, TOPIC, 0) == Some(Offset(0)))
+        .await;
     assert_eq!(new.read(&rig).await, ["a1"]);
 }
 
@@ -131,11 +133,11 @@ async fn a_connection_without_a_heartbeat_moves_no_offset_and_borrows_no_filter(
     let rig = Rig::new().await;
     let _readers = [Reader::join(&rig, "old", "a").await, Reader::join(&rig, "new", "b").await];
     send(&rig, &["a1", "b1"]).await;
-    let stranger = connect();
-    assert_eq!(cause(rig.commit_offset(&stranger, GROUP, TOPIC, 0, 2)), Cause::NoSubscription);
-    rig.pull_as(&stranger, Pull { commit: Some(2), ..pull(0, 2) }).await.unwrap();
+    let stranger = rig.connect();
+    assert_eq!(kind(rig.offsets().commit(&stranger, GROUP, TOPIC, 0, Offset(2))), ErrorKind::NoSubscription);
+    rig.pull_as(&stranger, Pull { commit: Some(Offset(2)), ..pull(0, 2) }).await.unwrap();
     let borrowing = Pull { filter: Filter::Subscribed(1), ..pull(0, 0) };
-    assert_eq!((cause(rig.pull_as(&stranger, borrowing).await), lag(&rig)), (Cause::NoSubscription, 2));
+    assert_eq!((kind(rig.pull_as(&stranger, borrowing).await), lag(&rig)), (ErrorKind::NoSubscription, 2));
 }
 
 #[tokio::test]
@@ -151,7 +153,13 @@ async fn a_reset_moves_every_cohort() {
             reader.commit(&rig).await;
         }
         assert_eq!(lag(&rig), 0);
-        rig.reset_offsets(&rig.client, GROUP, TOPIC, None, Target::Time(0), false).await.unwrap();
+        rig.offsets()
+            .reset(
+                &rig.client,
+                Reset { group: GROUP, topic: TOPIC, queue: None, target: Target::Time(0), force: false },
+            )
+            .await
+            .unwrap();
     }
 }
 
@@ -161,7 +169,7 @@ async fn a_retry_goes_to_a_cohort_that_selects_its_message() {
     let readers = [Reader::join(&rig, "old", "a").await, Reader::join(&rig, "new", "b").await];
     for body in ["b1", "a1", "b2"] {
         let position = rig.send(body, &[(property::TAG, &body[..1])]).await.position;
-        rig.retry(&rig.client, GROUP, position, 1, None).await.unwrap();
+        rig.retries().retry(&rig.client, GROUP, position, 1, None).await.unwrap();
     }
     rig.pass(1000).await;
     for (reader, expected) in readers.into_iter().zip([&["a1"][..], &["b1", "b2"]]) {
@@ -198,11 +206,11 @@ async fn a_member_reads_all_of_a_topic_that_was_made_again_while_it_was_away() {
     let mut reader = Reader::join(&rig, "one", "a").await;
     send(&rig, &["a1", "a2"]).await;
     reader.read(&rig).await;
-    rig.delete_topic(TOPIC.into()).await.unwrap();
+    rig.topics().delete(TOPIC.into()).await.unwrap();
     rig.restart();
     rig.set_topic(TOPIC, &[]).await.unwrap();
     send(&rig, &["a3", "a4", "a5"]).await;
-    reader.client = connect();
+    reader.client = rig.connect();
     reader.beat(&rig).await;
     reader.commit(&rig).await;
     assert_eq!(reader.read(&rig).await, ["a3", "a4", "a5"]);
@@ -219,18 +227,18 @@ async fn a_member_that_was_ahead_of_a_lost_end_reads_what_has_taken_its_place() 
     // It has had two more, which the broker has not.
     reader.next += 2;
     send(&rig, &["a2", "a3", "a4"]).await;
-    reader.client = connect();
+    reader.client = rig.connect();
     reader.beat(&rig).await;
-    assert_eq!(cause(rig.commit_offset(&reader.client, GROUP, TOPIC, 0, reader.next)), Cause::Invalid);
+    assert_eq!(kind(rig.offsets().commit(&reader.client, GROUP, TOPIC, 0, reader.next)), ErrorKind::Invalid);
     assert_eq!(reader.read(&rig).await, ["a2", "a3", "a4"]);
 }
 
 fn popping(rig: &Rig, tags: &str) -> Pop {
-    Pop { selector: rig.selector(Dialect::Tags, tags).unwrap(), ..wish() }
+    Pop { selector: rig.node().selector(Dialect::Tags, tags).unwrap(), ..request() }
 }
 
-async fn popper(rig: &Rig, tags: &str) -> Arc<Client> {
-    rig.join(tags, Some(Consumer { pops: true, ..rig.consumer(tags) })).await
+async fn popper(rig: &Rig, tags: &str) -> Client {
+    rig.join(tags, Some(Consumer { mode: ConsumeMode::Pop, ..rig.consumer(tags) })).await
 }
 
 #[tokio::test]
@@ -249,12 +257,12 @@ async fn a_pop_leaves_what_another_filter_selects_through_a_restart() {
 #[tokio::test]
 async fn a_message_group_waits_for_another_filter_until_that_has_left() {
     let rig = Rig::new().await;
-    set_group(&rig, |group| group.consume_message_orderly = true).await;
+    set_group(&rig, |group| group.is_ordered = true).await;
     let old = popper(&rig, "a").await;
     let new = popper(&rig, "b").await;
     send(&rig, &["a1", "b1"]).await;
     assert_eq!(bodies(&pop_as(&rig, &new, popping(&rig, "b")).await.unwrap()), NOTHING);
-    rig.leave(&old, None, Some(GROUP));
+    rig.node().members().leave_group(&old, GROUP);
     let leased = pop_as(&rig, &new, Pop { hold: Duration::from_secs(20), ..popping(&rig, "b") }).await.unwrap();
     assert_eq!(bodies(&leased), ["b1"]);
     acknowledge(&rig, leased[0].1).await.unwrap();
@@ -272,8 +280,8 @@ async fn members_that_pull_and_members_that_pop_skip_nothing_for_each_other() {
     send(&rig, &["a2", "b2"]).await;
     let leased = pop_as(&rig, &new, popping(&rig, "b")).await.unwrap();
     assert_eq!(bodies(&leased), ["b1", "b2"]);
-    for (_, ticket) in leased {
-        acknowledge(&rig, ticket).await.unwrap();
+    for (_, handle) in leased {
+        acknowledge(&rig, handle).await.unwrap();
     }
     assert_eq!((rig.committed()[0], lag(&rig)), (Some(2), 2));
 }

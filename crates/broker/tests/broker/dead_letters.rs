@@ -1,17 +1,17 @@
 //! Dead letters go back to their group alone, once each.
 
-use ogive_broker::{Cause, Pop};
-use ogive_protocol::name;
-use ogive_protocol::property::{EXPIRES_AFTER_MS, RETRY_TOPIC};
+use ogive_broker::Pop;
+use ogive_model::message::property::{EXPIRES_AFTER_MS, RETRY_TOPIC};
+use ogive_model::{ErrorKind, name};
 
 use crate::machine::START_MS;
-use crate::pops::{acknowledge, bodies, pop, wish};
+use crate::pops::{acknowledge, bodies, pop, request};
 use crate::retention::sweep;
-use crate::rig::{GROUP, Received, Rig, TOPIC, bodies_of, cause, eventually};
+use crate::rig::{GROUP, Received, Rig, TOPIC, bodies_of, eventually, kind};
 
 async fn kill(rig: &Rig, messages: &[Received]) {
     for message in messages {
-        rig.retry(&rig.client, GROUP, message.stamp.position, -1, None).await.unwrap();
+        rig.retries().retry(&rig.client, GROUP, message.stamp.position, -1, None).await.unwrap();
     }
 }
 
@@ -24,13 +24,13 @@ async fn with_letters(count: usize) -> Rig {
 
 /// How many there are, and how many are being redriven.
 fn counts(rig: &Rig) -> (u64, u64) {
-    rig.dead_letter_queues().first().map_or((0, 0), |queue| (queue.count, queue.redriving))
+    rig.dead_letters().queues().first().map_or((0, 0), |queue| (queue.count, queue.redriving))
 }
 
 #[tokio::test]
 async fn a_redrive_keeps_its_pace_and_gives_each_letter_once_across_kills() {
     let mut rig = with_letters(50).await;
-    assert_eq!(rig.redrive(GROUP, None, Some(10)).await, Ok(50));
+    assert_eq!(rig.dead_letters().redrive(GROUP, None, Some(10)).await, Ok(50));
     eventually("a second's worth was given back", || counts(&rig) == (40, 40)).await;
     rig.pass(500).await;
     eventually("half a second's more was", || counts(&rig) == (35, 35)).await;
@@ -57,23 +57,24 @@ async fn a_redrive_keeps_its_pace_and_gives_each_letter_once_across_kills() {
 #[tokio::test]
 async fn letters_are_listed_redriven_in_part_and_purged() {
     let rig = with_letters(30).await;
-    let listed = async |skip, count| bodies_of(&rig.dead_letters(&rig.client, GROUP, skip, count).await.unwrap());
+    let listed =
+        async |skip, count| bodies_of(&rig.dead_letters().read(&rig.client, GROUP, skip, count).await.unwrap());
     assert_eq!((listed(28, 5).await, listed(u64::MAX, 5).await), (vec!["28".into(), "29".into()], vec![]));
-    assert_eq!(rig.redrive(GROUP, Some(4), None).await, Ok(4));
+    assert_eq!(rig.dead_letters().redrive(GROUP, Some(4), None).await, Ok(4));
     eventually("four were given back", || counts(&rig) == (26, 0)).await;
     assert_eq!(listed(0, 1).await, ["4"]);
 
-    rig.redrive(GROUP, None, Some(1)).await.unwrap();
+    rig.dead_letters().redrive(GROUP, None, Some(1)).await.unwrap();
     eventually("one more was", || counts(&rig) == (25, 25)).await;
-    assert_eq!((rig.stop_redrive(GROUP).await, counts(&rig)), (Ok(25), (25, 0)));
-    assert_eq!(rig.purge_dead_letters(&rig.client, GROUP, Some(START_MS)).await, Ok(0));
-    rig.redrive(GROUP, None, Some(1)).await.unwrap();
+    assert_eq!((rig.dead_letters().stop_redrive(GROUP).await, counts(&rig)), (Ok(25), (25, 0)));
+    assert_eq!(rig.dead_letters().purge(&rig.client, GROUP, Some(START_MS)).await, Ok(0));
+    rig.dead_letters().redrive(GROUP, None, Some(1)).await.unwrap();
     eventually("another was", || counts(&rig) == (24, 24)).await;
-    assert_eq!(rig.purge_dead_letters(&rig.client, GROUP, None).await, Ok(24));
+    assert_eq!(rig.dead_letters().purge(&rig.client, GROUP, None).await, Ok(24));
     rig.pass(10_000).await;
-    assert_eq!((rig.dead_letter_queues(), rig.read(&name::retry_topic(GROUP)).await.len()), (vec![], 6));
-    assert_eq!(cause(rig.redrive("nobody", None, None).await), Cause::NoGroup);
-    assert_eq!(cause(rig.redrive(GROUP, None, Some(0)).await), Cause::Invalid);
+    assert_eq!((rig.dead_letters().queues(), rig.read(&name::retry_topic(GROUP)).await.len()), (vec![], 6));
+    assert_eq!(kind(rig.dead_letters().redrive("nobody", None, None).await), ErrorKind::NoGroup);
+    assert_eq!(kind(rig.dead_letters().redrive(GROUP, None, Some(0)).await), ErrorKind::Invalid);
 }
 
 #[tokio::test]
@@ -81,20 +82,20 @@ async fn a_group_that_pops_gets_its_letters_by_popping_and_no_other_does() {
     let mut rig = Rig::new().await;
     rig.set_topic(TOPIC, &[("+retention.consumed", "true")]).await.unwrap();
     rig.send("dies", &[(EXPIRES_AFTER_MS, "1000")]).await;
-    let other = || Pop { group: "other".into(), ..wish() };
+    let other = || Pop { group: "other".into(), ..request() };
     let theirs = pop(&rig, other()).await[0].1;
-    rig.bury(&rig.client, GROUP, TOPIC, pop(&rig, wish()).await[0].1).await.unwrap();
-    rig.acknowledge("other".into(), TOPIC.into(), vec![theirs]).await.unwrap();
+    rig.pops().dead_letter(&rig.client, GROUP, TOPIC, pop(&rig, request()).await[0].1).await.unwrap();
+    rig.pops().acknowledge("other".into(), TOPIC.into(), vec![theirs]).await.unwrap();
     rig.clock.advance(5000);
 
-    assert_eq!(rig.redrive(GROUP, None, None).await, Ok(1));
+    assert_eq!(rig.dead_letters().redrive(GROUP, None, None).await, Ok(1));
     eventually("it was given back", || counts(&rig) == (0, 0)).await;
     rig.roll().await;
     rig.kill_and_restart();
     rig.clock.advance(5000);
     sweep(&rig).await;
     assert_eq!((rig.bounds(TOPIC, 0), pop(&rig, other()).await.len()), (1..1, 0));
-    let leased = pop(&rig, wish()).await;
+    let leased = pop(&rig, request()).await;
     assert_eq!((bodies(&leased), leased[0].0.reconsume_times), (vec!["dies"], 0));
     acknowledge(&rig, leased[0].1).await.unwrap();
     sweep(&rig).await;
@@ -109,10 +110,10 @@ async fn a_page_of_large_letters_fits_a_frame() {
         positions.push(rig.send(&"x".repeat(mebibytes << 20), &[]).await.position);
     }
     for position in positions {
-        rig.retry(&rig.client, GROUP, position, -1, None).await.unwrap();
+        rig.retries().retry(&rig.client, GROUP, position, -1, None).await.unwrap();
     }
     for (skip, mebibytes) in [(0, 5), (1, 12)] {
-        let page = bodies_of(&rig.dead_letters(&rig.client, GROUP, skip, 10).await.unwrap());
+        let page = bodies_of(&rig.dead_letters().read(&rig.client, GROUP, skip, 10).await.unwrap());
         assert_eq!(page.iter().map(String::len).collect::<Vec<_>>(), [mebibytes << 20]);
     }
 }

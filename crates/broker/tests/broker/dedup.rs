@@ -1,9 +1,10 @@
 //! A repeated send is stored once within its topic's window.
 
-use ogive_broker::{Cause, Verdict};
-use ogive_protocol::property::{DELAY_MS, UNIQUE_ID};
+use ogive_broker::Verdict;
+use ogive_model::message::property::{DELAY_MS, UNIQUE_ID};
+use ogive_model::{ErrorKind, Offset};
 
-use crate::rig::{Properties, Rig, TOPIC, cause, eventually};
+use crate::rig::{Properties, Rig, TOPIC, eventually, kind};
 
 const ID: Properties<'_> = &[(UNIQUE_ID, "id")];
 
@@ -36,7 +37,7 @@ async fn a_window_goes_on_across_restarts_and_checkpoints() {
     rig.restart();
     assert_eq!(rig.send("from a checkpoint", ID).await, first);
     rig.clock.advance(1);
-    assert_eq!(rig.send("after the window", ID).await.offset, 1);
+    assert_eq!(rig.send("after the window", ID).await.offset, Offset(1));
 }
 
 #[tokio::test]
@@ -61,7 +62,7 @@ async fn a_repeated_timer_fires_once_and_a_recalled_one_may_be_sent_again() {
     let rig = rig_with_window().await;
     let timer = [(UNIQUE_ID, "id"), (DELAY_MS, "10")];
     rig.send("recalled", &timer).await;
-    rig.recall(&rig.client, TOPIC, "id").await.unwrap();
+    rig.timers().recall(&rig.client, TOPIC, "id").await.unwrap();
     assert_eq!(rig.send("sent again", &timer).await, rig.send("repeat", &timer).await);
     rig.pass(10).await;
     assert_eq!(rig.bodies().await, ["sent again"]);
@@ -73,7 +74,7 @@ async fn a_recall_does_not_free_a_key_that_a_later_message_holds() {
     rig.send("recalled", &[("order", "17"), (UNIQUE_ID, "id"), (DELAY_MS, "3600000")]).await;
     rig.clock.advance(600_000);
     let later = rig.send("later", &[("order", "17")]).await;
-    rig.recall(&rig.client, TOPIC, "id").await.unwrap();
+    rig.timers().recall(&rig.client, TOPIC, "id").await.unwrap();
     assert_eq!(rig.send("repeat", &[("order", "17")]).await, later);
 }
 
@@ -94,10 +95,10 @@ async fn a_transactions_key_counts_from_its_commit() {
 async fn removing_the_window_ends_deduplication() {
     let rig = rig_with_window().await;
     rig.send("first", ID).await;
-    assert_eq!(cause(rig.set_topic(TOPIC, &[("-dedup.window", "")]).await), Cause::Invalid);
-    assert_eq!(cause(rig.set_topic(TOPIC, &[("+dedup.window", "soon")]).await), Cause::Invalid);
+    assert_eq!(kind(rig.set_topic(TOPIC, &[("-dedup.window", "")]).await), ErrorKind::Invalid);
+    assert_eq!(kind(rig.set_topic(TOPIC, &[("+dedup.window", "soon")]).await), ErrorKind::Invalid);
     rig.set_topic(TOPIC, &[("-dedup.window", ""), ("-dedup.key", "")]).await.unwrap();
-    assert_eq!(rig.send("second", ID).await.offset, 1);
+    assert_eq!(rig.send("second", ID).await.offset, Offset(1));
 }
 
 #[tokio::test]
@@ -109,8 +110,8 @@ async fn only_expired_keys_of_an_idle_topic_are_forgotten() {
     rig.clock.advance(300_000);
     let young = rig.send("young", ID).await;
     rig.clock.advance(302_000);
-    let written = rig.stats().unwrap().positions.written;
-    eventually("the log's time moved on", || rig.stats().unwrap().positions.written > written).await;
+    let written = rig.stats().get().unwrap().positions.written;
+    eventually("the log's time moved on", || rig.stats().get().unwrap().positions.written > written).await;
     crate::retention::sweep(&rig).await;
     rig.roll().await;
     let checkpoint_bytes = rig.while_stopped(|folder| folder.join("checkpoint.0").metadata().unwrap().len());

@@ -1,17 +1,18 @@
 //! Tag, SQL92 and function filters as a pull applies them.
 
 use base64::Engine;
-use ogive_broker::{Cause, Dialect, Filter, Outcome, Pull, Result};
-use ogive_protocol::body::GroupConfig;
-use ogive_protocol::message::{Message, system_flag};
-use ogive_protocol::property::TAG;
+use ogive_broker::{Filter, Outcome, Pull};
+use ogive_model::message::property::TAG;
+use ogive_model::message::{Message, system_flag};
+use ogive_model::{ErrorKind, GroupSettings, Offset, Result};
+use ogive_node::Dialect;
 
-use crate::rig::{GROUP, Rig, TOPIC, cause, collision, ends_after, found, held, message, pull, to_queue};
+use crate::rig::{GROUP, Rig, TOPIC, collision, ends_after, found, held, kind, message, pull, to_queue};
 
 const EXAMPLE: &str = include_str!("../../../../examples/function-filter/filter.wat");
 
 fn filtered(rig: &Rig, dialect: Dialect, expression: &str, pull: Pull<'static>) -> Pull<'static> {
-    Pull { filter: Filter::Given(rig.selector(dialect, expression).unwrap()), ..pull }
+    Pull { filter: Filter::Given(rig.node().selector(dialect, expression).unwrap()), ..pull }
 }
 
 async fn bodies(rig: &Rig, pull: Pull<'_>) -> Vec<String> {
@@ -21,7 +22,7 @@ async fn bodies(rig: &Rig, pull: Pull<'_>) -> Vec<String> {
 async fn attach(rig: &Rig, text: &str) -> Result<()> {
     let module = base64::engine::general_purpose::STANDARD.encode(wat::parse_str(text).unwrap());
     let attributes = [(format!("+filter.wasm.{TOPIC}"), module)].into();
-    rig.put_group(GroupConfig { attributes, ..GroupConfig::new(GROUP) })?.await
+    rig.groups().put(GroupSettings { attributes, ..GroupSettings::new(GROUP) }).await
 }
 
 #[tokio::test]
@@ -72,7 +73,7 @@ async fn a_held_pull_waits_on_through_messages_that_it_skips() {
     let rig = Rig::new().await;
     rig.send_many(0, 3, &[]).await;
     let skipped = rig.pull(filtered(&rig, Dialect::Tags, "rare", pull(0, 0))).await;
-    assert_eq!((skipped.outcome, skipped.next), (Outcome::Skipped, 3));
+    assert_eq!((skipped.outcome, skipped.next), (Outcome::Skipped, Offset(3)));
     let waiting = rig.pull(filtered(&rig, Dialect::Tags, "rare", held(0, 0)));
     assert_eq!(found(&ends_after(waiting, rig.send("rare", &[(TAG, "rare")])).await), ["rare"]);
 }
@@ -81,11 +82,11 @@ async fn a_held_pull_waits_on_through_messages_that_it_skips() {
 async fn a_subscription_that_does_not_parse_refuses_its_pulls() {
     let rig = Rig::new().await;
     let mut consumer = rig.consumer("*");
-    consumer.subscriptions.insert(TOPIC.into(), rig.subscription(Dialect::Sql, "level > 5 5", 1));
+    consumer.subscriptions.insert(TOPIC.into(), rig.node().subscription(Dialect::Sql, "level > 5 5", 1));
     let member = rig.join("a", Some(consumer)).await;
     assert_eq!(
-        cause(rig.pull_as(&member, Pull { filter: Filter::Subscribed(1), ..pull(0, 0) }).await),
-        Cause::BadFilter
+        kind(rig.pull_as(&member, Pull { filter: Filter::Subscribed(1), ..pull(0, 0) }).await),
+        ErrorKind::BadFilter
     );
 }
 
@@ -127,5 +128,5 @@ async fn a_body_that_does_not_inflate_is_delivered_unjudged() {
 
 #[tokio::test]
 async fn a_module_that_is_no_filter_is_refused() {
-    assert_eq!(cause(attach(&Rig::new().await, "(module)").await), Cause::Invalid);
+    assert_eq!(kind(attach(&Rig::new().await, "(module)").await), ErrorKind::Invalid);
 }

@@ -28,7 +28,7 @@ async fn only_its_holder_releases_a_lock() {
     let rig = Rig::new().await;
     assert!(rig.claim("a").await);
     for (releaser, is_free) in [("b", false), ("a", true)] {
-        rig.unlock(GROUP.into(), releaser.into(), vec![(TOPIC.into(), 0)]).await.unwrap();
+        rig.locks().unlock(GROUP.into(), releaser.into(), vec![(TOPIC.into(), 0)]).await.unwrap();
         assert_eq!(rig.claim("b").await, is_free);
     }
 }
@@ -38,8 +38,11 @@ async fn each_queue_and_each_group_has_its_own_lock() {
     let rig = Rig::new().await;
     assert!(rig.claim("a").await);
     let queues = [(TOPIC, 0), (TOPIC, 1), (TOPIC, 4), ("absent", 0)].map(|(topic, queue)| (topic.into(), queue));
-    assert_eq!(rig.lock(GROUP.into(), "b".into(), queues.to_vec()).await.unwrap(), [false, true, false, false]);
-    assert_eq!(rig.lock("other".into(), "b".into(), queues.to_vec()).await.unwrap(), [true, true, false, false]);
+    assert_eq!(rig.locks().lock(GROUP.into(), "b".into(), queues.to_vec()).await.unwrap(), [false, true, false, false]);
+    assert_eq!(
+        rig.locks().lock("other".into(), "b".into(), queues.to_vec()).await.unwrap(),
+        [true, true, false, false]
+    );
 }
 
 #[tokio::test]
@@ -58,7 +61,7 @@ async fn after_a_restart_a_holder_has_a_whole_term() {
 async fn a_restart_does_not_bring_back_a_lock_that_had_expired() {
     let mut rig = Rig::new().await;
     assert!(rig.claim("a").await);
-    let committed = || rig.stats().unwrap().positions.committed;
+    let committed = || rig.stats().get().unwrap().positions.committed;
     let before = committed();
     rig.clock.advance(60_000);
     eventually("the lock's end was logged", || committed() > before).await;

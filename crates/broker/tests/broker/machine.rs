@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use ogive_broker::Clock;
+use ogive_node::Clock;
 use ogive_store::{Disk, File, OsDisk, Space, Wait};
 use parking_lot::Mutex;
 

@@ -1,16 +1,19 @@
 //! A group's offsets: commits, where a new group starts, and resets.
 
-use ogive_broker::{Cause, Client, Consumer, Outcome, Pull, Result, Target};
-use ogive_protocol::body::TopicConfig;
+use ogive_broker::{BackgroundTask, GroupDeletion, Outcome, Pull, Reset, Target};
+use ogive_model::{ErrorKind, Offset, Result, TopicSettings};
+use ogive_node::{ConsumeMode, Consumer, StartFrom};
 
-use crate::rig::{GROUP, Rig, TOPIC, cause, ends_after, eventually, found, held, pull};
+use crate::rig::{Client, GROUP, Rig, TOPIC, ends_after, eventually, found, held, kind, pull};
 
 async fn start(rig: &Rig, client: &Client, queue: u32) -> Option<u64> {
-    rig.start_offset(client, GROUP, TOPIC, queue).await.unwrap()
+    rig.offsets().start(client, GROUP, TOPIC, queue).await.unwrap().map(|offset| offset.0)
 }
 
 async fn reset(rig: &Rig, target: Target, force: bool) -> Result<u64> {
-    Ok(rig.reset_offsets(&rig.client, GROUP, TOPIC, Some(0), target, force).await?[0].1)
+    Ok(rig.offsets().reset(&rig.client, Reset { group: GROUP, topic: TOPIC, queue: Some(0), target, force }).await?[0]
+        .1
+        .0)
 }
 
 /// Ten messages in the first queue, of which the group has consumed six.
@@ -18,7 +21,7 @@ async fn rig_in_progress() -> Rig {
     let rig = Rig::new().await;
     rig.send_many(0, 10, &[]).await;
     rig.commit(0, 6);
-    rig.secure_offsets(&rig.client).await.unwrap();
+    rig.offsets().persist(&rig.client).await.unwrap();
     rig
 }
 
@@ -28,9 +31,9 @@ async fn a_commit_is_logged_on_request_by_itself_and_at_a_stop() {
     rig.send_many(1, 3, &[]).await;
     rig.send_many(2, 4, &[]).await;
     rig.kill_and_restart();
-    let before = rig.stats().unwrap().positions.committed;
+    let before = rig.stats().get().unwrap().positions.committed;
     rig.commit(1, 3);
-    eventually("the offset was logged", || rig.stats().unwrap().positions.committed > before).await;
+    eventually("the offset was logged", || rig.stats().get().unwrap().positions.committed > before).await;
     rig.kill_and_restart();
     rig.commit(2, 4);
     rig.restart();
@@ -40,12 +43,14 @@ async fn a_commit_is_logged_on_request_by_itself_and_at_a_stop() {
 #[tokio::test]
 async fn the_last_commit_counts_and_an_unchanged_one_is_not_logged() {
     let rig = rig_in_progress().await;
-    let before = rig.stats().unwrap().positions.written;
+    let before = rig.stats().get().unwrap().positions.written;
     rig.commit(0, 6);
-    rig.secure_offsets(&rig.client).await.unwrap();
-    assert_eq!(rig.stats().unwrap().positions.written, before);
-    [9, 2, 6].into_iter().for_each(|offset| rig.commit(0, offset));
-    rig.secure_offsets(&rig.client).await.unwrap();
+    rig.offsets().persist(&rig.client).await.unwrap();
+    assert_eq!(rig.stats().get().unwrap().positions.written, before);
+    for offset in [9, 2, 6] {
+        rig.commit(0, offset);
+    }
+    rig.offsets().persist(&rig.client).await.unwrap();
     assert_eq!(rig.committed()[0], Some(6));
 }
 
@@ -54,9 +59,9 @@ async fn a_deleted_group_keeps_its_offsets_only_if_asked() {
     for (with_offsets, left) in [(false, Some(7)), (true, None)] {
         let mut rig = rig_in_progress().await;
         rig.commit(0, 7);
-        rig.delete_group(GROUP.into(), with_offsets).await.unwrap();
+        rig.groups().delete(GROUP.into(), GroupDeletion { with_offsets, with_topics: false }).await.unwrap();
         rig.restart();
-        assert_eq!((cause(rig.group(GROUP)), rig.committed()[0]), (Cause::NoGroup, left));
+        assert_eq!((kind(rig.groups().get(GROUP)), rig.committed()[0]), (ErrorKind::NoGroup, left));
     }
 }
 
@@ -80,11 +85,11 @@ async fn a_group_that_asked_for_a_time_chooses_in_every_queue_but_an_added_one()
     let rig = Rig::new().await;
     rig.send_many(0, 5, &[]).await;
     rig.send_many(1, 5, &[]).await;
-    let member = rig.join("a", Some(Consumer { start: "CONSUME_FROM_TIMESTAMP".into(), ..rig.consumer("*") })).await;
+    let member = rig.join("a", Some(Consumer { start: StartFrom::Timestamp, ..rig.consumer("*") })).await;
     assert_eq!(start(&rig, &member, 0).await, None);
     rig.commit(0, 3);
     assert_eq!([start(&rig, &member, 0).await, start(&rig, &member, 1).await], [Some(3), None]);
-    rig.put_topic(TopicConfig::new(TOPIC, 5)).await.unwrap();
+    rig.topics().put(TopicSettings::new(TOPIC, 5)).await.unwrap();
     rig.send_many(4, 5, &[]).await;
     assert_eq!(start(&rig, &member, 4).await, Some(0));
 }
@@ -98,32 +103,32 @@ async fn a_reset_goes_forward_only_by_force() {
     assert_eq!(reset(&rig, Target::Time(rig.now_ms() - 99), true).await, Ok(10));
     assert_eq!(reset(&rig, Target::End, true).await, Ok(11));
     assert_eq!(reset(&rig, Target::Time(0), false).await, Ok(0));
-    assert_eq!(cause(reset(&rig, Target::Offset(12), true).await), Cause::Invalid);
+    assert_eq!(kind(reset(&rig, Target::Offset(Offset(12)), true).await), ErrorKind::Invalid);
 }
 
 #[tokio::test]
 async fn a_reset_holds_against_commits_and_a_kill_until_the_consumer_follows() {
     let mut rig = rig_in_progress().await;
     rig.commit(0, 7);
-    reset(&rig, Target::Offset(2), true).await.unwrap();
+    reset(&rig, Target::Offset(Offset(2)), true).await.unwrap();
     rig.kill_and_restart();
     rig.commit(0, 8);
-    let stale = rig.pull(Pull { commit: Some(8), ..pull(0, 9) }).await;
-    assert_eq!((stale.outcome, stale.next, rig.committed()[0]), (Outcome::Moved, 2, Some(2)));
+    let stale = rig.pull(Pull { commit: Some(Offset(8)), ..pull(0, 9) }).await;
+    assert_eq!((stale.outcome, stale.next, rig.committed()[0]), (Outcome::Moved, Offset(2), Some(2)));
 
-    assert_eq!(found(&rig.pull(Pull { commit: Some(2), max_messages: 1, ..pull(0, 2) }).await), ["2"]);
+    assert_eq!(found(&rig.pull(Pull { commit: Some(Offset(2)), max_messages: 1, ..pull(0, 2) }).await), ["2"]);
     rig.commit(0, 3);
-    assert_eq!((rig.pull(pull(0, 3)).await.next, rig.committed()[0]), (10, Some(3)));
+    assert_eq!((rig.pull(pull(0, 3)).await.next, rig.committed()[0]), (Offset(10), Some(3)));
 }
 
 #[tokio::test]
 async fn a_consumer_that_keeps_its_commit_is_told_once_and_then_reads_from_the_target() {
     for (target, body) in [(2, "2"), (8, "8")] {
         let rig = rig_in_progress().await;
-        reset(&rig, Target::Offset(target), true).await.unwrap();
-        let from_target = Pull { commit: Some(6), max_messages: 1, ..pull(0, target) };
+        reset(&rig, Target::Offset(Offset(target)), true).await.unwrap();
+        let from_target = Pull { commit: Some(Offset(6)), max_messages: 1, ..pull(0, target) };
         let told = rig.pull(from_target.clone()).await;
-        assert_eq!((told.outcome, told.next), (Outcome::Moved, target));
+        assert_eq!((told.outcome, told.next), (Outcome::Moved, Offset(target)));
         assert_eq!(found(&rig.pull(from_target).await), [body]);
         assert_eq!(rig.committed()[0], Some(target));
     }
@@ -132,10 +137,11 @@ async fn a_consumer_that_keeps_its_commit_is_told_once_and_then_reads_from_the_t
 #[tokio::test]
 async fn a_commit_that_is_kept_through_a_reset_counts_only_once_the_pulls_have_reached_it() {
     let rig = rig_in_progress().await;
-    reset(&rig, Target::Offset(2), true).await.unwrap();
-    let pull_one = async |offset| rig.pull(Pull { commit: Some(6), max_messages: 1, ..pull(0, offset) }).await.next;
+    reset(&rig, Target::Offset(Offset(2)), true).await.unwrap();
+    let pull_one =
+        async |offset| rig.pull(Pull { commit: Some(Offset(6)), max_messages: 1, ..pull(0, offset) }).await.next.0;
     assert_eq!([pull_one(2).await, pull_one(2).await, pull_one(3).await], [2, 3, 4]);
-    assert_eq!(cause(rig.commit_offset(&rig.client, GROUP, TOPIC, 0, 6)), Cause::Invalid);
+    assert_eq!(kind(rig.offsets().commit(&rig.client, GROUP, TOPIC, 0, Offset(6))), ErrorKind::Invalid);
     assert_eq!(rig.committed()[0], Some(2));
     rig.commit(0, 4);
     assert_eq!(rig.committed()[0], Some(4));
@@ -146,19 +152,45 @@ async fn a_commit_that_is_kept_through_a_reset_counts_only_once_the_pulls_have_r
 #[tokio::test]
 async fn a_reset_wakes_a_held_pull() {
     let rig = rig_in_progress().await;
-    let woken = ends_after(rig.pull(held(0, 10)), reset(&rig, Target::Offset(0), true)).await;
-    assert_eq!((woken.outcome, woken.next), (Outcome::Moved, 0));
+    let woken = ends_after(rig.pull(held(0, 10)), reset(&rig, Target::Offset(Offset(0)), true)).await;
+    assert_eq!((woken.outcome, woken.next), (Outcome::Moved, Offset(0)));
 }
 
 #[tokio::test]
 async fn an_added_queue_starts_at_zero_whatever_was_asked_since() {
     let rig = Rig::with(|settings| settings.replay_young_topics = false).await;
-    let member = rig.join("a", Some(Consumer { push: false, ..rig.consumer("*") })).await;
+    let member = rig.join("a", Some(Consumer { mode: ConsumeMode::Pull, ..rig.consumer("*") })).await;
     assert_eq!(start(&rig, &member, 0).await, None);
     rig.commit(0, 0);
-    rig.put_topic(TopicConfig::new(TOPIC, 5)).await.unwrap();
+    rig.topics().put(TopicSettings::new(TOPIC, 5)).await.unwrap();
     rig.send_many(4, 5, &[]).await;
     assert_eq!([start(&rig, &member, 1).await, start(&rig, &member, 4).await], [None, Some(0)]);
+}
+
+#[tokio::test]
+async fn a_free_choice_of_start_ends_when_the_last_member_leaves() {
+    let rig = Rig::with(|settings| settings.replay_young_topics = false).await;
+    let chooser = Consumer { mode: ConsumeMode::Pull, ..rig.consumer("*") };
+    let first = rig.join("a", Some(chooser.clone())).await;
+    assert_eq!(start(&rig, &first, 0).await, None);
+    rig.commit(0, 0);
+    assert_eq!(start(&rig, &first, 1).await, None);
+    rig.node().members().disconnect(&first);
+    let second = rig.join("b", Some(chooser)).await;
+    assert_eq!(start(&rig, &second, 1).await, Some(0));
+}
+
+#[tokio::test]
+async fn a_commit_that_outlives_its_connection_is_still_known_to_be_stale() {
+    let rig = rig_in_progress().await;
+    let closing = rig.connect();
+    rig.pull_as(&closing, pull(0, 6)).await.unwrap();
+    rig.topics().delete(TOPIC.into()).await.unwrap();
+    rig.set_topic(TOPIC, &[]).await.unwrap();
+    rig.send_many(0, 20, &[]).await;
+    rig.node().members().disconnect(&closing);
+    rig.background().run_once(BackgroundTask::Ticker).await.unwrap();
+    assert_eq!(kind(rig.offsets().commit(&closing, GROUP, TOPIC, 0, Offset(10))), ErrorKind::Invalid);
 }
 
 #[tokio::test]
@@ -171,14 +203,14 @@ async fn a_start_that_the_broker_has_settled_is_not_left_to_the_consumer() {
 #[tokio::test]
 async fn an_offset_outside_its_queue_is_not_stored() {
     let rig = rig_in_progress().await;
-    assert_eq!(cause(rig.commit_offset(&rig.client, GROUP, TOPIC, 0, 11)), Cause::Invalid);
-    rig.pull(Pull { commit: Some(11), ..pull(0, 10) }).await;
-    let beyond = rig.pull(Pull { commit: Some(9), ..pull(0, 11) }).await;
-    assert_eq!((beyond.outcome, beyond.next, rig.committed()[0]), (Outcome::Moved, 6, Some(6)));
+    assert_eq!(kind(rig.offsets().commit(&rig.client, GROUP, TOPIC, 0, Offset(11))), ErrorKind::Invalid);
+    rig.pull(Pull { commit: Some(Offset(11)), ..pull(0, 10) }).await;
+    let beyond = rig.pull(Pull { commit: Some(Offset(9)), ..pull(0, 11) }).await;
+    assert_eq!((beyond.outcome, beyond.next, rig.committed()[0]), (Outcome::Moved, Offset(6), Some(6)));
 
     rig.commit(0, 10);
-    rig.purge(&rig.client, TOPIC, None).await.unwrap();
-    assert_eq!(cause(rig.commit_offset(&rig.client, GROUP, TOPIC, 0, 2)), Cause::Invalid);
+    rig.retention().purge(&rig.client, TOPIC, None).await.unwrap();
+    assert_eq!(kind(rig.offsets().commit(&rig.client, GROUP, TOPIC, 0, Offset(2))), ErrorKind::Invalid);
     assert_eq!(rig.committed()[0], Some(10));
 }
 
@@ -186,14 +218,14 @@ async fn an_offset_outside_its_queue_is_not_stored() {
 async fn offsets_of_a_deleted_topic_do_not_count_in_its_successor() {
     let rig = rig_in_progress().await;
     rig.pull(pull(0, 6)).await;
-    rig.delete_topic(TOPIC.into()).await.unwrap();
+    rig.topics().delete(TOPIC.into()).await.unwrap();
     rig.set_topic(TOPIC, &[]).await.unwrap();
     rig.send_many(0, 20, &[]).await;
-    let commit = || rig.commit_offset(&rig.client, GROUP, TOPIC, 0, 10);
-    assert_eq!(cause(commit()), Cause::Invalid);
-    let stale = rig.pull(Pull { commit: Some(10), ..pull(0, 10) }).await;
-    assert_eq!((stale.outcome, stale.next), (Outcome::Moved, 0));
-    assert_eq!((cause(commit()), rig.committed()[0]), (Cause::Invalid, None));
+    let commit = || rig.offsets().commit(&rig.client, GROUP, TOPIC, 0, Offset(10));
+    assert_eq!(kind(commit()), ErrorKind::Invalid);
+    let stale = rig.pull(Pull { commit: Some(Offset(10)), ..pull(0, 10) }).await;
+    assert_eq!((stale.outcome, stale.next), (Outcome::Moved, Offset(0)));
+    assert_eq!((kind(commit()), rig.committed()[0]), (ErrorKind::Invalid, None));
     assert_eq!(found(&rig.pull(pull(0, 0)).await).len(), 20);
     commit().unwrap();
 }
@@ -203,5 +235,5 @@ async fn a_broadcasting_member_that_is_beyond_a_new_queue_reads_all_of_it() {
     let rig = rig_in_progress().await;
     let member = rig.join("a", Some(Consumer { broadcasting: true, ..rig.consumer("*") })).await;
     let beyond = rig.pull_as(&member, pull(0, 50)).await.unwrap();
-    assert_eq!((beyond.outcome, beyond.next), (Outcome::Moved, 0));
+    assert_eq!((beyond.outcome, beyond.next), (Outcome::Moved, Offset(0)));
 }

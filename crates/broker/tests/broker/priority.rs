@@ -1,9 +1,10 @@
 //! Priority for consumers that pull every queue by themselves.
 
-use ogive_broker::{Broker, Consumer, Filter, Outcome, Pull, Sends};
+use ogive_broker::{Filter, Outcome, Pull, Sends};
 use ogive_filter::Selector;
-use ogive_protocol::body::GroupConfig;
-use ogive_protocol::property::{PRIORITY, TAG};
+use ogive_model::message::property::{PRIORITY, TAG};
+use ogive_model::{GroupSettings, Offset};
+use ogive_node::Consumer;
 
 use crate::rig::{GROUP, Rig, TOPIC, ends_after, found, held, message, pull, to_queue};
 
@@ -11,7 +12,7 @@ use crate::rig::{GROUP, Rig, TOPIC, ends_after, found, held, message, pull, to_q
 async fn rig_with(mode: &str, priorities: &[&str], count: usize) -> Rig {
     let rig = Rig::new().await;
     rig.set_topic(TOPIC, &[("+priority.mode", mode)]).await.unwrap();
-    rig.put_group(GroupConfig::new(GROUP)).unwrap().await.unwrap();
+    rig.groups().put(GroupSettings::new(GROUP)).await.unwrap();
     for priority in priorities {
         rig.send_many(0, count, &[(PRIORITY, priority)]).await;
     }
@@ -27,11 +28,12 @@ async fn a_priority_names_the_queue() {
 
 #[tokio::test]
 async fn sends_that_arrive_together_keep_their_order_within_a_priority() {
-    let (rig, mut sends) = (rig_with("strict", &[], 0).await, Sends::default());
+    let rig = rig_with("strict", &[], 0).await;
+    let mut sends = Sends::default();
     for (body, queue) in [("first", 3), ("second", 1), ("third", 2)] {
-        sends.push(&rig, &message(TOPIC, body.as_bytes(), ""), to_queue(queue)).unwrap();
+        rig.producer().add(&mut sends, &message(TOPIC, body.as_bytes(), ""), to_queue(queue), None).unwrap();
     }
-    Broker::send(&rig, sends).unwrap().await.unwrap();
+    rig.producer().send(sends).await.unwrap();
     assert_eq!(found(&rig.pull(pull(0, 0)).await), ["first", "second", "third"]);
 }
 
@@ -67,7 +69,7 @@ async fn by_weight_busy_queues_share_in_proportion() {
     let mut offsets = [0; 4];
     while offsets[3] < 160 {
         for (queue, offset) in (0..).zip(&mut offsets) {
-            *offset = rig.pull(Pull { max_messages: 1, ..pull(queue, *offset) }).await.next;
+            *offset = rig.pull(Pull { max_messages: 1, ..pull(queue, *offset) }).await.next.0;
         }
     }
     assert!(offsets[0].abs_diff(40) <= 3 && offsets[1].abs_diff(80) <= 3, "{offsets:?}");
@@ -78,15 +80,17 @@ async fn by_weight_a_queue_whose_consumer_is_gone_starves_no_other() {
     let rig = rig_with("weighted", &["0", "3"], 50).await;
     rig.pull(Pull { max_messages: 1, ..pull(3, 0) }).await;
     let first = rig.pull(pull(0, 0)).await;
-    assert_eq!(rig.pull(held(0, first.next)).await.next, 50);
+    assert_eq!(rig.pull(held(0, first.next.0)).await.next, Offset(50));
 }
 
 #[tokio::test]
 async fn two_held_pulls_of_one_queue_do_not_keep_waking_each_other() {
     let rig = rig_with("strict", &["0", "3"], 2).await;
     let hold = std::time::Duration::from_millis(300);
-    let (old, new) = (rig.pull(Pull { hold, ..pull(0, 1) }), rig.pull(Pull { hold, ..pull(0, 0) }));
-    let (mut both, mut polls) = (std::pin::pin!(async { tokio::join!(old, new) }), 0);
+    let old = rig.pull(Pull { hold, ..pull(0, 1) });
+    let new = rig.pull(Pull { hold, ..pull(0, 0) });
+    let mut both = std::pin::pin!(async { tokio::join!(old, new) });
+    let mut polls = 0;
     std::future::poll_fn(|context| {
         polls += 1;
         both.as_mut().poll(context)

@@ -3,16 +3,16 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use ogive_broker::{Cause, Outcome, Pop, Pulled, Settings, Verdict};
-use ogive_protocol::property::DELAY_SECONDS;
-use ogive_store::Space;
+use ogive_broker::{Attempt, GroupDeletion, Outcome, Pop, Pulled, Verdict};
+use ogive_model::message::property::DELAY_SECONDS;
+use ogive_model::{ErrorKind, Offset, Position};
 
 use crate::machine::START_MS;
-use crate::pops::{acknowledge, bodies, pop, wish};
-use crate::rig::{GROUP, HOUR_MS, Rig, TOPIC, cause, eventually, found, message, pull, to_queue};
+use crate::pops::{acknowledge, bodies, pop, request};
+use crate::rig::{GROUP, HOUR_MS, Rig, TOPIC, eventually, found, kind, message, pull, to_queue};
 
 fn segments(rig: &Rig) -> usize {
-    rig.stats().unwrap().totals.segments
+    rig.stats().get().unwrap().totals.segments
 }
 
 #[tokio::test]
@@ -23,13 +23,16 @@ async fn messages_expire_by_age_even_on_a_quiet_broker() {
     rig.clock.advance(HOUR_MS);
     rig.send("young", &[]).await;
     rig.clock.advance(72 * HOUR_MS);
-    eventually("the first segment was deleted", || rig.stats().unwrap().positions.first > 0).await;
-    assert_eq!(rig.pull(pull(0, 0)).await, Pulled { outcome: Outcome::Moved, next: 1, bounds: 1..2, next_node: 0 });
+    eventually("the first segment was deleted", || rig.stats().get().unwrap().positions.first > Position::ZERO).await;
+    assert_eq!(
+        rig.pull(pull(0, 0)).await,
+        Pulled { outcome: Outcome::Moved, next: Offset(1), bounds: Offset(1)..Offset(2), next_node: 0 }
+    );
     assert_eq!(rig.bodies().await, ["young"]);
 
     rig.clock.advance(1);
     eventually("all expired", || rig.bounds(TOPIC, 0) == (2..2) && segments(&rig) == 1).await;
-    assert_eq!(rig.send("new", &[]).await.offset, 2);
+    assert_eq!(rig.send("new", &[]).await.offset, Offset(2));
 }
 
 #[tokio::test]
@@ -43,27 +46,28 @@ async fn a_timer_and_a_half_message_outlive_retention_and_then_let_go() {
     eventually("only two old segments were left", || rig.bounds("filler", 0) == (4..4) && segments(&rig) == 3).await;
     rig.pass(HOUR_MS).await;
     rig.verdict(half, Verdict::Commit).await.unwrap();
-    eventually("those were deleted", || rig.stats().unwrap().positions.first > half).await;
+    eventually("those were deleted", || rig.stats().get().unwrap().positions.first > half).await;
     assert_eq!(rig.bodies().await, ["timer", "half"]);
 }
 
 #[tokio::test]
 async fn a_filling_disk_costs_young_messages_only_if_that_was_asked_for() {
-    let (keeping, evicting) = (Rig::new().await, Rig::with(|settings| settings.evict = true).await);
+    let keeping = Rig::new().await;
+    let evicting = Rig::with(|settings| settings.evict = true).await;
     for rig in [&keeping, &evicting] {
         rig.send("young", &[]).await;
         rig.roll().await;
         rig.faults.used_percent.store(86, SeqCst);
     }
-    eventually("a segment was evicted", || evicting.stats().unwrap().positions.first > 0).await;
+    eventually("a segment was evicted", || evicting.stats().get().unwrap().positions.first > Position::ZERO).await;
     assert_eq!((keeping.bounds(TOPIC, 0), evicting.bounds(TOPIC, 0)), (0..1, 1..1));
 }
 
 /// Applies every rule now, and waits for the result.
 pub async fn sweep(rig: &Rig) {
-    rig.create_system_topics().await.unwrap();
-    rig.delete_expired(&rig.client).await.unwrap();
-    rig.create_system_topics().await.unwrap();
+    rig.topics().create_system_topics().await.unwrap();
+    rig.retention().delete_expired(&rig.client).await.unwrap();
+    rig.topics().create_system_topics().await.unwrap();
 }
 
 fn sealed_file_bytes(rig: &Rig) -> u64 {
@@ -108,7 +112,7 @@ async fn a_topic_has_its_own_age_and_without_it_the_brokers_again() {
     }
     rig.clock.advance(70 * HOUR_MS);
     sweep(&rig).await;
-    assert_eq!((rig.bounds(TOPIC, 0), rig.topic_retention(TOPIC).unwrap().as_secs()), (0..15, 360_000));
+    assert_eq!((rig.bounds(TOPIC, 0), rig.retention().lifetime_of(TOPIC).unwrap().as_secs()), (0..15, 360_000));
     rig.clock.advance(HOUR_MS);
     sweep(&rig).await;
     assert_eq!(rig.bounds(TOPIC, 0), 5..15);
@@ -139,9 +143,9 @@ async fn until_consumed_waits_for_every_group_however_long() {
     rig.roll().await;
     let start_after = async |commits: &[(&str, u32, u64)]| {
         for (group, queue, offset) in commits {
-            rig.commit_offset(&rig.client, group, TOPIC, *queue, *offset).unwrap();
+            rig.offsets().commit(&rig.client, group, TOPIC, *queue, Offset(*offset)).unwrap();
         }
-        rig.secure_offsets(&rig.client).await.unwrap();
+        rig.offsets().persist(&rig.client).await.unwrap();
         rig.clock.advance(100 * HOUR_MS);
         sweep(&rig).await;
         rig.bounds(TOPIC, 0).start
@@ -150,7 +154,7 @@ async fn until_consumed_waits_for_every_group_however_long() {
     assert_eq!(start_after(&[("slow", 1, 0), ("fast", 0, 8)]).await, 0, "one has not begun this queue");
     assert_eq!(start_after(&[("slow", 0, 3)]).await, 3);
     let _member = rig.join("new", Some(rig.consumer("*"))).await;
-    rig.delete_group("slow".into(), false).await.unwrap();
+    rig.groups().delete("slow".into(), GroupDeletion::default()).await.unwrap();
     sweep(&rig).await;
     assert_eq!(rig.bounds(TOPIC, 0).start, 3, "a group that has just joined counts");
     assert_eq!(start_after(&[(GROUP, 0, 10)]).await, 8);
@@ -161,24 +165,27 @@ async fn a_running_lease_keeps_its_message() {
     let rig = Rig::new().await;
     rig.set_topic(TOPIC, &[("+retention.age", "1s")]).await.unwrap();
     rig.send_many(0, 3, &[]).await;
-    let leased = pop(&rig, wish()).await;
+    let leased = pop(&rig, request()).await;
     acknowledge(&rig, leased[0].1).await.unwrap();
     rig.clock.advance(2000);
     sweep(&rig).await;
     assert_eq!(rig.bounds(TOPIC, 0), 1..3);
-    rig.bury(&rig.client, GROUP, TOPIC, leased[1].1).await.unwrap();
+    rig.pops().dead_letter(&rig.client, GROUP, TOPIC, leased[1].1).await.unwrap();
     rig.clock.advance(HOUR_MS);
     sweep(&rig).await;
-    assert_eq!((rig.bounds(TOPIC, 0), pop(&rig, wish()).await.len()), (3..3, 0));
+    assert_eq!((rig.bounds(TOPIC, 0), pop(&rig, request()).await.len()), (3..3, 0));
 }
 
 #[tokio::test]
-async fn a_running_lease_keeps_its_message_behind_an_ended_one_of_its_lane() {
+async fn a_running_lease_keeps_its_message_behind_an_ended_one_of_its_message_group() {
     let rig = Rig::new().await;
     rig.set_topic(TOPIC, &[("+retention.age", "1s")]).await.unwrap();
     rig.send_many(0, 2, &[]).await;
-    let leased = pop(&rig, Pop { ordered: true, ..wish() }).await;
-    rig.extend(GROUP.into(), TOPIC.into(), leased[0].1, Duration::ZERO, true).await.unwrap();
+    let leased = pop(&rig, Pop { ordered: true, ..request() }).await;
+    rig.pops()
+        .change_invisible_time(GROUP.into(), TOPIC.into(), leased[0].1, Duration::ZERO, Attempt::Counted)
+        .await
+        .unwrap();
     rig.clock.advance(2000);
     sweep(&rig).await;
     assert_eq!(rig.bounds(TOPIC, 0), 1..2);
@@ -192,18 +199,18 @@ async fn a_purge_moves_groups_on_and_keeps_the_rest() {
     rig.clock.advance(1000);
     rig.send("young", &[]).await;
     rig.commit(0, 1);
-    rig.secure_offsets(&rig.client).await.unwrap();
-    let popper = || Pop { group: "popper".into(), max_messages: 1, ..wish() };
+    rig.offsets().persist(&rig.client).await.unwrap();
+    let popper = || Pop { group: "popper".into(), max_messages: 1, ..request() };
     assert_eq!(bodies(&pop(&rig, popper()).await), ["0"]);
 
-    assert_eq!(rig.purge(&rig.client, TOPIC, Some(START_MS + 1)).await, Ok(3));
+    assert_eq!(rig.retention().purge(&rig.client, TOPIC, Some(START_MS + 1)).await, Ok(3));
     rig.kill_and_restart();
     assert_eq!((rig.committed()[0], found(&rig.pull(pull(0, 3)).await)), (Some(3), vec!["young".into()]));
     assert_eq!(bodies(&pop(&rig, popper()).await), ["young"]);
-    assert_eq!(rig.purge(&rig.client, TOPIC, None).await, Ok(1));
+    assert_eq!(rig.retention().purge(&rig.client, TOPIC, None).await, Ok(1));
     rig.pass(60_000).await;
     assert_eq!(bodies(&pop(&rig, popper()).await), ["timer"]);
-    assert_eq!(cause(rig.purge(&rig.client, "none", None).await), Cause::NoTopic);
+    assert_eq!(kind(rig.retention().purge(&rig.client, "none", None).await), ErrorKind::NoTopic);
 }
 
 #[tokio::test]
@@ -235,27 +242,16 @@ async fn leases_keep_a_message_for_at_most_twelve_hours_beyond_its_age() {
         rig.send_many(0, 2, &[]).await;
         rig.roll().await;
         let twelve_hours = Duration::from_hours(12);
-        let (_, ticket) = pop(&rig, Pop { max_messages: 1, invisible: twelve_hours, ..wish() }).await.remove(0);
+        let (_, handle) = pop(&rig, Pop { max_messages: 1, invisible: twelve_hours, ..request() }).await.remove(0);
         rig.clock.advance(11 * HOUR_MS);
-        rig.extend(GROUP.into(), TOPIC.into(), ticket, twelve_hours, true).await.unwrap();
+        rig.pops()
+            .change_invisible_time(GROUP.into(), TOPIC.into(), handle, twelve_hours, Attempt::Counted)
+            .await
+            .unwrap();
         rig.clock.advance(HOUR_MS);
         sweep(&rig).await;
         assert_eq!(rig.bounds(TOPIC, 0), 0..2);
         rig.clock.advance(2 * HOUR_MS);
         eventually("both were removed", || rig.bounds(TOPIC, 0) == (2..2)).await;
     }
-}
-
-#[test]
-fn the_reserve_of_a_large_disk_has_a_ceiling_unless_a_ratio_is_set() {
-    let gibibytes = |settings: &Settings, total: u64| {
-        let disk = Space { used_bytes: 0, free_bytes: total << 30 };
-        let limits = [settings.reserve_bytes(disk), settings.eviction_bytes(disk), settings.warning_bytes(disk)];
-        limits.map(|bytes| (bytes as f64 / f64::from(1 << 30)).round() as u64)
-    };
-    let unset = Settings { max_reserve_bytes: Some(4 << 30), ..Settings::default() };
-    assert_eq!(gibibytes(&unset, 20), [2, 3, 4]);
-    assert_eq!(gibibytes(&unset, 1000), [4, 6, 8]);
-    assert_eq!(gibibytes(&Settings { refuse_above_percent: 98, ..Settings::default() }, 1000), [20, 30, 120]);
-    assert_eq!(gibibytes(&Settings { evict_above_percent: Some(50), ..unset }, 1000), [4, 500, 8]);
 }

@@ -1,12 +1,11 @@
 //! Back-off, and the way to the dead-letter topic.
 
-use ogive_broker::{Cause, Destination};
-use ogive_protocol::body::{CustomizedRetry, ExponentialRetry, GroupConfig, RetryKind, RetryPolicy};
-use ogive_protocol::message::Message;
-use ogive_protocol::property::{DELAY_LEVEL, ORIGIN_ID, RETRY_TOPIC, UNIQUE_ID};
-use ogive_protocol::{name, property};
+use ogive_broker::Destination;
+use ogive_model::message::property::{DELAY_LEVEL, ORIGIN_ID, RETRY_TOPIC, UNIQUE_ID};
+use ogive_model::message::{Message, property};
+use ogive_model::{Backoff, BackoffKind, ErrorKind, ExponentialBackoff, GroupSettings, ListedBackoff, Position, name};
 
-use crate::rig::{GROUP, Received, Rig, TOPIC, cause, message};
+use crate::rig::{GROUP, Received, Rig, TOPIC, kind, message};
 
 async fn retried(rig: &Rig) -> Vec<Received> {
     rig.read(&name::retry_topic(GROUP)).await
@@ -28,20 +27,20 @@ async fn next_retry(rig: &Rig, wait_ms: u64) -> Received {
 }
 
 /// Fails a message again and again, in a group that allows one retry for each of the expected waits.
-async fn check_back_off(group_retry_policy: RetryPolicy, waits_ms: &[u64]) {
+async fn check_back_off(backoff: Backoff, waits_ms: &[u64]) {
     let rig = Rig::new().await;
-    let group = GroupConfig { group_retry_policy, retry_max_times: waits_ms.len() as i32, ..GroupConfig::new(GROUP) };
-    rig.put_group(group).unwrap().await.unwrap();
+    let group = GroupSettings { backoff, max_retries: waits_ms.len() as i32, ..GroupSettings::new(GROUP) };
+    rig.groups().put(group).await.unwrap();
     rig.send("fails", &[(UNIQUE_ID, "id")]).await;
     let mut failed = rig.read(TOPIC).await.remove(0);
     let origin = failed.offset_id.clone();
     for (times, wait_ms) in (1..).zip(waits_ms) {
-        rig.retry(&rig.client, GROUP, failed.stamp.position, 0, None).await.unwrap();
+        rig.retries().retry(&rig.client, GROUP, failed.stamp.position, 0, None).await.unwrap();
         failed = next_retry(&rig, *wait_ms).await;
         assert_eq!(failed.reconsume_times, times);
     }
     assert!(dead_letters(&rig).await.is_empty());
-    rig.retry(&rig.client, GROUP, failed.stamp.position, 0, None).await.unwrap();
+    rig.retries().retry(&rig.client, GROUP, failed.stamp.position, 0, None).await.unwrap();
     let [dead] = &dead_letters(&rig).await[..] else { panic!("there is one dead letter") };
     assert_eq!([RETRY_TOPIC, UNIQUE_ID, ORIGIN_ID].map(|name| dead.property(name).unwrap()), [TOPIC, "id", &origin]);
 }
@@ -49,22 +48,22 @@ async fn check_back_off(group_retry_policy: RetryPolicy, waits_ms: &[u64]) {
 #[tokio::test]
 async fn by_default_a_message_climbs_the_delay_levels_from_the_third() {
     let seconds = [10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200, 7200];
-    check_back_off(RetryPolicy::default(), &seconds.map(|seconds| seconds * 1000)).await;
+    check_back_off(Backoff::default(), &seconds.map(|seconds| seconds * 1000)).await;
 }
 
 #[tokio::test]
 async fn an_exponential_back_off_stops_growing_at_its_maximum() {
     for (multiplier, waits_ms) in [(3, [100, 300, 900, 1000]), (u64::MAX, [100, 1000, 1000, 1000])] {
-        let exponential_retry_policy = Some(ExponentialRetry { initial: 100, max: 1000, multiplier });
-        let policy = RetryPolicy { kind: RetryKind::Exponential, exponential_retry_policy, ..RetryPolicy::default() };
+        let exponential = Some(ExponentialBackoff { first_ms: 100, max_ms: 1000, multiplier });
+        let policy = Backoff { kind: BackoffKind::Exponential, exponential, ..Backoff::default() };
         check_back_off(policy, &waits_ms).await;
     }
 }
 
 #[tokio::test]
 async fn a_groups_own_list_repeats_its_last_wait() {
-    let customized_retry_policy = Some(CustomizedRetry { next: vec![70, 20] });
-    let policy = RetryPolicy { kind: RetryKind::Customized, customized_retry_policy, ..RetryPolicy::default() };
+    let listed = Some(ListedBackoff { waits_ms: vec![70, 20] });
+    let policy = Backoff { kind: BackoffKind::Listed, listed, ..Backoff::default() };
     check_back_off(policy, &[70, 20, 20]).await;
 }
 
@@ -72,11 +71,11 @@ async fn a_groups_own_list_repeats_its_last_wait() {
 async fn a_consumer_may_pick_the_level_give_up_or_set_its_own_limit() {
     let mut rig = Rig::new().await;
     let position = rig.send("fails", &[]).await.position;
-    rig.retry(&rig.client, GROUP, position, 2, None).await.unwrap();
+    rig.retries().retry(&rig.client, GROUP, position, 2, None).await.unwrap();
     rig.kill_and_restart();
     let again = next_retry(&rig, 5000).await.stamp.position;
-    rig.retry(&rig.client, GROUP, position, -1, None).await.unwrap();
-    rig.retry(&rig.client, GROUP, again, 0, Some(1)).await.unwrap();
+    rig.retries().retry(&rig.client, GROUP, position, -1, None).await.unwrap();
+    rig.retries().retry(&rig.client, GROUP, again, 0, Some(1)).await.unwrap();
     assert_eq!(Vec::from_iter(dead_letters(&rig).await.iter().map(|dead| dead.reconsume_times)), [1, 2]);
 }
 
@@ -84,15 +83,16 @@ async fn a_consumer_may_pick_the_level_give_up_or_set_its_own_limit() {
 async fn only_a_delivered_message_can_be_retried() {
     let rig = Rig::new().await;
     let half = rig.send_half("half", &[]).await;
-    for position in [half, rig.send("queued", &[]).await.position + 1, u64::MAX] {
-        assert_eq!(cause(rig.retry(&rig.client, GROUP, position, 0, None).await), Cause::Failed);
+    for position in [half, rig.send("queued", &[]).await.position + 1, Position::MAX] {
+        assert_eq!(kind(rig.retries().retry(&rig.client, GROUP, position, 0, None).await), ErrorKind::Failed);
     }
 }
 
 #[tokio::test]
 async fn a_consumers_own_send_to_its_retry_topic_is_delayed_or_diverted() {
     let rig = Rig::new().await;
-    let (topic, properties) = (name::retry_topic(GROUP), property::with("", &[(DELAY_LEVEL, "1")]));
+    let topic = name::retry_topic(GROUP);
+    let properties = property::with("", &[(DELAY_LEVEL, "1")]);
     let send_back = async |body: &str, reconsume_times| {
         let message = Message { reconsume_times, ..message(&topic, body.as_bytes(), &properties) };
         rig.send_message(&message, Destination { queue: Some(3), ..Destination::default() }).await.unwrap()

@@ -1,22 +1,25 @@
-//! A broker in a temporary folder, and short ways to send to it and read from it.
+//! A shard in a temporary folder, and short ways to send to it and read from it.
 
-use std::any::Any;
-use std::io::ErrorKind;
+use std::io;
 use std::net::SocketAddr;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ogive_broker::{
-    Broker, Cause, Client, Consumer, Destination, Dialect, Filter, Flush, Heartbeat, Link, Outcome, Pending, Pull,
-    Pulled, Result, Sends, Settings, Stored, Verdict,
+    Destination, Filter, Outcome, Pending, Pull, Pulled, ReplicationMode, Sends, Shard, ShardOptions, Stored, Verdict,
 };
 use ogive_filter::Selector;
-use ogive_protocol::body::TopicConfig;
-use ogive_protocol::message::{Message, Stamp};
-use ogive_protocol::property;
+use ogive_model::message::{Message, Stamp, property};
+use ogive_model::{ErrorKind, Offset, Position, Result, TopicSettings};
+use ogive_node::{
+    ClientChannel, Clock, Connection, ConsumeMode, Consumer, Dialect, Flush, Heartbeat, Node, OsThreads, Protocol,
+    Settings, StartFrom,
+};
 use ogive_store::Options;
 use parking_lot::Mutex;
+use tokio::runtime::{Builder, Handle};
 
 use crate::machine::{Faults, Mode, TestClock, TestDisk};
 
@@ -70,38 +73,52 @@ pub fn found(pulled: &Pulled) -> Vec<String> {
     if let Outcome::Found(bytes) = &pulled.outcome { bodies_of(bytes) } else { Vec::new() }
 }
 
-/// What the broker has asked of a client.
+/// What the shard has asked of a client.
 #[derive(Default)]
 pub struct Inbox {
     pub rebalances: Mutex<usize>,
     pub checks: Mutex<Vec<Received>>,
 }
 
-impl Link for Inbox {
+impl ClientChannel for Inbox {
     fn address(&self) -> SocketAddr {
         address()
     }
 
-    fn rebalance(&self, _: &str) {
+    fn members_changed(&self, _: &str) {
         *self.rebalances.lock() += 1;
     }
 
-    fn check_transaction(&self, half: &Message<'_>) -> bool {
+    fn check_transaction(&self, _: &str, half: &Message<'_>) -> bool {
         self.checks.lock().push(Received::of(half));
         true
     }
 }
 
-pub fn connect() -> Arc<Client> {
-    Client::new(Inbox::default())
+/// A connection with what it has been asked.
+pub struct Client {
+    connection: Arc<Connection>,
+    pub inbox: Arc<Inbox>,
 }
 
-pub fn inbox(client: &Client) -> &Inbox {
-    (&*client.link as &dyn Any).downcast_ref().unwrap()
+impl Client {
+    pub fn of(node: &Node) -> Self {
+        let inbox = Arc::new(Inbox::default());
+        Self { connection: node.connect(Protocol::Remoting, inbox.clone()), inbox }
+    }
 }
 
-pub fn cause<T>(result: Result<T>) -> Cause {
-    result.map(drop).expect_err("it is refused").cause
+impl Deref for Client {
+    type Target = Arc<Connection>;
+
+    fn deref(&self) -> &Arc<Connection> {
+        &self.connection
+    }
+}
+
+/// The kind of the error that a request must have ended in.
+pub fn kind<T>(result: Result<T>) -> ErrorKind {
+    result.map(drop).expect_err("it is refused").kind
 }
 
 pub fn message<'a>(topic: &'a str, body: &'a [u8], properties: &'a str) -> Message<'a> {
@@ -114,7 +131,7 @@ pub fn message<'a>(topic: &'a str, body: &'a [u8], properties: &'a str) -> Messa
         born_host: address(),
         store_host: address(),
         reconsume_times: 0,
-        half_position: 0,
+        half_position: Position::ZERO,
         body,
         properties,
     }
@@ -130,7 +147,7 @@ pub fn pull(queue: u32, offset: u64) -> Pull<'static> {
         group: GROUP,
         topic: TOPIC,
         queue,
-        offset,
+        offset: Offset(offset),
         max_messages: 32,
         max_bytes: usize::MAX,
         commit: None,
@@ -143,7 +160,7 @@ pub fn held(queue: u32, offset: u64) -> Pull<'static> {
     Pull { hold: PATIENCE, ..pull(queue, offset) }
 }
 
-/// Waits for the broker's own threads to bring something about.
+/// Waits for the shard's own tasks to bring something about.
 pub async fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
@@ -167,26 +184,43 @@ pub fn collision(hash: impl Fn(&str) -> u32) -> (String, String) {
     texts.find_map(|text| Some((seen.insert(hash(&text), text.clone())?, text))).unwrap()
 }
 
+/// A master in `folder`, on a node of its own.
+fn open(settings: Settings, clock: &Arc<TestClock>, faults: &Arc<Faults>, folder: &Path) -> Arc<Shard> {
+    let node = Node::new(settings, clock.clone(), Arc::new(OsThreads::new(Handle::current())));
+    let store = Options { segment_bytes: SEGMENT_BYTES, ..Options::new(folder) };
+    let options = ShardOptions { name: "broker-a".into(), mode: ReplicationMode::Master, store };
+    Shard::open(node, Arc::new(TestDisk(faults.clone())), options).unwrap()
+}
+
+/// Closes a shard and drops it. It blocks, so that a rig can do that when it is dropped.
+fn close(shard: Arc<Shard>) -> Result<()> {
+    let closing = std::thread::spawn(move || Builder::new_current_thread().build().unwrap().block_on(shard.close()));
+    closing.join().unwrap()
+}
+
 pub struct Rig {
-    broker: Option<Arc<Broker>>,
+    shard: Option<Arc<Shard>>,
     pub clock: Arc<TestClock>,
     pub faults: Arc<Faults>,
-    pub client: Arc<Client>,
+    pub client: Client,
     pub folder: tempfile::TempDir,
 }
 
 impl Deref for Rig {
-    type Target = Arc<Broker>;
+    type Target = Arc<Shard>;
 
-    fn deref(&self) -> &Arc<Broker> {
-        self.broker.as_ref().unwrap()
+    fn deref(&self) -> &Arc<Shard> {
+        self.shard.as_ref().unwrap()
     }
 }
 
 impl Drop for Rig {
     fn drop(&mut self) {
         self.faults.set_all(Mode::Works);
-        self.broker.take().map(|broker| broker.close());
+        if let Some(shard) = self.shard.take() {
+            // A test may have stopped its store.
+            _ = close(shard);
+        }
     }
 }
 
@@ -198,17 +232,31 @@ impl Rig {
     pub async fn with(change: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = Settings { flush: Flush::Sync, sql_filters: true, recall: true, ..Settings::default() };
         change(&mut settings);
+        let clock = Arc::default();
+        let faults = Arc::default();
         let folder = tempfile::tempdir().unwrap();
-        let mut rig = Self { broker: None, clock: Arc::default(), faults: Arc::default(), client: connect(), folder };
-        rig.open(settings);
+        let shard = open(settings, &clock, &faults, folder.path());
+        let rig = Self { client: Client::of(shard.node()), shard: Some(shard), clock, faults, folder };
         rig.set_topic(TOPIC, &[]).await.unwrap();
         rig
     }
 
     fn open(&mut self, settings: Settings) {
-        let options = Options { segment_bytes: SEGMENT_BYTES, ..Options::new(self.folder.path()) };
-        let disk = Arc::new(TestDisk(self.faults.clone()));
-        self.broker = Some(Broker::open(settings, disk, &options, self.clock.clone()).unwrap());
+        self.shard = Some(open(settings, &self.clock, &self.faults, self.folder.path()));
+    }
+
+    pub fn connect(&self) -> Client {
+        Client::of(self.node())
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        self.clock.wall_ms()
+    }
+
+    /// A queue's offsets as plain numbers.
+    pub fn bounds(&self, topic: &str, queue: u32) -> Range<u64> {
+        let bounds = self.lookup().bounds(topic, queue);
+        bounds.start.0..bounds.end.0
     }
 
     pub fn restart(&mut self) {
@@ -216,19 +264,19 @@ impl Rig {
     }
 
     /// Restarts, and hands `work` the folder in between.
-    pub fn while_stopped<T>(&mut self, work: impl FnOnce(&std::path::Path) -> T) -> T {
-        let settings = Settings::clone(&self.settings());
-        self.broker.take().unwrap().close().unwrap();
+    pub fn while_stopped<T>(&mut self, work: impl FnOnce(&Path) -> T) -> T {
+        let settings = Settings::clone(&self.node().settings());
+        close(self.shard.take().unwrap()).unwrap();
         let result = work(self.folder.path());
         self.open(settings);
         result
     }
 
-    /// Restarts without letting the broker write anything more.
+    /// Restarts without letting the shard write anything more.
     pub fn kill_and_restart(&mut self) {
-        let settings = Settings::clone(&self.settings());
-        self.faults.set_all(Mode::Fails(ErrorKind::Other));
-        _ = self.broker.take().unwrap().close();
+        let settings = Settings::clone(&self.node().settings());
+        self.faults.set_all(Mode::Fails(io::ErrorKind::Other));
+        _ = close(self.shard.take().unwrap());
         self.faults.set_all(Mode::Works);
         self.open(settings);
     }
@@ -236,17 +284,19 @@ impl Rig {
     /// Creates or updates a topic of four queues.
     pub fn set_topic(&self, name: &str, attributes: Properties<'_>) -> Pending<()> {
         let attributes = attributes.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        self.put_topic(TopicConfig { attributes, ..TopicConfig::new(name, 4) })
+        self.topics().put(TopicSettings { attributes, ..TopicSettings::new(name, 4) })
     }
 
-    pub fn start_send(&self, message: &Message<'_>, destination: Destination) -> Result<Pending<Sends>> {
+    pub fn start_send(&self, message: &Message<'_>, destination: Destination) -> Pending<Sends> {
         let mut sends = Sends::default();
-        sends.push(self, message, destination)?;
-        Broker::send(self, sends)
+        self.producer().add(&mut sends, message, destination, None).unwrap();
+        self.producer().send(sends)
     }
 
     pub async fn send_message(&self, message: &Message<'_>, destination: Destination) -> Result<Stored> {
-        let sends = self.start_send(message, destination)?.await?;
+        let mut sends = Sends::default();
+        self.producer().add(&mut sends, message, destination, None)?;
+        let sends = self.producer().send(sends).await?;
         sends.receipts().next().unwrap().map(|receipt| receipt.stored[0]).map_err(Clone::clone)
     }
 
@@ -261,24 +311,27 @@ impl Rig {
 
     /// Sends messages whose bodies count from zero.
     pub async fn send_many(&self, queue: u32, count: usize, properties: Properties<'_>) {
-        let (mut sends, properties) = (Sends::default(), property::with("", properties));
+        let mut sends = Sends::default();
+        let properties = property::with("", properties);
         for body in (0..count).map(|number| number.to_string()) {
-            sends.push(self, &message(TOPIC, body.as_bytes(), &properties), to_queue(queue)).unwrap();
+            self.producer()
+                .add(&mut sends, &message(TOPIC, body.as_bytes(), &properties), to_queue(queue), None)
+                .unwrap();
         }
-        assert!(Broker::send(self, sends).unwrap().await.unwrap().receipts().all(|receipt| receipt.is_ok()));
+        assert!(self.producer().send(sends).await.unwrap().receipts().all(|receipt| receipt.is_ok()));
     }
 
-    pub async fn send_half(&self, body: &str, properties: Properties<'_>) -> u64 {
+    pub async fn send_half(&self, body: &str, properties: Properties<'_>) -> Position {
         let half = [(property::TRANSACTIONAL, "true"), (property::PRODUCER_GROUP, PRODUCERS)];
         self.send(body, &[&half, properties].concat()).await.position
     }
 
-    pub async fn verdict(&self, position: u64, verdict: Verdict) -> Result<()> {
-        self.decide(&self.client, position, PRODUCERS, &[], verdict).await
+    pub async fn verdict(&self, position: Position, verdict: Verdict) -> Result<()> {
+        self.transactions().decide(&self.client, position, PRODUCERS, &[], verdict).await
     }
 
     pub async fn pull_as(&self, client: &Client, pull: Pull<'_>) -> Result<Pulled> {
-        Broker::pull(self, client, pull, std::future::pending()).await
+        self.pulls().pull(client, pull, std::future::pending()).await
     }
 
     pub async fn pull(&self, pull: Pull<'_>) -> Pulled {
@@ -288,7 +341,7 @@ impl Rig {
     /// Pulls a queue to its end, from where `pull` starts.
     pub async fn drain(&self, mut pull: Pull<'_>) -> Vec<Received> {
         let mut received = Vec::new();
-        while pull.offset < self.bounds(pull.topic, pull.queue).end {
+        while pull.offset < self.lookup().bounds(pull.topic, pull.queue).end {
             let pulled = self.pull(pull.clone()).await;
             assert!(pulled.next > pull.offset, "{pulled:?}");
             if let Outcome::Found(bytes) = &pulled.outcome {
@@ -310,32 +363,26 @@ impl Rig {
     }
 
     pub fn commit(&self, queue: u32, offset: u64) {
-        self.commit_offset(&self.client, GROUP, TOPIC, queue, offset).unwrap();
+        self.offsets().commit(&self.client, GROUP, TOPIC, queue, Offset(offset)).unwrap();
     }
 
     pub fn committed(&self) -> [Option<u64>; 4] {
-        [0, 1, 2, 3].map(|queue| self.committed_offset(GROUP, TOPIC, queue))
+        [0, 1, 2, 3].map(|queue| self.offsets().committed(GROUP, TOPIC, queue).map(|offset| offset.0))
     }
 
     /// Whether a client of [`GROUP`] gets the lock of the first queue.
     pub async fn claim(&self, client_id: &str) -> bool {
-        self.lock(GROUP.into(), client_id.into(), vec![(TOPIC.into(), 0)]).await.unwrap()[0]
+        self.locks().lock(GROUP.into(), client_id.into(), vec![(TOPIC.into(), 0)]).await.unwrap()[0]
     }
 
     /// A clustering push consumer of [`TOPIC`].
     pub fn consumer(&self, tags: &str) -> Consumer {
-        let subscriptions = [(TOPIC.into(), self.subscription(Dialect::Tags, tags, 1))].into();
-        Consumer {
-            push: true,
-            broadcasting: false,
-            pops: false,
-            start: "CONSUME_FROM_LAST_OFFSET".into(),
-            subscriptions,
-        }
+        let subscriptions = [(TOPIC.into(), self.node().subscription(Dialect::Tags, tags, 1))].into();
+        Consumer { mode: ConsumeMode::Push, broadcasting: false, start: StartFrom::Last, subscriptions }
     }
 
     /// A heartbeat in [`PRODUCERS`] and, for a consumer, in [`GROUP`].
-    pub async fn beat(&self, client: &Arc<Client>, client_id: &str, consumer: Option<Consumer>) {
+    pub async fn beat(&self, client: &Client, client_id: &str, consumer: Option<Consumer>) {
         let consumers = Vec::from_iter(consumer.map(|consumer| (GROUP.into(), consumer)));
         let heartbeat = Heartbeat {
             client_id: client_id.into(),
@@ -343,13 +390,13 @@ impl Rig {
             consumers,
             ..Heartbeat::default()
         };
-        if let Some(created) = self.heartbeat(client, heartbeat).unwrap() {
+        if let Some(created) = self.membership().heartbeat(client, heartbeat).unwrap() {
             created.await.unwrap();
         }
     }
 
-    pub async fn join(&self, client_id: &str, consumer: Option<Consumer>) -> Arc<Client> {
-        let client = connect();
+    pub async fn join(&self, client_id: &str, consumer: Option<Consumer>) -> Client {
+        let client = self.connect();
         self.beat(&client, client_id, consumer).await;
         client
     }
@@ -359,7 +406,7 @@ impl Rig {
         self.send_message(&message(topic, body, &property::with("", properties)), destination).await.unwrap()
     }
 
-    /// Lets time pass, then waits until the broker has fired every timer and made every check that is due.
+    /// Lets time pass, then waits until the shard has fired every timer and made every check that is due.
     pub async fn pass(&self, millis: u64) {
         self.clock.advance(millis);
         // Timers fire in order, and checks are made between two rounds of them.

@@ -2,12 +2,11 @@
 
 mod damage;
 
-use ogive_broker::Cause;
-use ogive_protocol::body::TopicConfig;
-use ogive_protocol::property::{DELAY_LEVEL, DELAY_MS, DELAY_SECONDS, DELIVER_MS, UNIQUE_ID};
+use ogive_model::message::property::{DELAY_LEVEL, DELAY_MS, DELAY_SECONDS, DELIVER_MS, UNIQUE_ID};
+use ogive_model::{ErrorKind, TopicSettings};
 
 use crate::machine::START_MS;
-use crate::rig::{HOUR_MS, NOTHING, Rig, TOPIC, cause, ends_after, found, held};
+use crate::rig::{HOUR_MS, NOTHING, Rig, TOPIC, ends_after, found, held, kind};
 
 #[tokio::test]
 async fn each_kind_of_delay_ends_at_its_millisecond() {
@@ -44,7 +43,7 @@ async fn a_delay_beyond_the_limit_or_not_a_number_is_refused() {
     let rig = Rig::new().await;
     rig.send("at the limit", &[(DELAY_SECONDS, "259200")]).await;
     for delay in [(DELAY_MS, "259200001"), (DELAY_SECONDS, "9223372036854775807"), (DELIVER_MS, "soon")] {
-        assert_eq!(cause(rig.try_send(0, "", &[delay]).await), Cause::BadMessage, "{delay:?}");
+        assert_eq!(kind(rig.try_send(0, "", &[delay]).await), ErrorKind::BadMessage, "{delay:?}");
     }
 }
 
@@ -94,12 +93,12 @@ async fn a_timer_is_recalled_with_its_repeats_until_it_has_fired() {
         rig.roll().await;
     }
     for _ in 0..2 {
-        rig.recall(&rig.client, TOPIC, "recalled").await.unwrap();
+        rig.timers().recall(&rig.client, TOPIC, "recalled").await.unwrap();
         rig.kill_and_restart();
     }
     rig.pass(10).await;
     for id in ["fired", "unknown"] {
-        assert_eq!(cause(rig.recall(&rig.client, TOPIC, id).await), Cause::TooLate);
+        assert_eq!(kind(rig.timers().recall(&rig.client, TOPIC, id).await), ErrorKind::TooLate);
     }
     assert_eq!(rig.bodies().await, ["fired"]);
 }
@@ -107,9 +106,9 @@ async fn a_timer_is_recalled_with_its_repeats_until_it_has_fired() {
 #[tokio::test]
 async fn a_timer_of_the_largest_size_whose_queue_is_gone_is_delivered_to_another() {
     let rig = Rig::new().await;
-    let body = "x".repeat(rig.settings().max_body_bytes);
+    let body = "x".repeat(rig.node().settings().max_body_bytes);
     rig.try_send(3, &body, &[(DELAY_MS, "10")]).await.unwrap();
-    rig.put_topic(TopicConfig::new(TOPIC, 1)).await.unwrap();
+    rig.topics().put(TopicSettings::new(TOPIC, 1)).await.unwrap();
     rig.pass(10).await;
     assert!(rig.bodies().await == [body]);
 }
@@ -121,7 +120,7 @@ async fn a_recall_cancels_every_repeat_however_many() {
         rig.send_many(0, 100, &[(DELAY_MS, "10"), (UNIQUE_ID, "id")]).await;
         rig.roll().await;
     }
-    rig.recall(&rig.client, TOPIC, "id").await.unwrap();
+    rig.timers().recall(&rig.client, TOPIC, "id").await.unwrap();
     rig.pass(10).await;
     assert_eq!(rig.bodies().await, NOTHING);
 }

@@ -1,27 +1,30 @@
 //! Half messages, verdicts and check-backs.
 
-use std::io::ErrorKind;
+use std::io;
 use std::sync::Arc;
 
-use ogive_broker::{Broker, Cause, Chore, Client, Flush, Sends, Settings, Verdict};
+use ogive_broker::{BackgroundTask, ReplicationMode, Sends, Verdict};
 use ogive_faulty_disk::{Call, FaultyDisk};
-use ogive_protocol::body::TopicConfig;
-use ogive_protocol::name::UNDECIDED_TOPIC;
-use ogive_protocol::property::{CHECK_IMMUNITY_SECONDS, CHECKS, DELAY_MS, UNIQUE_ID};
-use ogive_store::Options;
+use ogive_model::message::property::{CHECK_IMMUNITY_SECONDS, CHECKS, DELAY_MS, UNIQUE_ID};
+use ogive_model::name::UNDECIDED_TOPIC;
+use ogive_model::{ErrorKind, Offset, TopicSettings};
+use ogive_node::{Flush, Settings};
+use tokio::runtime::Handle;
 
 use crate::machine::TestClock;
-use crate::rig::{NOTHING, PRODUCERS, Rig, TOPIC, cause, inbox, message, to_queue};
+use crate::one_thread::{OneThread, Tasks};
+use crate::rig::{Client, NOTHING, PRODUCERS, Rig, TOPIC, kind, message, to_queue};
 
 /// The count that each check carried.
 fn checks(producer: &Client) -> Vec<String> {
-    inbox(producer).checks.lock().iter().map(|half| half.property(CHECKS).unwrap().into()).collect()
+    producer.inbox.checks.lock().iter().map(|half| half.property(CHECKS).unwrap().into()).collect()
 }
 
 #[tokio::test]
 async fn the_first_verdict_wins_also_across_a_kill() {
     let mut rig = Rig::new().await;
-    let (committed, rolled_back) = (rig.send_half("committed", &[]).await, rig.send_half("rolled back", &[]).await);
+    let committed = rig.send_half("committed", &[]).await;
+    let rolled_back = rig.send_half("rolled back", &[]).await;
     rig.kill_and_restart();
     assert_eq!(rig.bodies().await, NOTHING);
     rig.verdict(committed, Verdict::Commit).await.unwrap();
@@ -29,7 +32,7 @@ async fn the_first_verdict_wins_also_across_a_kill() {
     rig.kill_and_restart();
     for half in [committed, rolled_back] {
         for late in [Verdict::Commit, Verdict::Rollback] {
-            assert_eq!(cause(rig.verdict(half, late).await), Cause::TooLate);
+            assert_eq!(kind(rig.verdict(half, late).await), ErrorKind::TooLate);
         }
     }
     assert_eq!(rig.bodies().await, ["committed"]);
@@ -50,10 +53,12 @@ async fn of_two_commits_at_once_only_one_delivers() {
 async fn a_verdict_must_name_the_right_group_and_message() {
     let rig = Rig::new().await;
     let half = rig.send_half("half", &[(UNIQUE_ID, "id")]).await;
-    let decide = async |position, group, id| rig.decide(&rig.client, position, group, &[id], Verdict::Commit).await;
-    assert_eq!(cause(decide(half, "strangers", "id").await), Cause::Forbidden);
-    assert_eq!(cause(decide(half, PRODUCERS, "another").await), Cause::Invalid);
-    assert_eq!(cause(decide(half + 1, PRODUCERS, "id").await), Cause::TooLate);
+    let decide = async |position, group, id| {
+        rig.transactions().decide(&rig.client, position, group, &[id], Verdict::Commit).await
+    };
+    assert_eq!(kind(decide(half, "strangers", "id").await), ErrorKind::Forbidden);
+    assert_eq!(kind(decide(half, PRODUCERS, "another").await), ErrorKind::Invalid);
+    assert_eq!(kind(decide(half + 1, PRODUCERS, "id").await), ErrorKind::TooLate);
     decide(half, PRODUCERS, "id").await.unwrap();
 }
 
@@ -66,7 +71,7 @@ async fn a_producer_is_asked_after_the_timeout_and_then_at_each_interval() {
         rig.pass(wait_ms).await;
         assert_eq!(checks(&producer), ["1", "2"][..count]);
     }
-    assert_eq!(inbox(&producer).checks.lock()[0].stamp.position, half);
+    assert_eq!(producer.inbox.checks.lock()[0].stamp.position, half);
     rig.verdict(half, Verdict::Rollback).await.unwrap();
     rig.pass(30_000).await;
     assert_eq!(checks(&producer).len(), 2);
@@ -100,21 +105,23 @@ async fn one_that_runs_out_of_checks_is_listed_once_and_can_still_be_decided() {
     assert_eq!(rig.bodies().await, ["half"]);
 }
 
-#[test]
-fn one_that_is_given_up_as_the_disk_fills_is_still_listed_once() {
-    let (disk, clock) = (FaultyDisk::new(0), Arc::<TestClock>::default());
+#[tokio::test(start_paused = true)]
+async fn one_that_is_given_up_as_the_disk_fills_is_still_listed_once() {
+    let disk = FaultyDisk::new(0);
+    let clock = Arc::<TestClock>::default();
     let settings = Settings { flush: Flush::Sync, transaction_check_max: 0, ..Settings::default() };
-    let options = Options { segment_bytes: 8 << 10, ..Options::new("/data") };
-    let broker = Broker::open_by_hand(settings, Arc::new(disk.clone()), &options, clock.clone()).unwrap();
-    drop(broker.put_topic(TopicConfig::new(TOPIC, 1)));
+    let threads = OneThread::new(Handle::current(), Tasks::OnlyThoseOfWrites);
+    let shard = threads.open(&disk, settings, ReplicationMode::Master, clock.clone()).unwrap();
+    shard.topics().put(TopicSettings::new(TOPIC, 1)).await.unwrap();
     let mut sends = Sends::default();
-    sends.push(&broker, &message(TOPIC, b"half", "TRAN_MSG\x01true\x02PGROUP\x01p"), to_queue(0)).unwrap();
-    drop(broker.send(sends).unwrap());
-    disk.fail_next(Call::Write, ".log", ErrorKind::StorageFull);
+    let half = message(TOPIC, b"half", "TRAN_MSG\x01true\x02PGROUP\x01p");
+    shard.producer().add(&mut sends, &half, to_queue(0), None).unwrap();
+    shard.producer().send(sends).await.unwrap();
+    disk.fail_next(Call::Write, ".log", io::ErrorKind::StorageFull);
     for _ in 0..2 {
         clock.advance(30_000);
-        broker.run(Chore::Scheduler).unwrap();
-        assert_eq!(broker.bounds(UNDECIDED_TOPIC, 0), 0..1);
+        shard.background().run_once(BackgroundTask::Scheduler).await.unwrap();
+        assert_eq!(shard.lookup().bounds(UNDECIDED_TOPIC, 0), Offset(0)..Offset(1));
     }
 }
 

@@ -9,19 +9,17 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ogive_broker::{
-    Broker, Chore, Client, Consumer, Destination, Dialect, Filter, Flush, Heartbeat, Mode, Outcome, Pop, Pull, Sends,
-    Settings, Ticket,
+    BackgroundTask, Destination, Filter, Outcome, Pop, Pull, ReceiptHandle, ReplicationMode, Sends, Shard,
 };
 use ogive_faulty_disk::FaultyDisk;
 use ogive_filter::Selector;
-use ogive_protocol::body::{GroupConfig, TopicConfig};
-use ogive_protocol::message::Message;
-use ogive_protocol::property;
-use ogive_store::Replica;
-use tokio::runtime::{Builder, Runtime};
+use ogive_model::message::{Message, property};
+use ogive_model::{GroupSettings, Offset, Term, TopicSettings};
+use ogive_node::{Connection, ConsumeMode, Consumer, Dialect, Flush, Heartbeat, Settings, StartFrom};
 
+use crate::driver::{ClockTime, Driver, connect, millis};
 use crate::producers::plain;
-use crate::run::{Hands, Producer, Tally, millis, open};
+use crate::run::Tally;
 
 pub const EVENTS: [&str; 9] =
     ["changed", "claim ran out", "died", "left", "popped", "pulled", "raised", "restart", "sent back"];
@@ -48,12 +46,12 @@ struct Letter {
 
 /// A queue that a member reads.
 struct Reading {
-    next: u64,
-    unconsumed: VecDeque<u64>,
+    next: Offset,
+    unconsumed: VecDeque<Offset>,
 }
 
 impl Reading {
-    fn done(&self) -> u64 {
+    fn done(&self) -> Offset {
         self.unconsumed.front().copied().unwrap_or(self.next)
     }
 }
@@ -61,20 +59,19 @@ impl Reading {
 struct Member {
     id: String,
     filter: &'static str,
-    client: Arc<Client>,
+    client: Arc<Connection>,
     /// After a restart of the broker it goes on for a while without a heartbeat.
     is_known: bool,
     readings: BTreeMap<u32, Reading>,
     /// How far it had pulled each queue whenever it changed its filter.
-    changed_at: Vec<(u32, u64)>,
+    changed_at: Vec<(u32, Offset)>,
 }
 
 pub struct Deploy {
     rng: Rng,
     disk: FaultyDisk,
-    clock: Arc<Hands>,
-    broker: Arc<Broker>,
-    runtime: Rc<Runtime>,
+    shard: Arc<Shard>,
+    driver: Rc<Driver>,
     pops: bool,
     has_popped: bool,
     is_ordered: bool,
@@ -83,7 +80,7 @@ pub struct Deploy {
     /// Filters without a known member, each with the uptime until which it surely has a claim.
     claims: BTreeMap<&'static str, i64>,
     /// By queue and offset.
-    letters: BTreeMap<(u32, u64), Letter>,
+    letters: BTreeMap<(u32, Offset), Letter>,
     tally: Tally,
     is_traced: bool,
 }
@@ -93,34 +90,32 @@ impl Deploy {
         let mut rng = Rng::with_seed(seed);
         let disk = FaultyDisk::new(!seed);
         // No client is served at uptime zero, which the broker takes for "never".
-        let clock = Arc::new(Hands((1_800_000_000_000, 1).into()));
+        let driver = Driver::new(ClockTime { wall_ms: 1_800_000_000_000, uptime_ms: 1 });
         if rng.u8(..4) == 0 {
             // A log that is not new when its master opens it stays at format 1.
-            let slave = open(&disk, Settings { mode: Mode::Slave, ..Settings::default() }, &clock).unwrap();
-            slave.lead(Some(0));
-            slave.close().unwrap();
+            let slave = driver.open(&disk, Settings::default(), ReplicationMode::Slave).unwrap();
+            slave.replica().lead(Some(Term::ZERO));
+            driver.block_on(slave.close()).unwrap();
         }
-        let broker = open(&disk, Settings { flush: Flush::Sync, ..Settings::default() }, &clock).unwrap();
-        let runtime = Rc::new(Builder::new_current_thread().enable_time().start_paused(true).build().unwrap());
+        let settings = Settings { flush: Flush::Sync, ..Settings::default() };
+        let shard = driver.open(&disk, settings, ReplicationMode::Master).unwrap();
         let pops = rng.u8(..3) == 0;
         // Format 1 keeps the order only within each cohort.
-        let is_ordered = rng.u8(..3) == 0 && (pops || broker.store().format() >= 2);
-        let group = GroupConfig {
-            consume_message_orderly: pops && is_ordered,
-            retry_max_times: 1_000_000,
-            ..GroupConfig::new(GROUP)
-        };
-        runtime.block_on(broker.put_group(group).unwrap()).unwrap();
-        runtime.block_on(broker.put_topic(TopicConfig::new(TOPIC, QUEUES))).unwrap();
-        let tool = Client::new(Producer::default());
-        (0..QUEUES).for_each(|queue| broker.commit_offset(&tool, GROUP, TOPIC, queue, 0).unwrap());
-        runtime.block_on(broker.secure_offsets(&tool)).unwrap();
+        let is_ordered = rng.u8(..3) == 0 && (pops || shard.store().format() >= 2);
+        let group =
+            GroupSettings { is_ordered: pops && is_ordered, max_retries: 1_000_000, ..GroupSettings::new(GROUP) };
+        driver.block_on(shard.groups().put(group)).unwrap();
+        driver.block_on(shard.topics().put(TopicSettings::new(TOPIC, QUEUES))).unwrap();
+        let tool = connect(&shard, Arc::default());
+        for queue in 0..QUEUES {
+            shard.offsets().commit(&tool, GROUP, TOPIC, queue, Offset::ZERO).unwrap();
+        }
+        driver.block_on(shard.offsets().persist(&tool)).unwrap();
         Self {
             rng,
             disk,
-            clock,
-            broker,
-            runtime,
+            shard,
+            driver,
             pops,
             has_popped: false,
             is_ordered,
@@ -154,11 +149,11 @@ impl Deploy {
     }
 
     fn uptime_ms(&self) -> i64 {
-        self.clock.0.lock().1
+        self.driver.time().uptime_ms
     }
 
     fn is_old_format(&self) -> bool {
-        self.broker.store().format() < 2
+        self.shard.store().format() < 2
     }
 
     fn step(&mut self) {
@@ -184,8 +179,8 @@ impl Deploy {
                 // A group raises its format only while all its nodes run, so some time after a failover.
                 (0..self.members.len()).for_each(|nth| self.beat(nth));
                 self.claims.clear();
-                self.broker.store().raise_format(2).unwrap();
-                self.broker.run(Chore::Ticker).unwrap();
+                self.shard.store().raise_format(2).unwrap();
+                self.driver.run_round(&self.shard, BackgroundTask::Ticker).unwrap();
             }
             _ => {
                 let seconds = self.rng.i64(0..20);
@@ -195,10 +190,11 @@ impl Deploy {
     }
 
     fn check(&mut self) {
-        self.broker.store().maintain().unwrap();
+        self.driver.run_until_idle();
+        self.shard.store().maintain().unwrap();
         let known = self.members.iter().filter(|member| member.is_known).map(|member| member.filter);
         let filters: Vec<_> = known.chain(self.claims.keys().copied()).collect();
-        let committed = Vec::from_iter((0..QUEUES).map(|queue| self.broker.committed_offset(GROUP, TOPIC, queue)));
+        let committed = Vec::from_iter((0..QUEUES).map(|queue| self.shard.offsets().committed(GROUP, TOPIC, queue)));
         for ((queue, offset), letter) in &mut self.letters {
             letter.is_owed &= !letter.is_consumed && filters.iter().any(|filter| selects(filter, letter.tag));
             let is_passed = committed[*queue as usize] > Some(*offset);
@@ -212,8 +208,9 @@ impl Deploy {
         let properties = property::with("", &[(property::TAG, tag)]);
         let message = plain(TOPIC, b"body", &properties);
         let mut sends = Sends::default();
-        sends.push(&self.broker, &message, Destination { queue: Some(queue), ..Destination::default() }).unwrap();
-        let sends = self.runtime.block_on(self.broker.send(sends).unwrap()).unwrap();
+        let destination = Destination { queue: Some(queue), ..Destination::default() };
+        self.shard.producer().add(&mut sends, &message, destination, None).unwrap();
+        let sends = self.driver.block_on(self.shard.producer().send(sends)).unwrap();
         let offset = sends.receipts().next().unwrap().unwrap().stored[0].offset;
         self.trace(format_args!("sent {tag} at {offset} of {queue}"));
         self.letters.insert((queue, offset), Letter { tag, is_owed: true, is_consumed: false });
@@ -224,7 +221,7 @@ impl Deploy {
         self.members.push(Member {
             id: format!("m{:03}", self.last_id),
             filter: self.rng.choice(FILTERS).unwrap(),
-            client: Client::new(Producer::default()),
+            client: connect(&self.shard, Arc::default()),
             is_known: false,
             readings: BTreeMap::new(),
             changed_at: Vec::new(),
@@ -238,19 +235,18 @@ impl Deploy {
             self.trace(format_args!("{} is known with {}", member.id, member.filter));
         }
         let consumer = Consumer {
-            push: !self.pops,
+            mode: if self.pops { ConsumeMode::Pop } else { ConsumeMode::Push },
             broadcasting: false,
-            pops: self.pops,
-            start: String::new(),
-            subscriptions: [(TOPIC.into(), self.broker.subscription(Dialect::Tags, member.filter, 1))].into(),
+            start: StartFrom::Unspecified,
+            subscriptions: [(TOPIC.into(), self.shard.node().subscription(Dialect::Tags, member.filter, 1))].into(),
         };
         let heartbeat = Heartbeat {
             client_id: member.id.clone(),
             consumers: vec![(GROUP.into(), consumer)],
             ..Heartbeat::default()
         };
-        if let Some(logged) = self.broker.heartbeat(&member.client, heartbeat).unwrap() {
-            self.runtime.block_on(logged).unwrap();
+        if let Some(logged) = self.shard.membership().heartbeat(&member.client, heartbeat).unwrap() {
+            self.driver.block_on(logged).unwrap();
         }
         self.claims.remove(member.filter);
         self.members[nth].is_known = true;
@@ -279,8 +275,8 @@ impl Deploy {
         let member = self.members.remove(nth);
         self.trace(format_args!("{} leaves", member.id));
         self.claims.remove(member.filter);
-        self.broker.leave(&member.client, None, Some(GROUP));
-        self.broker.disconnect(&member.client);
+        self.shard.node().members().leave_group(&member.client, GROUP);
+        self.shard.node().members().disconnect(&member.client);
     }
 
     fn die(&mut self, nth: usize) {
@@ -290,24 +286,26 @@ impl Deploy {
         if member.is_known {
             self.claims.insert(member.filter, self.uptime_ms() + CLAIM_MS);
         }
-        self.broker.disconnect(&member.client);
+        self.shard.node().members().disconnect(&member.client);
     }
 
     fn restart(&mut self) {
         self.count("restart");
         self.trace(format_args!("restart"));
+        self.driver.kill();
         if self.rng.bool() {
             self.disk.cut_power(0.5);
         }
         self.disk = self.disk.take();
-        self.broker = open(&self.disk, Settings::clone(&self.broker.settings()), &self.clock).unwrap();
+        let settings = Settings::clone(&self.shard.node().settings());
+        self.shard = self.driver.open(&self.disk, settings, ReplicationMode::Master).unwrap();
         let until_ms = self.uptime_ms() + CLAIM_MS;
         self.claims.values_mut().for_each(|claim_ms| *claim_ms = until_ms);
         for member in &mut self.members {
             if member.is_known {
                 self.claims.insert(member.filter, until_ms);
             }
-            member.client = Client::new(Producer::default());
+            member.client = connect(&self.shard, Arc::default());
             member.is_known = false;
         }
         // Format 1 holds no claims. The members are known at once, as to a follower that takes the lead.
@@ -319,7 +317,9 @@ impl Deploy {
             self.claims.clear();
             // What a member passed under an earlier filter was kept only by a claim.
             for (queue, next) in self.members.iter().flat_map(|member| &member.changed_at) {
-                self.letters.range_mut((*queue, 0)..(*queue, *next)).for_each(|(_, letter)| letter.is_owed = false);
+                self.letters
+                    .range_mut((*queue, Offset::ZERO)..(*queue, *next))
+                    .for_each(|(_, letter)| letter.is_owed = false);
             }
             (0..self.members.len()).for_each(|nth| self.beat(nth));
         }
@@ -327,8 +327,9 @@ impl Deploy {
 
     /// Members that the broker knows keep their heartbeats up, and all renew their locks.
     fn wait(&mut self, millis: i64) {
-        let now = *self.clock.0.lock();
-        *self.clock.0.lock() = (now.0 + millis, now.1 + millis);
+        let before = self.driver.time();
+        let now = ClockTime { wall_ms: before.wall_ms + millis, uptime_ms: before.uptime_ms + millis };
+        self.driver.set_time(now);
         self.trace(format_args!("uptime {}", self.uptime_ms()));
         for nth in 0..self.members.len() {
             if self.members[nth].is_known || self.rng.bool() {
@@ -340,39 +341,39 @@ impl Deploy {
                 }
             }
         }
-        self.broker.run(Chore::Ticker).unwrap();
+        self.driver.run_round(&self.shard, BackgroundTask::Ticker).unwrap();
         let before = self.claims.len();
-        self.claims.retain(|_, until_ms| now.1 + millis < *until_ms);
+        self.claims.retain(|_, until_ms| now.uptime_ms < *until_ms);
         if self.claims.len() < before {
             self.count("claim ran out");
         }
     }
 
     fn lock(&self, nth: usize, queue: u32) -> bool {
-        let lock = || self.broker.lock(GROUP.into(), self.members[nth].id.clone(), vec![(TOPIC.into(), queue)]);
-        !self.is_ordered || self.runtime.block_on(lock()).unwrap()[0]
+        let lock = || self.shard.locks().lock(GROUP.into(), self.members[nth].id.clone(), vec![(TOPIC.into(), queue)]);
+        !self.is_ordered || self.driver.block_on(lock()).unwrap()[0]
     }
 
     fn let_go(&mut self, nth: usize, queue: u32) {
         let member = &mut self.members[nth];
         let Some(reading) = member.readings.remove(&queue) else { return };
         // The client only logs a refusal.
-        _ = self.broker.commit_offset(&member.client, GROUP, TOPIC, queue, reading.done());
-        self.runtime
-            .block_on(self.broker.unlock(GROUP.into(), member.id.clone(), vec![(TOPIC.into(), queue)]))
+        _ = self.shard.offsets().commit(&member.client, GROUP, TOPIC, queue, reading.done());
+        self.driver
+            .block_on(self.shard.locks().unlock(GROUP.into(), member.id.clone(), vec![(TOPIC.into(), queue)]))
             .unwrap();
         self.trace(format_args!("{} lets {queue} go at {}", self.members[nth].id, reading.done()));
     }
 
     fn rebalance(&mut self, nth: usize) {
-        let ids = self.broker.member_ids(&self.members[nth].client, GROUP).unwrap();
+        let ids = self.shard.node().members().member_ids(&self.members[nth].client, GROUP).unwrap();
         let Some(rank) = ids.iter().position(|id| *id == self.members[nth].id).filter(|_| !self.pops) else { return };
         for queue in 0..QUEUES {
             if queue as usize % ids.len() != rank {
                 self.let_go(nth, queue);
             } else if !self.members[nth].readings.contains_key(&queue) && self.lock(nth, queue) {
-                let start = self.broker.start_offset(&self.members[nth].client, GROUP, TOPIC, queue);
-                let next = self.runtime.block_on(start).unwrap().unwrap();
+                let start = self.shard.offsets().start(&self.members[nth].client, GROUP, TOPIC, queue);
+                let next = self.driver.block_on(start).unwrap().unwrap();
                 self.trace(format_args!("{} takes {queue} at {next}", self.members[nth].id));
                 self.members[nth].readings.insert(queue, Reading { next, unconsumed: VecDeque::new() });
             }
@@ -403,7 +404,7 @@ impl Deploy {
             filter: Filter::Subscribed(1),
         };
         let asked = (pull.offset, pull.commit);
-        let pulled = match self.runtime.block_on(self.broker.pull(&member.client, pull, pending())) {
+        let pulled = match self.driver.block_on(self.shard.pulls().pull(&member.client, pull, pending())) {
             Ok(pulled) => pulled,
             Err(refusal) => return assert!(!member.is_known, "{refusal}"),
         };
@@ -419,7 +420,7 @@ impl Deploy {
         }
     }
 
-    fn received(&self, nth: usize, mut bytes: &[u8]) -> Vec<(u32, u64)> {
+    fn received(&self, nth: usize, mut bytes: &[u8]) -> Vec<(u32, Offset)> {
         let member = &self.members[nth];
         let messages = std::iter::from_fn(|| Message::decode(&mut bytes).ok());
         let places = messages.filter_map(|message| {
@@ -439,9 +440,9 @@ impl Deploy {
         places.collect()
     }
 
-    fn note_consumed(&mut self, (queue, offset): (u32, u64)) {
+    fn note_consumed(&mut self, (queue, offset): (u32, Offset)) {
         let is_first_time = !self.letters[&(queue, offset)].is_consumed;
-        let mut earlier = self.letters.range((queue, 0)..(queue, offset));
+        let mut earlier = self.letters.range((queue, Offset::ZERO)..(queue, offset));
         let overtaken = earlier.find(|(_, letter)| self.is_ordered && letter.is_owed && !letter.is_consumed);
         assert!(!is_first_time || overtaken.is_none(), "{offset} has overtaken {overtaken:?}");
         self.letters.get_mut(&(queue, offset)).unwrap().is_consumed = true;
@@ -462,7 +463,7 @@ impl Deploy {
     fn commit(&mut self, nth: usize) {
         let member = &self.members[nth];
         for (queue, reading) in &member.readings {
-            let result = self.broker.commit_offset(&member.client, GROUP, TOPIC, *queue, reading.done());
+            let result = self.shard.offsets().commit(&member.client, GROUP, TOPIC, *queue, reading.done());
             self.trace(format_args!("{} commits {} of {queue}: {result:?}", member.id, reading.done()));
         }
     }
@@ -483,7 +484,7 @@ impl Deploy {
             from_start: true,
             lite_topics: Vec::new(),
         };
-        let popped = self.runtime.block_on(self.broker.pop(&member.client, pop, pending())).unwrap();
+        let popped = self.driver.block_on(self.shard.pops().pop(&member.client, pop, pending())).unwrap();
         let places = self.received(nth, &popped.messages);
         self.has_popped |= !places.is_empty();
         let member = &self.members[nth];
@@ -492,9 +493,9 @@ impl Deploy {
         for (queue, offset) in places.into_iter().take(self.rng.usize(..8)) {
             self.count("popped");
             self.note_consumed((queue, offset));
-            let tickets = vec![Ticket { queue, offset, stamp_ms: popped.stamp_ms }];
+            let handles = vec![ReceiptHandle { queue, offset, stamp_ms: popped.stamp_ms }];
             assert_eq!(
-                self.runtime.block_on(self.broker.acknowledge(GROUP.into(), TOPIC.into(), tickets)),
+                self.driver.block_on(self.shard.pops().acknowledge(GROUP.into(), TOPIC.into(), handles)),
                 Ok(vec![Ok(())])
             );
         }
@@ -516,10 +517,10 @@ impl Deploy {
             }
             self.wait(10_000);
             self.check();
-            if self.broker.backlogs(Some(GROUP), Some(TOPIC))[0].lag() == 0 {
+            if self.shard.backlogs().list(Some(GROUP), Some(TOPIC))[0].lag() == 0 {
                 return assert!(self.letters.values().all(|letter| !letter.is_owed));
             }
         }
-        panic!("the group stays behind: {:?}", self.broker.backlogs(Some(GROUP), Some(TOPIC)));
+        panic!("the group stays behind: {:?}", self.shard.backlogs().list(Some(GROUP), Some(TOPIC)));
     }
 }

@@ -1,4 +1,4 @@
-//! The real broker on a faulty disk, beside a model of its rules. It has no threads here, so a seed decides everything.
+//! A real shard on a faulty disk, beside a model of its rules. It runs on one thread, so a seed decides everything.
 //!
 //! `OGIVE_SEED=n` replays one run and prints its steps, and `OGIVE_SEEDS=n` makes that many runs.
 
@@ -6,8 +6,11 @@
 
 mod cohorts;
 mod consumers;
+mod driver;
 mod follow;
 mod model;
+#[path = "../one_thread/mod.rs"]
+mod one_thread;
 mod producers;
 mod run;
 

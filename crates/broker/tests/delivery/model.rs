@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
-use ogive_broker::Ticket;
-use ogive_protocol::body::TopicConfig;
-use ogive_protocol::property;
+use ogive_broker::ReceiptHandle;
+use ogive_model::message::property;
+use ogive_model::{Position, TopicSettings};
 
 /// In the order in which they are created, which gives them their numbers. Producers send to the first three.
 pub const TOPICS: [&str; 7] =
     ["a", "b", "c", "%RETRY%pullers", "%DLQ%pullers", "%DLQ%poppers", "TRANS_CHECK_MAX_TIME_TOPIC"];
 pub const OWN_TOPICS: usize = 3;
-pub const RETRIES: Line = (3, 0);
+pub const RETRIES: QueueKey = (3, 0);
 /// Of [`GROUPS`].
-pub const DEAD_LETTERS: [Line; 2] = [(4, 0), (5, 0)];
-pub const GIVEN_UP: Line = (6, 0);
+pub const DEAD_LETTERS: [QueueKey; 2] = [(4, 0), (5, 0)];
+pub const GIVEN_UP: QueueKey = (6, 0);
 pub const REDRIVEN: u32 = 65_536;
 pub const GROUPS: [&str; 2] = ["pullers", "poppers"];
 
@@ -29,7 +29,7 @@ pub const BROKERS_AGE_MS: i64 = 120_000;
 pub const SIZE_BYTES: u64 = 3000;
 
 /// A topic's place in [`TOPICS`], and one of its queues.
-pub type Line = (usize, u32);
+pub type QueueKey = (usize, u32);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Retention {
@@ -64,7 +64,7 @@ impl Rules {
         }
     }
 
-    pub fn config(self, topic: usize) -> TopicConfig {
+    pub fn settings(self, topic: usize) -> TopicSettings {
         let attributes = [
             (self.priority, "priority.mode", "strict".into()),
             (self.dedup, "dedup.window", format!("{WINDOW_MS}ms")),
@@ -77,7 +77,7 @@ impl Rules {
         ];
         let attributes = attributes.into_iter().filter(|(on, ..)| *on).map(|(_, name, value)| (name.into(), value));
         let queues = if topic < OWN_TOPICS { 2 } else { 1 };
-        TopicConfig { attributes: attributes.collect(), ..TopicConfig::new(TOPICS[topic], queues) }
+        TopicSettings { attributes: attributes.collect(), ..TopicSettings::new(TOPICS[topic], queues) }
     }
 }
 
@@ -99,7 +99,7 @@ pub struct Time {
 pub struct Letter {
     pub id: u64,
     /// Where it was first sent.
-    pub home: Line,
+    pub home: QueueKey,
     pub lane: Option<u8>,
     pub key: u8,
     pub lifetime_ms: Option<i64>,
@@ -147,12 +147,12 @@ pub struct Queued {
     pub offset: u64,
     pub since_ms: i64,
     /// Zero until it has been read back.
-    pub position: u64,
+    pub position: Position,
     pub size: u64,
     pub is_settled: bool,
     pub deliveries: u32,
     /// With its end.
-    pub lease: Option<(Ticket, i64)>,
+    pub lease: Option<(ReceiptHandle, i64)>,
     /// How many pops may have taken it unheard, and until when.
     pub doubts: (u32, i64),
 }
@@ -208,7 +208,7 @@ pub struct Lock {
 pub struct Half {
     pub letter: Letter,
     /// Zero until it has been listed.
-    pub position: u64,
+    pub position: Position,
     pub checks: u32,
     pub check_ms: i64,
     pub is_given_up: bool,
@@ -228,53 +228,55 @@ pub struct Model {
     pub now: Time,
     /// When the broker last wrote.
     pub written: Time,
-    pub queues: BTreeMap<Line, Queue>,
+    pub queues: BTreeMap<QueueKey, Queue>,
     /// Each with its due time, in the order in which they fire.
-    pub timers: Vec<(i64, Line, Letter)>,
+    pub timers: Vec<(i64, QueueKey, Letter)>,
     pub last_fired: Option<Letter>,
     pub halves: Vec<Half>,
-    pub last_decided: Option<u64>,
+    pub last_decided: Option<Position>,
     pub seen: BTreeMap<(usize, u8), Seen>,
     /// For each group, the offset before which its dead letters are to return.
     pub redrives: [u64; 2],
-    pub old_ticket: Option<(usize, Ticket)>,
+    pub old_handle: Option<(usize, ReceiptHandle)>,
 }
 
 impl Model {
     pub fn new(rng: &mut Rng, wall_ms: i64) -> Self {
         let rules = std::array::from_fn(|topic| if topic < OWN_TOPICS { Rules::draw(rng) } else { Rules::default() });
         let own = (0..OWN_TOPICS).flat_map(|topic| [0, 1, REDRIVEN].map(|queue| (topic, queue)));
-        let lines = own.chain([RETRIES, GIVEN_UP]).chain(DEAD_LETTERS);
-        let queues = lines.map(|line| (line, Queue { offsets: vec![0], ..Queue::default() })).collect();
+        let queue_keys = own.chain([RETRIES, GIVEN_UP]).chain(DEAD_LETTERS);
+        let queues = queue_keys.map(|queue_key| (queue_key, Queue { offsets: vec![0], ..Queue::default() })).collect();
         let now = Time { wall_ms, ..Time::default() };
         Self { rules, now, written: now, queues, ..Self::default() }
     }
 
-    pub fn queue(&mut self, line: Line) -> &mut Queue {
-        self.queues.get_mut(&line).unwrap()
+    pub fn queue(&mut self, queue_key: QueueKey) -> &mut Queue {
+        self.queues.get_mut(&queue_key).unwrap()
     }
 
     /// The messages of a topic.
-    pub fn messages(&self, topic: usize) -> impl Iterator<Item = (Line, &Queued)> {
+    pub fn messages(&self, topic: usize) -> impl Iterator<Item = (QueueKey, &Queued)> {
         let queues = self.queues.range((topic, 0)..=(topic, REDRIVEN));
-        queues.flat_map(|(line, queue)| queue.messages.iter().map(|message| (*line, message)))
+        queues.flat_map(|(queue_key, queue)| queue.messages.iter().map(|message| (*queue_key, message)))
     }
 
     /// Returns its offset.
-    pub fn enqueue(&mut self, line: Line, mut letter: Letter) -> u64 {
-        if line == letter.home {
-            let lifetimes_ms = letter.lifetime_ms.into_iter().chain(self.rules[line.0].expiry.then_some(EXPIRY_MS));
+    pub fn enqueue(&mut self, queue_key: QueueKey, mut letter: Letter) -> u64 {
+        if queue_key == letter.home {
+            let lifetimes_ms =
+                letter.lifetime_ms.into_iter().chain(self.rules[queue_key.0].expiry.then_some(EXPIRY_MS));
             letter.expires_ms = lifetimes_ms.min().map(|lifetime_ms| self.now.steady_ms + lifetime_ms);
         }
-        let (since_ms, queue) = (self.now.age_ms, self.queue(line));
+        let (since_ms, queue) = (self.now.age_ms, self.queue(queue_key));
         let offset = queue.end();
         queue.messages.push_back(Queued { letter, offset, since_ms, ..Queued::default() });
         offset
     }
 
-    pub fn schedule(&mut self, delay_ms: i64, line: Line, letter: Letter) {
+    pub fn schedule(&mut self, delay_ms: i64, queue_key: QueueKey, letter: Letter) {
         let due_ms = self.now.wall_ms + delay_ms;
-        self.timers.insert(self.timers.partition_point(|(other_ms, ..)| *other_ms <= due_ms), (due_ms, line, letter));
+        self.timers
+            .insert(self.timers.partition_point(|(other_ms, ..)| *other_ms <= due_ms), (due_ms, queue_key, letter));
     }
 
     /// A send, or a commit. Returns the message that stands for it, which for a duplicate is an earlier one.
@@ -291,9 +293,9 @@ impl Model {
     }
 
     /// The messages that must be delivered before this one.
-    pub fn ahead(&self, line: Line, message: &Queued) -> impl Iterator<Item = &Queued> {
-        let keeps_order = self.rules[line.0].ordered && line.1 != REDRIVEN;
-        let earlier = self.queues[&line].messages.iter().take_while(move |other| other.offset < message.offset);
+    pub fn ahead(&self, queue_key: QueueKey, message: &Queued) -> impl Iterator<Item = &Queued> {
+        let keeps_order = self.rules[queue_key.0].ordered && queue_key.1 != REDRIVEN;
+        let earlier = self.queues[&queue_key].messages.iter().take_while(move |other| other.offset < message.offset);
         earlier.filter(move |other| keeps_order && other.letter.lane == message.letter.lane)
     }
 
@@ -303,7 +305,7 @@ impl Model {
     }
 
     /// Whether the clock was set since the broker last wrote.
-    pub fn has_leapt(&self) -> bool {
+    pub fn has_clock_jumped(&self) -> bool {
         self.now.wall_ms - self.written.wall_ms != self.now.uptime_ms - self.written.uptime_ms
     }
 

@@ -1,11 +1,12 @@
 //! The steps of producers: sends, batches, timers and transactions.
 
-use ogive_broker::{Cause, Destination, Sends, Verdict};
-use ogive_protocol::message::{BatchEntry, Message, Stamp};
-use ogive_protocol::property;
+use ogive_broker::{Destination, Sends, Verdict};
+use ogive_model::message::{BatchEntry, Message, Stamp, property};
+use ogive_model::{ErrorKind, Position};
 
+use crate::driver::address;
 use crate::model::{CHECK_MS, Half, Letter, Model, OWN_TOPICS, TOPICS};
-use crate::run::{Answer, PRODUCERS, Run, address, refused};
+use crate::run::{Answer, PRODUCERS, Run, refused};
 
 pub fn plain<'a>(topic: &'a str, body: &'a [u8], properties: &'a str) -> Message<'a> {
     Message {
@@ -17,7 +18,7 @@ pub fn plain<'a>(topic: &'a str, body: &'a [u8], properties: &'a str) -> Message
         born_host: address(),
         store_host: address(),
         reconsume_times: 0,
-        half_position: 0,
+        half_position: Position::ZERO,
         body,
         properties,
     }
@@ -45,8 +46,8 @@ impl Run {
 
     fn submit(&mut self, model: &mut Model, sends: Sends, letters: &[Letter]) -> Answer {
         let expected = Vec::from_iter(letters.iter().map(|letter| model.accept(*letter)));
-        let sends = self.runtime.block_on(self.broker.send(sends)?)?;
-        let stored = sends.receipts().flat_map(|receipt| receipt.unwrap().stored).map(|one| (one.queue, one.offset));
+        let sends = self.driver.block_on(self.shard.producer().send(sends))?;
+        let stored = sends.receipts().flat_map(|receipt| receipt.unwrap().stored).map(|one| (one.queue, one.offset.0));
         assert_eq!(Vec::from_iter(stored), Vec::from_iter(expected.iter().map(|seen| seen.place)), "{letters:?}");
         if expected[0].id != letters[0].id {
             self.count("duplicate");
@@ -58,7 +59,7 @@ impl Run {
         let (letter, mut sends) = (self.any_letter(), Sends::default());
         let (body, properties) = (letter.body(), letter.properties());
         let (message, destination) = message(&letter, &body, &properties);
-        sends.push(&self.broker, &message, destination)?;
+        self.shard.producer().add(&mut sends, &message, destination, None)?;
         self.submit(model, sends, &[letter])
     }
 
@@ -70,7 +71,7 @@ impl Run {
             BatchEntry { flag: 0, body: &letter.body(), properties: &letter.properties() }.encode(&mut entries);
         }
         let (batch, destination) = message(&letters[0], &entries, "");
-        sends.push_batch(&self.broker, &batch, destination)?;
+        self.shard.producer().add_batch(&mut sends, &batch, destination)?;
         self.count("batch");
         self.submit(model, sends, &letters)
     }
@@ -80,10 +81,10 @@ impl Run {
         let half = [(property::TRANSACTIONAL, "true"), (property::PRODUCER_GROUP, PRODUCERS)];
         let (body, properties) = (letter.body(), property::with(&letter.properties(), &half));
         let (message, destination) = message(&letter, &body, &properties);
-        sends.push(&self.broker, &message, destination)?;
+        self.shard.producer().add(&mut sends, &message, destination, None)?;
         let check_ms = model.now.steady_ms + CHECK_MS;
-        model.halves.push(Half { letter, position: 0, checks: 0, check_ms, is_given_up: false });
-        let sends = self.runtime.block_on(self.broker.send(sends)?)?;
+        model.halves.push(Half { letter, position: Position::ZERO, checks: 0, check_ms, is_given_up: false });
+        let sends = self.driver.block_on(self.shard.producer().send(sends))?;
         assert!(sends.receipts().all(|receipt| receipt.is_ok()));
         Ok(true)
     }
@@ -91,10 +92,12 @@ impl Run {
     pub fn verdict(&mut self, model: &mut Model) -> Answer {
         let verdict = if self.rng.u8(..3) == 0 { Verdict::Rollback } else { Verdict::Commit };
         let decide = |run: &Self, position| {
-            run.runtime.block_on(run.broker.decide(&run.client, position, PRODUCERS, &[], verdict))
+            run.driver.block_on(run.shard.transactions().decide(&run.client, position, PRODUCERS, &[], verdict))
         };
         let Some(nth) = self.rng.choice(0..model.halves.len()).filter(|_| self.rng.u8(..5) > 0) else {
-            return model.last_decided.map_or(Ok(false), |position| refused(decide(self, position), Cause::TooLate));
+            return model
+                .last_decided
+                .map_or(Ok(false), |position| refused(decide(self, position), ErrorKind::TooLate));
         };
         let Half { letter, position, .. } = model.halves.remove(nth);
         model.last_decided = Some(position);
@@ -107,11 +110,11 @@ impl Run {
 
     pub fn recall(&mut self, model: &mut Model) -> Answer {
         let recall = |run: &Self, letter: Letter| {
-            run.runtime.block_on(run.broker.recall(&run.client, TOPICS[letter.home.0], &letter.id.to_string()))
+            run.driver.block_on(run.shard.timers().recall(&run.client, TOPICS[letter.home.0], &letter.id.to_string()))
         };
         let pending = self.rng.choice(0..model.timers.len()).filter(|nth| model.timers[*nth].2.retries == 0);
         let Some(nth) = pending.filter(|_| self.rng.u8(..5) > 0) else {
-            return model.last_fired.map_or(Ok(false), |letter| refused(recall(self, letter), Cause::TooLate));
+            return model.last_fired.map_or(Ok(false), |letter| refused(recall(self, letter), ErrorKind::TooLate));
         };
         let (.., letter) = model.timers.remove(nth);
         model.seen.retain(|_, seen| seen.id != letter.id);

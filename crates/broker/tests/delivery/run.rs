@@ -1,20 +1,18 @@
 //! One seed: steps in a random order, faults, crashes, and at the end a broker that has to deliver all that is left.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ogive_broker::{Broker, Cause, Chore, Client, Clock, Flush, Heartbeat, Link, Result, Settings};
+use ogive_broker::{BackgroundTask, ReplicationMode, Shard};
 use ogive_faulty_disk::FaultyDisk;
-use ogive_protocol::body::GroupConfig;
-use ogive_protocol::message::Message;
-use ogive_store::{Options, Replica, Store};
-use parking_lot::Mutex;
-use tokio::runtime::{Builder, Runtime};
+use ogive_model::{ErrorKind, GroupSettings, Offset, Position, Result};
+use ogive_node::{Connection, Flush, Heartbeat, Settings};
+use ogive_store::Store;
 
+use crate::driver::{Checks, ClockTime, Driver, connect, millis};
 use crate::model::{
     BROKERS_AGE_MS, CHECK_MS, GIVEN_UP, GROUPS, MAX_CHECKS, MAX_RETRIES, Model, OWN_TOPICS, RETRY_MS, Retention, TOPICS,
 };
@@ -32,76 +30,32 @@ pub type Answer = Result<bool>;
 /// Does something to the broker, and the same to the model.
 pub type Step = fn(&mut Run, &mut Model) -> Answer;
 
-/// The wall clock and the uptime.
-pub struct Hands(pub Mutex<(i64, i64)>);
-
-impl Clock for Hands {
-    fn wall_ms(&self) -> i64 {
-        self.0.lock().0
-    }
-
-    fn uptime(&self) -> Duration {
-        millis(self.0.lock().1)
-    }
-}
-
-/// Notes the position of each half message that it is asked about.
-#[derive(Default)]
-pub struct Producer(Arc<Mutex<Vec<u64>>>);
-
-impl Link for Producer {
-    fn address(&self) -> SocketAddr {
-        address()
-    }
-
-    fn rebalance(&self, _: &str) {}
-
-    fn check_transaction(&self, half: &Message<'_>) -> bool {
-        self.0.lock().push(half.stamp.position);
-        true
-    }
-}
-
-pub fn address() -> SocketAddr {
-    ([127, 0, 0, 1], 10911).into()
-}
-
-pub fn millis(millis: i64) -> Duration {
-    Duration::from_millis(millis.try_into().unwrap())
-}
-
-/// A request that the rules refuse. Only the disk may make it fail for another cause.
+/// A request that the rules refuse. Only the disk may make it fail with another kind of error.
 #[track_caller]
-pub fn refused<T>(result: Result<T>, cause: Cause) -> Answer {
-    let refusal = result.map(drop).expect_err("it is refused");
-    if refusal.cause == cause { Ok(false) } else { Err(refusal) }
+pub fn refused<T>(result: Result<T>, kind: ErrorKind) -> Answer {
+    let error = result.map(drop).expect_err("it is refused");
+    if error.kind == kind { Ok(false) } else { Err(error) }
 }
 
 pub struct Run {
     pub rng: Rng,
-    pub broker: Arc<Broker>,
-    pub client: Arc<Client>,
-    pub runtime: Rc<Runtime>,
+    pub shard: Arc<Shard>,
+    pub client: Arc<Connection>,
+    pub driver: Rc<Driver>,
     pub last_id: u64,
-    asked: Arc<Mutex<Vec<u64>>>,
+    checks: Arc<Checks>,
     disk: FaultyDisk,
-    clock: Arc<Hands>,
     /// Each model holds from this end of the log on.
-    history: Vec<(u64, Model)>,
+    history: Vec<(Position, Model)>,
     /// The log must not end before this.
-    promised: u64,
+    promised: Position,
     tally: Tally,
     is_traced: bool,
 }
 
-pub fn open(disk: &FaultyDisk, settings: Settings, clock: &Arc<Hands>) -> Result<Arc<Broker>> {
-    let options = Options { segment_bytes: 8 << 10, ..Options::new("/data") };
-    Broker::open_by_hand(settings, Arc::new(disk.clone()), &options, clock.clone())
-}
-
 impl Run {
     pub fn new(seed: u64, is_traced: bool) -> Self {
-        let (mut rng, disk, asked) = (Rng::with_seed(seed), FaultyDisk::new(!seed), Arc::<Mutex<_>>::default());
+        let mut rng = Rng::with_seed(seed);
         let settings = Settings {
             flush: if rng.u8(..3) == 0 { Flush::Async } else { Flush::Sync },
             retention: millis(BROKERS_AGE_MS),
@@ -114,24 +68,31 @@ impl Run {
             ..Settings::default()
         };
         let model = Model::new(&mut rng, 1_800_000_000_000);
-        let clock = Arc::new(Hands((model.now.wall_ms, 0).into()));
-        let (broker, client) = (open(&disk, settings, &clock).unwrap(), Client::new(Producer(asked.clone())));
-        let runtime = Rc::new(Builder::new_current_thread().enable_time().start_paused(true).build().unwrap());
+        let disk = FaultyDisk::new(!seed);
+        let driver = Driver::new(ClockTime { wall_ms: model.now.wall_ms, uptime_ms: 0 });
+        let shard = driver.open(&disk, settings, ReplicationMode::Master).unwrap();
+        let checks = Arc::<Checks>::default();
+        let client = connect(&shard, checks.clone());
+
         for group in GROUPS {
-            let config = GroupConfig { retry_max_times: MAX_RETRIES as i32, ..GroupConfig::new(group) };
-            runtime.block_on(broker.put_group(config).unwrap()).unwrap();
+            let settings = GroupSettings { max_retries: MAX_RETRIES as i32, ..GroupSettings::new(group) };
+            driver.block_on(shard.groups().put(settings)).unwrap();
         }
         for (topic, name) in TOPICS.iter().enumerate().take(GIVEN_UP.0) {
-            let config = model.rules[topic].config(topic);
-            runtime.block_on(broker.put_topic(config.clone())).unwrap();
-            for queue in 0..config.read_queue_nums {
-                GROUPS.iter().for_each(|group| broker.commit_offset(&client, group, name, queue, 0).unwrap());
+            let settings = model.rules[topic].settings(topic);
+            driver.block_on(shard.topics().put(settings.clone())).unwrap();
+            for queue in 0..settings.read_queues {
+                for group in GROUPS {
+                    shard.offsets().commit(&client, group, name, queue, Offset::ZERO).unwrap();
+                }
             }
         }
-        runtime.block_on(broker.secure_offsets(&client)).unwrap();
-        broker.run(Chore::Flusher).unwrap();
-        let (promised, history, tally) = (broker.committed(), vec![(0, model)], Tally::new());
-        Self { rng, broker, client, runtime, last_id: 0, asked, disk, clock, history, promised, tally, is_traced }
+        driver.block_on(shard.offsets().persist(&client)).unwrap();
+        driver.run_round(&shard, BackgroundTask::Flusher).unwrap();
+
+        let promised = shard.committed();
+        let history = vec![(Position::ZERO, model)];
+        Self { rng, shard, client, driver, last_id: 0, checks, disk, history, promised, tally: Tally::new(), is_traced }
     }
 
     pub fn play(mut self) -> Tally {
@@ -151,7 +112,7 @@ impl Run {
     }
 
     pub fn store(&self) -> &Store {
-        self.broker.store()
+        self.shard.store()
     }
 
     pub fn count(&mut self, event: &'static str) {
@@ -187,21 +148,21 @@ impl Run {
             }),
             160..163 => ("jump", Self::jump),
             163..176 => ("scheduler", Self::schedule),
-            176..184 => ("keeper", |run, _| run.chore(Chore::Keeper)),
+            176..184 => ("sealer", |run, _| run.round(BackgroundTask::Sealer)),
             184..194 => ("thinner", Self::thin),
-            194..197 => ("ticker", |run, _| run.chore(Chore::Ticker)),
-            _ => ("flusher", |run, _| run.chore(Chore::Flusher)),
+            194..197 => ("ticker", |run, _| run.round(BackgroundTask::Ticker)),
+            _ => ("flusher", |run, _| run.round(BackgroundTask::Flusher)),
         }
     }
 
-    fn chore(&mut self, chore: Chore) -> Answer {
-        self.broker.run(chore).map(|()| false)
+    fn round(&mut self, task: BackgroundTask) -> Answer {
+        self.driver.run_round(&self.shard, task).map(|()| false)
     }
 
     fn thin(&mut self, _: &mut Model) -> Answer {
-        let gone = |run: &Self| run.store().positions().applied - run.store().totals().bytes;
+        let gone = |run: &Self| run.store().positions().applied.0 - run.store().totals().bytes;
         let before = gone(self);
-        self.chore(Chore::Thinner)?;
+        self.round(BackgroundTask::Thinner)?;
         if gone(self) > before {
             self.count("thinned");
         }
@@ -209,21 +170,25 @@ impl Run {
     }
 
     fn schedule(&mut self, model: &mut Model) -> Answer {
-        let result = self.chore(Chore::Scheduler);
-        for position in std::mem::take(&mut *self.asked.clone().lock()) {
+        let result = self.round(BackgroundTask::Scheduler);
+        for position in self.checks.take() {
             let half = model.halves.iter().find(|half| half.position == position).expect("it is undecided");
             assert!(half.check_ms <= model.now.steady_ms && half.checks < MAX_CHECKS, "{half:?} is asked about");
             self.count("check");
         }
         if !self.is_faulted() {
-            assert_eq!(self.broker.overdue_timers().map_or(0, |(count, _)| count), 0, "all that is due has fired");
+            assert_eq!(
+                self.shard.timers().overdue().map_or(0, |overdue| overdue.count),
+                0,
+                "all that is due has fired"
+            );
         }
         result
     }
 
     fn wait(&mut self, model: &mut Model, millis: i64) -> Answer {
         model.pass(millis);
-        *self.clock.0.lock() = (model.now.wall_ms, model.now.uptime_ms);
+        self.driver.set_time(ClockTime { wall_ms: model.now.wall_ms, uptime_ms: model.now.uptime_ms });
         Ok(false)
     }
 
@@ -239,6 +204,7 @@ impl Run {
         self.disk.machine().failures = 0;
         self.count("step");
         let answer = step(self, &mut model);
+        self.driver.run_until_idle();
         let positions = self.store().positions();
         if self.is_traced {
             eprintln!("{name}: {answer:?}, {positions:?}, {:?}", model.now);
@@ -259,13 +225,13 @@ impl Run {
         if self.disk.machine().calls_left == 0 {
             return false;
         } else if self.store().health().is_err() {
-            self.without_faults(|run| assert!(run.runtime.block_on(run.broker.secure_offsets(&run.client)).is_err()));
+            self.without_faults(|run| assert!(run.driver.block_on(run.shard.offsets().persist(&run.client)).is_err()));
             return false;
         }
         self.without_faults(|run| {
             if positions.written < positions.applied {
                 // The frame found the disk full, and is written before the next.
-                run.runtime.block_on(run.broker.acknowledge(String::new(), String::new(), Vec::new())).unwrap();
+                run.driver.block_on(run.shard.pops().acknowledge(String::new(), String::new(), Vec::new())).unwrap();
             }
             run.follow(&mut model);
             if matches!(name, "half" | "scheduler") {
@@ -278,13 +244,13 @@ impl Run {
         true
     }
 
-    /// A write waits in real time while three segments are not sealed.
+    /// A write waits, and is then refused, while three segments are not sealed.
     fn keep_up(&mut self) -> bool {
-        let base = |path: &std::path::PathBuf| path.file_stem()?.to_str()?.parse::<u64>().ok();
+        let base = |path: &std::path::PathBuf| path.file_stem()?.to_str()?.parse::<Position>().ok();
         while self.disk.paths(".log").iter().filter(|path| base(path) >= Some(self.store().checkpointed().end)).count()
             > 2
         {
-            if !self.take("keeper", |run, _| Ok(run.store().maintain().map(|()| false)?)) {
+            if !self.take("sealer", |run, _| Ok(run.store().maintain().map(|()| false)?)) {
                 return false;
             }
         }
@@ -309,7 +275,8 @@ impl Run {
 
     /// The process ends, perhaps with its machine, and a start can be cut short too.
     fn crash(&mut self) {
-        let (settings, flushed) = (Settings::clone(&self.broker.settings()), self.store().flushed());
+        let (settings, flushed) = (Settings::clone(&self.shard.node().settings()), self.store().flushed());
+        self.driver.kill();
         loop {
             if self.rng.bool() {
                 self.count("power cut");
@@ -323,35 +290,37 @@ impl Run {
             }
             self.set_faults();
             self.disk.machine().calls_left = self.rng.usize(..60);
-            drop(open(&self.disk, settings.clone(), &self.clock));
+            drop(self.driver.open(&self.disk, settings.clone(), ReplicationMode::Master));
+            self.driver.kill();
         }
         self.disk = self.disk.take();
         self.disk.machine().failure_rate = 0.0;
-        self.broker = open(&self.disk, settings, &self.clock).unwrap();
+        self.shard = self.driver.open(&self.disk, settings, ReplicationMode::Master).unwrap();
     }
 
     fn restart(&mut self) {
         self.crash();
+        self.client = connect(&self.shard, self.checks.clone());
         let end = self.store().written();
         assert!(end >= self.promised, "the log ends at {end}, and was promised to {}", self.promised);
         let mut model = self.history.iter().rfind(|(from, _)| *from <= end).unwrap().1.clone();
         if self.is_traced {
-            eprintln!("restart at {end}, {:?}, {:?}", self.broker.settings().flush, &model.rules[..OWN_TOPICS]);
+            eprintln!("restart at {end}, {:?}, {:?}", self.shard.node().settings().flush, &model.rules[..OWN_TOPICS]);
         }
         self.compare_all(&mut model);
-        let (wall_ms, uptime_ms) = *self.clock.0.lock();
+        let ClockTime { wall_ms, uptime_ms } = self.driver.time();
         (self.promised, self.history) = (end, vec![(end, model)]);
         self.history[0].1.restart(wall_ms, uptime_ms);
         let heartbeat =
             Heartbeat { client_id: "one".into(), producers: vec![PRODUCERS.into()], ..Heartbeat::default() };
-        self.client = Client::new(Producer(self.asked.clone()));
-        self.broker.heartbeat(&self.client, heartbeat).unwrap();
+
+        self.shard.membership().heartbeat(&self.client, heartbeat).unwrap();
         // A server's first write is where it looks at the clock.
         self.settle("start", Self::write);
     }
 
     fn write(&mut self, _: &mut Model) -> Answer {
-        self.runtime.block_on(self.broker.secure_offsets(&self.client)).map(|()| true)
+        self.driver.block_on(self.shard.offsets().persist(&self.client)).map(|()| true)
     }
 
     fn settle(&mut self, name: &str, step: Step) {
@@ -366,7 +335,7 @@ impl Run {
             run.wait(model, 0)
         });
         for _ in 0..=MAX_CHECKS {
-            self.settle("ticker", |run, _| run.chore(Chore::Ticker));
+            self.settle("ticker", |run, _| run.round(BackgroundTask::Ticker));
             self.settle("wait", |run, model| run.wait(model, 100_000));
             self.settle("scheduler", Self::schedule);
         }
@@ -384,8 +353,7 @@ impl Run {
         }
         self.settle("wait", |run, model| run.wait(model, 2 * BROKERS_AGE_MS));
         for _ in 0..3 {
-            self.settle("keeper", |run, _| run.chore(Chore::Keeper));
-            // The keeper has asked for the old segment to be closed, which without threads takes a write.
+            self.settle("sealer", |run, _| run.round(BackgroundTask::Sealer));
             self.settle("write", Self::write);
             self.settle("thinner", Self::thin);
         }

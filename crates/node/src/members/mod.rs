@@ -97,8 +97,8 @@ impl Members {
         self.observers.add(observer);
     }
 
-    /// Puts a client into the groups that it names, and says what that has done in each consumer group. A connection that
-    /// has closed has left its groups, and does not join them again.
+    /// Puts a client into the groups that it names, and says what that has done in each consumer group. A connection
+    /// that has closed has left its groups, and does not join them again.
     ///
     /// A front calls its shard's `heartbeat` instead, which calls this and then logs what follows from it.
     pub fn join(&self, connection: &Arc<Connection>, heartbeat: Heartbeat) -> Result<Vec<Arrival>> {
@@ -140,15 +140,15 @@ impl Members {
         self.rosters.write().leave(&Role::Producer(group.into()), connection.id());
     }
 
-    /// Takes a client out of a consumer group. If it was the last of its cohort, what that has not committed goes to the
-    /// others at once.
+    /// Takes a client out of a consumer group. If it was the last of its cohort, what that has not committed goes to
+    /// the others at once.
     pub fn leave_group(&self, connection: &Connection, group: &str) {
         let departure = depart(&mut self.rosters.write(), Role::Consumer(group.into()), connection.id());
         self.announce(departure.as_slice(), DepartureCause::Unregistered);
     }
 
-    /// Closes a connection for good, and takes it out of all its groups. Its cohorts keep their claims, since the client
-    /// may be back in a moment.
+    /// Closes a connection for good, and takes it out of all its groups. Its cohorts keep their claims, since the
+    /// client may be back in a moment.
     pub fn disconnect(&self, connection: &Connection) {
         connection.close();
         let roles = self.rosters.write().take_roles(connection.id());

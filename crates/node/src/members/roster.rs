@@ -7,8 +7,8 @@ use ogive_model::{Error, ErrorKind};
 use super::member::{CohortKey, ConsumeMode, Consumer, Member};
 use crate::connection::ConnectionId;
 
-/// The most ways in which a group's members may subscribe. Each message of a topic is put to the filter of every cohort,
-/// and to every filter that pops it.
+/// The most ways in which a group's members may subscribe. Each message of a topic is put to the filter of every
+/// cohort, and to every filter that pops it.
 pub const MAX_COHORTS: usize = 32;
 /// Versions from here on are times in milliseconds, as the Java client makes them, and so tell members apart.
 const FIRST_TIMED_VERSION: i64 = 1 << 40;

@@ -1,4 +1,5 @@
-//! Sharing new messages among cohorts by their numbers of members, and forgetting the shares that concern none any more.
+//! Sharing new messages among cohorts by their numbers of members, and forgetting the shares that concern none any
+//! more.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -74,8 +74,8 @@ pub(crate) fn note_selections(
     }
 }
 
-/// Adds the filters of a group's members, and ends the claims that have run out. Returns whether nothing more will happen
-/// while the members stay as they are.
+/// Adds the filters of a group's members, and ends the claims that have run out. Returns whether nothing more will
+/// happen while the members stay as they are.
 pub(super) fn review(step: &mut Step<'_>, group: &str, members: &[Member], resigned: Option<&Consumer>) -> bool {
     let consumers: Vec<&Consumer> = members.iter().filter_map(|member| member.consumer.as_deref()).collect();
     let mut claimed = claim_for_members(step, group, &consumers);

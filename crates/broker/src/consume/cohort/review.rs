@@ -51,7 +51,8 @@ impl Reviews {
         Self { engine, commits, watched: Mutex::default(), period: Mutex::default() }
     }
 
-    /// Queues reviews, if this node leads. A group whose review fails, or does not fit, is reviewed again within a second.
+    /// Queues reviews, if this node leads. A group whose review fails, or does not fit, is reviewed again within a
+    /// second.
     pub fn request(self: &Arc<Self>, reviews: Vec<Review>) -> Option<Pending<()>> {
         if reviews.is_empty() || !self.engine.leads() {
             return None;

@@ -116,8 +116,8 @@ fn lowest_offset(state: &State, group: &str, cohorts: &GroupCohorts, topic: &Top
     pulled.chain(popped).min()
 }
 
-/// Earlier releases stored offsets beyond their queues. What such a group has consumed is unknown, so it goes back to the
-/// queue's start.
+/// Earlier releases stored offsets beyond their queues. What such a group has consumed is unknown, so it goes back to
+/// the queue's start.
 pub(crate) fn repair_offsets(engine: &Arc<Engine>) {
     let mut beyond = Vec::new();
     for (group, offsets) in engine.state().offsets.iter() {

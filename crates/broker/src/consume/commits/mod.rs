@@ -1,7 +1,8 @@
 //! Commits on their way into the log.
 //!
-//! Clients repeat all their offsets every few seconds, so commits are only *noted* at first. Those that changed something
-//! are logged once a second, or at once for a caller that waits. Whoever reads an offset must look here and in the state.
+//! Clients repeat all their offsets every few seconds, so commits are only *noted* at first. Those that changed
+//! something are logged once a second, or at once for a caller that waits. Whoever reads an offset must look here and
+//! in the state.
 
 pub(crate) mod handover;
 pub(crate) mod log;
@@ -23,8 +24,8 @@ type GroupCommits = BTreeMap<String, BTreeMap<QueueId, Offset>>;
 /// Offsets of the cohorts of one group.
 type CohortCommits = BTreeMap<(CohortId, QueueId), Offset>;
 
-/// The noted commits. They are taken out only while the state is locked for writing, so that a reader who holds the state
-/// always finds a commit in one or the other.
+/// The noted commits. They are taken out only while the state is locked for writing, so that a reader who holds the
+/// state always finds a commit in one or the other.
 pub(crate) struct Commits {
     engine: Arc<Engine>,
     of_groups: Mutex<GroupCommits>,

@@ -100,8 +100,8 @@ impl ConsumerRole {
         }
     }
 
-    /// Whether its cohort may still be going back in a queue for the messages of one that has ended. A connection that has
-    /// not pulled the queue yet may bring an offset from before that.
+    /// Whether its cohort may still be going back in a queue for the messages of one that has ended. A connection that
+    /// has not pulled the queue yet may bring an offset from before that.
     pub fn is_going_back(self, state: &State, group: &str, queue: QueueId) -> bool {
         self.cohort.is_some() && state.cohorts.get(group).is_some_and(|cohorts| cohorts.is_going_back(queue))
     }

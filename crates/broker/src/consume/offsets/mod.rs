@@ -58,8 +58,8 @@ impl Offsets {
         Self { engine, commits, handover, pulled, free_starts: FreeStarts::default() }
     }
 
-    /// Notes a group's offset, which may go backwards. It is durable after [`Offsets::persist`], or within a second. While
-    /// a reset waits for the consumer, the reset wins. An offset outside the queue is refused.
+    /// Notes a group's offset, which may go backwards. It is durable after [`Offsets::persist`], or within a second.
+    /// While a reset waits for the consumer, the reset wins. An offset outside the queue is refused.
     pub fn commit(&self, connection: &Connection, group: &str, topic: &str, queue: u32, offset: Offset) -> Result<()> {
         use_group(&self.engine, group)?;
         if let Some(refusal) = self.engine.members().read().group(group).and_then(|own| own.refusal(connection.id())) {

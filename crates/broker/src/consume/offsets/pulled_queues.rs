@@ -1,7 +1,7 @@
 //! What each connection last pulled, by which an offset is known to be stale.
 //!
-//! An offset no longer holds if it was reached in a deleted topic of the same name, under another subscription, or before
-//! its cohort was sent back.
+//! An offset no longer holds if it was reached in a deleted topic of the same name, under another subscription, or
+//! before its cohort was sent back.
 
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
@@ -108,8 +108,8 @@ impl ConnectionPulls {
     }
 }
 
-/// The last pulls of all connections. Those of one that has closed stay until its last request has ended, since a commit
-/// may still be on its way.
+/// The last pulls of all connections. Those of one that has closed stay until its last request has ended, since a
+/// commit may still be on its way.
 #[derive(Default)]
 pub(crate) struct PulledQueues(RwLock<HashMap<ConnectionId, ConnectionPulls>>);
 
@@ -134,8 +134,8 @@ impl PulledQueues {
         before.is_some_and(|before| before != Some(commit))
     }
 
-    /// Until the connection pulls again, its commits move nothing forward: it was sent back, or may have read by a filter
-    /// that is not its own.
+    /// Until the connection pulls again, its commits move nothing forward: it was sent back, or may have read by a
+    /// filter that is not its own.
     pub fn distrust(&self, connection: &Connection, queue: PulledQueue) {
         self.with_last_pull(connection, queue, |last| last.is_trusted = false);
     }

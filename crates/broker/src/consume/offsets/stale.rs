@@ -55,8 +55,9 @@ impl Offsets {
 }
 
 /// Whether an offset may have been reached in messages that a power cut, or a slave's promotion, has taken from the
-/// queue's end. New messages have taken those offsets. That is so if the group had members before this shard was opened,
-/// which may yet come back, and the offset lies behind a message that was stored since and that it was never sent.
+/// queue's end. New messages have taken those offsets. That is so if the group had members before this shard was
+/// opened, which may yet come back, and the offset lies behind a message that was stored since and that it was never
+/// sent.
 pub(crate) fn may_be_of_lost_end(engine: &Engine, state: &State, at: GroupQueue<'_>, offset: Offset) -> bool {
     let members_may_return = engine.uptime() < state.claims_since().saturating_add(engine.settings().member_timeout);
     if engine.mode() != ReplicationMode::Master || !members_may_return {

@@ -16,7 +16,8 @@ use crate::consume::scan::delivery::is_young;
 use crate::engine::Engine;
 use crate::state::Topic;
 
-/// For each group, the queues in which its members were left to choose their own start. That lasts while it has members.
+/// For each group, the queues in which its members were left to choose their own start. That lasts while it has
+/// members.
 #[derive(Default)]
 pub(super) struct FreeStarts(Mutex<HashMap<String, (RosterId, HashSet<QueueId>)>>);
 
@@ -76,7 +77,8 @@ impl Offsets {
             let queue = topic.queue(queue);
             let is_replayed = if wants.starts_at_end && !topic.name().starts_with(name::RETRY_PREFIX) {
                 start_at_end(engine, &commits, &group, &topic, wants)?;
-                // An empty queue is young too: told to find the end by itself, the consumer could miss its first message.
+                // An empty queue is young too: told to find the end by itself, the consumer could miss its first
+                // message.
                 wants.replays_young && commits.group_offset(&engine.state(), &group, queue) == Some(Offset::ZERO)
             } else {
                 wants.replays_young && is_young(engine, queue, Wait::Yes)?

@@ -131,8 +131,8 @@ impl ReadAhead {
         self.admissions.len() << 10
     }
 
-    /// Takes up what was read. Returns whether another try may find more, because the pop has come further in leases that
-    /// are mixed, or must read again.
+    /// Takes up what was read. Returns whether another try may find more, because the pop has come further in leases
+    /// that are mixed, or must read again.
     pub fn log(self, step: &mut Step<'_>, plan: &PopPlan, reviews: &Reviews) -> Result<bool> {
         let PopPlan { pop, topic, .. } = plan;
         let is_new_filter = pop_filters::claim(step, &pop.group, topic, &pop.selector)?;

@@ -97,8 +97,8 @@ impl Pops {
         }
     }
 
-    /// Lets the leased messages that the consumer does not get return at once, as the same attempt. If the read stopped at
-    /// one that cannot be read, that one stands back.
+    /// Lets the leased messages that the consumer does not get return at once, as the same attempt. If the read stopped
+    /// at one that cannot be read, that one stands back.
     fn give_back(&self, plan: &PopPlan, taken: &Taken, popped: Option<&Popped>) {
         let given = popped.map_or(0, |popped| popped.offsets.len());
         for (nth, leased) in taken.leased.iter().skip(given).enumerate() {

@@ -1,7 +1,7 @@
 //! POP: any number of consumers take messages from all of a topic's queues, each under a lease of its own.
 //!
-//! A pop makes a plan ([`plan`]), scans ahead for what its group wants ([`admit`]), has the sequencer lease what is ready
-//! ([`take`]), and reads that once it is committed ([`deliver`]).
+//! A pop makes a plan ([`plan`]), scans ahead for what its group wants ([`admit`]), has the sequencer lease what is
+//! ready ([`take`]), and reads that once it is committed ([`deliver`]).
 
 mod admit;
 mod deliver;
@@ -98,7 +98,8 @@ impl Pops {
         Ok(Popped::default())
     }
 
-    /// Has a connection's leases in a group renewed until it is disconnected, although its heartbeats go to another node.
+    /// Has a connection's leases in a group renewed until it is disconnected, although its heartbeats go to another
+    /// node.
     pub fn renew_leases_of(&self, connection: &Connection, group: &str) -> Result<()> {
         if self.guests.is_member_or_guest(self.engine.members(), group, connection.id()) {
             return Ok(());

@@ -54,8 +54,8 @@ impl PopWork {
         !self.is_ready && !self.is_new_filter && self.to_scan.is_empty() && self.to_select.is_empty()
     }
 
-    /// Whether the group or the filter is new here. Its start must be settled at once, or it would miss what comes while
-    /// it waits.
+    /// Whether the group or the filter is new here. Its start must be settled at once, or it would miss what comes
+    /// while it waits.
     pub fn settles_a_start(&self) -> bool {
         self.is_new_filter || self.to_scan.iter().any(|queue| queue.cursor.is_none())
     }
@@ -171,8 +171,8 @@ impl PopPlan {
         [&REDRIVE_QUEUE].into_iter().chain(&self.queues).filter_map(|queue| Some((*queue, leases.queue(*queue)?)))
     }
 
-    /// What was admitted before the group kept order has no order keys. Until it is settled, its whole queue is delivered
-    /// in order.
+    /// What was admitted before the group kept order has no order keys. Until it is settled, its whole queue is
+    /// delivered in order.
     fn is_strictly_in_order(&self, queue: u32, leases: &QueueLeases) -> bool {
         self.is_ordered && leases.has_unordered() && queue != REDRIVE_QUEUE
     }

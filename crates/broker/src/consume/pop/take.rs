@@ -19,8 +19,8 @@ const MAX_PASSED_OVER: usize = 256;
 /// A lease that is renewed for its client runs this long each time, and is given up after the second.
 const RENEWAL: Duration = Duration::from_secs(60);
 const MAX_RENEWING: Duration = Duration::from_hours(3);
-/// How long a message stands back that cannot be delivered: while one pop copies it to the dead letters, or after it could
-/// not be read.
+/// How long a message stands back that cannot be delivered: while one pop copies it to the dead letters, or after it
+/// could not be read.
 pub(super) const STAND_BACK: Duration = Duration::from_secs(10);
 
 /// A message that a pop has leased.

@@ -128,8 +128,8 @@ impl<'a> HeldPull<'a> {
     /// Ends a reset if this pull comes from its target. False if the consumer must be told to move there.
     async fn follow_reset(&mut self, target: Offset) -> Result<bool> {
         let Pulls { engine, commits, pulled } = self.pulls;
-        // A consumer that has pulled up to the target, but not consumed that far, must drop what it holds. It is told once,
-        // since the C++ client only moves its next pull, and comes back with the same commit.
+        // A consumer that has pulled up to the target, but not consumed that far, must drop what it holds. It is told
+        // once, since the C++ client only moves its next pull, and comes back with the same commit.
         let must_drop =
             |commit| commit != target && pulled.overrule(self.connection, self.access.pulled_queue(), commit);
         if self.request.offset != target || self.request.commit.is_some_and(must_drop) {

@@ -29,7 +29,8 @@ pub(super) enum Turn {
 /// One pull's part in taking turns.
 #[derive(Default)]
 pub(super) struct TurnTaker {
-    /// The offset that this pull has last told of. Each counts once, or two held pulls would wake each other without end.
+    /// The offset that this pull has last told of. Each counts once, or two held pulls would wake each other without
+    /// end.
     noted: Option<Offset>,
 }
 

@@ -1,7 +1,7 @@
 //! What pulls and pops share around a scan: whether a group may read, at what rate, and counting what it got.
 //!
-//! A group that is paused or over its rate is slowed rather than refused, so its consumers need not know: a pull or a pop
-//! is held.
+//! A group that is paused or over its rate is slowed rather than refused, so its consumers need not know: a pull or a
+//! pop is held.
 
 use std::sync::Arc;
 use std::time::Duration;

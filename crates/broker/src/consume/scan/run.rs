@@ -14,8 +14,8 @@ use crate::engine::Engine;
 const MAX_ENTRIES: u32 = 2048;
 const MAX_READ_BYTES: usize = 1 << 20;
 const MAX_SLOW_TIME: Duration = Duration::from_millis(50);
-/// Of [`ogive_filter::Sql::work`], a scan on a worker does as much as a tag filter can cause. It leaves a message to the
-/// blocking threads if a usual pull of 32 such would not fit, and there it may do 32 times as much.
+/// Of [`ogive_filter::Sql::work`], a scan on a worker does as much as a tag filter can cause. It leaves a message to
+/// the blocking threads if a usual pull of 32 such would not fit, and there it may do 32 times as much.
 const MAX_WORKER_WORK: usize = MAX_READ_BYTES;
 const MAX_WORKER_MESSAGE_WORK: usize = MAX_WORKER_WORK / 32;
 const MAX_BLOCKING_WORK: usize = MAX_WORKER_WORK * 32;

@@ -36,8 +36,8 @@ pub enum Phase {
 /// What has become of a message.
 #[derive(Debug, Clone)]
 pub struct History {
-    /// The message in its stored layout. For a delayed or half message that has since been delivered, it is the delivered
-    /// copy.
+    /// The message in its stored layout. For a delayed or half message that has since been delivered, it is the
+    /// delivered copy.
     pub message: Vec<u8>,
     /// Whether consumers can see it.
     pub phase: Phase,

@@ -40,7 +40,8 @@ impl Producer {
         Self { engine }
     }
 
-    /// Adds one message to `sends`. `producer_group` is the sender's, if it names one. After an error nothing was added.
+    /// Adds one message to `sends`. `producer_group` is the sender's, if it names one. After an error nothing was
+    /// added.
     pub fn add(
         &self,
         sends: &mut Sends,
@@ -176,8 +177,8 @@ impl Producer {
         }
     }
 
-    /// For a consumer's own send to its group's retry topic: the dead-letter topic, if the message must go there instead.
-    /// Orderly consumers send only what they have given up on, and old ones show that only by holding locks.
+    /// For a consumer's own send to its group's retry topic: the dead-letter topic, if the message must go there
+    /// instead. Orderly consumers send only what they have given up on, and old ones show that only by holding locks.
     fn divert_retry(&self, group: &str, message: &Message<'_>, max_retries: Option<i32>) -> Result<Option<String>> {
         let settings = &use_group(&self.engine, group)?.settings;
         let is_exhausted = message.reconsume_times > failed::max_retries(settings, max_retries);

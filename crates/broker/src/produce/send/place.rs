@@ -123,8 +123,8 @@ fn topic_to_send_to(step: &mut Step<'_>, name: &str, create_queues: Option<u32>)
     Ok(topic)
 }
 
-/// How long the answer to a send of `count` messages must wait. Producers are slowed rather than refused, so they need not
-/// know of the limit.
+/// How long the answer to a send of `count` messages must wait. Producers are slowed rather than refused, so they need
+/// not know of the limit.
 #[inline]
 fn throttle(topic: &Topic, count: usize, uptime: Duration) -> Result<Duration> {
     let Some(limiter) = &topic.rules.send_limiter else { return Ok(Duration::ZERO) };

@@ -27,7 +27,8 @@ impl MessageTypes {
     /// Refuses the send unless a topic that expects one type admits all its messages. A type that the front declares
     /// stands for all of them.
     pub fn check(self, topic: &str, expected: MessageType, destination: &Destination) -> Result<()> {
-        // Remoting's producers keep an order, or pick a priority, by sending a normal message to a queue of their choice.
+        // Remoting's producers keep an order, or pick a priority, by sending a normal message to a queue of their
+        // choice.
         let may_be_normal = destination.message_type.is_none()
             && destination.queue.is_some()
             && matches!(expected, MessageType::Fifo | MessageType::Priority);

@@ -20,7 +20,8 @@ use crate::state::Topic;
 
 /// A time by which every timer is due.
 pub(crate) const END_OF_TIME_MS: i64 = i64::MAX - 1;
-/// A producer that repeats a send leaves several timers with one id. One frame cancels up to this many, or this many bytes.
+/// A producer that repeats a send leaves several timers with one id. One frame cancels up to this many, or this many
+/// bytes.
 const MAX_CANCELLED: usize = 64;
 const MAX_CANCELLED_BYTES: usize = 8 * BYTES_A_FRAME;
 const MAX_COUNTED_OVERDUE: usize = 10_000;

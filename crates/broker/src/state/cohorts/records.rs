@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::state::selector::LoggedSelector;
 
-/// Names one life of a cohort. It is about the position of the record that formed it, so an older cohort has a lower id.
+/// Names one life of a cohort. It is about the position of the record that formed it, so an older cohort has a lower
+/// id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct CohortId(pub Position);
 

@@ -1,8 +1,8 @@
 //! The filters with which a group pops one topic.
 //!
 //! The group admits what any of them selects. While it may hold a message that one of them does not select, its leases
-//! are *mixed*, and each filter has a *selection*: those of the admitted messages that it is known to select. The filters
-//! are logged, and their selections are volatile.
+//! are *mixed*, and each filter has a *selection*: those of the admitted messages that it is known to select. The
+//! filters are logged, and their selections are volatile.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -150,8 +150,8 @@ impl PopFilters {
         }
     }
 
-    /// Takes what is new of some stretches. One that has left an admitted message out is void. False if the filter needs
-    /// no selection.
+    /// Takes what is new of some stretches. One that has left an admitted message out is void. False if the filter
+    /// needs no selection.
     pub(super) fn note_selections(
         &mut self,
         queues: &BTreeMap<u32, QueueLeases>,

@@ -1,8 +1,8 @@
 //! The state of POP: which messages of a topic a group has taken up and not yet acknowledged.
 //!
 //! A message is *admitted* when a scan finds that the group wants it, *leased* each time that it is delivered, and
-//! *settled* by its acknowledgement or as a dead letter. It is retried where it lies, so nothing is copied. Messages with
-//! one *order key* are delivered in order: only the first is ever ready.
+//! *settled* by its acknowledgement or as a dead letter. It is retried where it lies, so nothing is copied. Messages
+//! with one *order key* are delivered in order: only the first is ever ready.
 
 mod filters;
 mod queue;
@@ -26,8 +26,8 @@ use super::selector::LoggedSelector;
 use super::topic_index::TopicIndex;
 use super::topics::MAX_QUEUES;
 
-/// A group that pops reads no retry topic. Its dead letters return to this queue of their own topic, which no route shows
-/// and no scan reads, and are admitted for it alone.
+/// A group that pops reads no retry topic. Its dead letters return to this queue of their own topic, which no route
+/// shows and no scan reads, and are admitted for it alone.
 pub(crate) const REDRIVE_QUEUE: u32 = MAX_QUEUES;
 /// The longest that one lease can run.
 pub(crate) const MAX_INVISIBLE: Duration = Duration::from_hours(12);
@@ -78,7 +78,8 @@ impl LeaseTable {
         self.told_to_pop.contains(topic, group)
     }
 
-    /// Whether some of a group pop a topic, apart from its cohorts. Where cohorts are told to pop, they are the poppers.
+    /// Whether some of a group pop a topic, apart from its cohorts. Where cohorts are told to pop, they are the
+    /// poppers.
     #[inline]
     pub fn is_popped_apart(&self, group: &str, topic: TopicId) -> bool {
         self.has_filters(group, topic) && !self.is_told_to_pop(group, topic)

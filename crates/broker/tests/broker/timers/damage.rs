@@ -4,11 +4,11 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use ogive_broker::{Cause, Verdict};
-use ogive_protocol::name;
-use ogive_protocol::property::DELAY_SECONDS;
+use ogive_broker::Verdict;
+use ogive_model::message::property::DELAY_SECONDS;
+use ogive_model::{ErrorKind, Position, name};
 
-use crate::rig::{GROUP, HOUR_MS, NOTHING, Rig, cause, eventually, inbox};
+use crate::rig::{GROUP, HOUR_MS, NOTHING, Rig, eventually, kind};
 
 /// Flips a bit in the last place where the log holds `body`. Doing it again mends that.
 fn flip(folder: &Path, body: &str) {
@@ -36,13 +36,13 @@ async fn a_damaged_timer_holds_up_no_other_outlives_retention_and_fires_once_whe
     rig.while_stopped(|folder| flip(folder, "the victim"));
     rig.pass(1000).await;
     assert_eq!(rig.bodies().await, ["before", "after"]);
-    assert_eq!((rig.damaged_timers(), rig.overdue_timers().unwrap().0), (1, 1));
+    assert_eq!((rig.timers().damaged_count(), rig.timers().overdue().unwrap().count), (1, 1));
 
     rig.kill_and_restart();
     rig.roll().await;
     rig.clock.advance(2 * HOUR_MS);
     eventually("all else was deleted", || {
-        rig.bounds("filler", 0).is_empty() && rig.stats().unwrap().totals.segments == 2
+        rig.bounds("filler", 0).is_empty() && rig.stats().get().unwrap().totals.segments == 2
     })
     .await;
     rig.restart();
@@ -55,8 +55,8 @@ async fn a_damaged_timer_holds_up_no_other_outlives_retention_and_fires_once_whe
         );
         rig.kill_and_restart();
     }
-    assert_eq!(rig.damaged_timers(), 0);
-    eventually("its segment was deleted", || rig.stats().unwrap().positions.first > 0).await;
+    assert_eq!(rig.timers().damaged_count(), 0);
+    eventually("its segment was deleted", || rig.stats().get().unwrap().positions.first > Position::ZERO).await;
 }
 
 #[tokio::test]
@@ -66,14 +66,14 @@ async fn a_damaged_half_message_stays_undecided_and_uses_up_no_check() {
     rig.roll().await;
     rig.while_stopped(|folder| flip(folder, "the victim"));
     let producer = rig.join("producer", None).await;
-    assert_eq!(cause(rig.verdict(half, Verdict::Commit).await), Cause::Failed);
+    assert_eq!(kind(rig.verdict(half, Verdict::Commit).await), ErrorKind::Failed);
     for _ in 0..2 {
         rig.pass(30_000).await;
     }
     assert_eq!(rig.bodies().await, NOTHING);
     flip(rig.folder.path(), "the victim");
     rig.pass(30_000).await;
-    assert_eq!(inbox(&producer).checks.lock().len(), 1);
+    assert_eq!(producer.inbox.checks.lock().len(), 1);
     rig.verdict(half, Verdict::Commit).await.unwrap();
     assert_eq!(rig.bodies().await, ["the victim"]);
 }
@@ -84,15 +84,15 @@ async fn a_redrive_waits_at_a_damaged_letter_and_goes_on_when_it_is_mended() {
     let bodies = ["before", "the victim", "after"];
     for body in bodies {
         let position = rig.send(body, &[]).await.position;
-        rig.retry(&rig.client, GROUP, position, -1, None).await.unwrap();
+        rig.retries().retry(&rig.client, GROUP, position, -1, None).await.unwrap();
     }
     rig.roll().await;
     rig.while_stopped(|folder| flip(folder, "the victim"));
-    rig.redrive(GROUP, None, None).await.unwrap();
+    rig.dead_letters().redrive(GROUP, None, None).await.unwrap();
     let retries = name::retry_topic(GROUP);
     eventually("the first was given back", || rig.bounds(&retries, 0) == (0..1)).await;
     rig.pass(1000).await;
-    assert_eq!(rig.dead_letter_queues()[0].redriving, 2);
+    assert_eq!(rig.dead_letters().queues()[0].redriving, 2);
     flip(rig.folder.path(), "the victim");
     eventually("the others were", || rig.bounds(&retries, 0) == (0..3)).await;
     assert!(rig.read(&retries).await.into_iter().map(|letter| letter.body).eq(bodies));

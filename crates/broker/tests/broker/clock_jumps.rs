@@ -1,13 +1,13 @@
 //! The wall clock jumps a year. Nothing is deleted early, and nothing waits for it to come back.
 
-use ogive_broker::Chore;
-use ogive_protocol::name::retry_topic;
-use ogive_protocol::property::{EXPIRES_AFTER_MS, UNIQUE_ID};
+use ogive_broker::BackgroundTask;
+use ogive_model::message::property::{EXPIRES_AFTER_MS, UNIQUE_ID};
+use ogive_model::name::retry_topic;
 
 use crate::machine::START_MS;
-use crate::pops::{INVISIBLE_MS, acknowledge, pop, wish};
+use crate::pops::{INVISIBLE_MS, acknowledge, pop, request};
 use crate::retention::sweep;
-use crate::rig::{GROUP, HOUR_MS, Properties, Rig, TOPIC, eventually, inbox};
+use crate::rig::{GROUP, HOUR_MS, Properties, Rig, TOPIC, eventually};
 
 const YEAR_MS: i64 = 365 * 24 * HOUR_MS as i64;
 
@@ -21,13 +21,13 @@ async fn check_retention(attributes: Properties<'_>, jumps_ms: &[i64], restarts:
     rig.roll().await;
     for jump_ms in jumps_ms {
         if restarts {
-            rig.close().unwrap();
+            rig.close().await.unwrap();
         }
         rig.clock.jump(*jump_ms);
         if restarts {
             rig.kill_and_restart();
         }
-        _ = rig.delete_expired(&rig.client).await;
+        _ = rig.retention().delete_expired(&rig.client).await;
         rig.roll().await;
     }
     rig.send("second", &[]).await;
@@ -74,16 +74,16 @@ async fn expiry_leases_checks_and_windows_go_by_the_time_that_has_passed() {
         let first = rig.send("0", &[(UNIQUE_ID, "id")]).await;
         rig.send("1", &[]).await;
         rig.send_half("half", &[]).await;
-        let leased = pop(&rig, wish()).await;
+        let leased = pop(&rig, request()).await;
 
         rig.clock.jump(jump_ms);
         assert_eq!(rig.bodies().await, ["0", "1"]);
         assert_eq!(rig.send("again", &[(UNIQUE_ID, "id")]).await, first);
-        assert_eq!(pop(&rig, wish()).await.len(), 0);
+        assert_eq!(pop(&rig, request()).await.len(), 0);
         acknowledge(&rig, leased[0].1).await.unwrap();
         rig.pass(INVISIBLE_MS).await;
-        assert_eq!(pop(&rig, wish()).await.len(), 1);
-        eventually("the producer was asked", || !inbox(&producer).checks.lock().is_empty()).await;
+        assert_eq!(pop(&rig, request()).await.len(), 1);
+        eventually("the producer was asked", || !producer.inbox.checks.lock().is_empty()).await;
         rig.clock.advance(50_000);
         rig.send("later", &[(UNIQUE_ID, "id")]).await;
         assert_eq!(rig.bodies().await, ["later"]);
@@ -97,7 +97,7 @@ async fn a_pop_that_is_the_first_to_meet_the_jump_keeps_each_expiry() {
         rig.send("0", &[(EXPIRES_AFTER_MS, &(INVISIBLE_MS + 1).to_string())]).await;
         rig.clock.jump(jump_ms);
         for expected in [1, 1, 0] {
-            assert_eq!(pop(&rig, wish()).await.len(), expected, "after {jump_ms}");
+            assert_eq!(pop(&rig, request()).await.len(), expected, "after {jump_ms}");
             rig.clock.advance(INVISIBLE_MS);
         }
     }
@@ -110,7 +110,7 @@ async fn a_retry_that_waits_through_the_jump_expires_with_its_message() {
         let position = rig.send("fails", &[(EXPIRES_AFTER_MS, "15000")]).await.position;
         // Timers follow the clock, so one that is put back has to come forward again.
         rig.clock.jump(jump_ms.min(0));
-        rig.retry(&rig.client, GROUP, position, 0, None).await.unwrap();
+        rig.retries().retry(&rig.client, GROUP, position, 0, None).await.unwrap();
         rig.clock.jump(YEAR_MS);
         rig.pass(0).await;
         rig.clock.advance(14_999);
@@ -126,7 +126,6 @@ async fn a_jump_brings_no_check_of_a_transaction_forward() {
     let producer = rig.join("producer", None).await;
     rig.send_half("half", &[]).await;
     rig.clock.jump(YEAR_MS);
-    let broker = rig.clone();
-    tokio::task::spawn_blocking(move || broker.run(Chore::Scheduler)).await.unwrap().unwrap();
-    assert_eq!(inbox(&producer).checks.lock().len(), 0);
+    rig.background().run_once(BackgroundTask::Scheduler).await.unwrap();
+    assert_eq!(producer.inbox.checks.lock().len(), 0);
 }

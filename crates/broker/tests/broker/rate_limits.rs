@@ -1,10 +1,11 @@
 //! Pausing a group, and rate limits.
 
 use futures_util::FutureExt;
-use ogive_broker::{Cause, Outcome, Pop};
+use ogive_broker::{Outcome, Pop};
+use ogive_model::{ErrorKind, Offset};
 
-use crate::pops::{acknowledge, pop, set_group, wish};
-use crate::rig::{GROUP, PATIENCE, Rig, TOPIC, cause, ends_after, found, held, message, pull, to_queue};
+use crate::pops::{acknowledge, pop, request, set_group};
+use crate::rig::{GROUP, PATIENCE, Rig, TOPIC, ends_after, found, held, kind, message, pull, to_queue};
 
 async fn limit_group(rig: &Rig, rate: &str) {
     set_group(rig, |group| group.attributes = [("+rate.consume".into(), rate.into())].into()).await;
@@ -14,27 +15,27 @@ async fn limit_group(rig: &Rig, rate: &str) {
 async fn a_paused_group_gets_nothing_and_no_error_until_it_is_resumed() {
     let mut rig = Rig::new().await;
     rig.send_many(0, 3, &[]).await;
-    let ticket = pop(&rig, Pop { max_messages: 1, ..wish() }).await[0].1;
-    rig.pause_group(GROUP, true).unwrap().await.unwrap();
+    let handle = pop(&rig, Pop { max_messages: 1, ..request() }).await[0].1;
+    rig.groups().set_paused(GROUP, true).await.unwrap();
     rig.kill_and_restart();
-    assert_eq!((rig.pull(pull(0, 0)).await.outcome, pop(&rig, wish()).await.len()), (Outcome::Empty, 0));
+    assert_eq!((rig.pull(pull(0, 0)).await.outcome, pop(&rig, request()).await.len()), (Outcome::Empty, 0));
     assert_eq!(rig.bodies().await.len(), 3, "other groups go on");
-    acknowledge(&rig, ticket).await.unwrap();
+    acknowledge(&rig, handle).await.unwrap();
 
-    let both = async { tokio::join!(rig.pull(held(0, 0)), pop(&rig, Pop { hold: PATIENCE, ..wish() })) };
-    let (pulled, popped) = ends_after(both, async { rig.pause_group(GROUP, false).unwrap().await }).await;
+    let both = async { tokio::join!(rig.pull(held(0, 0)), pop(&rig, Pop { hold: PATIENCE, ..request() })) };
+    let (pulled, popped) = ends_after(both, async { rig.groups().set_paused(GROUP, false).await }).await;
     assert_eq!((found(&pulled).len(), popped.len()), (3, 2));
-    assert_eq!(cause(rig.pause_group("nobody", true)), Cause::NoGroup);
+    assert_eq!(kind(rig.groups().set_paused("nobody", true).await), ErrorKind::NoGroup);
 }
 
 #[tokio::test]
 async fn a_group_that_begins_while_paused_misses_nothing_from_then_on() {
     let rig = Rig::with(|settings| settings.replay_young_topics = false).await;
     set_group(&rig, |group| group.attributes = [("+paused".into(), "true".into())].into()).await;
-    let from_end = || Pop { from_start: false, ..wish() };
+    let from_end = || Pop { from_start: false, ..request() };
     assert_eq!(pop(&rig, from_end()).await.len(), 0);
     rig.send("meanwhile", &[]).await;
-    rig.pause_group(GROUP, false).unwrap().await.unwrap();
+    rig.groups().set_paused(GROUP, false).await.unwrap();
     assert_eq!(pop(&rig, from_end()).await.len(), 1);
 }
 
@@ -45,7 +46,7 @@ async fn pulls_and_pops_share_the_groups_rate() {
     limit_group(&rig, "50").await;
     let take_all = async || {
         let mut count = 0;
-        while let more @ 1.. = found(&rig.pull(pull(0, 0)).await).len() + pop(&rig, wish()).await.len() {
+        while let more @ 1.. = found(&rig.pull(pull(0, 0)).await).len() + pop(&rig, request()).await.len() {
             count += more;
         }
         count
@@ -55,8 +56,8 @@ async fn pulls_and_pops_share_the_groups_rate() {
         rig.clock.advance(200);
         assert_eq!(take_all().await, 10);
     }
-    let lift = rig.set_group_attributes(GROUP, [("-rate.consume".into(), String::new())].into());
-    lift.unwrap().await.unwrap();
+    let lift = rig.groups().update_attributes(GROUP.into(), [("-rate.consume".into(), String::new())].into());
+    lift.await.unwrap();
     assert_eq!(found(&rig.pull(pull(0, 0)).await).len(), 32);
 }
 
@@ -85,12 +86,12 @@ async fn a_topics_rate_delays_answers_and_then_refuses() {
     let rig = Rig::new().await;
     rig.set_topic(TOPIC, &[("+rate.send", "5")]).await.unwrap();
     for number in 0..10 {
-        let sends = rig.start_send(&message(TOPIC, b"", ""), to_queue(0)).unwrap().await.unwrap();
+        let sends = rig.start_send(&message(TOPIC, b"", ""), to_queue(0)).await.unwrap();
         assert_eq!(sends.throttle().now_or_never().is_some(), number < 5);
     }
     let refusal = rig.try_send(0, "", &[]).await.unwrap_err();
-    assert!(refusal.cause == Cause::Busy && refusal.text.contains("5 messages a second"), "{refusal}");
+    assert!(refusal.kind == ErrorKind::Busy && refusal.text.contains("5 messages a second"), "{refusal}");
     rig.roll().await;
     rig.clock.advance(200);
-    assert_eq!(rig.send("", &[]).await.offset, 10);
+    assert_eq!(rig.send("", &[]).await.offset, Offset(10));
 }
