@@ -3,16 +3,14 @@
 mod accept;
 
 use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use ogive_model::Source;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use self::accept::Admission;
-use crate::connection::{self, OUTGOING_IDLE_TIMEOUT, Peer, Session};
+use crate::connection::{self, Peer, Session};
 use crate::memory::Budget;
 use crate::network::Listener;
 use crate::stream::Stream;
@@ -21,8 +19,6 @@ use crate::trust::TrustedNetworks;
 use crate::unhandled::Unhandled;
 
 const MAX_CONNECTIONS: usize = 50_000;
-/// What a connection in memory holds at most in each direction: one read's worth.
-const PIPE_BYTES: usize = 256 << 10;
 /// How long the calls that are under way at [`Server::stop`] have to be answered. That is as long as a write may wait
 /// for the disk by default.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -163,29 +159,6 @@ impl Server {
         Ok(Box::pin(connection::run(stream, peer, session, self.idle_timeout, budget)))
     }
 
-    /// Serves a connection in memory as if it came from `remote` to `local`, and returns the client's end. Like any
-    /// other, it lasts until an end closes it or it has been silent for too long. Its caller pays for what it holds.
-    pub fn pipe<S: Session, C: Session>(
-        &self,
-        remote: Source,
-        local: SocketAddr,
-        server_session: impl FnOnce(&Peer) -> S,
-        client_session: impl FnOnce(&Peer) -> C,
-    ) -> Peer {
-        let (server_end, client_end) = tokio::io::duplex(PIPE_BYTES);
-        let budget = Budget::unlimited();
-
-        // The last calls of other protocols still need it.
-        let client = Peer::new(remote, local, self.stopped.child_token(), Some(self.unhandled.clone()));
-        let session = server_session(&client);
-        self.tasks.spawn(connection::run(server_end, client, session, self.idle_timeout, budget.clone()));
-
-        let server = Peer::new(local.into(), remote.address(), CancellationToken::new(), None);
-        let session = client_session(&server);
-        tokio::spawn(connection::run(client_end, server.clone(), session, OUTGOING_IDLE_TIMEOUT, budget));
-        server
-    }
-
     /// Counts a connection as a client's until the result is dropped.
     pub fn count_client(&self) -> impl Send + Sync + use<> {
         self.clients.token()
@@ -212,7 +185,7 @@ impl Server {
         self.stopping.cancelled().await;
     }
 
-    /// Completes when no client is connected. Pipes, adopted connections, probes and scrapes are not clients.
+    /// Completes when no client is connected. Adopted connections, probes and scrapes are not clients.
     pub async fn without_clients(&self) {
         self.clients.wait().await;
     }
