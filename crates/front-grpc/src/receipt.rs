@@ -1,19 +1,19 @@
 //! Receipt handles and transaction ids. Each holds all that it takes to find its message, at whichever endpoint.
 
 use ogive_model::Position;
-use ogive_service::operations::Ticket;
+use ogive_service::operations::ReceiptHandle;
 
 /// One delivery of one message: what a receipt handle stands for.
 #[derive(Clone)]
 pub(crate) struct Delivery {
     pub shard: String,
-    pub receipt: Ticket,
+    pub receipt: ReceiptHandle,
 }
 
 impl Delivery {
     /// A checksum ties the handle to its group and topic. Whether its lease runs is for the shard to say.
     pub fn to_handle(&self, group: &str, topic: &str) -> String {
-        let Ticket { queue, offset, stamp_ms } = self.receipt;
+        let ReceiptHandle { queue, offset, stamp_ms } = self.receipt;
         let text = format!("{queue} {offset} {stamp_ms} {}", self.shard);
         format!("{:x} {text}", checksum(group, topic, &text))
     }
@@ -28,7 +28,7 @@ impl Delivery {
         let queue = parts.next()?.parse().ok()?;
         let offset = parts.next()?.parse().ok()?;
         let stamp_ms = parts.next()?.parse().ok()?;
-        Some(Self { shard: parts.next()?.into(), receipt: Ticket { queue, offset, stamp_ms } })
+        Some(Self { shard: parts.next()?.into(), receipt: ReceiptHandle { queue, offset, stamp_ms } })
     }
 }
 

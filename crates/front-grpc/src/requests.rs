@@ -13,7 +13,7 @@ use ogive_protocol::recall::RecallHandle;
 use ogive_service::Operation;
 use ogive_service::operations::{
     Acknowledge, ChangeInvisibleTime, ClaimLiteTopics, Durability, EndTransaction, GetTopic, LeaveGroups, Pop,
-    PopMessages, Popped, Recall, Receipts, SendHeartbeat, SendToDeadLetters, Ticket, UseGroup,
+    PopMessages, Popped, Recall, ReceiptHandle, Receipts, SendHeartbeat, SendToDeadLetters, UseGroup,
 };
 
 /// A request that is one operation of the service.
@@ -115,7 +115,7 @@ impl Request for Receive<'_> {
 pub(crate) struct AcknowledgeOne<'a> {
     pub group: &'a str,
     pub topic: &'a str,
-    pub receipt: Ticket,
+    pub receipt: ReceiptHandle,
 }
 
 impl Request for AcknowledgeOne<'_> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ogive_model::ErrorKind;
 use ogive_model::message::{Message, property};
 use ogive_protocol::frame::MAX_FRAME_BYTES;
-use ogive_service::operations::Ticket;
+use ogive_service::operations::ReceiptHandle;
 use tokio::time::{Instant, sleep_until};
 
 use super::Outcome;
@@ -172,7 +172,8 @@ fn encode(consumer: Consumer<'_>, shard: &str, leased: &Leased, invisible: Durat
                 break;
             }
         };
-        let receipt = Ticket { queue: stored.stamp.queue, offset: stored.stamp.offset, stamp_ms: leased.stamp_ms };
+        let receipt =
+            ReceiptHandle { queue: stored.stamp.queue, offset: stored.stamp.offset, stamp_ms: leased.stamp_ms };
         let delivery = Delivery { shard: shard.into(), receipt };
         // Compressed bodies can grow beyond any limit, and a lite topic may have been given up during the pop.
         if answer.frames.len() > MAX_FRAME_BYTES || !client.profile().wants(stored.property(property::LITE_TOPIC)) {

@@ -198,3 +198,18 @@ responses!(
     AckResponse,
     ChangeInvisibleResponse
 );
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn size_of_future<'a, F>(_: impl Fn(&'a Arc<Endpoint>, Arc<Connection>, Parts, Call) -> F) -> usize {
+        size_of::<F>()
+    }
+
+    #[test]
+    fn the_future_of_a_call_stays_below_a_kilobyte() {
+        let bytes = size_of_future(carry_out);
+        assert!(bytes < 1024, "it takes {bytes} bytes");
+    }
+}

@@ -11,8 +11,8 @@ use ogive_protocol::frame::{Command, Fields, Format};
 use ogive_protocol::recall::RecallHandle;
 use ogive_protocol::{error, json};
 use ogive_service::operations::{
-    ChangeInvisibleTime, ClaimLiteTopics, EndTransaction, GetTopic, SendHeartbeat, SendToDeadLetters, Ticket, UseGroup,
-    Verdict,
+    ChangeInvisibleTime, ClaimLiteTopics, EndTransaction, GetTopic, ReceiptHandle, SendHeartbeat, SendToDeadLetters,
+    UseGroup, Verdict,
 };
 
 use crate::requests::{AcknowledgeOne, Leased, Leave, Receive};
@@ -61,7 +61,7 @@ fn one_to_a_line(names: &[String]) -> String {
 }
 
 /// Adds the fields that name one delivery.
-fn with_receipt(mut frame: Command, group: &str, topic: &str, receipt: Ticket) -> Command {
+fn with_receipt(mut frame: Command, group: &str, topic: &str, receipt: ReceiptHandle) -> Command {
     frame.header.fields = Fields::with_capacity(8, 128 + group.len() + topic.len());
     frame
         .field("consumerGroup", group)
@@ -145,7 +145,7 @@ impl Frames<()> for AcknowledgeOne<'_> {
     }
 }
 
-impl Frames<Ticket> for ChangeInvisibleTime {
+impl Frames<ReceiptHandle> for ChangeInvisibleTime {
     const CODE: i32 = request::CHANGE_INVISIBLE_TIME;
 
     fn fill(&self, frame: Command) -> Command {
@@ -154,9 +154,9 @@ impl Frames<Ticket> for ChangeInvisibleTime {
             .field("suspend", !self.counts_as_failure)
     }
 
-    fn decode(&self, reply: Command) -> Result<Ticket> {
+    fn decode(&self, reply: Command) -> Result<ReceiptHandle> {
         let stamp_ms = succeeded(reply)?.header.fields.required("popTime").map_err(unreadable)?;
-        Ok(Ticket { stamp_ms, ..self.receipt })
+        Ok(ReceiptHandle { stamp_ms, ..self.receipt })
     }
 }
 
@@ -221,7 +221,7 @@ impl Frames<()> for SendHeartbeat {
             consumer_data_set: consumers.collect(),
             ..body::Heartbeat::default()
         };
-        frame.field("clientLanguage", heartbeat.language).field("clientProtocol", "grpc").json(&body)
+        frame.field("clientLanguage", heartbeat.language).json(&body)
     }
 
     fn decode(&self, reply: Command) -> Result<()> {

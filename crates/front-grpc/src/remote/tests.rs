@@ -8,13 +8,14 @@ use ogive_node::{Dialect, Heartbeat};
 use ogive_protocol::code::reply;
 use ogive_protocol::frame::Command;
 use ogive_service::operations::{
-    ChangeInvisibleTime, ClaimLiteTopics, Durability, EndTransaction, SendHeartbeat, SendToDeadLetters, Ticket, Verdict,
+    ChangeInvisibleTime, ClaimLiteTopics, Durability, EndTransaction, ReceiptHandle, SendHeartbeat, SendToDeadLetters,
+    Verdict,
 };
 
 use super::Frames;
 use crate::requests::{AcknowledgeOne, Leave, NewMessage, Receive};
 
-const RECEIPT: Ticket = Ticket { queue: 2, offset: Offset(7), stamp_ms: 1000 };
+const RECEIPT: ReceiptHandle = ReceiptHandle { queue: 2, offset: Offset(7), stamp_ms: 1000 };
 
 /// Its code, its fields and its body.
 fn shown(frame: Command) -> String {
@@ -91,7 +92,7 @@ fn a_consumers_frames_keep_their_fields() {
     assert_eq!(shown(claim.encode()), "9021 consumerGroup=g,topic=t [x\n]");
     assert_eq!(shown(Leave::Group { group: "g", client_id: "c" }.encode()), "35 clientID=c,consumerGroup=g []");
     let heartbeat = SendHeartbeat(Heartbeat { language: "GO", ..Heartbeat::default() });
-    assert!(shown(heartbeat.encode()).starts_with("34 clientLanguage=GO,clientProtocol=grpc [{"));
+    assert!(shown(heartbeat.encode()).starts_with("34 clientLanguage=GO [{"));
 }
 
 #[test]

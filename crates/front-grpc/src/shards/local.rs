@@ -140,7 +140,7 @@ impl LocalSession {
         let destination = Destination {
             queue: Some(new.queue),
             create_queues: new.create_queues,
-            declared_type: Some(new.message_type),
+            message_type: Some(new.message_type),
             ..Destination::default()
         };
         let send = SendMessage { message, is_batch: false, destination, producer_group: None };
