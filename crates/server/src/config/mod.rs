@@ -8,8 +8,6 @@ mod name_server;
 mod replication;
 mod role;
 mod shard;
-#[cfg(test)]
-mod tests;
 mod tls;
 
 use std::net::{IpAddr, Ipv4Addr};

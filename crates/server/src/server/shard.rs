@@ -134,6 +134,7 @@ async fn prepare_log(context: &Context, shard: &Arc<Shard>) {
     }
 }
 
+/// Where the doctor looks up the log's device. A simulated disk has none, and nothing can lie below `/dev/null`.
 fn sysfs(file_system: FileSystem) -> PathBuf {
     match file_system {
         FileSystem::Os => "/sys".into(),

@@ -1,10 +1,9 @@
+//! How the bytes of the files that operators write become settings.
+
 use std::sync::Arc;
 
 use encoding_rs::GBK;
-
-use super::{Config, Role};
-use crate::files::{Accounts, Assignment, ProxyFile};
-use crate::machine::SimulatedHost;
+use ogive_server::{Accounts, Assignment, Config, ProxyFile, Role, SimulatedHost};
 
 fn config(assignments: Vec<Assignment>) -> Result<Config, String> {
     Config::new(Role::Broker, Arc::new(SimulatedHost::default()), None, assignments).map_err(|error| error.to_string())
