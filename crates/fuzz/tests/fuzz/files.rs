@@ -1,7 +1,9 @@
 //! The files that users write: the configuration, that of Apache's proxy, and the accounts of Apache RocketMQ 4.x.
 
-use crate::accounts::Accounts;
-use crate::config::{Assignment, Config, ProxyFile, Role};
+use std::sync::Arc;
+
+use ogive_server::{Accounts, Assignment, Config, ProxyFile, Role, SimulatedHost};
+
 use crate::texts;
 
 /// The first byte picks the role, and whether the rest is a file or what follows `--set`.
@@ -22,15 +24,19 @@ pub fn configuration(input: &[u8]) -> bool {
         _ => Assignment::parse_pairs(&String::from_utf8_lossy(rest)),
     };
     let Ok(mut assignments) = assignments else { return false };
-    // These would have it read other files.
-    let names_file = |key: &str| ["acl", "migrate"].iter().any(|start| key.starts_with(start)) || key.ends_with("path");
-    assignments.retain(|set| !names_file(&set.key.to_lowercase()) && !set.key.eq_ignore_ascii_case("tls.config.file"));
+    assignments.retain(|set| !reads_other_file(&set.key));
     let role = [Role::Both, Role::Broker, Role::NameServer][usize::from(pick % 3)];
-    let Ok(config) = Config::new(role, None, assignments) else { return false };
+    let Ok(config) = Config::new(role, Arc::new(SimulatedHost::default()), None, assignments) else { return false };
+
     // A change while it runs starts from this text.
-    let shown = Assignment::parse_file(config.shown.as_bytes(), "shown").unwrap();
-    assert_eq!(shown.len(), config.shown.lines().count(), "{}", config.shown);
+    let shown = Assignment::parse_file(config.shown().as_bytes(), "shown").unwrap();
+    assert_eq!(shown.len(), config.shown().lines().count(), "{}", config.shown());
     true
+}
+
+fn reads_other_file(key: &str) -> bool {
+    let key = key.to_lowercase();
+    key.starts_with("acl") || key.starts_with("migrate") || key.ends_with("path") || key == "tls.config.file"
 }
 
 pub fn proxy_files() -> Vec<Vec<u8>> {
@@ -38,8 +44,8 @@ pub fn proxy_files() -> Vec<Vec<u8>> {
 }
 
 pub fn proxy_file(input: &[u8]) -> bool {
-    let file = ProxyFile::parse(&String::from_utf8_lossy(input), "file");
-    let Ok(assignments) = file.and_then(|file| file.join(Vec::new(), "conf".as_ref())) else { return false };
+    let Ok(file) = ProxyFile::parse(&String::from_utf8_lossy(input), "file") else { return false };
+    let Ok(assignments) = file.join(Vec::new(), "conf".as_ref(), &SimulatedHost::default()) else { return false };
     assert!(assignments.iter().any(|set| set.key == "grpcServerPort"));
     true
 }
@@ -63,6 +69,7 @@ pub fn accounts(input: &[u8]) -> bool {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("plain_acl.yml");
     std::fs::write(&file, input).unwrap();
-    let accounts = Accounts::read(&file, "DefaultCluster");
-    accounts.inspect(|accounts| assert!(accounts.users.iter().all(|(name, user)| *name == user.name))).is_ok()
+    let Ok(accounts) = Accounts::read(&file, "DefaultCluster") else { return false };
+    assert!(accounts.users.iter().all(|(name, user)| *name == user.name));
+    true
 }

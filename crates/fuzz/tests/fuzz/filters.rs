@@ -1,7 +1,7 @@
 //! SQL92 conditions and lists of tags. A zero byte separates one from the properties of a message.
 
 use ogive_filter::{Selector, Subject, tag_hash};
-use ogive_protocol::property;
+use ogive_model::message::property;
 
 use crate::texts;
 

@@ -13,7 +13,9 @@ pub struct Target {
 
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     let Ok(name) = std::env::var("OGIVE_FUZZ") else {
-        TARGETS.iter().for_each(|target| println!("{}", target.name));
+        for target in TARGETS {
+            println!("{}", target.name);
+        }
         std::process::exit(0)
     };
     TARGETS.iter().find(|target| target.name == name).expect("OGIVE_FUZZ names a target")
@@ -21,8 +23,12 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
 
 /// The last argument is the folder of the corpus, or an input to replay.
 fn plant_samples() {
-    let (samples, last) = ((TARGET.samples)(), std::env::args().next_back().unwrap());
-    for (nth, sample) in samples.iter().enumerate().filter(|_| Path::new(&last).is_dir()) {
+    let samples = (TARGET.samples)();
+    let last = std::env::args().next_back().unwrap();
+    if !Path::new(&last).is_dir() {
+        return;
+    }
+    for (nth, sample) in samples.iter().enumerate() {
         std::fs::write(format!("{last}/sample-{nth}"), sample).unwrap();
     }
 }

@@ -1,16 +1,15 @@
 //! What parsers cost at ten times a size, and past their limits. Memory is asserted. Time depends on the machine, so it
 //! is only printed: see it with `--nocapture`.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ogive_filter::Selector;
-use ogive_protocol::compression::{Compression, inflate};
+use ogive_model::message::compression::{Compression, inflate};
+use ogive_model::message::{BatchEntry, property};
 use ogive_protocol::frame::{self, Command, Format, Header};
-use ogive_protocol::message::BatchEntry;
-use ogive_protocol::{body, json, property};
-
-use crate::accounts::Accounts;
-use crate::config::{Assignment, Config, Role};
+use ogive_protocol::{body, json};
+use ogive_server::{Accounts, Assignment, Config, Role, SimulatedHost};
 
 type Parse = fn(&[u8]) -> anyhow::Result<()>;
 /// An input of so many times the usual size.
@@ -18,11 +17,19 @@ type Make = fn(usize) -> Vec<u8>;
 
 const MIB: usize = 1 << 20;
 
-/// The refusal if any, the most memory that Rust held at once, and the time.
-fn measure(parse: impl Fn() -> anyhow::Result<()>) -> (Option<String>, usize, Duration) {
-    let (mut result, began) = (Ok(()), Instant::now());
+struct Cost {
+    refusal: Option<String>,
+    /// The most memory that Rust held at once.
+    bytes: usize,
+    time: Duration,
+}
+
+fn measure(parse: impl Fn() -> anyhow::Result<()>) -> Cost {
+    let mut result = Ok(());
+    let began = Instant::now();
     let memory = allocation_counter::measure(|| result = parse());
-    (result.err().map(|error| format!("{error:#}")), memory.bytes_max as usize, began.elapsed())
+    let refusal = result.err().map(|error| format!("{error:#}"));
+    Cost { refusal, bytes: memory.bytes_max as usize, time: began.elapsed() }
 }
 
 /// `count` copies of `item`, each with its number for `#`, in place of the `@` in `around`.
@@ -32,9 +39,12 @@ fn list(around: &str, item: &str, count: usize) -> Vec<u8> {
 }
 
 fn frame_with(format: Format, fields: usize, value_bytes: usize) -> Vec<u8> {
-    let (mut command, mut bytes) = (Command::new(10), Vec::new());
+    let mut command = Command::new(10);
     command.header.format = format;
-    (0..fields).for_each(|_| command.header.fields.push("a", "\x01".repeat(value_bytes)));
+    for _ in 0..fields {
+        command.header.fields.push("a", "\x01".repeat(value_bytes));
+    }
+    let mut bytes = Vec::new();
     command.encode_request(0, &mut bytes);
     bytes
 }
@@ -85,7 +95,8 @@ fn as_file<T>(input: &[u8], read: fn(&std::path::Path) -> anyhow::Result<T>) -> 
 }
 
 fn configuration(input: &[u8]) -> anyhow::Result<()> {
-    Config::new(Role::Both, None, as_file(input, Assignment::read_file)?).map(drop)
+    let assignments = as_file(input, Assignment::read_file)?;
+    Config::new(Role::Both, Arc::new(SimulatedHost::default()), None, assignments).map(drop)
 }
 
 fn accounts(input: &[u8]) -> anyhow::Result<()> {
@@ -110,10 +121,12 @@ fn memory_grows_no_faster_than_the_input() {
     for (name, parse, make) in cases {
         let inputs = [1, 10].map(make);
         let [small, large] = inputs.each_ref().map(|input| measure(|| parse(input)));
-        println!("{name}: {} bytes take {small:?}, and ten times as many {large:?}", inputs[0].len());
-        assert_eq!((small.0, large.0), (None, None), "{name}");
+        for (input, Cost { refusal, bytes, time }) in inputs.iter().zip([&small, &large]) {
+            println!("{name}: {} bytes take {bytes} and {time:?}", input.len());
+            assert_eq!(*refusal, None, "{name}");
+        }
         // Buffers grow by doubling.
-        assert!(large.1 <= 20 * small.1, "{name}");
+        assert!(large.bytes <= 20 * small.bytes, "{name}");
     }
 }
 
@@ -134,7 +147,7 @@ fn past_a_limit_the_refusal_names_it_and_takes_little_memory() {
         (accounts, vec![b'a'; 15 * MIB], "is over 1 MiB"),
     ];
     for (parse, input, cause) in cases {
-        let (refusal, bytes, time) = measure(|| parse(&input));
+        let Cost { refusal, bytes, time } = measure(|| parse(&input));
         println!("{} bytes take {bytes} and {time:?}: {refusal:?}", input.len());
         assert!(refusal.is_some_and(|refusal| refusal.contains(cause)) && bytes < 16 * MIB, "{cause}");
     }
@@ -144,7 +157,7 @@ fn past_a_limit_the_refusal_names_it_and_takes_little_memory() {
 fn a_bomb_is_inflated_only_up_to_the_limit() {
     for kind in [Compression::Zlib, Compression::Lz4, Compression::Zstd] {
         let (bomb, flag) = kind.deflate(&vec![0; 16 * MIB]).unwrap();
-        let (refusal, bytes, time) = measure(|| Ok(inflate(&bomb, flag, MIB).map(drop)?));
+        let Cost { refusal, bytes, time } = measure(|| Ok(inflate(&bomb, flag, MIB).map(drop)?));
         println!("{} bytes of {kind:?} take {bytes} and {time:?}", bomb.len());
         assert_eq!(refusal.unwrap(), "the body inflates to more than 1048576 bytes");
         // LZ4 has two blocks of 4 MiB beside it.

@@ -7,25 +7,20 @@
 #![cfg_attr(feature = "libfuzzer", no_main)]
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
-// The binary has no library, so these are compiled a second time.
-#[allow(dead_code)]
-#[path = "../../../ogive/src/accounts.rs"]
-mod accounts;
-#[allow(dead_code, unused_imports)]
-#[path = "../../../ogive/src/config/mod.rs"]
-mod config;
-
-mod broker;
 mod files;
 mod filters;
 mod folder;
+mod grpc;
 #[cfg(feature = "libfuzzer")]
 mod guided;
-mod host;
+mod http;
 mod import;
 #[cfg(not(feature = "libfuzzer"))]
 mod limits;
-mod nodes;
+mod machine;
+mod node;
+mod panics;
+mod peers;
 mod requests;
 #[cfg(not(feature = "libfuzzer"))]
 mod seeded;
@@ -59,9 +54,13 @@ targets! {
     filters::sql conditions 2000,
     filters::tags tag_lists 2000,
     requests::requests conversations 60,
-    nodes::master slave_requests 40,
-    nodes::slave master_answers 40,
-    nodes::follower leader_requests 90,
+    grpc::grpc_calls conversations 60,
+    grpc::grpc_connection connections 40,
+    http::api_requests api_conversations 45,
+    http::http_stream http_streams 60,
+    peers::master slave_requests 40,
+    peers::slave master_answers 40,
+    peers::follower leader_requests 90,
     files::configuration configurations 60,
     files::accounts account_files 200,
     files::proxy_file proxy_files 200,

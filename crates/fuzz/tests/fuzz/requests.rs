@@ -1,22 +1,21 @@
-//! Remoting requests, through the gateway to a broker in memory: every field, receipt handles and recall handles.
+//! Remoting requests to a whole node in memory: every field, receipt handles and recall handles.
 //!
 //! Each line is a request: a name from [`CODES`], then `|NAME=VALUE` for each field, and perhaps `~BODY`.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_cluster::{Advertised, Configuration};
-use ogive_faulty_disk::FaultyDisk;
-use ogive_gateway::Gateway;
+use ogive_model::Position;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
-use ogive_remoting::Server;
-use ogive_store::Options;
 
-use crate::broker::{Rig, options};
-use crate::texts;
+use crate::node::SimulatedNode;
 
-/// None of these makes a broker open a connection or a file.
+const MAX_REQUESTS: usize = 20;
+const MAX_FIELDS: usize = 256;
+/// Longer than a node holds a request. Time is paused, so it takes none.
+const PATIENCE: Duration = Duration::from_secs(100);
+
+/// None of these makes a node open a connection or a file.
 const CODES: [(&str, i32); 25] = [
     ("send", request::SEND_V2),
     ("back", request::SEND_BACK),
@@ -45,18 +44,6 @@ const CODES: [(&str, i32); 25] = [
     ("acl", request::CREATE_ACL),
 ];
 
-struct Unchangeable;
-
-impl Configuration for Unchangeable {
-    fn shown(&self) -> String {
-        String::new()
-    }
-
-    fn change(&self, _: &[u8]) -> Result<(), String> {
-        Err(String::new())
-    }
-}
-
 pub fn conversations() -> Vec<Vec<u8>> {
     let samples = [
         "{send}TAGS\x01a\x02KEYS\x01k\x02EXPIRES_AFTER_MS\x019000~body\n\
@@ -83,59 +70,54 @@ pub fn conversations() -> Vec<Vec<u8>> {
          lock~{\"consumerGroup\":\"g\",\"clientId\":\"c\",\"mqSet\":[{\"topic\":\"t\",\"queueId\":0}]}\n\
          reset|group=g|topic=t|timestamp=0|isForce=true",
     ];
-    let samples = samples.map(|sample| {
+    let expand = |sample: &str| {
         let sample = sample.replace("{send}", "send|b=t|c=TBW102|d=2|e=0|f=0|g=1|j=0|i=");
-        sample.replace("{queue}", "consumerGroup=g|topic=t|queueId=0").replace("{first}", "FIRST")
-    });
-    texts(&samples.each_ref().map(String::as_str))
+        sample.replace("{queue}", "consumerGroup=g|topic=t|queueId=0").replace("{first}", "FIRST").into_bytes()
+    };
+    samples.map(expand).into()
 }
 
 /// `FIRST` stands for the position of the first message.
-fn parse(line: &[u8], first: &str) -> Option<Command> {
-    let (head, body) = line.split_at(line.iter().position(|byte| *byte == b'~').unwrap_or(line.len()));
-    let head = String::from_utf8_lossy(head).replace("FIRST", first);
+fn parse(line: &[u8], first: Position) -> Option<Command> {
+    let mut halves = line.splitn(2, |byte| *byte == b'~');
+    let head = String::from_utf8_lossy(halves.next()?).replace("FIRST", &first.to_string());
+    let body = halves.next().unwrap_or(&[]);
+
     let mut parts = head.split('|');
     let name = parts.next()?;
-    let command = Command::new(CODES.iter().find(|(known, _)| *known == name)?.1);
-    let fields = parts.filter_map(|field| field.split_once('=')).take(256);
-    Some(
-        fields
-            .fold(command, |command, (name, value)| command.field(name, value))
-            .body(body.get(1..).unwrap_or_default().to_vec()),
-    )
+    let (_, code) = CODES.iter().find(|(known, _)| *known == name)?;
+    let mut command = Command::new(*code).body(body.to_vec());
+    for (name, value) in parts.filter_map(|field| field.split_once('=')).take(MAX_FIELDS) {
+        command = command.field(name, value);
+    }
+    Some(command)
+}
+
+/// The position in the offset id with which a send is answered.
+fn stored_at(answer: &Command) -> Option<Position> {
+    let digits = answer.header.fields.get("msgId")?.get(16..32)?;
+    u64::from_str_radix(digits, 16).ok().map(Position)
 }
 
 pub fn requests(input: &[u8]) -> bool {
-    let (disk, options) = (FaultyDisk::new(0), Options { segment_bytes: 64 << 10, ..options() });
-    let rig = Rig::open(&disk, &options).unwrap();
-    let gateway = Arc::new(Gateway {
-        broker: rig.broker.clone(),
-        server: Server::new(Duration::from_hours(24)),
-        dialer: Default::default(),
-        address: Advertised { host: None, ip: None, port: 10911 },
-        master: None,
-        raft: Default::default(),
-        registrar: Default::default(),
-        name_server: None,
-        own_master: Box::new(|| None),
-        console: Default::default(),
-        is_ready: Default::default(),
-        configuration: Arc::new(Unchangeable),
-    });
-    let address = std::net::SocketAddr::from(([127, 0, 0, 1], 10911));
-    let session = |peer: &_| gateway.remoting_session(peer, false);
-    let peer = rig.runtime.block_on(async { gateway.server.pipe(address.into(), address, session, |_| ()) });
-    let (mut accepted, mut first) = (true, None);
-    for line in input.split(|byte| *byte == b'\n').take(20) {
-        let Some(request) = parse(line, &first.unwrap_or(0).to_string()) else { return false };
-        let answer = rig.runtime.block_on(async { peer.call(&request, Duration::from_secs(100)).await });
-        let answer = answer.expect("every request is answered");
-        accepted &= [reply::SUCCESS, reply::PULL_NOT_FOUND].contains(&answer.header.code);
-        let id = answer.header.fields.get("msgId").and_then(|id| id.get(16..32));
-        first = first.or(id.and_then(|position| u64::from_str_radix(position, 16).ok()));
-        ogive_store::Replica::store(&*rig.broker).maintain().unwrap();
+    let node = SimulatedNode::start("");
+    let is_accepted = node.runtime.block_on(converse(&node, input));
+    node.pass(PATIENCE);
+    assert_eq!(node.service().readiness().err().map(|why| why.to_string()), None, "nothing troubles the node later");
+    node.finish();
+    is_accepted
+}
+
+async fn converse(node: &SimulatedNode, input: &[u8]) -> bool {
+    let socket = node.connect(node.addresses.remoting).await;
+    let peer = ogive_remoting::attach(socket.into(), |_| ()).unwrap();
+    let mut is_accepted = true;
+    let mut first = None;
+    for line in input.split(|byte| *byte == b'\n').take(MAX_REQUESTS) {
+        let Some(request) = parse(line, first.unwrap_or(Position::ZERO)) else { return false };
+        let answer = peer.call(&request, PATIENCE).await.expect("every request is answered");
+        is_accepted &= [reply::SUCCESS, reply::PULL_NOT_FOUND].contains(&answer.header.code);
+        first = first.or(stored_at(&answer));
     }
-    assert!(rig.pass(100), "nothing that was accepted troubles the broker later");
-    Rig::open(&disk.take(), &options).expect("it starts again");
-    accepted
+    is_accepted
 }

@@ -9,7 +9,8 @@ const EDGES: [&[u8]; 8] =
 
 fn mutate(input: &mut Vec<u8>, rng: &mut Rng) {
     let at = rng.usize(..=input.len());
-    let (some, edge) = (at..input.len().min(at + rng.usize(1..16)), EDGES[rng.usize(..EDGES.len())]);
+    let some = at..input.len().min(at + rng.usize(1..16));
+    let edge = EDGES[rng.usize(..EDGES.len())];
     let (replaced, new) = match rng.u8(..8) {
         0 => (at..input.len(), Vec::new()),
         1 => (some, Vec::new()),
@@ -22,13 +23,18 @@ fn mutate(input: &mut Vec<u8>, rng: &mut Rng) {
 }
 
 pub fn run(samples: fn() -> Vec<Vec<u8>>, feed: fn(&[u8]) -> bool, rounds: usize) {
-    let (samples, mut rng, mut refused) = (samples(), Rng::with_seed(0), 0);
+    let samples = samples();
     for sample in &samples {
         assert!(feed(sample), "the sample is refused: {}", sample.escape_ascii());
     }
+
+    let mut rng = Rng::with_seed(0);
+    let mut refused = 0;
     for sample in samples.iter().cycle().take(rounds) {
         let mut input = sample.clone();
-        (0..rng.u8(1..4)).for_each(|_| mutate(&mut input, &mut rng));
+        for _ in 0..rng.u8(1..4) {
+            mutate(&mut input, &mut rng);
+        }
         let accepted = catch_unwind(|| feed(&input)).unwrap_or_else(|_| panic!("the input: {}", input.escape_ascii()));
         refused += usize::from(!accepted);
     }

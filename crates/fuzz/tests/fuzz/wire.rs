@@ -2,11 +2,12 @@
 
 use std::fmt::Debug;
 
-use ogive_protocol::compression::{Compression, inflate};
+use ogive_model::access::Password;
+use ogive_model::message::compression::{Compression, inflate};
+use ogive_model::message::{BatchEntry, Message, Stamp, add_reconsume_times, property, system_flag};
+use ogive_model::{Offset, Position};
 use ogive_protocol::frame::{self, Command, Format, Header};
-use ogive_protocol::message::{BatchEntry, Message, Stamp, add_reconsume_times, system_flag};
-use ogive_protocol::signature::Password;
-use ogive_protocol::{body, json, property};
+use ogive_protocol::{body, json, signature};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -24,7 +25,7 @@ pub fn sample<'a>(topic: &'a str, body: &'a [u8], properties: &'a str) -> Messag
         born_host: "[::1]:1".parse().unwrap(),
         store_host: ([127, 0, 0, 1], 10911).into(),
         reconsume_times: 0,
-        half_position: 0,
+        half_position: Position::ZERO,
         body,
         properties,
     }
@@ -48,9 +49,10 @@ pub fn frames() -> Vec<Vec<u8>> {
 pub fn frame(input: &[u8]) -> bool {
     let Some(bytes) = frame::size(input).ok().flatten().and_then(|size| input.get(..size)) else { return false };
     // A connection uses one header for all its frames.
-    let (mut header, mut again) = (request().header, Header::default());
+    let mut header = request().header;
+    let mut again = Header::default();
     let Ok(body) = header.decode(bytes) else { return false };
-    assert!(!Password("secret".into()).signed(&header, body));
+    assert!(!signature::is_signed(&Password("secret".into()), &header, body));
     for format in [Format::Json, Format::Binary] {
         let bytes = encoded(Command { header: header.clone(), body: body.to_vec().into() }, format);
         assert_eq!(again.decode(&bytes), Ok(body));
@@ -85,14 +87,17 @@ pub fn binary_header(input: &[u8]) -> bool {
 
 pub fn batches() -> Vec<Vec<u8>> {
     let mut bytes = Vec::new();
-    ["", PROPERTIES].iter().for_each(|properties| BatchEntry { flag: 1, body: b"body", properties }.encode(&mut bytes));
+    for properties in ["", PROPERTIES] {
+        BatchEntry { flag: 1, body: b"body", properties }.encode(&mut bytes);
+    }
     vec![bytes]
 }
 
 pub fn batch(mut input: &[u8]) -> bool {
     while !input.is_empty() {
-        let (before, mut bytes) = (input.len(), Vec::new());
+        let before = input.len();
         let Ok(entry) = BatchEntry::decode(&mut input) else { return false };
+        let mut bytes = Vec::new();
         entry.encode(&mut bytes);
         assert_eq!((bytes.len(), BatchEntry::decode(&mut &bytes[..])), (before - input.len(), Ok(entry)));
     }
@@ -120,10 +125,11 @@ pub fn messages() -> Vec<Vec<u8>> {
 }
 
 pub fn message(input: &[u8]) -> bool {
-    let (mut bytes, stamp) = (input.to_vec(), Stamp { queue: 1, offset: 2, position: 3, stored_ms: 4 });
+    let Ok(message) = Message::decode(&mut { input }) else { return false };
+    let mut bytes = input.to_vec();
+    let stamp = Stamp { queue: 1, offset: Offset(2), position: Position(3), stored_ms: 4 };
     stamp.write(&mut bytes);
     add_reconsume_times(&mut bytes, 1);
-    let Ok(message) = Message::decode(&mut { input }) else { return false };
     let reconsume_times = message.reconsume_times.saturating_add(1);
     assert_eq!(Message::decode(&mut &bytes[..]), Ok(Message { stamp, reconsume_times, ..message }));
     // Only Apache writes longer topics.
@@ -139,17 +145,22 @@ const INFLATED_BYTES: usize = 16 << 10;
 
 /// The first byte names the compression. The second of each kind is one byte from being a bomb.
 pub fn packed_bodies() -> Vec<Vec<u8>> {
-    let packed = [Compression::Zlib, Compression::Lz4, Compression::Zstd].map(|kind| {
-        let bodies = [PROPERTIES.repeat(3).into_bytes(), vec![0; INFLATED_BYTES]];
-        bodies.map(|body| kind.deflate(&body).map(|(packed, flag)| [vec![(flag >> 8) as u8], packed].concat()).unwrap())
-    });
-    packed.concat()
+    let mut samples = Vec::new();
+    for kind in [Compression::Zlib, Compression::Lz4, Compression::Zstd] {
+        for body in [PROPERTIES.repeat(3).into_bytes(), vec![0; INFLATED_BYTES]] {
+            let (packed, flag) = kind.deflate(&body).unwrap();
+            samples.push([vec![(flag >> 8) as u8], packed].concat());
+        }
+    }
+    samples
 }
 
 pub fn compression(input: &[u8]) -> bool {
     let Some((kind, body)) = input.split_first() else { return false };
-    let inflated = inflate(body, system_flag::COMPRESSED | i32::from(*kind) << 8, INFLATED_BYTES);
-    inflated.inspect(|plain| assert!(plain.len() <= INFLATED_BYTES)).is_ok()
+    let flag = system_flag::COMPRESSED | i32::from(*kind) << 8;
+    let Ok(plain) = inflate(body, flag, INFLATED_BYTES) else { return false };
+    assert!(plain.len() <= INFLATED_BYTES);
+    true
 }
 
 pub fn bodies() -> Vec<Vec<u8>> {
