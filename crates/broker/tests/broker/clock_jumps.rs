@@ -128,4 +128,6 @@ async fn a_jump_brings_no_check_of_a_transaction_forward() {
     rig.clock.jump(YEAR_MS);
     rig.background().run_once(BackgroundTask::Scheduler).await.unwrap();
     assert_eq!(producer.inbox.checks.lock().len(), 0);
+    rig.pass(6000).await;
+    assert_eq!(producer.inbox.checks.lock().len(), 1);
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use futures_util::FutureExt;
 use ogive_broker::{Durability, Pull, Sends, Shard, Verdict};
 use ogive_model::message::property::UNIQUE_ID;
-use ogive_model::{ErrorKind, Offset, TopicSettings};
+use ogive_model::{ErrorKind, Offset, Position, TopicSettings};
 use ogive_node::Flush;
 
 use crate::machine::Mode;
@@ -144,8 +144,9 @@ async fn small_requests_that_log_much_are_spread_over_frames() {
     let queued = [true, false, true, false, true].map(|order| rig.topics().put(config(order)));
     rig.faults.writes.set(Mode::Works);
     for request in queued {
-        _ = request.await;
+        request.logged().await.unwrap();
     }
+    assert!(rig.written() > Position(5 * (14 << 20)));
     assert_eq!(rig.send("still writing", &[]).await.offset, Offset(1));
 }
 

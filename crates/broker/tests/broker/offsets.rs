@@ -47,11 +47,11 @@ async fn the_last_commit_counts_and_an_unchanged_one_is_not_logged() {
     rig.commit(0, 6);
     rig.offsets().persist(&rig.client).await.unwrap();
     assert_eq!(rig.stats().get().unwrap().positions.written, before);
-    for offset in [9, 2, 6] {
+    for offset in [9, 2, 7] {
         rig.commit(0, offset);
     }
     rig.offsets().persist(&rig.client).await.unwrap();
-    assert_eq!(rig.committed()[0], Some(6));
+    assert_eq!(rig.committed()[0], Some(7));
 }
 
 #[tokio::test]

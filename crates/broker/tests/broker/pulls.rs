@@ -41,7 +41,11 @@ async fn a_held_pull_is_woken_by_a_message() {
 #[tokio::test]
 async fn a_held_pull_ends_when_its_time_is_up_or_it_is_cancelled() {
     let rig = Rig::new().await;
-    assert_eq!(rig.pull(Pull { hold: Duration::from_millis(20), ..pull(0, 0) }).await.outcome, Outcome::Empty);
+    let hold = Duration::from_millis(20);
+    let began = tokio::time::Instant::now();
+    assert_eq!(rig.pull(Pull { hold, ..pull(0, 0) }).await.outcome, Outcome::Empty);
+    assert!(began.elapsed() >= hold);
+
     let cancel = tokio::sync::Notify::new();
     let waiting = rig.pulls().pull(&rig.client, held(0, 0), cancel.notified());
     assert_eq!(ends_after(waiting, async { cancel.notify_one() }).await.unwrap().outcome, Outcome::Empty);

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use ogive_broker::{Attempt, GroupDeletion, Outcome, Pop, Pulled, Verdict};
+use ogive_broker::{Attempt, BackgroundTask, GroupDeletion, Outcome, Pop, Pulled, Verdict};
 use ogive_model::message::property::DELAY_SECONDS;
 use ogive_model::{ErrorKind, Offset, Position};
 
@@ -60,6 +60,9 @@ async fn a_filling_disk_costs_young_messages_only_if_that_was_asked_for() {
         rig.faults.used_percent.store(86, SeqCst);
     }
     eventually("a segment was evicted", || evicting.stats().get().unwrap().positions.first > Position::ZERO).await;
+    // The ticker looks at the disk.
+    keeping.background().run_once(BackgroundTask::Ticker).await.unwrap();
+    sweep(&keeping).await;
     assert_eq!((keeping.bounds(TOPIC, 0), evicting.bounds(TOPIC, 0)), (0..1, 1..1));
 }
 

@@ -131,7 +131,8 @@ fn give_up(engine: &Arc<Engine>, position: Position, half: &HalfMessage, message
         let checks = half.checks;
         step.change(Change::Undecided { position, half });
         enqueue(step, &topic, 0, draft.get());
-        tracing::warn!(%id, checks, topic = %topic.name(), "a transaction has no verdict after its checks, and is listed");
+        let topic = topic.name();
+        tracing::warn!(%id, checks, %topic, "a transaction has no verdict after its checks, and is listed");
         Ok(())
     }))
 }
