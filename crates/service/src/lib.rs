@@ -15,6 +15,7 @@ pub mod operations;
 mod service;
 pub mod session;
 mod table;
+mod watch;
 
 pub use self::access::{AccessControl, AccessSettings, Caller, Viewer};
 pub use self::call::Call;

@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::AccessControl;
-use crate::health::Watch;
 use crate::meter::RequestMeter;
+use crate::watch::Watch;
 
 /// How many threads the console and the doctor keep busy at most, whoever asks.
 const INSPECTION_THREADS: usize = 4;

@@ -5,7 +5,7 @@
 //! [`Store::commit`] and [`Store::maintain`], so a test can run them in any order on a simulated [`Disk`].
 //!
 //! A segment is *open* while frames are appended to it, *closed* once the next one has begun, and *sealed* once its
-//! index is in a file. `docs/` describes the files.
+//! index is in a file. `docs/internals/storage.md` describes the files.
 //!
 //! Each folder imports only those that stand before it in this table, and `store.rs` puts them together.
 //!

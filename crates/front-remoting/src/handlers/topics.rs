@@ -40,12 +40,13 @@ pub(super) fn put_many(request: &mut Request<'_>) -> Result<()> {
 }
 
 /// The model has no queue with a past, so only a mapping whose queues have never moved can be put into it.
-fn static_queues(detail: MappingDetail) -> Result<StaticQueues> {
+fn static_queues(detail: MappingDetail, shard: &str) -> Result<StaticQueues> {
     let MappingDetail { topic, scope, total_queues, bname, epoch, hosted_queues } = detail;
     for (queue, locations) in &hosted_queues {
         let has_never_moved = matches!(
             locations.as_slice(),
-            [QueueLocation { generation: 0, logic_offset: 0, start_offset: 0, bname: holder, .. }] if *holder == bname
+            [QueueLocation { generation: 0, logic_offset: 0, start_offset: 0, bname: holder, .. }] 
+                if *holder == bname || holder == shard
         );
         ensure!(
             has_never_moved,
@@ -59,7 +60,9 @@ fn static_queues(detail: MappingDetail) -> Result<StaticQueues> {
 }
 
 pub(super) fn put_static(request: &mut Request<'_>) -> Result<()> {
-    request.command(PutStaticTopic { settings: settings(request)?, queues: static_queues(request.json()?)? })
+    let settings = settings(request)?;
+    let queues = static_queues(request.json()?, request.client.service().shard_name())?;
+    request.command(PutStaticTopic { settings, queues })
 }
 
 pub(super) fn get(request: &mut Request<'_>) -> Result<()> {

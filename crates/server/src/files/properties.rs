@@ -1,8 +1,10 @@
 //! Java's properties files, such as `broker.conf`.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8};
 use java_properties::{LineContent, PropertiesIter};
 
@@ -13,15 +15,15 @@ use super::text;
 const COMMENT_MARKS: [&str; 5] = ["#", "!", ";", "//", "＃"];
 
 impl Assignment {
-    /// Reads a properties file in UTF-8, or in UTF-16 with a byte-order mark. Its comments may be in any encoding.
+    /// Reads a properties file in UTF-8, in GBK, or in UTF-16 with a byte-order mark. Its comments may be in any encoding.
     pub fn read_file(path: &Path) -> Result<Vec<Self>> {
         Self::parse_file(&text::read_bytes(path)?, &path.display().to_string())
     }
 
     /// Parses the contents of such a file.
     pub fn parse_file(bytes: &[u8], name: &str) -> Result<Vec<Self>> {
-        let text = text::decode(bytes);
-        ensure!(!text.contains('\0'), "{name} is not a text file in UTF-8, or in UTF-16 with a byte-order mark");
+        let text = decode(bytes);
+        ensure!(!text.contains('\0'), "{name} is not a text file in UTF-8, GBK, or UTF-16 with a byte-order mark");
         let text = without_comments(&text, name)?;
 
         let mut assignments = Vec::new();
@@ -38,6 +40,20 @@ impl Assignment {
         assignments.retain(|assignment| !assignment.key.is_empty());
         Ok(assignments)
     }
+}
+
+/// A properties file does not name its encoding, so the library tells it, with GBK as the likeliest after UTF-8. It is not
+/// shown the comments, which are often pasted in from a file in another encoding.
+fn decode(file: &[u8]) -> Cow<'_, str> {
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    for line in file.split_inclusive(|byte| b"\r\n".contains(byte)) {
+        if !is_comment(&String::from_utf8_lossy(line)) {
+            let before_comment = line.iter().position(|byte| *byte == b'#').unwrap_or(line.len());
+            detector.feed(line.split_at(before_comment).0, false);
+        }
+    }
+    detector.feed(b"\n", true);
+    detector.guess(Some(b"cn"), Utf8Detection::Allow).decode(file).0
 }
 
 /// Java knows no byte-order mark. It takes that of UTF-8 for part of the first key, and finds no key at all in UTF-16.

@@ -120,7 +120,7 @@ impl AccessControl {
         let mut logged_at = self.refusal_logged_at.lock();
         if logged_at.is_none_or(|then| uptime >= then + REFUSAL_LOG_PERIOD) {
             *logged_at = Some(uptime);
-            tracing::warn!(%request, %source, reason = %error, "refused request");
+            tracing::warn!(%request, %source, reason = %error, "refused a request");
         }
     }
 }

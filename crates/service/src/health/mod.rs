@@ -3,11 +3,10 @@
 mod doctor;
 mod readiness;
 mod replicas;
-mod watch;
+mod sampling;
 
 pub(crate) use self::doctor::examine;
 pub use self::doctor::{Finding, Limits, Scope};
 pub use self::readiness::NotReady;
 pub use self::replicas::{ReplicaHealth, ReplicaRole, ReplicaStatus};
-pub use self::watch::Sample;
-pub(crate) use self::watch::Watch;
+pub use crate::watch::Sample;

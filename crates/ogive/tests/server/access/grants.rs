@@ -28,7 +28,7 @@ async fn signature_covers_fields_and_body_of_every_request() {
         let request = hello("orders").field("forwardedAs", "admin 127.0.0.1");
         unsigned.expect(DENIED, Credentials::new(user, password).sign(&request)).await;
     }
-    assert_contains(&server.log(), "refused request 310 from 127.0.0.1");
+    assert_contains(&server.log(), "refused a request request=310 source=127.0.0.1");
 }
 
 #[tokio::test]

@@ -118,11 +118,10 @@ fn sockets(group: &Group, node: usize) -> usize {
         .count()
 }
 
-async fn nothing_is_leased_after(group: &Group, leader: usize, leave: impl FnOnce()) {
+async fn nothing_is_leased_after(group: &Group, leader: usize, client: &crate::harness::Client, leave: impl FnOnce()) {
     let before = sockets(group, leader);
     leave();
     eventually("the leader notices", async || sockets(group, leader) < before).await;
-    let client = group.client(leader).await;
     client.ok(send("jobs", 0, "", "job")).await;
     assert_eq!(bodies(&client.call(pop("jobs", 5000)).await), ["job"]);
 }
@@ -138,7 +137,7 @@ async fn nothing_is_leased_to_a_consumer_that_has_left_a_follower() {
     let consumer = group.client(follower).await;
     let _held = consumer.0.call(&pop("jobs", 60_000), PATIENCE);
     round_trip(&consumer).await;
-    nothing_is_leased_after(&group, leader, || drop(consumer)).await;
+    nothing_is_leased_after(&group, leader, &at_leader, || drop(consumer)).await;
 
     let http = group.node(follower).http();
     let before = sockets(&group, leader);
@@ -147,7 +146,7 @@ async fn nothing_is_leased_to_a_consumer_that_has_left_a_follower() {
         format!("POST /api/topics/jobs/groups/workers/receive?waitMs=20000 HTTP/1.1\r\nHost: {}\r\n\r\n", http.address);
     receiver.write_all(head.as_bytes()).unwrap();
     eventually("it is passed on", async || sockets(&group, leader) > before).await;
-    nothing_is_leased_after(&group, leader, || drop(receiver)).await;
+    nothing_is_leased_after(&group, leader, &at_leader, || drop(receiver)).await;
 }
 
 #[tokio::test]

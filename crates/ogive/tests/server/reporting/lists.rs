@@ -78,6 +78,7 @@ async fn every_list_leaves_out_what_is_denied() {
         };
         let kept = match question.header.code {
             request::ALL_GROUPS | request::TOPIC_GROUPS => "readers",
+            request::CONSUMER_CONNECTIONS => "one",
             request::DEAD_LETTER_QUEUES | request::DIAGNOSE | request::HOLDINGS => "",
             _ => "open",
         };

@@ -1,21 +1,14 @@
 //! What only time shows: the figures of the last quarter of an hour, queues that stand still, and a clock that jumps.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_broker::Backlog;
-use ogive_model::{Offset, Result};
+use ogive_broker::{Backlog, Stats};
+use ogive_model::Offset;
 use ogive_node::Clock;
 
-use crate::Service;
-
-const PERIOD: Duration = Duration::from_secs(2);
 /// A quarter of an hour of them.
 const MAX_SAMPLES: usize = 450;
-/// The pause after a sample is this many times as long as the sample took, which bounds its share of one core.
-const PAUSE_PER_WORK: u32 = 200;
-const LONGEST_PERIOD: Duration = Duration::from_secs(30);
 /// A replica lags if it has been seen for this long to lack the same part of the log.
 const MAX_BEHIND: Duration = Duration::from_secs(10);
 /// A smaller change of the wall clock is taken for drift.
@@ -89,6 +82,30 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
+    /// Takes note of how things stand. `replicas` are the names of all that there are.
+    pub fn add_sample(&mut self, clock: &dyn Clock, stats: &Stats, backlogs: &[Backlog], replicas: &[String]) {
+        self.targets.retain(|name, _| replicas.contains(name));
+        self.note_clock(clock);
+        let uptime = clock.uptime();
+        self.note_heads(uptime, backlogs);
+
+        let totals =
+            Totals { uptime, sent: stats.activity.sent.total.count, delivered: stats.activity.pulled.total.count };
+        let before = std::mem::replace(&mut self.last_totals, totals);
+        let seconds = uptime.saturating_sub(before.uptime).as_secs_f64().max(1.0);
+        let rate = |count: u64| (count as f64 / seconds * 10.0).round() / 10.0;
+        if self.samples.len() == MAX_SAMPLES {
+            self.samples.pop_front();
+        }
+        self.samples.push_back(Sample {
+            time_ms: clock.wall_ms(),
+            sent: rate(totals.sent - before.sent),
+            delivered: rate(totals.delivered - before.delivered),
+            lag: backlogs.iter().map(Backlog::lag).sum(),
+            stored_bytes: stats.totals.bytes,
+        });
+    }
+
     /// The samples that were taken after a time, oldest first.
     pub fn samples_after(&self, after_ms: Option<i64>) -> Vec<Sample> {
         let is_wanted = |sample: &&Sample| after_ms.is_none_or(|after_ms| sample.time_ms > after_ms);
@@ -141,51 +158,4 @@ impl Watch {
     pub fn head_held_since(&self, backlog: &Backlog, queue: u32) -> Option<Duration> {
         self.heads.get(&GroupQueue::of(backlog, queue)).map(|head| head.uptime)
     }
-}
-
-impl Service {
-    /// Samples the shard, for the console's charts and for the doctor. It must be spawned once, and ends when the service
-    /// is dropped.
-    pub fn watch(self: &Arc<Self>) -> impl Future<Output = ()> + Send + use<> {
-        let weak = Arc::downgrade(self);
-        async move {
-            while let Some(service) = weak.upgrade() {
-                // A sample that cannot be taken leaves a gap in the charts, and the doctor reports the disk's trouble.
-                let took = service.inspect(take_sample).await.unwrap_or(Duration::ZERO);
-                drop(service);
-                tokio::time::sleep((took * PAUSE_PER_WORK).clamp(PERIOD, LONGEST_PERIOD)).await;
-            }
-        }
-    }
-}
-
-/// Returns how long it took.
-fn take_sample(service: &Service) -> Result<Duration> {
-    let clock = &**service.node().clock();
-    let began = clock.uptime();
-    let backlogs = service.shard().backlogs().list(None, None);
-    let stats = service.shard().stats().get()?;
-    let replicas = service.replicas();
-
-    let mut watch = service.watch.lock();
-    watch.targets.retain(|name, _| replicas.iter().any(|replica| replica.name == *name));
-    watch.note_clock(clock);
-    let uptime = clock.uptime();
-    watch.note_heads(uptime, &backlogs);
-
-    let totals = Totals { uptime, sent: stats.activity.sent.total.count, delivered: stats.activity.pulled.total.count };
-    let before = std::mem::replace(&mut watch.last_totals, totals);
-    let seconds = uptime.saturating_sub(before.uptime).as_secs_f64().max(1.0);
-    let rate = |count: u64| (count as f64 / seconds * 10.0).round() / 10.0;
-    if watch.samples.len() == MAX_SAMPLES {
-        watch.samples.pop_front();
-    }
-    watch.samples.push_back(Sample {
-        time_ms: clock.wall_ms(),
-        sent: rate(totals.sent - before.sent),
-        delivered: rate(totals.delivered - before.delivered),
-        lag: backlogs.iter().map(Backlog::lag).sum(),
-        stored_bytes: stats.totals.bytes,
-    });
-    Ok(clock.uptime() - began)
 }
