@@ -45,9 +45,24 @@ fn comments_and_ignored_keys_may_be_in_gbk() {
 }
 
 #[test]
+fn a_value_means_the_same_in_gbk_and_in_utf_8_whatever_the_comments_are_in() {
+    for folder in ["/库", "/消息", "/data/订单队列", "/數據/訊息", "/mq/生产环境/store", "/誠"] {
+        let line = format!("storePathRootDir={folder}\n");
+        let comments = "# 配置誠\n; 说明\nbrokerName=east # 名字\n";
+        for value in [gbk(&line), line.clone().into_bytes()] {
+            for comments in [Vec::new(), gbk(comments), comments.into()] {
+                let config = load(&[comments, value.clone()].concat()).unwrap();
+                assert_eq!(config.folder().to_str(), Some(folder), "{value:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_value_that_cannot_be_decoded_is_refused_with_its_line_and_is_not_shown() {
     for key in ["storePathRootDir", "brokerName", "clusterSecret"] {
-        let error = load(&gbk(&format!("traceOn=true\n{key}=消息"))).err().unwrap();
+        let marked_as_utf_8 = ["\u{FEFF}".as_bytes(), &gbk(&format!("traceOn=true\n{key}=消息"))].concat();
+        let error = load(&marked_as_utf_8).err().unwrap();
         assert_eq!(error, format!("broker.conf:2: {key} has characters that are not in UTF-8: save the file in UTF-8"));
     }
 }

@@ -67,17 +67,12 @@ async fn a_leaders_refusal_keeps_its_kind_through_a_follower() {
     let replicas = Replicas::start("").await;
     let follower = replicas.followers[0].remoting().await;
     follower.ok(typed_topic("orders", "NORMAL")).await;
-    // Each shares its code with another kind.
+    // It shares its code with another kind.
     let wrong_type = follower.call(send("orders", 0, DELAYED, "later")).await;
     assert_eq!(kind(&wrong_type), Some(ErrorKind::WrongMessageType));
-    let recall = ogive_protocol::recall::RecallHandle {
-        topic: "orders".into(),
-        shard: "broker-a".into(),
-        due_ms: 0,
-        unique_id: "01".into(),
-    };
-    let recall = Command::new(request::RECALL).field("topic", "orders").field("recallHandle", recall.to_string());
-    assert_eq!(kind(&follower.call(recall).await), Some(ErrorKind::Disabled));
+    let pop = Command::new(request::POP).field("consumerGroup", "readers").field("topic", "absent");
+    let pop = pop.field("maxMsgNums", 1).field("invisibleTime", 1000);
+    assert_eq!(kind(&follower.call(pop).await), Some(ErrorKind::NoTopic));
 }
 
 #[tokio::test]
