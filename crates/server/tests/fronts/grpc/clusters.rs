@@ -3,6 +3,7 @@
 use ogive_front_grpc::proto::settings::Role;
 use ogive_front_grpc::proto::telemetry_frame::Content;
 use ogive_front_grpc::proto::{Code, Empty, Filter, FilterType, LiteTopicLost, MessageType, ReceiveRequest, Verdict};
+use ogive_protocol::body::Route;
 
 use super::admin::{lag, members, put_ordered_group, put_topic};
 use super::calls::{metrics, value_of};
@@ -130,12 +131,17 @@ async fn a_shard_that_has_died_fails_only_its_own_messages() {
 
 #[tokio::test]
 async fn a_follower_serves_producers_and_consumers_through_a_change_of_leader() {
-    let Replicas { leader, followers, name_server: _name_server } = Replicas::start(EAGER_CHECKS).await;
+    let Replicas { leader, followers, name_server } = Replicas::start(EAGER_CHECKS).await;
     leader.remoting().await.ok(put_topic(TOPIC, 1, "")).await;
+    // Until then a producer joins at the follower, and only its next heartbeat takes it to the leader.
+    let routes = name_server.name_server().await;
+    let has_leader = |route: Route| route.broker_datas.iter().any(|shard| shard.broker_addrs.contains_key(&0));
+    eventually("the leader is routed", async || routes.route(TOPIC).await.is_some_and(has_leader)).await;
     let client = client_with_route(&followers[0], TOPIC, 1).await;
 
     let producer = client.named("producer");
     let (mut stream, _) = producer.open_stream(producer_settings()).await;
+    assert_eq!(leader.service().node().members().producers(TOPIC).len(), 1);
     producer.publish(half_message("checked")).await;
     commit_when_asked(&producer, &mut stream, "checked").await;
     let checked = client.receive(receive_renewed()).await;
