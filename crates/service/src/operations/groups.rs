@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ogive_broker::GroupDeletion;
 use ogive_model::access::Resource;
-use ogive_model::{ErrorKind, GroupSettings, Result, ensure};
+use ogive_model::{ErrorKind, GroupSettings, Result, attribute, ensure};
 
 use super::Catalog;
 use crate::{Call, Operation};
@@ -101,17 +101,17 @@ pub struct EditGroup {
 
 impl EditGroup {
     fn edited(self, before: Option<&GroupSettings>) -> Result<GroupSettings> {
-        let before = match before {
+        let mut before = match before {
             Some(_) if self.only_if_new => {
                 return Err(ErrorKind::TooLate.because(format!("group {} exists already", self.group)));
             }
             Some(before) => before.clone(),
             None => GroupSettings::new(self.group),
         };
+        attribute::apply_update(&mut before.attributes, self.attributes);
         Ok(GroupSettings {
             max_retries: self.max_retries.unwrap_or(before.max_retries),
             is_ordered: self.is_ordered.unwrap_or(before.is_ordered),
-            attributes: self.attributes,
             ..before
         })
     }

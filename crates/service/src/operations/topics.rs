@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ogive_broker::Shard;
 use ogive_cluster::ShardQueues;
 use ogive_model::access::Resource;
-use ogive_model::{ErrorKind, Permission, Position, Result, StaticQueues, TopicSettings, ensure};
+use ogive_model::{ErrorKind, Permission, Position, Result, StaticQueues, TopicSettings, attribute, ensure};
 
 use crate::{Call, Operation, Service};
 
@@ -171,7 +171,7 @@ impl EditTopic {
                 None => {}
             }
         }
-        settings.attributes = self.attributes;
+        attribute::apply_update(&mut settings.attributes, self.attributes);
         Ok(settings)
     }
 }
