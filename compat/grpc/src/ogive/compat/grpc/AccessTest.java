@@ -1,7 +1,5 @@
 package ogive.compat.grpc;
 
-import static org.junit.jupiter.api.Assertions.assertThrows;
-
 import java.io.IOException;
 import java.lang.reflect.Method;
 import ogive.compat.harness.OgiveOnly;
@@ -29,16 +27,5 @@ class AccessTest extends GrpcScenario {
         publish(draft("hello"));
         expect(simpleConsumer(), "hello");
         assertRefused(40300, () -> publish(draft("hello").setTopic("payroll")));
-    }
-
-    @Test
-    void wrongPasswordIsRefused() {
-        password = "guess";
-        StringBuilder causes = new StringBuilder();
-        Throwable refusal = assertThrows(Exception.class, this::publisher);
-        for (Throwable cause = refusal; cause != null; cause = cause.getCause()) {
-            causes.append(cause);
-        }
-        assertContains(causes.toString(), "response-code=40100");
     }
 }

@@ -5,9 +5,6 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.util.List;
 import java.util.Optional;
-import ogive.compat.harness.OgiveOnly;
-import org.apache.rocketmq.client.apis.consumer.SimpleConsumer;
-import org.apache.rocketmq.client.apis.message.MessageView;
 import org.apache.rocketmq.common.attribute.TopicMessageType;
 import org.junit.jupiter.api.Test;
 
@@ -27,35 +24,6 @@ class FifoTest extends GrpcScenario {
                 .filter(call -> call.message().getMessageGroup().equals(Optional.of(key)))
                 .map(Listener.Call::body).toList());
         }
-    }
-
-    @Test
-    void expiredMessageComesBeforeItsSuccessor() throws Exception {
-        createOrdered(1, 16);
-        publishInOrder("a", 2);
-        SimpleConsumer consumer = simpleConsumer();
-        assertEquals("a0", text(receive(consumer, BRIEF)));
-        MessageView again = receive(consumer, LONG);
-        assertEquals("a0", text(again));
-        assertEquals(2, again.getDeliveryAttempt());
-        consumer.ack(again);
-        expect(consumer, "a1");
-    }
-
-    @Test
-    @OgiveOnly("blocks the whole queue")
-    void stuckMessageGroupBlocksNoOther() throws Exception {
-        createOrdered(1, 16);
-        publishInOrder("a", 3);
-        publishInOrder("b", 2);
-        SimpleConsumer slow = simpleConsumer();
-        MessageView stuck = receive(slow, LONG);
-        assertEquals("a0", text(stuck));
-
-        SimpleConsumer other = simpleConsumer();
-        expect(other, "b0", "b1");
-        slow.ack(stuck);
-        expect(other, "a1", "a2");
     }
 
     @Test

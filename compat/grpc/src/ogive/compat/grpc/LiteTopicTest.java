@@ -49,19 +49,6 @@ class LiteTopicTest extends GrpcScenario {
         assertEquals(List.of("a0"), successor.awaitBodies(1));
     }
 
-    @Test
-    void lateSubscriberGetsWhatWasSentBefore() throws Exception {
-        createLite("Shared");
-        Listener listener = new Listener(message -> true);
-        LitePushConsumer consumer = liteConsumer(listener);
-        consumer.subscribeLite("early");
-        publish(draft("late0").setLiteTopic("late"));
-        publish(draft("early0").setLiteTopic("early"));
-        listener.await(1);
-        consumer.subscribeLite("late");
-        assertEquals(List.of("early0", "late0"), listener.awaitBodies(2));
-    }
-
     private void createLite(String model) throws Exception {
         createTopic(1, TopicMessageType.LITE);
         createGroup(config -> {

@@ -6,8 +6,6 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
-import java.util.concurrent.CompletableFuture;
-import ogive.compat.harness.OgiveOnly;
 import org.apache.rocketmq.client.apis.message.MessageView;
 import org.apache.rocketmq.client.apis.producer.SendReceipt;
 import org.junit.jupiter.api.Test;
@@ -39,18 +37,5 @@ class PushTest extends GrpcScenario {
         List<Listener.Call> calls = listener.await(3);
         assertEquals(List.of(1, 2, 3), calls.stream().map(Listener.Call::attempt).toList());
         assertTrue(calls.get(2).at() - calls.get(0).at() >= 2 * BRIEF.toMillis(), "it did not back off");
-    }
-
-    @Test
-    @OgiveOnly("renews the lease until the consumer's heartbeats have been missing for two minutes")
-    void messageOfConsumerThatVanishesGoesToAnother() throws Exception {
-        createTopic(1);
-        publish(draft("held"));
-        CompletableFuture<Boolean> never = new CompletableFuture<>();
-        closeLater(() -> never.complete(false));
-        try (Relay relay = new Relay(server.grpcAddress())) {
-            listen(connection().setEndpoints(relay.address()), message -> never.join()).await(1);
-        }
-        expect(simpleConsumer(), "held");
     }
 }

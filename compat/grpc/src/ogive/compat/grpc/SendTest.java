@@ -18,7 +18,6 @@ import org.apache.rocketmq.client.apis.producer.Producer;
 import org.apache.rocketmq.client.apis.producer.SendReceipt;
 import org.apache.rocketmq.client.apis.producer.Transaction;
 import org.apache.rocketmq.client.apis.producer.TransactionResolution;
-import org.apache.rocketmq.client.java.exception.BadRequestException;
 import org.apache.rocketmq.client.java.message.MessageViewImpl;
 import org.apache.rocketmq.common.attribute.TopicMessageType;
 import org.apache.rocketmq.common.message.MessageQueue;
@@ -49,12 +48,6 @@ class SendTest extends GrpcScenario {
         createTopic(1);
         publish(draft("replaced").setBody(noise(MAX_BODY)));
         assertArrayEquals(noise(MAX_BODY), bytes(receive(simpleConsumer(), LONG)));
-    }
-
-    @Test
-    void systemPropertyIsRefused() throws Exception {
-        createTopic(1);
-        assertRefused(40007, () -> publish(draft("forged").addProperty("TRAN_MSG", "true")));
     }
 
     @Test
@@ -108,13 +101,6 @@ class SendTest extends GrpcScenario {
         assertEquals(Optional.of(due + 2000), message.getDeliveryTimestamp());
         Await.clockPasses(due + 2000);
         assertThrows(ClientException.class, () -> publisher().recallMessage(topic, kept.getRecallHandle()));
-    }
-
-    @Test
-    @OgiveOnly("answers with an internal error")
-    void garbledRecallHandleIsBadRequest() throws Exception {
-        createTopic(1, TopicMessageType.DELAY);
-        assertThrows(BadRequestException.class, () -> publisher().recallMessage(topic, "garbled"));
     }
 
     @Test

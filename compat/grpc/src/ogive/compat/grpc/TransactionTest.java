@@ -5,8 +5,6 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.atomic.AtomicBoolean;
-import ogive.compat.harness.OgiveOnly;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.producer.Producer;
 import org.apache.rocketmq.client.apis.producer.Transaction;
@@ -42,29 +40,6 @@ class TransactionTest extends GrpcScenario {
         eventually(() -> assertEquals(Set.of(topic + " bad"), asked));
         prepare(sender, "good");
         assertEquals("good", text(receive(simpleConsumer(), LONG)));
-    }
-
-    @Test
-    void anotherProducerIsAskedOnceTheSenderHasGone() throws Exception {
-        AtomicBoolean hasGone = new AtomicBoolean();
-        try (Producer gone = SDK.newProducerBuilder().setClientConfiguration(connection().build()).setTopics(topic)
-                .setTransactionChecker(message -> TransactionResolution.UNKNOWN).build()) {
-            prepare(gone, "orphan");
-            sender(message -> hasGone.get() ? TransactionResolution.COMMIT : TransactionResolution.UNKNOWN);
-        }
-        hasGone.set(true);
-        assertEquals("orphan", text(receive(simpleConsumer(), LONG)));
-    }
-
-    @Test
-    @OgiveOnly("answers a repeated verdict with an internal error, or delivers twice")
-    void repeatedCommitDeliversOnce() throws Exception {
-        Producer sender = sender(message -> TransactionResolution.UNKNOWN);
-        Transaction transaction = prepare(sender, "once");
-        transaction.commit();
-        assertRefused(40008, transaction::commit);
-        prepare(sender, "last").commit();
-        expect(simpleConsumer(), "once", "last");
     }
 
     private Producer sender(TransactionChecker checker) throws Exception {

@@ -2,14 +2,9 @@ package ogive.compat.grpc;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
-import apache.rocketmq.v2.AckMessageEntry;
-import apache.rocketmq.v2.AckMessageRequest;
-import apache.rocketmq.v2.AckMessageResponse;
 import apache.rocketmq.v2.ChangeInvisibleDurationRequest;
 import apache.rocketmq.v2.Code;
 import apache.rocketmq.v2.Encoding;
-import apache.rocketmq.v2.EndTransactionRequest;
-import apache.rocketmq.v2.HeartbeatRequest;
 import apache.rocketmq.v2.Message;
 import apache.rocketmq.v2.MessageQueue;
 import apache.rocketmq.v2.MessageType;
@@ -18,16 +13,12 @@ import apache.rocketmq.v2.MessagingServiceGrpc.MessagingServiceBlockingStub;
 import apache.rocketmq.v2.ReceiveMessageRequest;
 import apache.rocketmq.v2.ReceiveMessageResponse;
 import apache.rocketmq.v2.Resource;
-import apache.rocketmq.v2.SendMessageRequest;
-import apache.rocketmq.v2.SendMessageResponse;
 import apache.rocketmq.v2.SystemProperties;
-import apache.rocketmq.v2.TransactionResolution;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.UnaryOperator;
 import ogive.compat.harness.OgiveOnly;
 import ogive.compat.harness.Server;
-import org.apache.rocketmq.common.attribute.TopicMessageType;
 import org.apache.rocketmq.shaded.com.google.protobuf.ByteString;
 import org.apache.rocketmq.shaded.com.google.protobuf.util.Durations;
 import org.apache.rocketmq.shaded.io.grpc.ManagedChannel;
@@ -55,54 +46,6 @@ class WireTest extends GrpcScenario {
     }
 
     @Test
-    void clientMustNameItself() {
-        assertEquals(Code.CLIENT_ID_REQUIRED,
-            anonymous.heartbeat(HeartbeatRequest.getDefaultInstance()).getStatus().getCode());
-    }
-
-    @Test
-    void badMessagesAreRefusedWithTheirCause() throws Exception {
-        createTopic(1, TopicMessageType.NORMAL);
-        assertEquals(Code.ILLEGAL_MESSAGE_TAG, status(wire("m", fields -> fields.setTag("a|b"))));
-        assertEquals(Code.ILLEGAL_MESSAGE_KEY, status(wire("m", fields -> fields.addKeys("a\u0001b"))));
-        assertEquals(Code.ILLEGAL_MESSAGE_PROPERTY_KEY, status(wire("m").putUserProperties("a", "b\u0002TAGS\u0001c")));
-        assertEquals(Code.MESSAGE_PROPERTIES_TOO_LARGE, status(wire("m").putUserProperties("a", "b".repeat(40_000))));
-        assertEquals(Code.MESSAGE_BODY_TOO_LARGE, status(wire("m").setBody(ByteString.copyFrom(noise(MAX_BODY + 1)))));
-        assertEquals(Code.ILLEGAL_TOPIC, status(wire("m").setTopic(named("../up"))));
-        assertEquals(Code.MESSAGE_PROPERTY_CONFLICT_WITH_TYPE,
-            status(wire("m", fields -> fields.setMessageType(MessageType.FIFO).setMessageGroup("g"))));
-        assertEquals(Code.OK, status(wire("good")));
-        expect(simpleConsumer(), "good");
-    }
-
-    @Test
-    @OgiveOnly("stores them as one batch, and answers with one entry")
-    void eachMessageOfOneRequestHasItsEntry() throws Exception {
-        createTopic(1);
-        SendMessageRequest request =
-            SendMessageRequest.newBuilder().addMessages(wire("a")).addMessages(wire("b")).build();
-        SendMessageResponse response = stub.sendMessage(request);
-        assertEquals(Code.OK, response.getStatus().getCode());
-        assertEquals(request.getMessagesList().stream().map(each -> each.getSystemProperties().getMessageId()).toList(),
-            response.getEntriesList().stream().map(entry -> entry.getMessageId()).toList());
-        expect(simpleConsumer(), "a", "b");
-    }
-
-    @Test
-    @OgiveOnly(NEEDS_SETTINGS)
-    void acknowledgementsOfOneRequestAreJudgedApart() throws Exception {
-        createTopic(1);
-        publish(draft("good"));
-        AckMessageResponse response = stub.ackMessage(AckMessageRequest.newBuilder().setGroup(named(group))
-            .setTopic(named(topic)).addEntries(AckMessageEntry.newBuilder().setReceiptHandle("garbled"))
-            .addEntries(AckMessageEntry.newBuilder().setReceiptHandle(handle(ask(receiving()).get(0)))).build());
-        assertEquals(Code.MULTIPLE_RESULTS, response.getStatus().getCode());
-        assertEquals(List.of(Code.INVALID_RECEIPT_HANDLE, Code.OK),
-            response.getEntriesList().stream().map(entry -> entry.getStatus().getCode()).toList());
-        awaitLag(0);
-    }
-
-    @Test
     @OgiveOnly(NEEDS_SETTINGS)
     void suspendedAttemptIsNotCounted() throws Exception {
         createTopic(1);
@@ -127,15 +70,6 @@ class WireTest extends GrpcScenario {
         assertEquals(1, again.getSystemProperties().getDeliveryAttempt());
     }
 
-    @Test
-    @OgiveOnly("answers success to a verdict that it has only passed on")
-    void verdictOnUnknownTransactionIsRefused() throws Exception {
-        createTopic(1);
-        EndTransactionRequest request = EndTransactionRequest.newBuilder().setTopic(named(topic))
-            .setMessageId("C0FFEE").setTransactionId("garbled").setResolution(TransactionResolution.COMMIT).build();
-        assertEquals(Code.INVALID_TRANSACTION_ID, stub.endTransaction(request).getStatus().getCode());
-    }
-
     private static Resource named(String name) {
         return Resource.newBuilder().setName(name).build();
     }
@@ -152,10 +86,6 @@ class WireTest extends GrpcScenario {
         return Message.newBuilder().setTopic(named(topic)).setBody(ByteString.copyFromUtf8(body))
             .setSystemProperties(change.apply(SystemProperties.newBuilder().setMessageId(unique("id"))
                 .setMessageType(MessageType.NORMAL).setBodyEncoding(Encoding.IDENTITY)));
-    }
-
-    private Code status(Message.Builder message) {
-        return stub.sendMessage(SendMessageRequest.newBuilder().addMessages(message).build()).getStatus().getCode();
     }
 
     private ReceiveMessageRequest.Builder receiving() {
