@@ -235,8 +235,7 @@ pub(super) fn offsets(request: &mut Request<'_>) -> Result<()> {
         let entry =
             |own: OwnOffset| (Queue { broker_name: own.shard, queue_id: own.queue, topic: own.topic }, own.offset);
         let by_member = answered.into_iter().map(|(id, offsets)| (id, offsets.into_iter().map(entry).collect()));
-        let reply =
-            Command::success().json(&body::MemberOffsets { consumer_table: by_member.collect(), ..Default::default() });
+        let reply = Command::success().json(&body::MemberOffsets { consumer_table: by_member.collect() });
         match failures.last() {
             Some(failure) => reply.remark(format!("only {count} of {} members: {failure}", count + failures.len())),
             None => reply,

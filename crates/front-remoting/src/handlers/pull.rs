@@ -39,10 +39,10 @@ pub(super) fn pull(request: &mut Request<'_>) -> Result<()> {
         hold: if flags & pull_flag::HOLD == 0 { Duration::ZERO } else { hold },
         filter,
     };
-    match PeekMessages::new(pull) {
-        Ok(peek) => request.call(peek, describe),
-        Err(pull) => request.call(pull, describe),
+    if PeekMessages::is(&pull) {
+        return request.call(PeekMessages::new(pull), describe);
     }
+    request.call(pull, describe)
 }
 
 fn describe(Pulled { outcome, next, bounds, next_node }: Pulled) -> Command {

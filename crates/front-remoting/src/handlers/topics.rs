@@ -45,7 +45,7 @@ fn static_queues(detail: MappingDetail, shard: &str) -> Result<StaticQueues> {
     for (queue, locations) in &hosted_queues {
         let has_never_moved = matches!(
             locations.as_slice(),
-            [QueueLocation { generation: 0, logic_offset: 0, start_offset: 0, bname: holder, .. }] 
+            [QueueLocation { generation: 0, logic_offset: 0, start_offset: 0, bname: holder, .. }]
                 if *holder == bname || holder == shard
         );
         ensure!(

@@ -49,7 +49,8 @@ async fn broker_registers_over_ipv6_with_or_without_brackets() {
         let name_server = Server::start(home.name_server().args(["--listen", "::1"]));
         let address = format!("{host}:{}", name_server.name_server_address().port());
         let broker = Server::start(home.broker().args(["--listen", "::1", "-n", &address]));
-        let (routes, expected) = (name_server.name_server().await, [format!("::1:{}", broker.broker_address().port())]);
+        let routes = name_server.name_server().await;
+        let expected = [format!("::1:{}", broker.broker_address().port())];
         eventually("it has registered", async || routes.masters().await == expected).await;
     }
 }
@@ -62,7 +63,8 @@ async fn advertised_name_keeps_the_port_that_is_listened_on() {
 
 #[tokio::test]
 async fn broker_also_serves_the_port_two_below() {
-    let (host, port) = (own_host(), own_port());
+    let host = own_host();
+    let port = own_port();
     let _server = Server::with(&["--listen", &host.to_string(), "--set", &format!("listenPort={port}")]);
     Client::connect(SocketAddr::from((host, port - 2))).await.ok(send("orders", 0, "", "hello")).await;
 }

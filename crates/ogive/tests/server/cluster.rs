@@ -42,7 +42,8 @@ async fn a_send_blames_a_missing_master_and_not_its_topic() {
 
 #[tokio::test]
 async fn broker_registers_and_leaves_beside_a_silent_name_server() {
-    let (home, silent) = (Home::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let home = Home::new();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let name_server = Server::start(&mut home.name_server());
     let both = format!("{};{}", silent.local_addr().unwrap(), address(&name_server));
     let broker = Server::start(home.broker().args(["-n", &both]));
@@ -88,9 +89,11 @@ async fn broker_with_dotted_names_registers() {
 #[test]
 fn sigterm_unregisters() {
     let unregisters = || {
-        let (home, listener) = (Home::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let home = Home::new();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let broker = Server::start(home.broker().args(["-n", &listener.local_addr().unwrap().to_string()]));
-        let (mut name_server, address) = (Raw(listener.accept().unwrap().0), broker.broker_address().to_string());
+        let mut name_server = Raw(listener.accept().unwrap().0);
+        let address = broker.broker_address().to_string();
         assert_eq!(name_server.code(), Some(request::REGISTER_BROKER));
         broker.stop();
         std::iter::from_fn(|| name_server.read()).last().is_some_and(|last| {

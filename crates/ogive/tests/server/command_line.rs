@@ -86,7 +86,8 @@ fn messages() {
     let mut shell = Shell::new();
     shell.quietly("topic create orders --queues 1", b"");
     let sent = shell.json("send orders '2 apples' --tag paid --key order-17 --property region=eu");
-    let (id, offset_id) = (sent["id"].as_str().unwrap(), sent["offset_id"].as_str().unwrap());
+    let id = sent["id"].as_str().unwrap();
+    let offset_id = sent["offset_id"].as_str().unwrap();
     assert_eq!(shell.json(&format!("message show {offset_id}"))["id"], id);
     shell.run(&format!(
         "message show {id}
@@ -120,7 +121,8 @@ fn transactions() {
     let client = ogive_client::blocking::Client::with(settings.transaction_checker("shop", async |_| None)).unwrap();
     let prepare =
         |body| client.wait(client.inner().prepare(Message::new("orders", body))).unwrap().receipt().id.clone();
-    let (unwanted, wanted) = (prepare("unwanted"), prepare("wanted"));
+    let unwanted = prepare("unwanted");
+    let wanted = prepare("wanted");
     drop(client);
     shell.run(&format!(
         "transaction list
@@ -177,8 +179,8 @@ fn mistakes() {
 fn a_tail_waits_for_its_topic_and_ends_quietly_when_its_reader_does() {
     let shell = Shell::new();
     let mut tail = shell.start("tail orders --raw");
-    let (mut output, mut notes) =
-        (BufReader::new(tail.stdout.take().unwrap()), BufReader::new(tail.stderr.take().unwrap()).lines());
+    let mut output = BufReader::new(tail.stdout.take().unwrap());
+    let mut notes = BufReader::new(tail.stderr.take().unwrap()).lines();
     assert_eq!(notes.next().unwrap().unwrap(), "ogive: topic orders does not exist yet; waiting for it");
     shell.quietly("send orders --file -", b"\xff\x1b");
     let mut line = Vec::new();

@@ -30,7 +30,8 @@ fn grpc_connection_outlives_a_burst_of_cancelled_calls() {
     }
     bytes.extend(h2(PING, 0, 0, &[0; 8]));
     let server = Server::with(&["--set", "grpcServerPort=0"]);
-    let (mut raw, mut head) = (Raw::connect(server.printed_address("gRPC")), [0; 9]);
+    let mut raw = Raw::connect(server.printed_address("gRPC"));
+    let mut head = [0; 9];
     raw.write(&bytes);
     while head[3] != PING {
         raw.0.read_exact(&mut head).unwrap();
@@ -64,7 +65,8 @@ async fn every_request_with_nothing_in_it_gets_a_reply() {
 #[tokio::test]
 async fn one_way_request_is_never_answered() {
     let server = Server::plain();
-    let (mut raw, mut bytes) = (Raw::connect(server.broker_address()), Vec::new());
+    let mut raw = Raw::connect(server.broker_address());
+    let mut bytes = Vec::new();
     for request in [Command::new(9999), Command::new(request::PULL), send("", 0, "", "bad"), send("a", 0, "", "good")] {
         request.encode_one_way(&mut bytes);
     }
@@ -77,7 +79,8 @@ async fn one_way_request_is_never_answered() {
 #[tokio::test]
 async fn malformed_frame_costs_only_its_connection() {
     let server = Server::plain();
-    let (bystander, routes) = (server.broker().await, server.name_server().await);
+    let bystander = server.broker().await;
+    let routes = server.name_server().await;
     let frames: [Vec<u8>; _] = [
         ((16_u32 << 20) - 3).to_be_bytes().into(),
         vec![0xFF; 8],
@@ -117,7 +120,8 @@ fn request_before_a_malformed_frame_is_answered() {
 #[tokio::test]
 async fn frame_may_come_byte_by_byte_and_half_a_frame_is_nothing() {
     let server = Server::with(&["--flush", "async"]);
-    let (mut raw, bytes) = (Raw::connect(server.broker_address()), frame(&send("orders", 0, "", "hello")));
+    let mut raw = Raw::connect(server.broker_address());
+    let bytes = frame(&send("orders", 0, "", "hello"));
     bytes.chunks(1).for_each(|byte| raw.write(byte));
     raw.write(&bytes[..bytes.len() - 1]);
     raw.0.shutdown(Shutdown::Write).unwrap();
@@ -137,7 +141,8 @@ async fn client_that_never_reads_holds_bounded_memory() {
     raw.0.set_write_timeout(Some(std::time::Duration::from_millis(500))).unwrap();
     // Each run asks for a gibibyte of replies.
     let run = frame(&crate::harness::pull("orders", 0, 0, ogive_protocol::code::pull_flag::SUBSCRIPTION));
-    let (run, mut written) = (run.repeat(1024), 0);
+    let run = run.repeat(1024);
+    let mut written = 0;
     loop {
         let taken = raw.0.write_all(&run).is_ok();
         written += run.len();

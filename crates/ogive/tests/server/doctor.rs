@@ -47,7 +47,8 @@ fn kinds(shell: &Shell, flags: &str) -> Vec<String> {
 #[tokio::test]
 async fn faults_of_a_group_come_and_go() {
     let shell = Shell::new();
-    let (http, first) = (shell.server.http(), shell.server.broker().await);
+    let http = shell.server.http();
+    let first = shell.server.broker().await;
     http.ok("PUT /api/topics/orders?queues=1").await;
     first.ok(send("orders", 0, "", "hello")).await;
     first.ok(heartbeat("one", "orders", "*")).await;
@@ -130,7 +131,8 @@ async fn few_open_files_are_found() {
 
 #[tokio::test]
 async fn slave_that_is_missing_or_behind_is_found() {
-    let (homes, keys) = ([(); 2].map(|()| Home::new()), "httpPort=0,brokerRole=SYNC_MASTER,slaveTimeout=2000");
+    let homes = [(); 2].map(|()| Home::new());
+    let keys = "httpPort=0,brokerRole=SYNC_MASTER,slaveTimeout=2000";
     let master = Server::start(homes[0].broker().args(["--set", keys]));
     let http = master.http();
     assert!(cause(&http, "", "silent-replica").await.is_some());
@@ -246,7 +248,8 @@ impl Patient {
     fn new(listen: [u8; 4]) -> Self {
         let limit = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
-        let (home, dials) = (Home::new(), Arc::new(Dials::default()));
+        let home = Home::new();
+        let dials = Arc::new(Dials::default());
         let options = Options { segment_bytes: 1 << 20, ..Options::new(home.path("data")) };
         let log_folder = options.log_folder.clone();
         let threads = Arc::new(OsThreads::new(tokio::runtime::Handle::current()));

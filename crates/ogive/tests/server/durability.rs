@@ -23,7 +23,8 @@ async fn load(server: Server, end: fn(Server), first: usize) -> Vec<Acknowledged
         let queue = number % 4;
         (body(number), clients[queue].0.call(&send("orders", queue as u32, "", body(number)), PATIENCE))
     });
-    let (mut server, mut acknowledged) = (Some(server), Vec::new());
+    let mut server = Some(server);
+    let mut acknowledged = Vec::new();
     let mut in_flight: VecDeque<_> = sends.by_ref().take(64).collect();
     while let Some((body, answer)) = in_flight.pop_front() {
         match answer.await.map(|answer| answer.header) {
@@ -114,7 +115,8 @@ async fn one_way_commit_survives_sigterm() {
 async fn deleted_indexes_are_rebuilt() {
     let home = Home::new();
     let server = Server::start(home.plain().args(["--flush", "async"]));
-    let (client, sent) = (server.broker().await, Vec::from_iter((0..1500).map(body)));
+    let client = server.broker().await;
+    let sent = Vec::from_iter((0..1500).map(body));
     for (number, body) in sent.iter().enumerate() {
         client.ok(send("orders", 0, &format!("KEYS\x01key{number}"), &**body)).await;
     }

@@ -7,7 +7,8 @@ use crate::harness::{Home, Server, assert_contains, refusal};
 #[tokio::test]
 async fn each_role_has_its_own_defaults() {
     let home = Home::new();
-    let (plain, broker) = (Server::start(&mut home.plain()), Server::start(&mut home.broker()));
+    let plain = Server::start(&mut home.plain());
+    let broker = Server::start(&mut home.broker());
     assert!(plain.broker_address().ip().is_loopback() && plain.name_server_address().ip().is_loopback());
     assert!(home.path("ogive-data/commitlog").is_dir() && home.path("store/commitlog").is_dir());
 
@@ -37,7 +38,8 @@ async fn flags_and_variables_set_the_same_keys() {
         ("-c", "OGIVE_CONFIG", "broker.conf"),
         ("--set", "OGIVE_SET", "listenPort=0,namesrvListenPort=0,mappedFileSizeCommitLog=65536,brokerName=east"),
     ];
-    let (mut by_flag, mut by_variable) = (home.bare(), home.bare());
+    let mut by_flag = home.bare();
+    let mut by_variable = home.bare();
     for (flag, variable, value) in settings {
         by_flag.args([flag, value]);
         by_variable.env(variable, value);

@@ -47,7 +47,8 @@ async fn filled(home: &Home) -> Server {
 
 /// The numbers of the messages that a consumer gets, and the error at which it is stuck.
 async fn consume(client: &Client) -> (Vec<usize>, Option<String>) {
-    let (mut numbers, mut next) = (Vec::new(), 0);
+    let mut numbers = Vec::new();
+    let mut next = 0;
     loop {
         let pulled = client.call(pull("orders", 0, next, pull_flag::SUBSCRIPTION)).await;
         match pulled.header.code {
@@ -71,7 +72,8 @@ fn numbered_file(home: &Home, folder: &str, nth: usize) -> PathBuf {
 
 #[tokio::test]
 async fn backup_of_a_running_broker_is_restored() {
-    let (home, other) = (Home::new(), Home::new());
+    let home = Home::new();
+    let other = Home::new();
     let server = filled(&home).await;
     expect(&home, "backup all.tar", 0, "backed up");
     expect(&home, "backup all.tar", 2, "all.tar exists");
@@ -109,7 +111,8 @@ async fn repair_names_its_cost_and_asks_first() {
     assert_eq!((records.len(), &records[3]["offset"], &records[3]["body"]), (MESSAGES, &3.into(), &body(3).into()));
     expect(&home, "store dump", 0, r#""topicName":"orders""#);
 
-    let (segment, position) = (numbered_file(&home, "commitlog", 0), records[3]["position"].as_u64().unwrap());
+    let segment = numbered_file(&home, "commitlog", 0);
+    let position = records[3]["position"].as_u64().unwrap();
     let mut damaged = fs::read(&segment).unwrap();
     damaged[position as usize + 500] ^= 1;
     fs::write(&segment, &damaged).unwrap();
@@ -158,7 +161,8 @@ async fn damage_to_each_kind_of_file_is_mended_or_reported_and_never_delivered()
         let home = Home::new();
         expect(&home, &format!("restore {}", original.path("all.tar").display()), 0, "sound     yes");
         let path = nth.map_or(home.path("ogive-data").join(name), |nth| numbered_file(&home, name, nth));
-        let (mut bytes, file) = (fs::read(&path).unwrap(), path.file_name().unwrap().to_str().unwrap());
+        let mut bytes = fs::read(&path).unwrap();
+        let file = path.file_name().unwrap().to_str().unwrap();
         let middle = bytes.len() / 2;
         harm(&mut bytes, middle);
         fs::write(&path, bytes).unwrap();
@@ -191,7 +195,9 @@ fn import_names_a_folder_that_is_no_store() {
 
 /// An Apache store with one message, at offset 0 of `orders`.
 fn write_apache_store(home: &Home) {
-    let (host, body, mut log) = ("127.0.0.1:10911".parse().unwrap(), body(0), Vec::new());
+    let host = "127.0.0.1:10911".parse().unwrap();
+    let body = body(0);
+    let mut log = Vec::new();
     let now_ms = std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     let message = Message {
         topic: "orders",
@@ -219,7 +225,8 @@ fn write_apache_store(home: &Home) {
 
 #[tokio::test]
 async fn group_with_automatic_failover_starts_from_an_import_and_from_a_backup() {
-    let (source, (host, peers)) = (Home::new(), group_of_three());
+    let source = Home::new();
+    let (host, peers) = group_of_three();
     write_apache_store(&source);
     expect(&source, &format!("import --from apache --data ogive-data --peers {peers}"), 0, "messages      1");
 

@@ -23,7 +23,8 @@ async fn metrics_count_what_happened_under_apaches_names() {
         "--set",
         "metricsExporterType=PROM,metricsPromExporterPort=0,maxTransferCountOnMessageInMemory=2",
     ]);
-    let (http, broker) = (server.http(), server.broker().await);
+    let http = server.http();
+    let broker = server.broker().await;
     scrape(&http).await;
     for size in [10, 2000, 10] {
         broker.ok(send("orders", 0, "", vec![b'x'; size])).await;
@@ -67,7 +68,8 @@ async fn metrics_count_what_happened_under_apaches_names() {
     }
     assert_eq!(exporter.ask("GET /api/topics", "").await.0, 404);
 
-    let (page, alerts) = (scrape(&http).await, include_str!("../../../../examples/monitoring/alerts.yml"));
+    let page = scrape(&http).await;
+    let alerts = include_str!("../../../../examples/monitoring/alerts.yml");
     let words = alerts.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let names: Vec<_> = words.filter(|word| word.starts_with("rocketmq_") || word.starts_with("ogive_")).collect();
     assert!(names.len() > 8);
@@ -123,7 +125,8 @@ fn unknown_exporter_is_refused() {
 #[tokio::test]
 async fn json_logs_are_one_object_a_line() {
     let server = Server::with(&["--log-format", "json"]);
-    let (one, two) = (server.broker().await, server.broker().await);
+    let one = server.broker().await;
+    let two = server.broker().await;
     one.ok(heartbeat("one", "orders", "a")).await;
     two.ok(heartbeat("two\n\"}", "orders", "b")).await;
     eventually("the conflict is logged", async || server.log().contains("conflict")).await;

@@ -28,7 +28,8 @@ async fn topics(client: &Client, request: Command) -> Vec<String> {
 async fn route_has_the_form_that_clients_cut_by_hand() {
     let home = Home::new();
     let server = Server::start(&mut home.name_server());
-    let (client, route) = (server.name_server().await, Command::new(request::ROUTE).field("topic", "a"));
+    let client = server.name_server().await;
+    let route = Command::new(request::ROUTE).field("topic", "a");
     client.expect(reply::NO_TOPIC, route.clone()).await;
     client.ok(register("east", 0, &["a", "b"])).await;
     let expected = concat!(

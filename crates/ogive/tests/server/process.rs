@@ -24,7 +24,8 @@ async fn second_process_on_a_folder_is_refused() {
 
 #[test]
 fn taken_port_is_named_with_its_key() {
-    let (first, home) = (Server::plain(), Home::new());
+    let first = Server::plain();
+    let home = Home::new();
     let taken = first.name_server_address();
     let log = refusal(home.plain().args(["--set", &format!("namesrvListenPort={}", taken.port())]));
     assert_contains(&log, &format!("cannot listen on {taken} (namesrvListenPort)"));
@@ -56,7 +57,8 @@ async fn signal_answers_held_pulls_and_ends_cleanly() {
 }
 
 fn crowd(server: &Server) -> Vec<Raw> {
-    let (address, request) = (server.broker_address(), frame(&Command::new(request::BROKER_STATUS)));
+    let address = server.broker_address();
+    let request = frame(&Command::new(request::BROKER_STATUS));
     let mut crowd: Vec<_> = (0..100).map(|_| Raw::connect(address)).collect();
     crowd.iter_mut().for_each(|raw| raw.write(&request));
     crowd

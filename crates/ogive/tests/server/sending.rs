@@ -10,7 +10,8 @@ use crate::harness::{Server, assert_contains, messages, pull, send};
 #[tokio::test]
 async fn first_send_creates_its_topic_and_is_kept() {
     let server = Server::plain();
-    let (client, routes) = (server.broker().await, server.name_server().await);
+    let client = server.broker().await;
+    let routes = server.name_server().await;
     assert_eq!(routes.route("orders").await, None);
     assert_eq!(routes.route("TBW102").await.unwrap().queue_datas[0].perm, 7);
     for (offset, format) in [Format::Json, Format::Binary].into_iter().enumerate() {
@@ -38,7 +39,8 @@ async fn creating_on_first_use_can_be_switched_off() {
 #[tokio::test]
 async fn batch_becomes_consecutive_messages() {
     let server = Server::plain();
-    let (client, mut entries) = (server.broker().await, Vec::new());
+    let client = server.broker().await;
+    let mut entries = Vec::new();
     for body in [b"a", b"b", b"c"] {
         BatchEntry { flag: 0, body, properties: "" }.encode(&mut entries);
     }
@@ -51,7 +53,8 @@ async fn batch_becomes_consecutive_messages() {
 #[tokio::test]
 async fn body_over_the_limit_gets_a_reply() {
     let server = Server::plain();
-    let (client, largest) = (server.broker().await, "x".repeat(4 << 20));
+    let client = server.broker().await;
+    let largest = "x".repeat(4 << 20);
     let refused = client.expect(reply::MESSAGE_ILLEGAL, send("orders", 0, "", largest.clone() + "x")).await;
     assert_contains(&refused.header.remark, "4194305 bytes exceeds maxMessageSize (4194304)");
     client.expect(reply::MESSAGE_ILLEGAL, send("orders", 0, "", vec![0; 15 << 20])).await;

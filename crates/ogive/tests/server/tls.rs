@@ -64,7 +64,8 @@ async fn http_ports_take_only_tls_when_it_is_enforced() {
         Server::with(&["--set", "tls.server.mode=enforcing,metricsExporterType=PROM,metricsPromExporterPort=0"]);
     for address in ["console", "exporter"].map(|label| server.printed_address(label).to_string()) {
         for (dialer, expected) in [(Dialer::tls_unverified(None).unwrap(), true), (Dialer::default(), false)] {
-            let (mut stream, mut answer) = (dialer.dial(&address, PATIENCE).await.unwrap(), Vec::new());
+            let mut stream = dialer.dial(&address, PATIENCE).await.unwrap();
+            let mut answer = Vec::new();
             let request = format!("GET /metrics HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n");
             stream.write_all(request.as_bytes()).await.unwrap();
             _ = stream.read_to_end(&mut answer).await;
@@ -116,7 +117,8 @@ async fn replaced_certificate_is_served_and_a_broken_one_is_not() {
     certify(&home, "own", "127.0.0.1");
     certify(&home, "new", "127.0.0.1");
     let server = Server::start(home.plain().args(["--set", OWN]));
-    let (old, new) = (dialer(&home, Some("own"), None), dialer(&home, Some("new"), None));
+    let old = dialer(&home, Some("own"), None);
+    let new = dialer(&home, Some("new"), None);
     let open = served(&old, server.broker_address()).await.unwrap();
 
     fs::copy(home.path("new.pem"), home.path("own.pem")).unwrap();

@@ -54,7 +54,8 @@ impl<'a> Trial<'a> {
         let server = Server::start(&mut self.command());
         let load = Load::new(&server.broker().await, Duration::from_millis(5)).await;
         server.stop();
-        let (mut server, mut losses) = (Server::start(&mut self.command()), Losses::default());
+        let mut server = Server::start(&mut self.command());
+        let mut losses = Losses::default();
         for round in 0..rounds {
             let crashed_at = load.during(&server, self.crash(round, &server, &load)).await;
             let log = server.log();
@@ -73,7 +74,8 @@ impl<'a> Trial<'a> {
         server.stop();
         assert_sound(&self.folder);
         assert!(self.evidence.thinnings > 0 && !self.indexes.is_empty());
-        let (counts, checkpoints) = (&load.ledger.borrow().counts, self.indexes.len());
+        let counts = &load.ledger.borrow().counts;
+        let checkpoints = self.indexes.len();
         println!(
             "{rounds} crashes, {}: {counts:?}, {checkpoints} checkpoints, {:?}, {losses:?}",
             self.flush, self.evidence

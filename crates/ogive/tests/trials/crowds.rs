@@ -53,7 +53,9 @@ impl Scene {
 
     /// Has each client repeat a request until the broker has read nothing from any of them for a second.
     async fn flood(&mut self, crowd: &mut [Raw], request: &Command) {
-        let (run, mut written, mut quiet) = (frame(request).repeat(256), vec![0; crowd.len()], 0);
+        let run = frame(request).repeat(256);
+        let mut written = vec![0; crowd.len()];
+        let mut quiet = 0;
         crowd.iter().for_each(|raw| raw.0.set_nonblocking(true).unwrap());
         while quiet < 20 {
             quiet += 1;
@@ -103,7 +105,8 @@ async fn one_message_reaches_a_crowd_that_waits_for_it() {
 #[tokio::test]
 async fn clients_that_send_a_byte_a_second_take_only_what_they_have_sent() {
     let mut scene = Scene::new().await;
-    let (mut crowd, bytes) = (scene.crowd(setting("CONNECTIONS", 300)), frame(&send("slow", 0, "", vec![0; 4 << 20])));
+    let mut crowd = scene.crowd(setting("CONNECTIONS", 300));
+    let bytes = frame(&send("slow", 0, "", vec![0; 4 << 20]));
     // The frame's length comes first, and claims megabytes.
     let (start, rest) = bytes.split_at(8);
     let (dribbled, rest) = rest.split_at(setting("SECONDS", 2));
@@ -134,7 +137,8 @@ async fn held_pulls_count_with_the_memory_that_they_take() {
 
 #[tokio::test]
 async fn one_connection_holds_pulls_for_10_000_queues() {
-    let (scene, pulls) = (Scene::new().await, frame(&held_pull()).repeat(10_000));
+    let scene = Scene::new().await;
+    let pulls = frame(&held_pull()).repeat(10_000);
     let mut raw = scene.crowd(1).remove(0);
     raw.write(&[pulls, frame(&Command::new(request::BROKER_SYSTEM_TOPICS))].concat());
     assert_eq!(raw.code(), Some(reply::SUCCESS));

@@ -53,7 +53,8 @@ async fn send_until_refused(client: &Client, folder: &Path, bytes: usize) -> usi
 #[tokio::test]
 #[ignore = "needs root and loop devices"]
 async fn broker_that_fills_its_disk_is_drained_and_goes_on() {
-    let (volume, home) = (Volume::new(MEBIBYTES), Home::new());
+    let volume = Volume::new(MEBIBYTES);
+    let home = Home::new();
     let folder = volume.path("data");
     let server = start(&home, &folder, 128 << 20);
     let client = server.broker().await;
@@ -87,7 +88,8 @@ async fn use_up_the_rest(client: &Client, position: u64) {
 #[tokio::test]
 #[ignore = "needs root and loop devices"]
 async fn large_disk_is_used_down_to_a_few_gibibytes_unless_a_ratio_is_set() {
-    let (volume, home) = (Volume::new(100 << 10), Home::new());
+    let volume = Volume::new(100 << 10);
+    let home = Home::new();
     let other = File::create(volume.path("other")).unwrap();
     let leave_free = |gibibytes: u64| {
         let free = OsDisk.space(&volume.path("")).unwrap().free_bytes;
@@ -114,7 +116,8 @@ async fn large_disk_is_used_down_to_a_few_gibibytes_unless_a_ratio_is_set() {
 #[tokio::test]
 #[ignore = "needs root and loop devices"]
 async fn new_broker_on_a_disk_that_is_filled_at_once_can_be_drained() {
-    let (volume, home) = (Volume::new(4 << 10), Home::new());
+    let volume = Volume::new(4 << 10);
+    let home = Home::new();
     let folder = volume.path("data");
     let server = start(&home, &folder, 1 << 30);
     let client = server.broker().await;
@@ -138,14 +141,16 @@ async fn new_broker_on_a_disk_that_is_filled_at_once_can_be_drained() {
 #[tokio::test]
 #[ignore = "needs root and loop devices"]
 async fn disk_that_another_program_fills_stops_nothing_for_good() {
-    let (volume, home) = (Volume::new(MEBIBYTES), Home::new());
+    let volume = Volume::new(MEBIBYTES);
+    let home = Home::new();
     let folder = volume.path("data");
     let mut server = start(&home, &folder, 1 << 20);
     let load = Load::new(&server.broker().await, Duration::from_millis(5)).await;
     server.broker().await.ok(put_topic("bulk", 1, "+retention.size=64KiB")).await;
     let failing = position(&server.broker().await.ok(send("failing", 0, "", vec![b'.'; 32 << 10])).await);
     for round in 0..setting("FILLS", 4) {
-        let (client, mut other) = (server.broker().await, File::create(volume.path("other")).unwrap());
+        let client = server.broker().await;
+        let mut other = File::create(volume.path("other")).unwrap();
         let crowd_out = async {
             sleep(Duration::from_millis(fastrand::u64(500..2500))).await;
             fill(&mut other);

@@ -133,7 +133,8 @@ impl Ledger {
 
     /// Takes in a message that was pulled, for the first time or again.
     pub fn pulled(&mut self, message: &Message<'_>) {
-        let (number, stamp) = (self.identify(message), message.stamp);
+        let number = self.identify(message);
+        let stamp = message.stamp;
         let sent = &mut self.sent[number];
         let seen = &mut self.seen[sent.queue()];
         if let Some(before) = seen.get(stamp.offset.0 as usize) {

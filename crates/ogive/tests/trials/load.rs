@@ -61,7 +61,9 @@ impl Load {
 
     /// Works on new connections until `fault` has ended, and then takes the answers that still come.
     pub async fn during<T>(&self, server: &Server, fault: impl Future<Output = T>) -> T {
-        let (producer, consumer, is_over) = (server.broker().await, server.broker().await, Cell::new(false));
+        let producer = server.broker().await;
+        let consumer = server.broker().await;
+        let is_over = Cell::new(false);
         let (result, ..) = tokio::join!(
             async { (fault.await, is_over.set(true)).0 },
             self.repeat(&is_over, async || drop(
@@ -102,7 +104,8 @@ impl Load {
     /// Gives the message's number and position, if it was acknowledged.
     async fn send(&self, client: &Client, kind: Kind) -> Option<(usize, u64)> {
         let number = self.ledger.borrow_mut().add(kind);
-        let (id, body) = (number.to_string(), body(number));
+        let id = number.to_string();
+        let body = body(number);
         let request = match kind {
             Kind::Plain { queue } => send_with("plain", queue, &[(property::UNIQUE_ID, &id)], body),
             Kind::Timer { due_ms } => {
@@ -111,7 +114,8 @@ impl Load {
             Kind::Half { .. } => half("decided", &id, body),
         };
         let answer = self.ask(client, request).await?;
-        let (position, offset) = (position(&answer), answer.header.fields.required("queueOffset").unwrap());
+        let position = position(&answer);
+        let offset = answer.header.fields.required("queueOffset").unwrap();
         let mut ledger = self.ledger.borrow_mut();
         ledger.sent[number].receipt = Some(Receipt { position, offset, at: Instant::now() });
         ledger.counts.sends += 1;
@@ -150,8 +154,8 @@ impl Load {
 
     /// Gives the verdict, and then a second one, which must change nothing.
     async fn decide(&self, client: &Client, (number, position): (usize, u64)) {
-        let (id, commits) =
-            (number.to_string(), self.ledger.borrow().sent[number].kind == Kind::Half { commits: true });
+        let id = number.to_string();
+        let commits = self.ledger.borrow().sent[number].kind == Kind::Half { commits: true };
         if self.end(client, number, verdict(position, &id, commits)).await {
             let second = self.ask(client, verdict(position, &id, fastrand::bool())).await;
             assert!(second.is_none(), "{number} took a second verdict");
@@ -161,7 +165,8 @@ impl Load {
     /// Pops, and acknowledges about that share of the messages.
     async fn pop(&self, client: &Client, invisible_ms: i64, share: f32) {
         let Some(answer) = self.ask(client, pop("poppers", "plain", 32, invisible_ms)).await else { return };
-        let (at_ms, mut acknowledgements) = (answer.header.fields.required("popTime").unwrap(), Vec::new());
+        let at_ms = answer.header.fields.required("popTime").unwrap();
+        let mut acknowledgements = Vec::new();
         for message in messages(&answer) {
             let number = self.ledger.borrow_mut().popped(&message, at_ms, invisible_ms);
             if fastrand::f32() < share {
@@ -174,7 +179,8 @@ impl Load {
 
     async fn pull(&self, client: &Client) {
         let nth = fastrand::usize(..QUEUES.len());
-        let ((topic, queue), (asked, confirmed)) = (QUEUES[nth], &self.commits[nth]);
+        let (topic, queue) = QUEUES[nth];
+        let (asked, confirmed) = &self.commits[nth];
         let end = self.ledger.borrow().end(nth);
         if let Some(answer) = self.ask(client, read(topic, queue, end)).await {
             messages(&answer).iter().for_each(|message| self.ledger.borrow_mut().pulled(message));

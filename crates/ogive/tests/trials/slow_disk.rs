@@ -37,7 +37,9 @@ async fn reads_leave_the_files_times_alone() {
 /// The broker's file system lies on one that is frozen most of the time, so its writes are quick and its syncs slow.
 async fn overload(flush: &str) {
     let outer = Volume::new(4096);
-    let (volume, home, seconds) = (Volume::within(&outer.path(""), 3072), Home::new(), setting("SECONDS", 60));
+    let volume = Volume::within(&outer.path(""), 3072);
+    let home = Home::new();
+    let seconds = setting("SECONDS", 60);
     let arguments = ["--set", "mappedFileSizeCommitLog=134217728,syncFlushTimeout=5000", "--flush", flush, "--data"];
     let server = Server::start(home.plain().args(arguments).arg(volume.path("data")));
     let bystander = server.broker().await;
@@ -45,10 +47,13 @@ async fn overload(flush: &str) {
     bystander.ok(send("quiet", 0, "", "hello")).await;
     bystander.ok(read("quiet", 0, 0)).await;
 
-    let (answers, peak, slowest) = (RefCell::new(BTreeMap::<_, usize>::new()), Cell::new(0), Cell::new(Duration::ZERO));
+    let answers = RefCell::new(BTreeMap::<_, usize>::new());
+    let peak = Cell::new(0);
+    let slowest = Cell::new(Duration::ZERO);
     let (began, flood) = (tokio::time::Instant::now(), send("flood", 0, "", vec![b'.'; BODY_BYTES]));
     let produce = async |_| {
-        let (client, phase) = (server.broker().await, Duration::from_millis(fastrand::u64(..250)));
+        let client = server.broker().await;
+        let phase = Duration::from_millis(fastrand::u64(..250));
         let one = async |nth| {
             sleep_until(began + phase + Duration::from_secs(1) * nth / SENDS_A_SECOND).await;
             let code = client.0.call(&flood, 4 * PATIENCE).await.ok().map(|answer| answer.header.code);
@@ -85,8 +90,10 @@ async fn overload(flush: &str) {
         tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(both))
     });
 
-    let (answers, offered) = (answers.take(), PRODUCERS * (seconds * SENDS_A_SECOND) as usize);
-    let (peak, slowest) = (peak.get(), slowest.get());
+    let answers = answers.take();
+    let offered = PRODUCERS * (seconds * SENDS_A_SECOND) as usize;
+    let peak = peak.get();
+    let slowest = slowest.get();
     println!(
         "{flush}: {taken} of {offered} taken in time, {answers:?}, {} at most, slowest pull {slowest:?}",
         mebibytes(peak)

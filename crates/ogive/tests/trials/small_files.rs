@@ -44,7 +44,8 @@ async fn damaged_flushed_is_written_anew() {
 #[tokio::test]
 async fn damaged_values_are_named_and_left_alone() {
     let home = Home::new();
-    let (server, path) = (Server::start(&mut home.plain()), home.path("ogive-data/kvConfig.json"));
+    let server = Server::start(&mut home.plain());
+    let path = home.path("ogive-data/kvConfig.json");
     let put = Command::new(request::PUT_KV).field("namespace", "a").field("key", "b").field("value", "c");
     server.name_server().await.ok(put).await;
     server.stop();
@@ -86,7 +87,8 @@ async fn only_node_of_a_group_leads_again_after_a_damaged_vote() {
 
 #[tokio::test]
 async fn node_with_a_damaged_vote_catches_up_and_votes_again() {
-    let (home, (host, peers)) = (Home::new(), group_of_three());
+    let home = Home::new();
+    let (host, peers) = group_of_three();
     let start = |node| {
         Server::start(home.broker().args(["--listen", &host, "--peers", &peers, "--node", node, "--data", node]))
     };

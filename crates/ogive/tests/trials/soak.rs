@@ -21,10 +21,12 @@ fn sample(server: &Server, folder: &Path) -> [usize; 3] {
 #[tokio::test]
 #[ignore = "takes half an hour"]
 async fn memory_handles_and_disk_stay_flat() {
-    let (home, seconds) = (Home::new(), setting("SOAK_SECONDS", 1800));
+    let home = Home::new();
+    let seconds = setting("SOAK_SECONDS", 1800);
     let server =
         Server::start(home.plain().args(["--set", load::SETTINGS, "--set", "mappedFileSizeCommitLog=2097152"]));
-    let (load, folder) = (Load::new(&server.broker().await, Duration::from_millis(40)).await, home.path("ogive-data"));
+    let load = Load::new(&server.broker().await, Duration::from_millis(40)).await;
+    let folder = home.path("ogive-data");
     let mut peaks = Vec::new();
     for sixth in 1..=6 {
         let mut peak = [0; 3];
@@ -42,8 +44,10 @@ async fn memory_handles_and_disk_stay_flat() {
         peaks.push(peak);
     }
     load.drain(&server.broker().await).await;
-    let (log, written) = (server.log(), server.broker().await.ok(crate::harness::send("ballast", 0, "", "")).await);
-    let (thinnings, deletions) = (log.matches("thinned the segment").count(), log.matches("INFO deleted").count());
+    let log = server.log();
+    let written = server.broker().await.ok(crate::harness::send("ballast", 0, "", "")).await;
+    let thinnings = log.matches("thinned the segment").count();
+    let deletions = log.matches("INFO deleted").count();
     let written = mebibytes(crate::requests::position(&written) as usize);
     println!("{:?}, {written} written, {thinnings} thinnings, {deletions} deletions", load.ledger.borrow().counts);
     server.stop();

@@ -58,9 +58,15 @@ impl Operation for PullMessages {
 pub struct PeekMessages(pub(crate) PullMessages);
 
 impl PeekMessages {
-    /// Gives the pull back unless it is such a one.
-    pub fn new(pull: PullMessages) -> Result<Self, PullMessages> {
-        if pull.group == name::TOOLS_GROUP && pull.commit.is_none() { Ok(Self(pull)) } else { Err(pull) }
+    /// Whether a pull is such a one.
+    pub fn is(pull: &PullMessages) -> bool {
+        pull.group == name::TOOLS_GROUP && pull.commit.is_none()
+    }
+
+    /// For a pull that [`PeekMessages::is`] one.
+    pub fn new(pull: PullMessages) -> Self {
+        assert!(Self::is(&pull), "any other pull takes a grant for its group");
+        Self(pull)
     }
 }
 

@@ -78,7 +78,8 @@ async fn every_way_of_saving_a_file_means_the_same() {
 async fn changed_files_count_unless_they_are_wrong() {
     let home = Home::new();
     let server = start(&home, "aclEnable=true");
-    let (shop, stranger) = (sign_in(server.broker_address(), "shop", "00012345").await, server.broker().await);
+    let shop = sign_in(server.broker_address(), "shop", "00012345").await;
+    let stranger = server.broker().await;
     let write = |text: &str| fs::write(home.path("plain_acl.yml"), text).unwrap();
 
     write(&FILE.replace("orders=PUB|SUB", "orders=PUBLISH"));
@@ -167,7 +168,8 @@ async fn every_account_writes_traces_and_replies_and_nothing_more() {
     let mute = format!("  - {{accessKey: mute, secretKey: secret-of-mute, topicPerms: [{TRACES}=DENY]}}");
     fs::write(home.path("plain_acl.yml"), FILE.replace("Perm: PUB", "Perm: DENY") + &mute).unwrap();
     let server = Server::start(home.plain().args(["--set", "aclEnable=true"]));
-    let (shop, admin) = (sign_in(server.broker_address(), "shop", "00012345").await, as_user(&server, "admin").await);
+    let shop = sign_in(server.broker_address(), "shop", "00012345").await;
+    let admin = as_user(&server, "admin").await;
     assert!(can_send(&shop, "DefaultCluster_REPLY_TOPIC").await);
     for closed in ["other", "TBW102", "DefaultCluster", "SCHEDULE_TOPIC_XXXX", "rmq_sys_wheel_timer", "%DLQ%readers"] {
         assert!(!can_send(&shop, closed).await, "{closed}");

@@ -25,8 +25,8 @@ async fn every_node_of_a_group_judges_alike() {
 
     let admin = as_user(&nodes[0], "admin").await;
     eventually("it takes a send", async || admin.call(send("open", 0, "", "a")).await.header.code == 0).await;
-    let (open, closed) =
-        (stored(&admin, send("open", 0, "", "a")).await, stored(&admin, send("closed", 0, "", "b")).await);
+    let open = stored(&admin, send("open", 0, "", "a")).await;
+    let closed = stored(&admin, send("closed", 0, "", "b")).await;
     user(&nodes[1], "al", &["Allow Pub,Sub Topic:open", "Allow Sub Group:readers"]).await;
     for node in &nodes {
         let client = as_user(node, "al").await;
@@ -115,7 +115,8 @@ async fn slave_passes_changes_of_users_and_deletions_of_topics_on_to_its_master(
     eventually("the master has registered", async || routes.masters().await.len() == 1).await;
     let follow = format!("{GUARDED},brokerRole=SLAVE,brokerId=1");
     let slave = node("slave", &follow);
-    let (at_master, at_slave) = (as_user(&master, "admin").await, as_user(&slave, "admin").await);
+    let at_master = as_user(&master, "admin").await;
+    let at_slave = as_user(&slave, "admin").await;
     let delete = Command::new(request::DELETE_TOPIC).field("topic", "open");
 
     // As mqadmin does with `-c`.

@@ -13,7 +13,8 @@ fn hello(topic: &str) -> Command {
 #[tokio::test]
 async fn signature_covers_fields_and_body_of_every_request() {
     let server = guarded();
-    let (unsigned, credentials) = (server.broker().await, Credentials::new("admin", "secret-of-admin"));
+    let unsigned = server.broker().await;
+    let credentials = Credentials::new("admin", "secret-of-admin");
     let signed = credentials.sign(&hello("orders"));
     let forged = [signed.clone().body("other"), signed.clone().field("topic", "payroll"), hello("orders")];
     for request in forged {
@@ -62,7 +63,8 @@ async fn closest_grant_decides() {
 async fn changes_reach_open_connections_and_outlast_a_kill() {
     let home = Home::new();
     let server = Server::start(home.plain().args(["--set", GUARDED]));
-    let (admin, client) = (as_user(&server, "admin").await, user(&server, "al", &["Allow Pub Topic:*"]).await);
+    let admin = as_user(&server, "admin").await;
+    let client = user(&server, "al", &["Allow Pub Topic:*"]).await;
     let change = |json: &'static str| Command::new(request::CHANGE_USER).field("username", "al").body(json);
     let revoke = Command::new(request::DELETE_ACL).field("subject", "User:al").field("resource", "topic:*");
     for (request, expected) in [
@@ -109,7 +111,8 @@ async fn only_super_users_touch_super_users() {
 async fn authentication_alone_needs_no_grants_but_for_users() {
     let keys = r#"authenticationEnabled=true,initAuthenticationUser={"username":"admin","password":"secret-of-admin"}"#;
     let server = Server::with(&["--set", keys, "--set", "authenticationWhitelist=28"]);
-    let (client, stranger) = (user(&server, "al", &[]).await, server.broker().await);
+    let client = user(&server, "al", &[]).await;
+    let stranger = server.broker().await;
     client.ok(hello("orders")).await;
     client.expect(DENIED, create_user("bo", "Normal")).await;
     stranger.ok(Command::new(request::BROKER_STATUS)).await;
@@ -190,7 +193,8 @@ async fn reply_is_not_given_to_another_user_who_claims_the_requesters_id() {
     let heartbeat = Command::new(request::HEARTBEAT).json(&heartbeat);
     let mut reply = send("DefaultCluster_REPLY_TOPIC", 0, "REPLY_TO_CLIENT\x01requester", "secret");
     reply.header.code = request::SEND_REPLY_V2;
-    let (admin, mut claimants) = (as_user(&server, "admin").await, Vec::new());
+    let admin = as_user(&server, "admin").await;
+    let mut claimants = Vec::new();
     // These connections turn every request down, which shows whether they were offered the reply.
     for (name, outcome) in [("al", "did not take the reply"), ("eve", "is not connected")] {
         let claimant = user(&server, name, &["Allow Pub Topic:open"]).await;

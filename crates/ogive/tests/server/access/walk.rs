@@ -85,7 +85,9 @@ async fn every_request_code() {
     {
         assert_eq!(codes_where(&Client::connect(address).await, |answer| !is_denial(answer)).await, unsigned);
         let as_user = async |name| sign_in(address, name, &format!("{SECRET}{name}")).await;
-        let (admin, nobody, granted) = (as_user("admin").await, as_user("nobody").await, as_user("granted").await);
+        let admin = as_user("admin").await;
+        let nobody = as_user("nobody").await;
+        let granted = as_user("granted").await;
         let guesser = sign_in(address, "admin", "guess").await;
         let served = codes_where(&admin, |answer| answer.header.code != reply::NOT_SUPPORTED).await;
         assert!(served.len() >= least, "{served:?}");
@@ -122,7 +124,8 @@ async fn an_unknown_code_is_unsupported_for_a_user_too_and_the_log_says_so() {
 
 /// Every method of `apache.rocketmq.v2.MessagingService`, with a request that gets as far as the check of its grants.
 fn methods() -> Vec<(&'static str, Vec<u8>)> {
-    let (topic, group) = (&resource("orders")[..], &resource("readers")[..]);
+    let topic = &resource("orders")[..];
+    let group = &resource("readers")[..];
     let handle = format!("{:x} 0 0 1 broker-a", checksum(b"readers orders 0 0 1 broker-a"));
     let settle = nest(&[(1, group), (2, topic), (3, handle.as_bytes())]);
     let recall = base64::engine::general_purpose::URL_SAFE.encode("v1 orders broker-a 0 01AB");
@@ -183,8 +186,8 @@ async fn every_http_route() {
         server.http().with(&format!("Authorization: Basic {}", base64::engine::general_purpose::STANDARD.encode(pair)))
     };
     let [nobody, granted] = ["nobody", "granted"].map(|name| signed(format!("{name}:{SECRET}{name}")));
-    let (open, mut guarded) =
-        (["GET /", "GET /main.js", "GET /openapi.json"].map(String::from), granted.routes().await);
+    let open = ["GET /", "GET /main.js", "GET /openapi.json"].map(String::from);
+    let mut guarded = granted.routes().await;
     guarded.push("GET /metrics".into());
     for line in open.iter().chain(&guarded) {
         for stranger in [server.http(), signed("admin:guess".into()), server.http().with("Authorization: Basic !")] {

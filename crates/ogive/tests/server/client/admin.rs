@@ -8,7 +8,8 @@ use super::support::*;
 #[tokio::test]
 async fn a_topic_is_created_changed_and_deleted() {
     let scene = Scene::new(2).await;
-    let (admin, topic) = (scene.client.admin(), &scene.topic);
+    let admin = scene.client.admin();
+    let topic = &scene.topic;
     assert!(admin.create_topic(&TopicConfig::new(topic, 9)).await.unwrap().is_empty());
     let change = |config: &mut TopicConfig| {
         config.write_queue_nums = 1;
@@ -28,7 +29,8 @@ async fn a_topic_is_created_changed_and_deleted() {
 #[tokio::test]
 async fn a_group_shows_its_lag_and_follows_a_reset() {
     let scene = Scene::new(1).await;
-    let (admin, group) = (scene.client.admin(), &scene.group);
+    let admin = scene.client.admin();
+    let group = &scene.group;
     scene.send(0..4).await;
     let mut consumer = scene.member().id("only").start().await.unwrap();
     take(&mut consumer, 3).await;
@@ -54,7 +56,8 @@ async fn a_group_shows_its_lag_and_follows_a_reset() {
 #[tokio::test]
 async fn a_message_is_found_by_either_id_and_by_key() {
     let scene = Scene::new(1).await;
-    let (admin, topic) = (scene.client.admin(), &scene.topic);
+    let admin = scene.client.admin();
+    let topic = &scene.topic;
     let receipt = scene.client.send(scene.message("x").key("k")).await.unwrap();
     let span = UNIX_EPOCH..=SystemTime::now() + Duration::from_hours(1);
     eventually(async || admin.messages_with_key(topic, "k", span.clone()).await.unwrap().len() == 1).await;

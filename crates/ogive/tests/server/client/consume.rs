@@ -23,7 +23,8 @@ async fn the_next_member_starts_at_the_first_unsettled_message() {
 
 #[tokio::test]
 async fn a_reader_starts_at_the_end_and_finds_a_topic_that_comes_later() {
-    let (scene, later) = (Scene::new(1).await, format!("later{}", fastrand::u64(..)));
+    let scene = Scene::new(1).await;
+    let later = format!("later{}", fastrand::u64(..));
     scene.send(["old"]).await;
     scene.stored(&[1]).await;
     let mut reader = scene.client.reader().subscribe(&scene.topic, "*").subscribe(&later, "*").start().await.unwrap();
@@ -51,7 +52,8 @@ async fn filters_pass_only_what_they_name() {
 #[tokio::test]
 async fn members_share_the_queues_and_take_over_from_one_that_leaves() {
     let scene = Scene::new(5).await;
-    let (mut a, mut b) = (scene.member().id("a").start().await.unwrap(), scene.member().id("b").start().await.unwrap());
+    let mut a = scene.member().id("a").start().await.unwrap();
+    let mut b = scene.member().id("b").start().await.unwrap();
     eventually(async || (a.queues().len(), b.queues().len()) == (3, 2)).await;
     scene.send(0..10).await;
     assert_eq!(sorted([take(&mut a, 6).await, take(&mut b, 4).await].concat()), numbers(0..10));
@@ -101,7 +103,8 @@ async fn a_handler_that_fails_panics_or_hangs_has_its_message_retried() {
 async fn a_shutdown_finishes_the_running_calls_and_commits_them() {
     let scene = Scene::new(1).await;
     scene.send(0..10).await;
-    let (gate, (began, mut calls)) = (Arc::new(Semaphore::new(0)), mpsc::unbounded_channel());
+    let gate = Arc::new(Semaphore::new(0));
+    let (began, mut calls) = mpsc::unbounded_channel();
     let held = gate.clone();
     let workers = scene.member().concurrency(3).start().await.unwrap().handle(move |_| {
         let held = held.clone();
@@ -156,9 +159,11 @@ async fn an_orderly_consumer_moves_on_when_a_message_has_had_its_retries() {
 
 #[tokio::test]
 async fn broadcasting_members_each_read_everything_and_resume_from_their_files() {
-    let (scene, folder) = (Scene::new(2).await, tempfile::tempdir().unwrap());
+    let scene = Scene::new(2).await;
+    let folder = tempfile::tempdir().unwrap();
     let member = |file| scene.member().broadcasting(folder.path().join(file)).start();
-    let (mut a, mut b) = (member("a").await.unwrap(), member("b").await.unwrap());
+    let mut a = member("a").await.unwrap();
+    let mut b = member("b").await.unwrap();
     scene.send(0..4).await;
     assert_eq!([sorted(take(&mut a, 4).await), sorted(take(&mut b, 4).await)], [numbers(0..4), numbers(0..4)]);
     a.shutdown().await.unwrap();

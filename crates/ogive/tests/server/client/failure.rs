@@ -25,7 +25,8 @@ impl Cluster {
     async fn broker(&self, name: &str, id: i64, role: &str) -> Server {
         let own = format!("brokerName={name},brokerId={id},brokerRole={role},storePathRootDir={name}{id}");
         let broker = Server::start(self.home.broker().args(["-n", &self.address, "--set", &own]));
-        let (admin, address) = (self.client().await.admin(), broker.broker_address().to_string());
+        let admin = self.client().await.admin();
+        let address = broker.broker_address().to_string();
         eventually(async || admin.brokers().await.is_ok_and(|all| all.iter().any(|one| one.address == address))).await;
         broker
     }
@@ -42,7 +43,8 @@ impl Cluster {
 #[tokio::test]
 async fn sends_go_around_a_dead_broker() {
     let cluster = Cluster::new();
-    let (doomed, _other) = (cluster.master("a").await, cluster.master("b").await);
+    let doomed = cluster.master("a").await;
+    let _other = cluster.master("b").await;
     let scene = Scene::at(&cluster.address, 2).await;
     let queue = scene.client.send(scene.message("first").select_queue(|_| 0)).await.unwrap().queue;
     doomed.kill();
@@ -71,7 +73,8 @@ async fn a_send_whose_answer_is_lost_comes_back_whole_as_perhaps_stored() {
 #[tokio::test]
 async fn a_broker_that_hangs_costs_one_timeout_and_is_then_avoided() {
     let cluster = Cluster::new();
-    let (frozen, _other) = (cluster.master("a").await, cluster.master("b").await);
+    let frozen = cluster.master("a").await;
+    let _other = cluster.master("b").await;
     let scene = Scene::at(&cluster.address, 2).await;
     let hasty = builder(&cluster.address).timeout(Duration::from_secs(10)).retries(0).connect().await.unwrap();
     eventually(async || hasty.send(scene.message("connects").select_queue(|_| 0)).await.is_ok()).await;

@@ -39,7 +39,8 @@ async fn it_reads_what_it_is_assigned_seeks_and_commits_only_when_told() {
 
 #[tokio::test]
 async fn the_listener_hears_of_new_members_and_new_queues() {
-    let (scene, (tell, mut heard)) = (Scene::new(2).await, watch::channel((0, 0)));
+    let scene = Scene::new(2).await;
+    let (tell, mut heard) = watch::channel((0, 0));
     let client = builder(&scene.address).refresh_every(Duration::from_millis(100)).connect().await.unwrap();
     let member = || client.consumer(&scene.group).subscribe(&scene.topic, "*");
     let _listening =

@@ -24,7 +24,8 @@ async fn a_message_arrives_whole_and_creates_its_topic() {
 
 #[tokio::test]
 async fn more_messages_than_a_connection_queues_can_be_submitted_and_all_arrive() {
-    let (scene, mut sendings) = (Scene::new(1).await, Vec::new());
+    let scene = Scene::new(1).await;
+    let mut sendings = Vec::new();
     let client = builder(&scene.address).compression(None, 0).connect().await.unwrap();
     // Several times what a connection queues.
     for number in 0..300 {
@@ -77,7 +78,8 @@ async fn the_sender_can_choose_the_queue() {
 
 #[tokio::test]
 async fn compression_fits_a_body_that_is_too_large_without_it() {
-    let (scene, body) = (Scene::new(1).await, "abc".repeat(2 << 20));
+    let scene = Scene::new(1).await;
+    let body = "abc".repeat(2 << 20);
     let mut reader = scene.read(&scene.topic).await;
     for way in [Compression::Zlib, Compression::Lz4, Compression::Zstd] {
         let client = builder(&scene.address).compression(Some(way), 4096).connect().await.unwrap();
@@ -158,8 +160,10 @@ async fn a_request_gets_its_reply_or_times_out() {
 #[tokio::test]
 async fn the_blocking_client_sends_and_consumes() {
     let scene = Scene::new(1).await;
-    let (settings, message, topic, group) =
-        (builder(&scene.address), scene.message("x"), scene.topic.clone(), scene.group.clone());
+    let settings = builder(&scene.address);
+    let message = scene.message("x");
+    let topic = scene.topic.clone();
+    let group = scene.group.clone();
     let plain_thread = tokio::task::spawn_blocking(move || {
         let client = blocking::Client::with(settings).unwrap();
         let mut consumer = client.consume(client.inner().consumer(group).subscribe(topic, "*")).unwrap();

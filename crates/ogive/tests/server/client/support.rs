@@ -33,7 +33,8 @@ impl Scene {
 
     /// With 0 queues the topic is not created.
     pub async fn at(address: &str, queues: u32) -> Self {
-        let (client, name) = (builder(address).connect().await.unwrap(), fastrand::u64(..));
+        let client = builder(address).connect().await.unwrap();
+        let name = fastrand::u64(..);
         let scene = Self {
             client,
             topic: format!("t{name}"),

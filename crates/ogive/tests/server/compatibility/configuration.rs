@@ -168,7 +168,8 @@ async fn largest_message_is_replicated_pulled_and_popped_with_the_least_memory()
 
     let client = master.broker().await;
     let largest: usize = client.config().await["maxMessageSize"].parse().unwrap();
-    let (body, properties) = ("x".repeat(largest), format!("pad\x01{}", "y".repeat(property::MAX_BYTES - 700)));
+    let body = "x".repeat(largest);
+    let properties = format!("pad\x01{}", "y".repeat(property::MAX_BYTES - 700));
     client.expect(reply::MESSAGE_ILLEGAL, send("large", 0, "", vec![0; largest + 1])).await;
     client.ok(send("large", 0, "", "small")).await;
     client.ok(send("large", 0, &properties, body.clone())).await;

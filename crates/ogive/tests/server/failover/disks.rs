@@ -115,7 +115,8 @@ async fn lone_broker_whose_disk_stalls_says_so_though_nothing_is_sent() {
     let home = Home::new();
     let disk = home.path("disk");
     let server = Server::start(faulty_disk(home.plain().args(["--set", "syncFlushTimeout=1000"]), &disk));
-    let (http, client) = (server.http(), server.broker().await);
+    let http = server.http();
+    let client = server.broker().await;
     std::fs::write(&disk, "stall").unwrap();
     eventually("it is not ready", async || http.ask("GET /readyz", "").await.1.contains("stalled")).await;
     assert!(http.column("GET /api/doctor", "findings", "kind").await.contains(&"stalled-disk".into()));

@@ -15,7 +15,8 @@ fn number<const SIZE: usize>(bytes: &[u8], at: usize) -> [u8; SIZE] {
 /// The header of the last frame of a folder's first segment, and where that frame ends.
 fn last_frame(folder: &Path) -> (Vec<u8>, usize) {
     let log = fs::read(folder.join("commitlog/00000000000000000000.log")).unwrap();
-    let (mut header, mut end) = (Vec::new(), 0);
+    let mut header = Vec::new();
+    let mut end = 0;
     while log[end..].starts_with(b"OGIV") {
         header = log[end..end + HEADER_BYTES].to_vec();
         end += u32::from_le_bytes(number(&header, 8)) as usize;

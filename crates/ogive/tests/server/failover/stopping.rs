@@ -32,7 +32,8 @@ async fn stopping_leader_hands_over_and_forwards_in_order_with_no_failure() {
     let mut group = Group::running().await;
     let roles @ [old, ..] = group.roles().await;
     let clients = join_all(roles.map(|node| group.client(node))).await;
-    let (sent, is_done) = ([(); 3].map(|()| Cell::new(0)), Cell::new(false));
+    let sent = [(); 3].map(|()| Cell::new(0));
+    let is_done = Cell::new(false);
     let await_sends = async || {
         let before = sent.each_ref().map(Cell::get);
         let goes_on = async || sent.iter().zip(before).all(|(sent, before)| sent.get() > before + 50);

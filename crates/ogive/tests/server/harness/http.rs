@@ -34,8 +34,10 @@ impl Http {
 
     /// `line` is a method and a target. Gives the status and the body.
     pub async fn ask(&self, line: &str, body: impl AsRef<[u8]>) -> (u16, String) {
-        let (mut stream, body) = (TcpStream::connect(self.address).await.unwrap(), body.as_ref());
-        let (headers, size) = (self.headers.join("\r\n"), body.len());
+        let mut stream = TcpStream::connect(self.address).await.unwrap();
+        let body = body.as_ref();
+        let headers = self.headers.join("\r\n");
+        let size = body.len();
         let head = format!("{line} HTTP/1.1\r\n{headers}\r\nConnection: close\r\nContent-Length: {size}\r\n\r\n");
         stream.write_all(&[head.as_bytes(), body].concat()).await.unwrap();
         let mut answer = String::new();

@@ -109,7 +109,8 @@ impl Server {
 
     /// Returns once the process is ready, or has ended.
     pub fn launch(command: &mut Command) -> (Self, Option<ExitStatus>) {
-        let (output, log) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let output = NamedTempFile::new().unwrap();
+        let log = NamedTempFile::new().unwrap();
         command.stdin(Stdio::null()).stdout(output.reopen().unwrap()).stderr(log.reopen().unwrap());
         let mut server = Self { child: command.spawn().unwrap(), output, log, home: None };
         let exit = server.wait(|server| server.output().contains("ogive is ready\n"));

@@ -46,7 +46,8 @@ fn newest_folders_hold_every_kind_of_record() {
     let known: BTreeSet<_> =
         kinds.map(|kind| format!("{kind:?}")).chain(changes).chain(events).chain(["a lost message".into()]).collect();
 
-    let (home, mut found) = (copy(NEWEST), BTreeSet::new());
+    let home = copy(NEWEST);
+    let mut found = BTreeSet::new();
     for name in ["plain", "mixed", "node"] {
         // Only what no checkpoint covers is replayed.
         let last = files(&home.path(name).join("commitlog")).into_iter().max().unwrap();

@@ -19,7 +19,8 @@ use crate::support::{copy_folder, files, until};
 pub const FOREVER: &str = "+retention.age=forever";
 
 async fn write_messages(client: &Client, part: &str) {
-    let (orders, deleted) = (&format!("orders-{part}"), &format!("deleted-{part}"));
+    let orders = &format!("orders-{part}");
+    let deleted = &format!("deleted-{part}");
     client.ok(put_topic(orders, 2, &format!("{FOREVER},+dedup.window=200years"))).await;
     client.ok(send(orders, 0, "", "purged")).await;
     client.ok(Command::new(request::PURGE_TOPIC).field("topic", &**orders)).await;
@@ -89,7 +90,8 @@ async fn write_users(client: &Client, part: &str) {
         ..UserInfo::default()
     });
     client.ok(Command::new(request::CREATE_USER).json(&ann)).await;
-    let (actions, source_ips) = (vec!["Pub".into()], vec!["10.0.0.0/8".into()]);
+    let actions = vec!["Pub".into()];
+    let source_ips = vec!["10.0.0.0/8".into()];
     let entries = vec![PolicyEntry { resource: "Topic:orders*".into(), actions, source_ips, decision: "Allow".into() }];
     let acl = Acl { subject: format!("User:{}", ann.username), policies: vec![Policy { policy_type: None, entries }] };
     client.ok(Command::new(request::CREATE_ACL).json(&acl)).await;
@@ -101,7 +103,8 @@ async fn write_users(client: &Client, part: &str) {
 /// Does what no request can: loses a message, and has the next start take the clock for put forward.
 fn lose_one_two_days_ago(home: &Home, topic: &str) {
     let mut seed = Seed::open(&Options { segment_bytes: 32768, ..Options::new(home.path("plain")) }).unwrap();
-    let (queue, (store, writer)) = (seed.queue(topic, 0).unwrap(), seed.log());
+    let queue = seed.queue(topic, 0).unwrap();
+    let (store, writer) = seed.log();
     writer.forget_time();
     writer.batch(SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64 - 48 * 3_600_000).enqueue_lost(queue);
     writer.write().unwrap();
@@ -110,7 +113,8 @@ fn lose_one_two_days_ago(home: &Home, topic: &str) {
 
 async fn write_plain(home: &Home) {
     for part in PARTS {
-        let (server, orders) = (plain(home), &format!("orders-{part}"));
+        let server = plain(home);
+        let orders = &format!("orders-{part}");
         let client = server.broker().await;
         // A grant asks for more room than a segment this small has, and so starts a new one.
         write_users(&client, part).await;

@@ -9,6 +9,8 @@ import org.apache.rocketmq.common.compression.CompressionType;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
+/** Messages that are sent over one protocol and received over the other. */
+class BridgeTest extends GrpcScenario {
     @ParameterizedTest
     @EnumSource(CompressionType.class)
     void compressedMessageArrivesOverGrpc(CompressionType type) throws Exception {
