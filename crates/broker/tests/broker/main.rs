@@ -17,7 +17,6 @@ mod machine;
 mod members;
 mod message_types;
 mod offsets;
-#[path = "../one_thread/mod.rs"]
 mod one_thread;
 mod pops;
 mod priority;

@@ -97,3 +97,82 @@ impl Relay {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+    use std::net::SocketAddr;
+
+    use futures_util::future::BoxFuture;
+    use ogive_model::{Error, ErrorKind};
+    use ogive_protocol::code::{reply, request};
+    use ogive_protocol::error::{from_reply, to_reply};
+    use ogive_protocol::frame::Header;
+    use ogive_remoting::{Dialer, Listener, Network, Replies, Session, Socket, Stream, attach};
+
+    use super::*;
+    use crate::replication::{ReplicationSettings, accept};
+
+    /// A leader's end of a relay. It turns the first request back in the words of release e5b42e1, the second by kind
+    /// alone, and refuses the third for good.
+    #[derive(Default)]
+    struct ReluctantLeader {
+        requests: usize,
+    }
+
+    impl Session for ReluctantLeader {
+        fn request(&mut self, header: &Header, _: &[u8], replies: &mut Replies) {
+            self.requests += 1;
+            let answer = match self.requests {
+                1 => Command::new(reply::UNAVAILABLE).remark(Error::not_leader().text),
+                2 => to_reply(ErrorKind::NotLeader.because("other words")),
+                _ => to_reply(ErrorKind::Unavailable.because(format_args!("request {}", self.requests))),
+            };
+            replies.now(header.reply_to(), &answer);
+        }
+    }
+
+    fn settings() -> ReplicationSettings {
+        ReplicationSettings {
+            shard: "cluster/east".into(),
+            secret: "secret".into(),
+            tls: Default::default(),
+            dialer: Dialer::new(Arc::new(ToLeader)),
+            trusted_networks: Default::default(),
+            white_list: None,
+            copy_bytes_a_second: u64::MAX,
+        }
+    }
+
+    /// Each of its connections is in memory, and ends at a [`ReluctantLeader`].
+    struct ToLeader;
+
+    impl Network for ToLeader {
+        fn listen(&self, _: SocketAddr) -> io::Result<Listener> {
+            Err(io::ErrorKind::Unsupported.into())
+        }
+
+        fn resolve<'a>(&'a self, _: &'a str, port: u16) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {
+            Box::pin(async move { Ok(vec![([127, 0, 0, 1], port).into()]) })
+        }
+
+        fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Socket>> {
+            let (near, far) = tokio::io::duplex(4096);
+            tokio::spawn(async move {
+                let mut stream = Stream::from(Socket::simulated(far, address, address));
+                accept(&mut stream, &settings()).await.unwrap();
+                attach(stream, |_| ReluctantLeader::default()).unwrap();
+            });
+            Box::pin(async move { Ok(Socket::simulated(near, address, address)) })
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_relay_sends_again_only_what_was_turned_back_for_want_of_the_lead() {
+        let forwarder = Forwarder::new(Arc::new(settings())).unwrap();
+        forwarder.set_leader(Some("leader:40911"));
+        let relay = Relay::start(forwarder, std::future::pending());
+        let answer = relay.forward(Command::new(request::SEND), WaitsFor::Commit, None).await.unwrap();
+        assert_eq!(from_reply(&answer.header), ErrorKind::Unavailable.because("request 3"));
+    }
+}

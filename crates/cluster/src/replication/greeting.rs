@@ -41,7 +41,7 @@ struct Hello {
 
 /// Why a greeting has failed.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum GreetingError {
+pub(crate) enum GreetingError {
     #[error("one node speaks version {0} of replication, and one {VERSION}")]
     OtherVersion(u32),
     #[error("the nodes' brokerClusterName/brokerName differs: {theirs:?} and {own:?}")]
@@ -109,7 +109,7 @@ async fn dial_and_greet(settings: &ReplicationSettings, address: &str, purpose: 
 }
 
 /// Takes a caller's greeting. A caller that is refused is told why.
-pub(super) async fn accept(stream: &mut Stream, settings: &ReplicationSettings) -> Result<Purpose, GreetingError> {
+pub(crate) async fn accept(stream: &mut Stream, settings: &ReplicationSettings) -> Result<Purpose, GreetingError> {
     let greeted = timeout(GREETING_TIMEOUT, check_caller(stream, settings)).await.map_err(io::Error::from)?;
     if let Err(error) = &greeted {
         // The connection is closed either way.

@@ -23,6 +23,8 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::client::NodeClient;
 pub(crate) use self::copy::{COPY_ROUND, FileCopy};
+#[cfg(test)]
+pub(crate) use self::greeting::accept;
 pub(crate) use self::greeting::{Purpose, connect};
 pub(crate) use self::listen::{RequestHandler, wrong_mode};
 use self::persist::PendingChanges;

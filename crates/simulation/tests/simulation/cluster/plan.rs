@@ -1,0 +1,95 @@
+//! The shape of a cluster.
+
+use fastrand::Rng;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flush {
+    Sync,
+    Async,
+}
+
+/// How one shard is replicated.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Replication {
+    Alone(Flush),
+    /// With one slave, and with asynchronous flush.
+    AsyncMaster,
+    /// A send waits for so many of the slaves.
+    SyncMaster {
+        slaves: usize,
+        awaited: usize,
+    },
+    /// The machines beyond the founders are spare ones, which an operator may add.
+    Failover {
+        founders: usize,
+        machines: usize,
+    },
+}
+
+impl Replication {
+    pub fn machines(self) -> usize {
+        match self {
+            Self::Alone(_) => 1,
+            Self::AsyncMaster => 2,
+            Self::SyncMaster { slaves, .. } => 1 + slaves,
+            Self::Failover { machines, .. } => machines,
+        }
+    }
+
+    pub fn elects(self) -> bool {
+        matches!(self, Self::Failover { .. })
+    }
+
+    pub fn flush(self) -> Flush {
+        match self {
+            Self::Alone(flush) => flush,
+            Self::AsyncMaster => Flush::Async,
+            Self::SyncMaster { .. } | Self::Failover { .. } => Flush::Sync,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub shards: Vec<Replication>,
+    /// Without any, the only node is its own.
+    pub name_servers: usize,
+    pub segment_bytes: u64,
+    /// The faults may take writes that were acknowledged, as far as the manual allows: the power is cut under
+    /// asynchronous flush, or a slave is promoted. Only the model of plain messages can follow that.
+    pub loses_writes: bool,
+}
+
+impl Plan {
+    /// The first so many seeds have every way of replicating.
+    pub const VARIED_SEEDS: u64 = 9;
+
+    pub fn new(shard: Replication) -> Self {
+        Self { shards: vec![shard], name_servers: 1, segment_bytes: 4 << 10, loses_writes: false }
+    }
+
+    /// Consensus takes several times as long to simulate as the other ways of replicating.
+    pub fn is_costly(&self) -> bool {
+        self.shards.iter().any(|shard| shard.elects())
+    }
+
+    pub fn of_seed(seed: u64, rng: &mut Rng) -> Self {
+        let slaves = rng.usize(1..=2);
+        let sync_master = Self::new(Replication::SyncMaster { slaves, awaited: rng.usize(1..=slaves) });
+        let alone = |flush| Self { name_servers: 0, ..Self::new(Replication::Alone(flush)) };
+        let failover = |founders, machines| Self::new(Replication::Failover { founders, machines });
+        let two_shards = vec![Replication::AsyncMaster, Replication::Alone(Flush::Sync)];
+        let shape = match seed % 12 {
+            1 => alone(Flush::Sync),
+            2 => failover(3, 5),
+            3 => sync_master,
+            4 => Self { shards: two_shards, name_servers: 2, ..sync_master },
+            5 => alone(Flush::Async),
+            7 => Self { loses_writes: true, ..alone(Flush::Async) },
+            8 => Self { loses_writes: true, ..sync_master },
+            11 => failover(5, 5),
+            _ => failover(3, 3),
+        };
+        Self { segment_bytes: 8 << 10 << rng.u8(..3), ..shape }
+    }
+}
