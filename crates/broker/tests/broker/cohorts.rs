@@ -1,13 +1,15 @@
 //! Members of one group that subscribe in different ways.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::time::Duration;
 
 use ogive_broker::{Filter, Outcome, Pop, Pull, Reset, Target};
 use ogive_model::message::property;
 use ogive_model::{ErrorKind, Offset, name};
-use ogive_node::{ConsumeMode, Consumer, Dialect};
+use ogive_node::{ConsumeMode, Consumer, Dialect, Heartbeat};
 
+use crate::machine::Mode;
 use crate::pops::{acknowledge, bodies, pop_as, request, set_group};
 use crate::rig::{Client, GROUP, NOTHING, Rig, TOPIC, eventually, found, kind, pull};
 
@@ -198,6 +200,31 @@ async fn orderly_cohorts_each_lock_a_queue_and_wait_for_each_others_commits() {
     assert_eq!(old.read(&rig).await, NOTHING);
     new.commit(&rig).await;
     assert_eq!(old.read(&rig).await, ["a2"]);
+}
+
+#[tokio::test]
+async fn an_orderly_member_whose_cohort_cannot_be_logged_overtakes_no_other() {
+    let mut rig = Rig::new().await;
+    let mut old = Reader::join(&rig, "old", "a").await;
+    assert!(rig.claim("old").await);
+    send(&rig, &["a1", "b1"]).await;
+    rig.faults.syncs.set(Mode::Fails(io::ErrorKind::Other));
+    rig.try_send(0, "in doubt", &[]).await.unwrap_err();
+    rig.faults.syncs.set(Mode::Works);
+
+    let consumer = rig.consumer("b");
+    let mut new = Reader { client: rig.connect(), id: "new", consumer, topic: TOPIC.into(), next: Offset::ZERO };
+    let consumers = vec![(GROUP.into(), new.consumer.clone())];
+    let heartbeat = Heartbeat { client_id: new.id.into(), consumers, ..Heartbeat::default() };
+    rig.membership().heartbeat(&new.client, heartbeat).unwrap().unwrap().await.unwrap_err();
+    assert_eq!(new.read(&rig).await, NOTHING);
+
+    rig.kill_and_restart();
+    old.beat(&rig).await;
+    new.beat(&rig).await;
+    assert_eq!(old.read(&rig).await, ["a1"]);
+    old.commit(&rig).await;
+    assert_eq!(new.read(&rig).await, ["b1"]);
 }
 
 #[tokio::test]

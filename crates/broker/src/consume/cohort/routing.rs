@@ -7,6 +7,7 @@
 use ogive_filter::Subject;
 use ogive_model::message::property;
 use ogive_model::{Offset, name};
+use ogive_node::CohortKey;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::division::keeps_order;
@@ -62,6 +63,17 @@ pub(crate) struct Routing {
     stretches: Vec<Stretch>,
     /// For each dissolution, the offsets of the cohorts that were there.
     dissolutions: Vec<Vec<(CohortId, Offset)>>,
+}
+
+/// Whether a member must wait until its cohort is in the log, which takes long only while the disk takes no writes.
+/// Without a cohort it has no [`Routing`], and would be given its messages ahead of the other cohorts' earlier ones.
+pub(crate) fn awaits_cohort(engine: &Engine, state: &State, at: GroupQueue<'_>, key: CohortKey) -> bool {
+    let Some(cohorts) = state.cohorts.get(at.group) else { return false };
+    cohorts.find(key).is_none()
+        && cohorts.is_logged()
+        && engine.leads()
+        && cohorts.readers(at.topic.name()).next().is_some()
+        && keeps_order(state, at.group, engine.uptime())
 }
 
 impl Routing {

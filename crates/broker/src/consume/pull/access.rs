@@ -9,7 +9,7 @@ use ogive_node::members::Roster;
 use ogive_node::{Connection, ConsumeMode, Consumer, Member};
 
 use super::request::{Filter, Pull};
-use crate::consume::cohort::routing::Routing;
+use crate::consume::cohort::routing::{Routing, awaits_cohort};
 use crate::consume::commits::Commits;
 use crate::consume::commits::role::{CommitTarget, ConsumerRole, GroupQueue};
 use crate::consume::offsets::pulled_queues::PulledQueue;
@@ -35,6 +35,8 @@ pub(super) struct Access {
     pub borrows_filter: bool,
     pub role: ConsumerRole,
     pub routing: Option<Arc<Routing>>,
+    /// Its group keeps order, and its own cohort has no place in that order yet.
+    pub awaits_cohort: bool,
     /// Where a reset has sent it.
     pub reset: Option<Offset>,
 }
@@ -99,6 +101,7 @@ impl Access {
         let follows_resets = !is_broadcasting && engine.leads();
         let reset = if follows_resets { role.reset_target(&state, pull.group, queue) } else { None };
         let routing = role.cohort.and_then(|own| Routing::of(engine, commits, &state, at, Some(own))).map(Arc::new);
+        let awaits_cohort = role.cohort.is_none() && role.key.is_some_and(|key| awaits_cohort(engine, &state, at, key));
         Ok(Self {
             group,
             topic,
@@ -110,6 +113,7 @@ impl Access {
             borrows_filter,
             role,
             routing,
+            awaits_cohort,
             reset,
         })
     }

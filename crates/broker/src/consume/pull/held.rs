@@ -111,6 +111,9 @@ impl<'a> HeldPull<'a> {
         if self.next > bounds.end && self.is_surely_beyond_end().await {
             return moved(self.instead_of_beyond_end());
         }
+        if self.access.awaits_cohort {
+            return Ok(self.pause(COMMIT_PAUSE, cancel).await);
+        }
         if self.access.routing.as_ref().is_some_and(|routing| routing.awaits_commit(self.next)) {
             self.deadline = self.deadline.min(Instant::now() + COMMIT_PAUSE);
         }
