@@ -33,23 +33,26 @@ pub struct PullMessages {
 impl Operation for PullMessages {
     type Reply = Pulled;
 
-    async fn run(self, call: &Call) -> Result<Pulled> {
-        let Some(offset) = self.offset else {
-            let bounds = call.shard().lookup().bounds(&self.topic, self.queue);
-            return Ok(Pulled { outcome: Outcome::Moved, next: bounds.start, bounds, next_node: 0 });
-        };
-        let pull = Pull {
-            group: &self.group,
-            topic: &self.topic,
-            queue: self.queue,
-            offset,
-            max_messages: self.max_messages,
-            max_bytes: self.max_bytes,
-            commit: self.commit,
-            hold: self.hold,
-            filter: self.filter,
-        };
-        call.shard().pulls().pull(call.connection(), pull, call.closing()).await
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would keep `self` twice for as long as the pull is held")]
+    fn run(self, call: &Call) -> impl Future<Output = Result<Pulled>> {
+        async move {
+            let Some(offset) = self.offset else {
+                let bounds = call.shard().lookup().bounds(&self.topic, self.queue);
+                return Ok(Pulled { outcome: Outcome::Moved, next: bounds.start, bounds, next_node: 0 });
+            };
+            let pull = Pull {
+                group: &self.group,
+                topic: &self.topic,
+                queue: self.queue,
+                offset,
+                max_messages: self.max_messages,
+                max_bytes: self.max_bytes,
+                commit: self.commit,
+                hold: self.hold,
+                filter: self.filter,
+            };
+            call.shard().pulls().pull(call.connection(), pull, call.closing()).await
+        }
     }
 }
 
@@ -73,8 +76,8 @@ impl PeekMessages {
 impl Operation for PeekMessages {
     type Reply = Pulled;
 
-    async fn run(self, call: &Call) -> Result<Pulled> {
-        self.0.run(call).await
+    fn run(self, call: &Call) -> impl Future<Output = Result<Pulled>> {
+        self.0.run(call)
     }
 }
 

@@ -24,50 +24,71 @@ pub(super) enum Plan {
     Master(Box<Command>),
 }
 
-pub(super) async fn execute<O: Operation>(
+/// It is no `async fn`, which would keep each argument twice for as long as a pull is held.
+#[expect(clippy::manual_async_fn, reason = "see above")]
+pub(super) fn execute<O: Operation>(
     call: Call,
     operation: O,
-    plan: Plan,
+    mut plan: Plan,
     remaining: Option<Box<Remaining>>,
-) -> Result<Answer<O::Reply>> {
-    let mut fallback = None;
-    let answered_elsewhere = match plan {
-        Plan::Here => None,
-        Plan::HereFirst(to_leader) => {
-            fallback = Some(to_leader);
-            None
+) -> impl Future<Output = Result<Answer<O::Reply>>> {
+    async move {
+        if matches!(plan, Plan::Leader(_) | Plan::Master(_)) {
+            let elsewhere = Box::pin(run_elsewhere::<O>(&call, &mut plan));
+            if let Some(answer) = elsewhere.await? {
+                return checked_again(&call, remaining.as_deref(), answer);
+            }
         }
+
+        if let Some(remaining) = remaining.as_ref().filter(|remaining| remaining.needs_message()) {
+            Box::pin(remaining.before(call.service().access(), &call.caller, call.connection())).await?;
+        }
+        let result = operation.run(&call).await;
+        let has_more_to_do = match &result {
+            Ok(_) => matches!(O::WAITS, Waits::Confirmation | Waits::Routes),
+            Err(_) => matches!(plan, Plan::HereFirst(_)),
+        };
+        if !has_more_to_do {
+            return checked_again(&call, remaining.as_deref(), Answer::Done(result?));
+        }
+        let finishing = Box::pin(finish::<O>(&call, plan, result));
+        checked_again(&call, remaining.as_deref(), finishing.await?)
+    }
+}
+
+/// Gives nothing if this node is to answer after all.
+async fn run_elsewhere<O: Operation>(call: &Call, plan: &mut Plan) -> Result<Option<Answer<O::Reply>>> {
+    match std::mem::replace(plan, Plan::Here) {
         Plan::Leader(reply) => match reply.await {
-            Err(_) if O::RUNS == Runs::LeaderIfAny => None,
-            reply => Some(from_leader::<O>(reply)?),
+            Err(_) if O::RUNS == Runs::LeaderIfAny => Ok(None),
+            reply => from_leader::<O>(reply).map(Some),
         },
         Plan::Master(request) => {
-            Some(Answer::Forwarded(Box::pin(to_master::pass_on(call.service(), &call.caller, *request)).await?))
+            let reply = to_master::pass_on(call.service(), &call.caller, *request).await?;
+            Ok(Some(Answer::Forwarded(reply)))
         }
-    };
+        Plan::Here | Plan::HereFirst(_) => unreachable!("the plan is to run elsewhere"),
+    }
+}
 
-    let access = call.service().access();
-    let answer = if let Some(answer) = answered_elsewhere {
-        answer
-    } else {
-        if let Some(remaining) = remaining.as_ref().filter(|remaining| remaining.needs_message()) {
-            Box::pin(remaining.before(access, &call.caller, call.connection())).await?;
+/// Waits after an operation's own rule, and turns to the leader if this node has been found not to lead.
+async fn finish<O: Operation>(call: &Call, plan: Plan, mut result: Result<O::Reply>) -> Result<Answer<O::Reply>> {
+    if result.is_ok() {
+        result = wait(call, O::WAITS).await.and(result);
+    }
+    match (result, plan) {
+        (Err(error), Plan::HereFirst(to_leader)) if error.kind == ErrorKind::NotLeader => {
+            let (forwarding, request, deadline) = *to_leader;
+            from_leader::<O>(forwarding.forward(&call.context, request, O::WAITS, deadline).await)
         }
-        let mut result = operation.run(&call).await;
-        if matches!(O::WAITS, Waits::Confirmation | Waits::Routes) && result.is_ok() {
-            result = Box::pin(wait(&call, O::WAITS)).await.and(result);
-        }
-        match (result, fallback) {
-            (Err(error), Some(to_leader)) if error.kind == ErrorKind::NotLeader => {
-                let (forwarding, request, deadline) = *to_leader;
-                from_leader::<O>(Box::pin(forwarding.forward(&call.context, request, O::WAITS, deadline)).await)?
-            }
-            (result, _) => Answer::Done(result?),
-        }
-    };
+        (result, _) => result.map(Answer::Done),
+    }
+}
 
+/// Withholds the answer to a held operation whose caller has lost its access meanwhile.
+fn checked_again<T>(call: &Call, remaining: Option<&Remaining>, answer: Answer<T>) -> Result<Answer<T>> {
     if let Some(remaining) = remaining {
-        remaining.after(access, &call.caller)?;
+        remaining.after(call.service().access(), &call.caller)?;
     }
     Ok(answer)
 }

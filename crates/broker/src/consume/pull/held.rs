@@ -234,14 +234,18 @@ impl<'a> HeldPull<'a> {
     /// Scans on this thread if all is in memory and the filters are quick.
     async fn scan(&self, count: u32) -> Result<Scanned> {
         let engine = &self.pulls.engine;
-        let scan = self.plan_scan(count);
-        if !scan.filters.is_slow() && !self.is_reading_from_disk() {
-            match scan.run(engine, Wait::No) {
-                Err(StoreError::WouldBlock) => self.connection.note_cache_miss(engine.uptime()),
-                scanned => return Ok(scanned?),
+        // On the heap, so that each of the many pulls that are held does not keep room for it.
+        let on_disk = {
+            let scan = self.plan_scan(count);
+            if !scan.filters.is_slow() && !self.is_reading_from_disk() {
+                match scan.run(engine, Wait::No) {
+                    Err(StoreError::WouldBlock) => self.connection.note_cache_miss(engine.uptime()),
+                    scanned => return Ok(scanned?),
+                }
             }
-        }
-        engine.on_disk(self.connection, move |engine| Ok(scan.run(engine, Wait::Yes)?)).await
+            Box::pin(engine.on_disk(self.connection, move |engine| Ok(scan.run(engine, Wait::Yes)?)))
+        };
+        on_disk.await
     }
 
     fn plan_scan(&self, count: u32) -> Scan {

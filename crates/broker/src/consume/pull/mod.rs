@@ -38,12 +38,16 @@ impl Pulls {
         pull: Pull<'_>,
         cancel: impl Future<Output = ()>,
     ) -> Result<Pulled> {
-        let arrived = Instant::now();
-        let access = Access::after_heartbeat(&self.engine, &self.commits, connection, &pull).await?;
-        if let Some(next) = self.arrive(connection, &pull, &access) {
-            return Ok(Pulled::new(Outcome::Moved, next, self.engine.store().bounds(access.queue)));
-        }
-        HeldPull::new(self, connection, &pull, access, arrived).run(std::pin::pin!(cancel)).await
+        // The block ends what the hold does not need, which would otherwise take room for as long as that lasts.
+        let mut held = {
+            let arrived = Instant::now();
+            let access = Access::after_heartbeat(&self.engine, &self.commits, connection, &pull).await?;
+            if let Some(next) = self.arrive(connection, &pull, &access) {
+                return Ok(Pulled::new(Outcome::Moved, next, self.engine.store().bounds(access.queue)));
+            }
+            HeldPull::new(self, connection, &pull, access, arrived)
+        };
+        held.run(std::pin::pin!(cancel)).await
     }
 
     /// Notes a pull's commit, unless its offsets are stale. Then it returns where the pull must start instead.
