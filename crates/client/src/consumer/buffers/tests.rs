@@ -94,9 +94,10 @@ fn a_seek_voids_what_was_in_flight_or_being_pulled() {
 
 #[test]
 fn nothing_is_handed_out_under_a_lock_that_has_run_out() {
-    let mut buffers = pulled(FlowControl::default(), Concurrency::Orderly, &[0]);
     let end_of_lock = Instant::now() + Duration::from_secs(30);
-    buffers.own(ID).locked_until = Some(end_of_lock);
-    assert!(!buffers.take(1, || end_of_lock, |_, _| {}));
-    assert!(buffers.take(1, || end_of_lock - Duration::from_secs(1), |_, _| {}));
+    for (now, is_handed_out) in [(end_of_lock - Duration::from_secs(1), true), (end_of_lock, false)] {
+        let mut buffers = pulled(FlowControl::default(), Concurrency::Orderly, &[0]);
+        buffers.own(ID).locked_until = Some(end_of_lock);
+        assert_eq!(buffers.take(1, || now, |_, _| {}), is_handed_out);
+    }
 }

@@ -80,9 +80,9 @@ async fn topic_with_a_type_refuses_other_messages_alike() {
     let node = Node::start("").await;
     let http = Curl::to(&node);
     let remoting = node.remoting().await;
-    http.ok("PUT /api/topics/orders?attribute.message.type=FIFO").await;
+    http.ok("PUT /api/topics/orders?attribute.message.type=NORMAL").await;
 
-    for (query, properties) in [("", ""), ("delayMs=60000", "TIMER_DELAY_MS\x0160000")] {
+    for (query, properties) in [("messageGroup=ann", "__SHARDINGKEY\x01ann"), ("delayMs=60000", "TIMER_DELAY_MS\x0160000")] {
         let refusal = remoting.expect(reply::MESSAGE_ILLEGAL, send("orders", 0, properties, "wrong")).await;
         let (status, answer) = http.ask(&format!("{SEND}?{query}"), "wrong").await;
         assert_eq!(status, 400);
@@ -90,7 +90,7 @@ async fn topic_with_a_type_refuses_other_messages_alike() {
         assert_eq!(answer, json!({ "error": "BadMessage", "message": refusal.header.remark }));
     }
 
-    remoting.ok(send("orders", 0, "__SHARDINGKEY\x01ann", "first")).await;
-    http.send(&format!("{SEND}?messageGroup=ann"), "second").await;
+    remoting.ok(send("orders", 0, "", "first")).await;
+    http.send(SEND, "second").await;
     assert_eq!(http.bodies("").await, ["second", "first"]);
 }
