@@ -41,8 +41,9 @@ async fn a_send_blames_a_missing_master_and_not_its_topic() {
 }
 
 #[tokio::test]
-async fn silent_name_server_holds_up_nothing() {
-    let (home, silent) = (Home::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+async fn broker_registers_and_leaves_beside_a_silent_name_server() {
+    let home = Home::new();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let name_server = Server::start(&mut home.name_server());
     let both = format!("{};{}", silent.local_addr().unwrap(), address(&name_server));
     let broker = Server::start(home.broker().args(["-n", &both]));
@@ -88,9 +89,11 @@ async fn broker_with_dotted_names_registers() {
 #[test]
 fn sigterm_unregisters() {
     let unregisters = || {
-        let (home, listener) = (Home::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let home = Home::new();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let broker = Server::start(home.broker().args(["-n", &listener.local_addr().unwrap().to_string()]));
-        let (mut name_server, address) = (Raw(listener.accept().unwrap().0), broker.broker_address().to_string());
+        let mut name_server = Raw(listener.accept().unwrap().0);
+        let address = broker.broker_address().to_string();
         assert_eq!(name_server.code(), Some(request::REGISTER_BROKER));
         broker.stop();
         std::iter::from_fn(|| name_server.read()).last().is_some_and(|last| {
@@ -98,7 +101,14 @@ fn sigterm_unregisters() {
         })
     };
     // The broker leaves a name server that is silent for 3 s, as this one is when the machine stalls.
-    assert!((0..3).any(|_| unregisters()));
+    for _ in 0..3 {
+        let began = std::time::Instant::now();
+        if unregisters() {
+            return;
+        }
+        assert!(began.elapsed().as_secs() >= 3, "it did not unregister, and no stall explains that");
+    }
+    panic!("it did not unregister in three tries");
 }
 
 #[tokio::test]
@@ -110,6 +120,7 @@ async fn killed_broker_leaves_the_routes_and_the_other_stays() {
         Server::start(home.broker().args(["-n", &address(&name_server), "--set", &own]))
     });
     await_masters(&name_server, &[&east, &west]).await;
+    assert!(name_server.name_server().await.route("east").await.is_some());
     east.kill();
     await_masters(&name_server, &[&west]).await;
     assert_eq!(name_server.name_server().await.route("east").await, None);

@@ -1,8 +1,8 @@
 //! Metrics and logs.
 
+use ogive_protocol::code::pull_flag;
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
-use ogive_protocol::message::pull_flag;
 use serde_json::Value;
 
 use crate::harness::{
@@ -23,7 +23,8 @@ async fn metrics_count_what_happened_under_apaches_names() {
         "--set",
         "metricsExporterType=PROM,metricsPromExporterPort=0,maxTransferCountOnMessageInMemory=2",
     ]);
-    let (http, broker) = (server.http(), server.broker().await);
+    let http = server.http();
+    let broker = server.broker().await;
     scrape(&http).await;
     for size in [10, 2000, 10] {
         broker.ok(send("orders", 0, "", vec![b'x'; size])).await;
@@ -42,8 +43,8 @@ async fn metrics_count_what_happened_under_apaches_names() {
     let expected = format!(
         r#"rocketmq_messages_in_total{{{sent}}} 3
         rocketmq_messages_in_total{{topic="orders",message_type="delay",is_system="false"}} 1
-        rocketmq_message_size_bucket{{{sent},le="1024.0"}} 2
-        rocketmq_message_size_bucket{{{sent},le="4096.0"}} 3
+        rocketmq_message_size_bucket{{le="1024.0",{sent}}} 2
+        rocketmq_message_size_bucket{{le="4096.0",{sent}}} 3
         rocketmq_messages_out_total{{{read},is_retry="false"}} 2
         rocketmq_throughput_out_total{{{read},is_retry="false"}} {}
         rocketmq_send_to_dlq_messages_total{{{read}}} 1
@@ -53,8 +54,8 @@ async fn metrics_count_what_happened_under_apaches_names() {
         protocol_type="remoting",consumer_group="readers",consume_mode="push",is_system="false"}} 1
         _count{{protocol_type="remoting",request_code="310",response_code="0",result="success",is_long_polling="false"}} 5
         rocketmq_timing_messages{{{stored}}} 1
-        rocketmq_delay_message_latency_seconds_bucket{{{stored},topic="orders",le="60.0"}} 0
-        rocketmq_delay_message_latency_seconds_bucket{{{stored},topic="orders",le="600.0"}} 1
+        rocketmq_delay_message_latency_seconds_bucket{{le="60.0",{stored},topic="orders"}} 0
+        rocketmq_delay_message_latency_seconds_bucket{{le="600.0",{stored},topic="orders"}} 1
         rocketmq_half_messages{{topic="orders"}} 1
         rocketmq_consumer_group_number 1
         ogive_dead_letters{{consumer_group="readers"}} 1
@@ -67,7 +68,8 @@ async fn metrics_count_what_happened_under_apaches_names() {
     }
     assert_eq!(exporter.ask("GET /api/topics", "").await.0, 404);
 
-    let (page, alerts) = (scrape(&http).await, include_str!("../../../../examples/monitoring/alerts.yml"));
+    let page = scrape(&http).await;
+    let alerts = include_str!("../../../../examples/monitoring/alerts.yml");
     let words = alerts.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let names: Vec<_> = words.filter(|word| word.starts_with("rocketmq_") || word.starts_with("ogive_")).collect();
     assert!(names.len() > 8);
@@ -123,7 +125,8 @@ fn unknown_exporter_is_refused() {
 #[tokio::test]
 async fn json_logs_are_one_object_a_line() {
     let server = Server::with(&["--log-format", "json"]);
-    let (one, two) = (server.broker().await, server.broker().await);
+    let one = server.broker().await;
+    let two = server.broker().await;
     one.ok(heartbeat("one", "orders", "a")).await;
     two.ok(heartbeat("two\n\"}", "orders", "b")).await;
     eventually("the conflict is logged", async || server.log().contains("conflict")).await;

@@ -23,8 +23,9 @@ async fn a_message_arrives_whole_and_creates_its_topic() {
 }
 
 #[tokio::test]
-async fn submitted_messages_wait_for_room_and_all_arrive() {
-    let (scene, mut sendings) = (Scene::new(1).await, Vec::new());
+async fn more_messages_than_a_connection_queues_can_be_submitted_and_all_arrive() {
+    let scene = Scene::new(1).await;
+    let mut sendings = Vec::new();
     let client = builder(&scene.address).compression(None, 0).connect().await.unwrap();
     // Several times what a connection queues.
     for number in 0..300 {
@@ -77,7 +78,8 @@ async fn the_sender_can_choose_the_queue() {
 
 #[tokio::test]
 async fn compression_fits_a_body_that_is_too_large_without_it() {
-    let (scene, body) = (Scene::new(1).await, "abc".repeat(2 << 20));
+    let scene = Scene::new(1).await;
+    let body = "abc".repeat(2 << 20);
     let mut reader = scene.read(&scene.topic).await;
     for way in [Compression::Zlib, Compression::Lz4, Compression::Zstd] {
         let client = builder(&scene.address).compression(Some(way), 4096).connect().await.unwrap();
@@ -107,13 +109,20 @@ async fn a_message_that_cannot_be_written_down_is_refused() {
 #[tokio::test]
 async fn delayed_messages_come_later_unless_recalled() {
     let scene = Scene::new(1).await;
-    let due = SystemTime::now() + Duration::from_secs(12);
+    let began = SystemTime::now();
+    let due = began + Duration::from_secs(12);
     let recalled = scene.client.send(scene.message("recalled").deliver_at(due)).await.unwrap();
     scene.client.recall(&recalled).await.unwrap();
     scene.client.send(scene.message("last").delay(Duration::from_secs(16))).await.unwrap();
     scene.client.send(scene.message("level").delay_level(1)).await.unwrap();
-    assert_eq!(take(&mut scene.read(&scene.topic).await, 2).await, ["level", "last"]);
-    assert!(SystemTime::now() >= due);
+    let mut reader = scene.read(&scene.topic).await;
+    // Apache rounds a timer down to a second.
+    for (body, least_ms) in [("level", 990), ("last", 15_000)] {
+        let delivery = next(&mut reader).await;
+        assert_eq!(text(&delivery), body);
+        assert!(delivery.stored_at() >= began + Duration::from_millis(least_ms), "{body} came early");
+        delivery.ack();
+    }
 }
 
 #[tokio::test]
@@ -151,13 +160,17 @@ async fn a_request_gets_its_reply_or_times_out() {
 #[tokio::test]
 async fn the_blocking_client_sends_and_consumes() {
     let scene = Scene::new(1).await;
-    let (settings, message, topic, group) =
-        (builder(&scene.address), scene.message("x"), scene.topic.clone(), scene.group.clone());
+    let settings = builder(&scene.address);
+    let message = scene.message("x");
+    let topic = scene.topic.clone();
+    let group = scene.group.clone();
     let plain_thread = tokio::task::spawn_blocking(move || {
         let client = blocking::Client::with(settings).unwrap();
         let mut consumer = client.consume(client.inner().consumer(group).subscribe(topic, "*")).unwrap();
         client.send(message).unwrap();
-        consumer.next().unwrap().unwrap().ack();
+        let delivery = consumer.next().unwrap().unwrap();
+        assert_eq!(text(&delivery), "x");
+        delivery.ack();
         consumer.shutdown().unwrap();
     });
     soon(plain_thread).await.unwrap();

@@ -34,8 +34,10 @@ impl Http {
 
     /// `line` is a method and a target. Gives the status and the body.
     pub async fn ask(&self, line: &str, body: impl AsRef<[u8]>) -> (u16, String) {
-        let (mut stream, body) = (TcpStream::connect(self.address).await.unwrap(), body.as_ref());
-        let (headers, size) = (self.headers.join("\r\n"), body.len());
+        let mut stream = TcpStream::connect(self.address).await.unwrap();
+        let body = body.as_ref();
+        let headers = self.headers.join("\r\n");
+        let size = body.len();
         let head = format!("{line} HTTP/1.1\r\n{headers}\r\nConnection: close\r\nContent-Length: {size}\r\n\r\n");
         stream.write_all(&[head.as_bytes(), body].concat()).await.unwrap();
         let mut answer = String::new();
@@ -59,11 +61,18 @@ impl Http {
         self.ok(line).await[list].as_array().unwrap().iter().map(|item| item[field].clone()).collect()
     }
 
-    /// A request for each operation of the API, with each parameter's name as its value.
+    /// A well-formed request for each route of the API. The names in its path are those of the parameters.
     pub async fn routes(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for (path, methods) in self.ok("GET /openapi.json").await["paths"].as_object().unwrap() {
-            let path = path.replace(['{', '}'], "");
+            let query = match path.rsplit('/').next().unwrap() {
+                "ack" => "?receipt=0-0-0",
+                "extend" => "?receipt=0-0-0&invisibleMs=0",
+                "reset" => "?end=true",
+                "{position}" if path.contains("transactions") => "?commit=true",
+                _ => "",
+            };
+            let path = path.replace("{position}", "0").replace(['{', '}'], "") + query;
             lines.extend(methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())));
         }
         assert!(lines.len() > 20);
