@@ -82,7 +82,9 @@ async fn topic_with_a_type_refuses_other_messages_alike() {
     let remoting = node.remoting().await;
     http.ok("PUT /api/topics/orders?attribute.message.type=NORMAL").await;
 
-    for (query, properties) in [("messageGroup=ann", "__SHARDINGKEY\x01ann"), ("delayMs=60000", "TIMER_DELAY_MS\x0160000")] {
+    for (query, properties) in
+        [("messageGroup=ann", "__SHARDINGKEY\x01ann"), ("delayMs=60000", "TIMER_DELAY_MS\x0160000")]
+    {
         let refusal = remoting.expect(reply::MESSAGE_ILLEGAL, send("orders", 0, properties, "wrong")).await;
         let (status, answer) = http.ask(&format!("{SEND}?{query}"), "wrong").await;
         assert_eq!(status, 400);
