@@ -5,6 +5,13 @@
 //! out on this node or forwards it, and waits for whatever must hold before the client may hear of it.
 //!
 //! To add an operation, write it in `operations/`, give it a row in the table, and offer it in a front.
+//!
+//! | folder | job |
+//! |---|---|
+//! | `access` | users, who is asking, and whether they may |
+//! | `health` | readiness, the state of replicas, and the doctor |
+//! | `session` | taking an operation to its reply: checking, routing, forwarding and waiting |
+//! | `operations` | what each operation takes, does and gives |
 
 pub mod access;
 mod call;
