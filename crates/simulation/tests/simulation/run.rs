@@ -18,7 +18,7 @@ pub fn with_episodes(seed: u64, most_episodes: usize) {
     // the server's code changes.
     let mut rng = Rng::with_seed(seed);
     let plan = Plan::of_seed(seed, &mut rng);
-    let chosen = workloads::choose(&plan, &mut rng);
+    let chosen = workloads::choose(seed, &plan, &mut rng);
     info!("{plan:?}, with {:?}", Vec::from_iter(chosen.iter().map(|workload| workload.name)));
 
     World::simulate(plan, async move |world| {

@@ -62,7 +62,7 @@ pub struct Plan {
 
 impl Plan {
     /// The first so many seeds have every way of replicating.
-    pub const VARIED_SEEDS: u64 = 9;
+    pub const VARIED_SEEDS: u64 = 8;
 
     pub fn new(shard: Replication) -> Self {
         Self { shards: vec![shard], name_servers: 1, segment_bytes: 4 << 10, loses_writes: false }
@@ -86,7 +86,7 @@ impl Plan {
             4 => Self { shards: two_shards, name_servers: 2, ..sync_master },
             5 => alone(Flush::Async),
             7 => Self { loses_writes: true, ..alone(Flush::Async) },
-            8 => Self { loses_writes: true, ..sync_master },
+            6 => Self { loses_writes: true, ..sync_master },
             11 => failover(5, 5),
             _ => failover(3, 3),
         };

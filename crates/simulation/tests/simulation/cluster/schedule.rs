@@ -244,7 +244,7 @@ impl Schedule<'_> {
     async fn last_copies(&mut self) {
         let world = self.world;
         let promotes = world.plan.loses_writes && matches!(self.replication(), Replication::SyncMaster { .. });
-        if !promotes && !self.replication().elects() {
+        if self.replication().machines() == 1 {
             return self.burst().await;
         }
         world.recover().await;
@@ -252,6 +252,11 @@ impl Schedule<'_> {
         let mut followers = self.members();
         followers.retain(|number| *number != leader);
         fastrand::shuffle(&mut followers);
+
+        if !promotes && !self.replication().elects() {
+            count("faults");
+            return world.wipe(followers[0]);
+        }
 
         // The leader and the other follower will have the newest writes. One of them loses them, and the other is away.
         let mut holders = [leader, *followers.last().unwrap()];

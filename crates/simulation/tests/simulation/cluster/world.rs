@@ -60,6 +60,8 @@ pub struct World {
 impl World {
     /// How long a recovered cluster may take to deliver all that it owes.
     pub const DELIVERY: Duration = seconds(60);
+    /// How long a request that has had no answer may wait in a frozen node.
+    pub const LONGEST_WAIT: Duration = seconds(15);
 
     fn new(plan: Plan) -> Self {
         let mut nodes = Vec::new();

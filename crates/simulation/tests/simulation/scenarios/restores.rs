@@ -31,7 +31,7 @@ fn a_restored_node_elects_no_leader_that_lacks_what_it_acknowledged() {
 /// Each node has a backup of another time, or only one has any. Nodes crash while they find each other.
 #[test]
 fn a_restored_shard_goes_on_from_its_longest_log() {
-    play(3, 3, 3, async |shard| {
+    play(2, 3, 3, async |shard| {
         let world = shard.world;
         let mut nodes = [0, 1, 2];
         fastrand::shuffle(&mut nodes);
@@ -106,7 +106,7 @@ fn nodes_that_were_restored_by_mistake_return_once_emptied() {
 /// The node that is left out may stand for election before it is added, or may be a copy that has no vote.
 #[test]
 fn a_node_that_a_restore_left_out_stops_and_keeps_its_log() {
-    play(3, 3, 3, async |shard| {
+    play(2, 3, 3, async |shard| {
         let world = shard.world;
         let [left_out, first, second] = shard.roles();
         world.kill(left_out);

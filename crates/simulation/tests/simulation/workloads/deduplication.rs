@@ -84,8 +84,7 @@ async fn produce(client: &Client, keys: &RefCell<BTreeMap<String, Repeats>>) {
 
 fn note_receipt(client: &Client, key: &str, repeats: &mut Repeats, receipt: Receipt) {
     let history = client.world.history();
-    // An attempt that had no answer may wait in a frozen node for some time yet.
-    repeats.ended = now() + Duration::from_secs(15);
+    repeats.ended = now() + World::LONGEST_WAIT;
     let Some(first) = &repeats.first_receipt else {
         repeats.first_receipt = Some(receipt);
         return;

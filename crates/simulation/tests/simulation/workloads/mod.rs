@@ -66,13 +66,21 @@ pub const ALL: &[Workload] = &[
     transactions::WORKLOAD,
 ];
 
-/// Some of them. Runs that leave features out differ more from each other, and are quicker.
-pub fn choose(plan: &Plan, rng: &mut Rng) -> Vec<Workload> {
+/// Some of them. Runs that leave features out differ more from each other, and are quicker. The first four seeds have
+/// each at least once.
+pub fn choose(seed: u64, plan: &Plan, rng: &mut Rng) -> Vec<Workload> {
     if plan.loses_writes {
         return vec![plain::WORKLOAD];
     }
-    let percent = if plan.is_costly() { 35 } else { 60 };
-    ALL.iter().filter(|workload| workload.is_constant || rng.u8(..100) < percent).copied().collect()
+    let percent = if plan.is_costly() { 12 } else { 45 };
+    let mut chosen = Vec::new();
+    for (nth, workload) in (0..).zip(ALL) {
+        let has_its_turn = seed % 4 == nth % 4;
+        if workload.is_constant || has_its_turn || rng.u8(..100) < percent {
+            chosen.push(*workload);
+        }
+    }
+    chosen
 }
 
 /// Creates a topic on any shard, and gives the client that has done so.

@@ -3,13 +3,14 @@
 
 use futures_util::future::join_all;
 use tokio::join;
+use tokio::time::sleep;
 
 use super::Workload;
 use crate::check::{Check, check};
 use crate::client::{Client, Draft, Reach, Reader, Receipt, Topic};
-use crate::cluster::{Duty, Event, Exposed, Flush, Replication, World};
+use crate::cluster::{Event, Exposed, Flush, Replication, World};
 use crate::machine::{Layer, holds};
-use crate::time::{now, one_in, pause, seconds};
+use crate::time::{TICK, now, one_in, pause, seconds};
 
 const ON_THE_DISK: Check =
     Check::of_guarantee("durability: SEND_OK comes after the synchronous flush", "With synchronous flush");
@@ -106,11 +107,12 @@ async fn look_at_disks(client: &Client, draft: &Draft, receipt: &Receipt) {
             check!(ON_A_MAJORITY, flushed.len() > voters / 2, "{label} is flushed on {flushed:?}");
         }
         Replication::AsyncMaster => {
-            pause(20..200).await;
-            if can_tell() && !has(receipt.node, Layer::Synced) {
-                for slave in shard.machines.clone().filter(|node| world.node(*node).duty == Duty::Slave) {
-                    check!(SLAVE_IS_BEHIND, !has(slave, Layer::Written), "n{slave} has {label} before it is flushed");
-                }
+            let slave = shard.machines.clone().find(|node| *node != receipt.node).unwrap();
+            while can_tell() && !has(slave, Layer::Written) {
+                sleep(TICK).await;
+            }
+            if can_tell() {
+                check!(SLAVE_IS_BEHIND, has(receipt.node, Layer::Synced), "n{slave} has {label} before it is flushed");
             }
         }
     }

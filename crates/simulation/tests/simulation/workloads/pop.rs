@@ -202,13 +202,13 @@ impl Group {
         if self.world.is_troubled() {
             match fastrand::u8(..10) {
                 0..3 => return,
-                3 => pause(300..2000).await,
-                4 | 5 => handles.extend(self.change_invisible_time(client, message, stamp_ms).await),
+                3 => pause(500..3500).await,
+                4..7 => handles.extend(self.change_invisible_time(client, message, stamp_ms).await),
                 _ => {}
             }
         }
         // It may first try the handle that the change has replaced.
-        if handles.len() > 1 && one_in(2) {
+        if handles.len() > 1 && one_in(3) {
             handles.remove(0);
         }
         if one_in(5) {
@@ -281,7 +281,7 @@ fn check_acks(world: &World, story: &Story, is_dead_letter: bool) {
         let mut others = story.acks.iter().enumerate().filter(|(other, _)| *other != nth).map(|(_, other)| other);
         let may_be_settled =
             is_dead_letter || others.any(|other| other.outcome != Outcome::Refused && other.time.start < ack.time.end);
-        let has_ended = lease.ends.end < ack.time.start && history.keeps_time(lease.granted.start..ack.time.end);
+        let has_ended = lease.ends.end <= ack.time.start && history.keeps_time(lease.granted.start..ack.time.end);
         if has_ended && !may_be_settled && ack.outcome != Outcome::Unknown {
             check!(STALE_HANDLE, ack.outcome == Outcome::Refused, "{ack:?} counts in {story:?}");
         }

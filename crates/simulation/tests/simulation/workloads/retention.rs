@@ -11,7 +11,7 @@ use super::{Workload, with_new_topic};
 use crate::check::{Check, check};
 use crate::client::{Client, Draft, Place, Pulled, Reach, requests};
 use crate::cluster::World;
-use crate::time::{millis, now, pause, seconds};
+use crate::time::{millis, now, one_in, pause, seconds};
 
 const NOT_EARLY: Check =
     Check::of_guarantee("retention: no message goes before its topic's rule says so", "follows only its own rules");
@@ -59,6 +59,10 @@ fn has_had_time(client: &Client, look: &Pulled) -> bool {
 async fn by_age(world: &'static World) {
     let client = with_new_topic(world, "by-age", 1, "+retention.age=2s").await;
     while world.is_troubled() {
+        // One that fills a segment leaves nothing in it to keep.
+        if one_in(15) {
+            client.send(&Draft { padding: world.plan.segment_bytes as usize, ..Draft::new(client.topic) }).await;
+        }
         let Some(look) = send_and_look(&client).await else { continue };
         let history = world.history();
         let ledger = world.ledger();

@@ -110,7 +110,7 @@ async fn retry(client: Client) {
         check!(RETURNS, is_due && is_in_place && names_origin, "there are {count} like {copy:?}, after {own:?}");
 
         let own = own.unwrap();
-        if !is_dead && world.history().keeps_wall_clock(own.began..now()) {
+        if !is_dead && world.history().keeps_wall_clock(own.began..own.began + World::LONGEST_WAIT) {
             check!(BACKS_OFF, copy.stored_ms >= own.began_ms + BACK_OFF_MS as i64, "{copy:?} follows {own:?}");
         }
     }
