@@ -1,9 +1,9 @@
 //! A disk whose writes do not return.
 //!
-//! A node notices a stall by timing its calls, and a call may hold locks meanwhile. So the call must really block. While
-//! a stall is due, work for the log runs on a real thread, and the simulation waits until that has ended or is stuck in
-//! the disk. Only one thread ever runs, so the seed still decides everything. A task that then asks for a lock which the
-//! stuck work holds makes the run hang, as it would make a worker hang.
+//! A node notices a stall by timing its calls, and a call may hold locks meanwhile. So the call must really block.
+//! While a stall is due, work for the log runs on a real thread, and the simulation waits until that has ended or is
+//! stuck in the disk. Only one thread ever runs, so the seed still decides everything. A task that then asks for a lock
+//! which the stuck work holds makes the run hang, as it would make a worker hang.
 
 use std::cell::Cell;
 use std::sync::mpsc;

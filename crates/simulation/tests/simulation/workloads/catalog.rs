@@ -1,7 +1,7 @@
 //! Topics, groups and users are created, topics are deleted, and the leader must know of it ever after.
 //!
-//! The other state that a change of leader must keep is checked where it is used: offsets in `commits`, leases in `pop`,
-//! and timers, transactions, locks and windows in the workloads of those names.
+//! The other state that a change of leader must keep is checked where it is used: offsets in `commits`, leases in
+//! `pop`, and timers, transactions, locks and windows in the workloads of those names.
 
 use std::time::Duration;
 

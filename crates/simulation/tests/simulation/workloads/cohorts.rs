@@ -1,7 +1,7 @@
 //! One group whose members subscribe differently, and come, go and die.
 //!
-//! Two places in the group are always taken, by members whose filters only ever grow, as in a rolling deploy. What those
-//! select is owed to the group. Visitors with any filter take some of it, and leave some of that unconsumed.
+//! Two places in the group are always taken, by members whose filters only ever grow, as in a rolling deploy. What
+//! those select is owed to the group. Visitors with any filter take some of it, and leave some of that unconsumed.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;

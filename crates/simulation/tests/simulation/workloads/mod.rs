@@ -1,8 +1,8 @@
 //! One file for each feature: the clients that use it, its model, and its checks.
 //!
-//! A workload uses its own topics and groups. It works while the world [is troubled](World::is_troubled), then waits for
-//! all that it is owed, and returns. A request without a reply may be carried out at any later time, so its model has to
-//! allow for both outcomes. A new feature adds a file here, and a line to [`ALL`].
+//! A workload uses its own topics and groups. It works while the world [is troubled](World::is_troubled), then waits
+//! for all that it is owed, and returns. A request without a reply may be carried out at any later time, so its model
+//! has to allow for both outcomes. A new feature adds a file here, and a line to [`ALL`].
 
 mod catalog;
 mod cohorts;

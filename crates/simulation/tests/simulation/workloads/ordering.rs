@@ -34,7 +34,8 @@ async fn run(world: &'static World) {
         let own = Vec::from_iter(stored.iter().filter(|message| sequence.contains(&message.id)));
         for [earlier, later] in own.array_windows() {
             let was_resent = world.ledger().sent[&earlier.id].attempts.len() > 1;
-            check!(NO_LATE_COPY if was_resent, earlier.id <= later.id, "{} is behind {}", later.label(), earlier.label());
+            let rises = earlier.id <= later.id;
+            check!(NO_LATE_COPY if was_resent, rises, "{} is behind {}", later.label(), earlier.label());
         }
     }
 

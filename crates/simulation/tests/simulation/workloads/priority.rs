@@ -1,5 +1,5 @@
-//! Priority topics. The strict one is read through the faults. Shares are measured afterwards, since they are exact only
-//! while consumers keep pulling every queue.
+//! Priority topics. The strict one is read through the faults. Shares are measured afterwards, since they are exact
+//! only while consumers keep pulling every queue.
 
 use std::cell::RefCell;
 

@@ -58,7 +58,7 @@ async fn play_round(operator: &Client, group: &str) {
         consumer.write(&requests::commit(group, topic.name, old)).await;
         if let Some(pulled) = consumer.pull(Reach::Leader, &requests::pull(group, topic.name, old, 1, 0)).await {
             let is_sent_back = pulled.is_moved() && pulled.next == target.offset;
-            check!(HOLDS if is_shaken(), is_sent_back, "{group} was reset to {target:?}, and {}", pulled.reply.describe());
+            check!(HOLDS if is_shaken(), is_sent_back, "for {target:?}, {}", pulled.reply.describe());
         }
         if let Some(reply) = consumer.write(&requests::group_offset(group, topic.name, 0)).await.filter(Reply::is_ok) {
             let is_target = reply.field::<Offset>("offset") == target.offset;
@@ -69,6 +69,6 @@ async fn play_round(operator: &Client, group: &str) {
 
     if let Some(pulled) = consumer.pull(Reach::Leader, &requests::pull(group, topic.name, target, 1, 0)).await {
         let first = pulled.messages.first().map(|message| message.place);
-        check!(HOLDS if is_shaken(), first == Some(target), "{group} cannot follow its reset: {}", pulled.reply.describe());
+        check!(HOLDS if is_shaken(), first == Some(target), "at {target:?}, {}", pulled.reply.describe());
     }
 }

@@ -110,7 +110,7 @@ async fn until_consumed(world: &'static World) {
     while world.is_troubled() {
         let Some(look) = send_and_look(&client).await else { continue };
         let start = look.bounds.start;
-        check!(NOT_EARLY if committed < look.bounds.end, start <= committed, "{start} is beyond the commit {committed}");
+        check!(NOT_EARLY if committed < look.bounds.end, start <= committed, "{start} is beyond {committed}");
         if look.reply.began > committed_at + SLACK {
             if has_had_time(&client, &look) {
                 check!(NOT_LATE, start == committed, "the queue starts at {start}, and is consumed up to {committed}");
