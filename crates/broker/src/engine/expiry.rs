@@ -26,7 +26,9 @@ impl Expiry {
         let lifetime = topic.rules.lifetime?;
         let jumps = engine.state().clock_jumps.clone();
         let now_ms = engine.now_ms();
-        let steady_ms = jumps.steady_ms(now_ms, engine.uptime()).unwrap_or(now_ms);
+        // What a former leader has seen of the clock is out of date, since its successor may have logged the jump.
+        let steady_ms = if engine.leads() { jumps.steady_ms(now_ms, engine.uptime()) } else { None };
+        let steady_ms = steady_ms.unwrap_or(now_ms);
         Some(Self { lifetime, jumps, now_ms, unlogged_jump_ms: now_ms.saturating_sub(steady_ms) })
     }
 

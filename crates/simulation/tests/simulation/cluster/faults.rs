@@ -132,7 +132,7 @@ impl World {
         self.furthest_offset_ms.set(self.furthest_offset_ms.get().max(offset_ms));
     }
 
-    pub(super) fn set_all_clocks(&self, offset_ms: i64) {
+    pub fn set_all_clocks(&self, offset_ms: i64) {
         info!("all clocks are set to the true time and {offset_ms} ms");
         self.clock_offset_ms.set(offset_ms);
         for number in self.numbers() {

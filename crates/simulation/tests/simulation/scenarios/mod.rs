@@ -1,5 +1,6 @@
 //! Shards with automatic failover that meet one trouble each, which a random run seldom brings or does not judge.
 
+mod clocks;
 mod copies;
 mod members;
 mod restores;
