@@ -46,7 +46,7 @@ pub use self::format::{FIRST_FORMAT, NEWEST_FORMAT};
 pub use self::index::{DueTimers, Members, Totals};
 pub use self::log::{Batch, CopiedFrame, Placement, Positions, Writer};
 pub use self::options::Options;
-pub use self::owner::Replica;
+pub use self::owner::{LogTime, Replica};
 pub use self::replica::{Comparison, Edit, Editor, History, Manifest, SealedFile, StateOwner, Transfer};
 pub use self::retention::{
     Cutoff, DiskSpace, QueueExtent, Reclaimer, SizeTrim, ThinnedCopy, Thinner, TimerCanceller, TrimPoints,

@@ -4,11 +4,21 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use ogive_model::{Position, Term};
+use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::replica::Edit;
 use crate::store::Store;
 use crate::write_fault::WriteFault;
+
+/// The time by the clock that a log's leader stamps its frames with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogTime {
+    /// Milliseconds since 1970.
+    pub now_ms: i64,
+    /// Where the log last says that this clock was set.
+    pub last_jump: Option<Position>,
+}
 
 /// A store's owner, as replication sees it.
 pub trait Replica: Send + Sync {
@@ -31,6 +41,10 @@ pub trait Replica: Send + Sync {
     fn flush_within(&self, wait: Duration);
     /// Has `moved` called whenever more of the log is written or flushed.
     fn observe_progress(&self, moved: Box<dyn Fn() + Send + Sync>);
+    /// The time, if it leads. It does not wait for the disk.
+    fn log_time(&self) -> Option<LogTime>;
+    /// Tells it the leader's time, which it believes rather than its own clock. It does not wait for the disk.
+    fn note_log_time(&self, time: LogTime);
     /// What it has accepted and cannot log, for the leader.
     fn report(&self) -> Option<Vec<u8>>;
     /// Tells it that the leader has logged this report.

@@ -17,16 +17,15 @@ pub(super) fn was_put_back(last_ms: i64, now_ms: i64) -> bool {
 
 /// The jump, if any, between the frame whose time was `last_ms` and the one that begins at `position`.
 pub(super) fn detect(
-    jumps: &mut ClockJumps,
+    jumps: &ClockJumps,
     position: Position,
     last_ms: i64,
     now_ms: i64,
     uptime: Duration,
 ) -> Option<ClockJump> {
     let expected_ms = jumps.expected_ms(uptime);
-    jumps.note_clock(now_ms, uptime);
-
-    let by_ms = now_ms.saturating_sub(expected_ms.unwrap_or(last_ms));
+    // A leader that this node has not heard from may have written later times.
+    let by_ms = now_ms.saturating_sub(expected_ms.map_or(last_ms, |expected_ms| expected_ms.max(last_ms)));
     let is_doubtful = expected_ms.is_none() && by_ms > 0;
     let limit_ms = if is_doubtful { LONGEST_SLEEP_MS } else { TOLERANCE_MS };
     let is_first_frame = last_ms <= 0;

@@ -14,8 +14,7 @@ pub(crate) struct Expiry {
     lifetime: Lifetime,
     jumps: ClockJumps,
     now_ms: i64,
-    /// A jump of the clock that the log does not know of yet. It will before anything that is decided after this
-    /// moment.
+    /// How far this node's clock is ahead of the log's. A leader logs that jump before it decides anything more.
     unlogged_jump_ms: i64,
 }
 
@@ -26,9 +25,9 @@ impl Expiry {
         let lifetime = topic.rules.lifetime?;
         let jumps = engine.state().clock_jumps.clone();
         let now_ms = engine.now_ms();
-        // What a former leader has seen of the clock is out of date, since its successor may have logged the jump.
-        let steady_ms = if engine.leads() { jumps.steady_ms(now_ms, engine.uptime()) } else { None };
-        let steady_ms = steady_ms.unwrap_or(now_ms);
+        let uptime = engine.uptime();
+        let by_log_ms = if engine.leads() { jumps.steady_ms(now_ms, uptime) } else { jumps.expected_ms(uptime) };
+        let steady_ms = by_log_ms.unwrap_or(now_ms);
         Some(Self { lifetime, jumps, now_ms, unlogged_jump_ms: now_ms.saturating_sub(steady_ms) })
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ogive_model::{Error, ErrorKind, Position, Result, Term};
-use ogive_store::{Edit, Error as StoreError, Replica, State as _, StateOwner, Store, WriteFault, Writer};
+use ogive_store::{Edit, Error as StoreError, LogTime, Replica, State as _, StateOwner, Store, WriteFault, Writer};
 
 use super::Engine;
 use super::commit::UncommittedFrame;
@@ -114,6 +114,19 @@ impl Replica for ShardReplica {
         self.engine.leadership.observe_progress(moved);
     }
 
+    fn log_time(&self) -> Option<LogTime> {
+        let engine = &self.engine;
+        engine.state().clock_jumps.log_time(engine.uptime()).filter(|_| engine.leads())
+    }
+
+    fn note_log_time(&self, time: LogTime) {
+        let engine = &self.engine;
+        let mut state = engine.state.write();
+        if !engine.leads() {
+            state.clock_jumps.note_log_time(time, engine.uptime());
+        }
+    }
+
     fn report(&self) -> Option<Vec<u8>> {
         self.handover.report()
     }
@@ -170,7 +183,11 @@ impl StateOwner for Editing<'_> {
 
         let mut state = State::default();
         load(&mut state)?;
-        state.reset_volatile_times(engine.uptime());
+        let uptime = engine.uptime();
+        state.reset_volatile_times(uptime);
+        if let Some(time) = engine.state().clock_jumps.log_time(uptime) {
+            state.clock_jumps.note_log_time(time, uptime);
+        }
         *engine.state.write() = state;
 
         engine.leadership.next_generation();

@@ -193,7 +193,7 @@ impl Engine {
         let settings = self.settings();
         let mut effects = Effects::default();
         let mut state = self.state.write();
-        let jump = clock_jumps::detect(&mut state.clock_jumps, self.store.written(), writer.time_ms(), now_ms, uptime);
+        let jump = clock_jumps::detect(&state.clock_jumps, self.store.written(), writer.time_ms(), now_ms, uptime);
         if jump.is_some() {
             writer.forget_time();
         }
@@ -214,6 +214,7 @@ impl Engine {
             clock_jumps::report(&jump);
             step.change(Change::ClockJump(jump));
         }
+        step.state.clock_jumps.note_clock(now_ms, uptime);
         let replies = self.run_jobs(&mut step, jobs);
         if self.mode == ReplicationMode::Elected && !replies.is_empty() && step.batch.end() == self.store.written() {
             // Even an answer that changes nothing needs a majority, or a deposed leader could give it.

@@ -1,11 +1,13 @@
 //! Somebody sets the wall clock. Ages, leases and windows must not notice, so the sequencer logs each jump at its place
-//! in the log, and a time that was stored before it is read with the jump added.
+//! in the log, and a time that was stored before it is read with the jump added. The *log's clock* is the wall
+//! clock of the leader as of the last jump. Every replica goes by it, whatever its own shows.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use ogive_model::Position;
 use ogive_node::clock;
+use ogive_store::LogTime;
 use serde::{Deserialize, Serialize};
 
 use super::change::Change;
@@ -29,7 +31,8 @@ pub(crate) struct ClockJump {
 pub(crate) struct ClockJumps {
     /// The oldest comes first.
     logged: Arc<Vec<ClockJump>>,
-    /// The wall clock at uptime zero, as the last frame that this leader decided saw it. This is volatile.
+    /// What the log's clock showed at uptime zero. A leader notes that with each frame, and the other replicas ask it.
+    /// This is volatile.
     origin_ms: Option<i64>,
 }
 
@@ -38,13 +41,12 @@ impl ClockJumps {
         self.logged.iter().rev()
     }
 
-    /// What the wall clock should say at `uptime` if nobody has set it since this leader's last frame.
+    /// What the log's clock shows at `uptime`. It is unknown until this node has decided a frame or asked its leader.
     pub fn expected_ms(&self, uptime: Duration) -> Option<i64> {
         Some(clock::after(self.origin_ms?, uptime))
     }
 
-    /// The time by the clock that the log knows of, which is `now_ms` unless a jump is yet to be logged. It is unknown
-    /// until this leader has decided a frame.
+    /// The time by the clock that the log knows of, which is `now_ms` unless a jump is yet to be logged.
     pub fn steady_ms(&self, now_ms: i64, uptime: Duration) -> Option<i64> {
         let expected_ms = self.expected_ms(uptime)?;
         let has_jumped = now_ms.abs_diff(expected_ms) > TOLERANCE_MS.unsigned_abs();
@@ -67,11 +69,26 @@ impl ClockJumps {
         self.origin_ms = Some(clock::before(now_ms, uptime));
     }
 
-    pub(super) fn forget_clock(&mut self) {
-        self.origin_ms = None;
+    /// What the log's clock shows at `uptime`, for another copy of this state.
+    pub fn log_time(&self, uptime: Duration) -> Option<LogTime> {
+        Some(LogTime { now_ms: self.expected_ms(uptime)?, last_jump: self.last_position() })
+    }
+
+    /// Volatile: goes by a time from another copy, unless only one of the two knows of a jump.
+    pub fn note_log_time(&mut self, time: LogTime, uptime: Duration) {
+        if time.last_jump == self.last_position() {
+            self.note_clock(time.now_ms, uptime);
+        }
+    }
+
+    fn last_position(&self) -> Option<Position> {
+        self.logged.last().map(|jump| jump.position)
     }
 
     pub(super) fn add(&mut self, jump: ClockJump) {
+        if !jump.is_doubtful {
+            self.origin_ms = self.origin_ms.map(|origin_ms| origin_ms.saturating_add(jump.by_ms));
+        }
         let logged = Arc::make_mut(&mut self.logged);
         logged.drain(..logged.len().saturating_sub(MAX_JUMPS - 1));
         logged.push(jump);

@@ -79,7 +79,6 @@ impl State {
     pub fn reset_volatile_times(&mut self, uptime: Duration) {
         self.claims_since = uptime;
         self.locks.renew_all(uptime);
-        self.clock_jumps.forget_clock();
     }
 
     /// Decides nothing and reads no clock, so that a replay comes to the same state.

@@ -235,6 +235,7 @@ impl RequestHandler for SlaveConnection {
                 self.master.note_format_of(broker_id, format);
                 Answer::value(())
             }
+            Request::LogTime => Answer::value(self.master.replicator.replica().log_time()),
             Request::Damage => Answer::of(self.damaged_positions().await),
             // A log that has forked has the same id.
             Request::ApplyPatch { .. } if !self.is_followed() => {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_store::{Edit, NEWEST_FORMAT, split_frames};
+use ogive_store::{Edit, LogTime, NEWEST_FORMAT, split_frames};
 use tokio::time::{Instant, sleep};
 
 use super::FollowAnswer;
@@ -13,6 +13,9 @@ use crate::replication::{DISK_CALL_TIMEOUT, Failure, NodeClient, RETRY_PAUSE, Re
 
 /// How often a slave does what it does beside following.
 const UPKEEP_PERIOD: Duration = Duration::from_secs(1);
+
+/// A later answer is a poor reading of the master's clock.
+const LOG_TIME_TIMEOUT: Duration = Duration::from_millis(750);
 
 /// A replica that follows a master.
 pub struct Slave {
@@ -54,9 +57,12 @@ impl Slave {
     async fn follow(&self, replicator: &Replicator, master: &mut NodeClient) -> io::Result<Failure> {
         let mut next_upkeep = Instant::now();
         let mut is_same_log = false;
+        // A connection of its own, which a master that does not know the request closes.
+        let mut for_time = replicator.client(master.address());
         loop {
             if Instant::now() >= next_upkeep {
                 next_upkeep = Instant::now() + UPKEEP_PERIOD;
+                ask_log_time(replicator, &mut for_time).await;
                 // A master that cannot log offsets, or has not checked whose log this is, can still be followed.
                 replicator.report_offsets(master).await;
                 if is_same_log {
@@ -93,6 +99,16 @@ impl Slave {
             // It goes over a connection of its own, which a master that does not know the request closes.
             _ = replicator.client(master).call::<()>(&request, DISK_CALL_TIMEOUT).await;
         }
+    }
+}
+
+async fn ask_log_time(replicator: &Replicator, master: &mut NodeClient) {
+    let asked_at = Instant::now();
+    // A process that stalls can get an answer after its timeout.
+    if let Ok(Some(time)) = master.call::<Option<LogTime>>(&Request::LogTime, LOG_TIME_TIMEOUT).await
+        && asked_at.elapsed() < LOG_TIME_TIMEOUT
+    {
+        replicator.replica().note_log_time(time);
     }
 }
 

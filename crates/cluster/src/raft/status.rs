@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ogive_model::Term;
-use ogive_store::{NEWEST_FORMAT, WriteFault};
+use ogive_store::{LogTime, NEWEST_FORMAT, WriteFault};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
@@ -39,6 +39,8 @@ pub(super) struct Status {
     /// Set until it has carried out a restore of its shard.
     pub restore: Option<RestoreState>,
     clock: ClockTime,
+    /// Set if it leads.
+    log_time: Option<LogTime>,
 }
 
 /// The last members that a node knows to be committed.
@@ -84,6 +86,7 @@ impl Raft {
             is_catching_up: self.is_catching_up(),
             restore,
             clock: self.forwarder.now(),
+            log_time: self.replicator.replica().log_time(),
         })
     }
 
@@ -147,6 +150,9 @@ impl Raft {
         // A process that stalls can get an answer after its timeout.
         if asked_at.elapsed() < STATUS_TIMEOUT {
             self.forwarder.note_clock(client.address(), status.clock);
+            if let Some(time) = status.log_time {
+                self.replicator.replica().note_log_time(time);
+            }
         }
         self.statuses.lock().insert(id, status);
     }

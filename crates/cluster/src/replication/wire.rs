@@ -44,6 +44,8 @@ pub(crate) enum Request<R = ()> {
     Status,
     /// The newest format that a slave reads.
     ReadsFormat { broker_id: i64, format: u16 },
+    /// Answered with the time by a master's clock, once it has one.
+    LogTime,
 }
 
 /// Why another node has no value to answer with. It is a sentence for the log: every caller treats all alike.

@@ -127,7 +127,7 @@ impl World {
         }
     }
 
-    fn set_clock(&self, number: usize, offset_ms: i64) {
+    pub fn set_clock(&self, number: usize, offset_ms: i64) {
         self.node(number).hardware.clock_offset_ms.store(offset_ms, Ordering::Relaxed);
         self.furthest_offset_ms.set(self.furthest_offset_ms.get().max(offset_ms));
     }
