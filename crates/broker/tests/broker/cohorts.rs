@@ -203,6 +203,21 @@ async fn orderly_cohorts_each_lock_a_queue_and_wait_for_each_others_commits() {
 }
 
 #[tokio::test]
+async fn a_node_that_does_not_lead_keeps_the_order_of_cohorts_too() {
+    let rig = Rig::new().await;
+    let mut old = Reader::join(&rig, "old", "a").await;
+    let mut new = Reader::join(&rig, "new", "b").await;
+    assert_eq!([rig.claim("old").await, rig.claim("new").await], [true, true]);
+    send(&rig, &["a1", "b1", "a2", "b2"]).await;
+    assert_eq!(old.read(&rig).await, ["a1"]);
+    old.commit(&rig).await;
+
+    rig.replica().lead(None);
+    assert_eq!(old.read(&rig).await, NOTHING);
+    assert_eq!(new.read(&rig).await, ["b1"]);
+}
+
+#[tokio::test]
 async fn an_orderly_member_whose_cohort_cannot_be_logged_overtakes_no_other() {
     let mut rig = Rig::new().await;
     let mut old = Reader::join(&rig, "old", "a").await;

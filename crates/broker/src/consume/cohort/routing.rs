@@ -71,7 +71,6 @@ pub(crate) fn awaits_cohort(engine: &Engine, state: &State, at: GroupQueue<'_>, 
     let Some(cohorts) = state.cohorts.get(at.group) else { return false };
     cohorts.find(key).is_none()
         && cohorts.is_logged()
-        && engine.leads()
         && cohorts.readers(at.topic.name()).next().is_some()
         && keeps_order(state, at.group, engine.uptime())
 }
@@ -79,8 +78,8 @@ pub(crate) fn awaits_cohort(engine: &Engine, state: &State, at: GroupQueue<'_>, 
 impl Routing {
     /// Nothing if the cohort `own` gets every message of the queue that it selects.
     ///
-    /// Only the leader holds a message back for another cohort. Any other node may not yet know that this cohort has
-    /// ended, and a message that is passed over wrongly is lost.
+    /// Only the leader passes a message over for another cohort. Any other node may not yet know that this cohort has
+    /// ended, and a message that is passed over wrongly is lost. One that is withheld wrongly only comes later.
     #[inline]
     pub fn of(
         engine: &Engine,
@@ -94,7 +93,9 @@ impl Routing {
         let gives_to_one = cohorts.is_logged() && engine.leads();
         let has_several = cohorts.has_several_readers(topic.name());
         let is_shared = has_several || cohorts.is_going_back(queue);
-        if !is_shared || !(gives_to_one || is_retry_topic) {
+        let is_ordered =
+            has_several && !is_retry_topic && cohorts.is_logged() && keeps_order(state, group, engine.uptime());
+        if !is_shared || !(gives_to_one || is_retry_topic || is_ordered) {
             return None;
         }
 
@@ -112,7 +113,7 @@ impl Routing {
         let dissolutions = cohorts.dissolutions().iter().filter_map(|dissolution| dissolution.committed.get(&queue));
         Some(Self {
             until: engine.store().bounds(queue).end,
-            is_ordered: has_several && !is_retry_topic && keeps_order(state, group, engine.uptime()),
+            is_ordered,
             own,
             topic: topic.name().into(),
             queue: queue.queue,
@@ -131,7 +132,7 @@ impl Routing {
         };
         let selecting: Vec<&Reader> = self.readers.iter().filter(selects).collect();
         let live = self.candidates(&selecting, |reader| !reader.is_dissolved);
-        if !self.gives_to_one {
+        if self.is_retry_topic && !self.gives_to_one {
             let is_own = live.iter().any(|reader| Some(reader.id) == self.own);
             return if is_own { Owner::Own } else { Owner::Nobody };
         }
@@ -149,6 +150,11 @@ impl Routing {
             Some(owner) if owner.committed > Some(offset) => Owner::Consumed,
             Some(_) => Owner::Other,
         }
+    }
+
+    /// Whether a message that is not this cohort's is passed over, even if the cohort selects it.
+    pub fn skips_others(&self) -> bool {
+        self.gives_to_one || self.is_retry_topic
     }
 
     /// Whether other cohorts may be waiting for this one to commit what it was given before `offset`.

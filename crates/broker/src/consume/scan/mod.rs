@@ -88,7 +88,8 @@ impl ScanFilters {
             match routing.owner(&candidate, message.stamp.offset) {
                 Owner::Own => {}
                 Owner::Other if routing.is_ordered => return Judgement::Withhold,
-                Owner::Other | Owner::Consumed | Owner::Nobody => return Judgement::Skip,
+                Owner::Other | Owner::Consumed | Owner::Nobody if routing.skips_others() => return Judgement::Skip,
+                Owner::Other | Owner::Consumed | Owner::Nobody => {}
             }
         }
         let is_selected = [&self.selector].into_iter().chain(&self.alternatives).any(|own| own.matches(&candidate));
