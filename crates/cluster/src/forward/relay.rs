@@ -32,12 +32,14 @@ pub enum ForwardError {
     Unconfirmed(CallError),
 }
 
-/// Each becomes [`ErrorKind::Unavailable`], at which clients turn to another node. That includes
-/// [`ForwardError::Unconfirmed`], so a caller that must know whether a request was carried out looks before it
-/// converts.
+/// Clients turn to another node after either kind.
 impl From<ForwardError> for Error {
     fn from(error: ForwardError) -> Self {
-        ErrorKind::Unavailable.because(error)
+        let kind = match error {
+            ForwardError::NoLeader | ForwardError::Expired | ForwardError::TooLarge => ErrorKind::Unavailable,
+            ForwardError::Unconfirmed(_) => ErrorKind::Failed,
+        };
+        kind.because(error)
     }
 }
 
@@ -130,6 +132,12 @@ mod tests {
             };
             replies.now(header.reply_to(), &answer);
         }
+    }
+
+    #[test]
+    fn a_request_that_may_have_been_carried_out_is_not_called_refused() {
+        assert_eq!(Error::from(ForwardError::Unconfirmed(CallError::Lost)).kind, ErrorKind::Failed);
+        assert_eq!(Error::from(ForwardError::Expired).kind, ErrorKind::Unavailable);
     }
 
     fn settings() -> ReplicationSettings {
