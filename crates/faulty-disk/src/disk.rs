@@ -35,6 +35,11 @@ impl FaultyDisk {
         self.before(call, suffix, move || Err(error.into()));
     }
 
+    /// How many hooks and failures have not met their call yet.
+    pub fn waiting_hooks(&self) -> usize {
+        self.machine().waiting_hooks()
+    }
+
     /// Each thing that was not synced survives with this chance.
     pub fn cut_power(&self, chance: f64) {
         self.machine().cut_power(chance);

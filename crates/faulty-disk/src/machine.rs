@@ -76,6 +76,10 @@ impl Machine {
         self.hooks.push(hook);
     }
 
+    pub(crate) fn waiting_hooks(&self) -> usize {
+        self.hooks.len()
+    }
+
     /// The oldest hook that waits for this call.
     pub(crate) fn take_hook(&mut self, call: Call, path: &Path) -> Option<Hook> {
         let slot = self.hooks.iter().position(|hook| hook.call == call && ends_in(path, hook.suffix))?;

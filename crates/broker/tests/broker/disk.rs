@@ -167,4 +167,5 @@ async fn expiry_does_not_keep_a_backlog_of_sends_waiting_for_a_seal() {
     for send in backlog {
         assert_eq!(send.await.err(), None);
     }
+    eventually("the old message expired", || rig.bounds(TOPIC, 0).start > 0).await;
 }

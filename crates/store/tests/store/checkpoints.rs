@@ -44,6 +44,7 @@ fn a_copy_that_the_disk_cannot_read_is_passed_over() {
     log_without_head(disk.open_log());
     disk.fail_next(Call::Read, COPIES[0], ErrorKind::Other);
     check_without_head(&disk.open_log());
+    assert_eq!(disk.waiting_hooks(), 0);
 }
 
 #[test]

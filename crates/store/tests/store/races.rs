@@ -46,6 +46,7 @@ fn a_search_goes_on_when_a_segment_on_its_way_is_freed() {
         Ok(())
     });
     assert_eq!(message(&log.store, A, Offset(1)).unwrap(), "live");
+    assert_eq!(disk.waiting_hooks(), 0);
 }
 
 #[test]
@@ -67,6 +68,7 @@ fn a_reader_is_not_misled_by_an_index_that_is_rebuilt_under_it() {
         store.entries(A, Offset(0), 1, Wait::Yes).map(drop).map_err(std::io::Error::other)
     });
     assert_eq!(messages(&log.store, A), bodies);
+    assert_eq!(disk.waiting_hooks(), 0);
 }
 
 #[test]

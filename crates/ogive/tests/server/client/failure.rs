@@ -56,6 +56,26 @@ async fn sends_go_around_a_dead_broker() {
 }
 
 #[tokio::test]
+async fn submit_waits_for_room_while_the_broker_reads_nothing() {
+    let server = Server::plain();
+    let scene = Scene::at(&server.name_server_address().to_string(), 1).await;
+    let client = builder(&scene.address).compression(None, 0).connect().await.unwrap();
+    client.send(scene.message("connects")).await.unwrap();
+    server.signal(Signal::STOP);
+    let submit = || tokio::time::timeout(Duration::from_secs(1), client.submit(scene.message("x".repeat(1 << 20))));
+    let mut sendings = Vec::new();
+    while let Ok(sending) = submit().await {
+        sendings.push(sending);
+        assert!(sendings.len() < 200, "submit never waits");
+    }
+
+    server.signal(Signal::CONT);
+    for sending in sendings {
+        sending.await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_send_whose_answer_is_lost_comes_back_whole_as_perhaps_stored() {
     let server = Server::plain();
     let scene = Scene::at(&server.name_server_address().to_string(), 1).await;
