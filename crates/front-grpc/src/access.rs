@@ -55,7 +55,7 @@ impl Requester<'_> {
     /// The same for the operation that has this code in Remoting, by which `authorizationWhitelist` names it.
     pub fn caller_for(self, access: &AccessControl, code: i32) -> ogive_model::Result<Caller> {
         let caller = self.caller(access)?;
-        if caller.needs_grants() && access.settings().unauthorized.iter().any(|listed| listed.parse() == Ok(code)) {
+        if caller.needs_grants() && access.settings().unauthorized.contains(code) {
             return Ok(Caller::unchecked(self.source));
         }
         Ok(caller)

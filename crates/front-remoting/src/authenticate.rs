@@ -39,7 +39,7 @@ impl Authenticator {
 
     /// The caller as the operation's check must see it: the configuration may exempt a request from grants by its code.
     pub fn exempt_if_listed(&self, access: &AccessControl, header: &Header, caller: Caller) -> Caller {
-        if self.origin == Origin::Client && is_listed(&access.settings().unauthorized, header) {
+        if self.origin == Origin::Client && access.settings().unauthorized.contains(header.code) {
             return Caller::unchecked(caller.source());
         }
         caller
@@ -55,7 +55,7 @@ impl Authenticator {
             return Ok(known.clone());
         }
         let caller = match access.authenticate(name, self.source, proves) {
-            Err(_) if is_listed(&access.settings().unauthenticated, header) => access.stranger(self.source),
+            Err(_) if access.settings().unauthenticated.contains(header.code) => access.stranger(self.source),
             result => result?,
         };
         self.caller = Some(caller.clone());
@@ -81,8 +81,4 @@ impl Authenticator {
 fn named_caller(access: &AccessControl, header: &Header) -> Option<Result<Caller>> {
     let (name, source) = vouch::named_user(header)?;
     Some(access.recognize(name, source))
-}
-
-fn is_listed(codes: &[String], header: &Header) -> bool {
-    codes.iter().any(|code| code.parse() == Ok(header.code))
 }

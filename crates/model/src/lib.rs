@@ -17,4 +17,4 @@ pub use self::error::{Error, ErrorKind, Malformed, Result};
 pub use self::group::{Backoff, BackoffKind, ExponentialBackoff, GroupSettings, ListedBackoff};
 pub use self::ids::{Offset, Position, QueueId, Term, TopicId};
 pub use self::source::Source;
-pub use self::topic::{Permission, StaticQueues, TopicSettings};
+pub use self::topic::{Permission, ROUTE_LIFETIME, StaticQueues, TopicSettings};

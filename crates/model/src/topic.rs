@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{BitAnd, BitOr};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::attribute;
 use crate::message::MessageType;
+
+/// For how long a client may go by a topic's old route. Clients fetch theirs every 30 s, and the rest is a margin.
+pub const ROUTE_LIFETIME: Duration = Duration::from_secs(35);
 
 /// What may be done with a topic. Operators write it as a number: 2 to write, 4 to read, 6 for both.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

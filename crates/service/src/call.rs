@@ -7,7 +7,7 @@ use ogive_model::Result;
 use ogive_node::{Connection, Node};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Caller, Service, Viewer};
+use crate::{Caller, Origin, Service, Viewer};
 
 /// What all calls of one session share.
 pub(crate) struct Context {
@@ -15,8 +15,7 @@ pub(crate) struct Context {
     pub connection: Arc<Connection>,
     /// Ends the holds of its calls.
     pub closing: CancellationToken,
-    /// The other end is a follower that passes its clients' requests on.
-    pub is_forwarded: bool,
+    pub origin: Origin,
 }
 
 /// One operation on its way: who asked for it, and over which connection.
@@ -65,6 +64,11 @@ impl Call {
         self.context.closing.cancelled()
     }
 
+    /// Whether a follower has passed it on.
+    pub(crate) fn is_from_follower(&self) -> bool {
+        self.context.origin == Origin::Follower
+    }
+
     /// Whether there is a leader to pass this client's writes on to.
     pub(crate) fn can_forward(&self) -> bool {
         self.context.can_forward()
@@ -82,7 +86,7 @@ impl Call {
 
 impl Context {
     pub fn can_forward(&self) -> bool {
-        !self.is_forwarded && self.service.raft().is_some_and(|raft| !raft.admits())
+        self.origin == Origin::Client && self.service.raft().is_some_and(|raft| !raft.admits())
     }
 
     pub async fn off_the_worker<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {

@@ -24,7 +24,7 @@ pub mod session;
 mod table;
 mod watch;
 
-pub use self::access::{AccessControl, AccessSettings, Caller, Viewer};
+pub use self::access::{AccessControl, AccessSettings, Caller, RequestCodes, Viewer};
 pub use self::call::Call;
 pub use self::operation::{Operation, Policy, Runs, Waits};
 pub use self::service::{Parts, Replication, Service};

@@ -114,13 +114,6 @@ impl Groups {
         self.engine.write(0, move |step| Ok(ensure_group(step, &name)?.settings.clone()))
     }
 
-    /// Every group's settings.
-    pub fn list(&self) -> Vec<GroupSettings> {
-        // The settings are copied once the state is unlocked, so that writes go on meanwhile.
-        let groups: Vec<_> = self.engine.state().groups.iter().cloned().collect();
-        groups.iter().map(|group| group.settings.clone()).collect()
-    }
-
     /// Every group's name.
     pub fn names(&self) -> Vec<String> {
         self.engine.state().groups.names()

@@ -2,9 +2,8 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
-use ogive_model::name;
+use ogive_model::{ROUTE_LIFETIME, name};
 
 use super::backlog::Backlog;
 use super::stats::{Stats, TopicReport};
@@ -30,16 +29,13 @@ pub struct Holdings {
     pub dead_letters: u64,
     /// Messages of topics that no consumer group reads here.
     pub unread: u64,
-    /// Messages that were sent to it within [`Holdings::ROUTE_LIFETIME`].
+    /// Messages that were sent to it within [`ROUTE_LIFETIME`].
     pub recent_sends: u64,
     /// The groups with the most backlog, each with its own.
     pub groups: Vec<(String, u64)>,
 }
 
 impl Holdings {
-    /// Clients fetch their routes every 30 s. The rest is a margin.
-    pub const ROUTE_LIFETIME: Duration = Duration::from_secs(35);
-
     /// Adds everything up. All groups are counted, and only those for which `is_named` holds are named.
     pub(super) fn of(
         stats: &Stats,
@@ -50,7 +46,7 @@ impl Holdings {
         let mut holdings = Self {
             timers: stats.totals.timers as u64,
             transactions: stats.undecided as u64,
-            recent_sends: stats.activity.sent.within(Self::ROUTE_LIFETIME).0.count,
+            recent_sends: stats.activity.sent.within(ROUTE_LIFETIME).0.count,
             ..Self::default()
         };
         let mut by_group = BTreeMap::<String, u64>::new();

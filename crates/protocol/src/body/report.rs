@@ -1,7 +1,6 @@
 //! What operators' tools are told.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use super::{GroupProgress, bodies};
 
@@ -86,7 +85,7 @@ bodies! {
         pub dead_letters: u64,
         /// Messages of topics that no consumer group reads here.
         pub unread: u64,
-        /// Messages that were sent to it within [`Holdings::ROUTE_LIFETIME`].
+        /// Messages that were sent to it within [`ogive_model::ROUTE_LIFETIME`].
         pub recent_sends: u64,
         /// The groups with the most backlog.
         pub groups: Vec<GroupBacklog>,
@@ -181,12 +180,9 @@ bodies! {
 }
 
 impl Holdings {
-    /// Clients fetch their routes every 30 s. The rest is a margin.
-    pub const ROUTE_LIFETIME: Duration = Duration::from_secs(35);
-
     /// Whether producers have left the drained group, and nothing in it waits for a consumer group.
     pub fn is_done(&self) -> bool {
-        let is_known_to_producers = self.drained_for_ms >= Some(Self::ROUTE_LIFETIME.as_millis() as u64);
+        let is_known_to_producers = self.drained_for_ms >= Some(ogive_model::ROUTE_LIFETIME.as_millis() as u64);
         is_known_to_producers && [self.recent_sends, self.backlog, self.timers, self.transactions] == [0; 4]
     }
 }

@@ -8,7 +8,7 @@ use ogive_broker::ReplicationMode;
 use ogive_model::access::{Password, Sources, User};
 use ogive_protocol::signature::Credentials;
 use ogive_remoting::{AddressRanges, Budget, TrustedNetworks};
-use ogive_service::AccessSettings;
+use ogive_service::{AccessSettings, RequestCodes};
 
 use super::replication::ReplicationConfig;
 use super::role::Role;
@@ -69,8 +69,8 @@ impl AccessConfig {
 
     /// Reads what a name server on its own has no use for. `apache_folder` holds the accounts unless a key names their file.
     pub fn read_for_shard(&mut self, apache_folder: &Path, cluster: &str, keys: &mut Keys) {
-        keys.read("authenticationWhitelist", &mut self.settings.unauthenticated, list());
-        keys.read("authorizationWhitelist", &mut self.settings.unauthorized, list());
+        self.settings.unauthenticated = RequestCodes::of(&keys.value("authenticationWhitelist", Vec::new(), list()));
+        self.settings.unauthorized = RequestCodes::of(&keys.value("authorizationWhitelist", Vec::new(), list()));
         for key in classes::KEYS {
             let named = keys.value(key, Vec::new(), list());
             if !named.iter().all(|class| classes::is_apaches(class)) {

@@ -14,6 +14,6 @@ pub use self::caller::Caller;
 pub(crate) use self::check::Remaining;
 pub use self::check::{Check, Need};
 pub use self::control::AccessControl;
-pub use self::settings::AccessSettings;
+pub use self::settings::{AccessSettings, RequestCodes};
 pub use self::users::UserChange;
 pub use self::viewer::Viewer;

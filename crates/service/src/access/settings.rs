@@ -1,6 +1,6 @@
 //! What the configuration says about access.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ogive_model::Source;
@@ -22,12 +22,28 @@ pub struct AccessSettings {
     /// The users of 5.x are on as well. Then no white address counts, and a user of the log or the configuration wins
     /// over the file's account of the same name.
     pub file_is_secondary: bool,
-    /// The kinds of request, by their Remoting codes, that need no user.
-    pub unauthenticated: Vec<String>,
+    /// The requests that need no user.
+    pub unauthenticated: RequestCodes,
     /// Those that need no grant.
-    pub unauthorized: Vec<String>,
+    pub unauthorized: RequestCodes,
     /// What other nodes know, which may then speak for their clients.
     pub cluster_secret: Option<Password>,
+}
+
+/// Kinds of request, by their codes in Remoting.
+#[derive(Debug, Clone, Default)]
+pub struct RequestCodes(BTreeSet<i32>);
+
+impl RequestCodes {
+    /// Leaves out what is no number. Apache's lists also hold the names of gRPC's methods, which exempt nothing here.
+    pub fn of(listed: &[String]) -> Self {
+        Self(listed.iter().filter_map(|code| code.parse().ok()).collect())
+    }
+
+    /// Whether it names the request with this code.
+    pub fn contains(&self, code: i32) -> bool {
+        self.0.contains(&code)
+    }
 }
 
 impl AccessSettings {

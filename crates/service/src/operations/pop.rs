@@ -19,7 +19,7 @@ impl Operation for PopMessages {
 
     async fn run(self, call: &Call) -> Result<Popped> {
         let pops = call.shard().pops();
-        if self.0.renew && call.context.is_forwarded {
+        if self.0.renew && call.is_from_follower() {
             pops.renew_leases_of(call.connection(), &self.0.group)?;
         }
         pops.pop(call.connection(), self.0, call.closing()).await

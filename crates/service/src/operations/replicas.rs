@@ -116,7 +116,7 @@ impl Operation for RunForwarded {
     type Reply = Command;
 
     async fn run(self, call: &Call) -> Result<Command> {
-        ensure!(call.context.is_forwarded, Unsupported, "only a follower forwards requests");
+        ensure!(call.is_from_follower(), Unsupported, "only a follower forwards requests");
         if !call.shard().leads() {
             return Err(Error::not_leader());
         }

@@ -60,16 +60,14 @@ impl Session {
     /// A session over `connection`. Cancelling `closing` ends the holds of its calls, and its connection to the leader.
     pub fn new(service: Arc<Service>, connection: Arc<Connection>, origin: Origin, closing: CancellationToken) -> Self {
         let forwarding = Arc::new(Forwarding::new(closing.clone()));
-        let is_forwarded = origin == Origin::Follower;
-        Self { context: Arc::new(Context { service, connection, closing, is_forwarded }), forwarding }
+        Self { context: Arc::new(Context { service, connection, closing, origin }), forwarding }
     }
 
     /// The same session for calls whose holds on this node end when `closing` is cancelled.
     #[must_use]
     pub fn until(&self, closing: CancellationToken) -> Self {
-        let Context { service, connection, is_forwarded, .. } = &*self.context;
-        let context =
-            Context { service: service.clone(), connection: connection.clone(), closing, is_forwarded: *is_forwarded };
+        let Context { service, connection, origin, .. } = &*self.context;
+        let context = Context { service: service.clone(), connection: connection.clone(), closing, origin: *origin };
         Self { context: Arc::new(context), forwarding: self.forwarding.clone() }
     }
 

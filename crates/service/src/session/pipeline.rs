@@ -7,7 +7,7 @@ use ogive_protocol::frame::Command;
 use super::execute::{Plan, execute};
 use super::router::{Route, Router};
 use super::sends::Gathered;
-use super::{Answer, Frame, Session, to_master, vouch};
+use super::{Answer, Frame, Origin, Session, to_master, vouch};
 use crate::access::Remaining;
 use crate::{Call, Caller, Operation, Runs, Waits};
 
@@ -23,15 +23,8 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub(super) fn new(session: Session) -> Self {
-        let is_forwarded = session.context.is_forwarded;
-        let router = session.service().raft().map(|raft| Router::new(raft.clone(), is_forwarded));
+        let router = session.service().raft().map(|raft| Router::new(raft.clone(), session.context.origin));
         Self { session, router, sends: Gathered::default() }
-    }
-
-    /// Its session.
-    #[inline]
-    pub fn session(&self) -> &Session {
-        &self.session
     }
 
     /// Checks and routes an operation. To keep its place in the order, poll the result once before the next call.
@@ -65,7 +58,9 @@ impl Pipeline {
         };
 
         let forwarded_member = match frame.received_header() {
-            Some(header) if context.is_forwarded && operation.member_of().is_some() => vouch::named_member(header),
+            Some(header) if context.origin == Origin::Follower && operation.member_of().is_some() => {
+                vouch::named_member(header)
+            }
             _ => None,
         };
         let call = Call {

@@ -6,8 +6,8 @@ use ogive_cluster::{ForwardedRequests, Raft, RequestDeadlines, Unfit, WritePermi
 use ogive_model::{ErrorKind, Result};
 use tokio::time::Instant;
 
-use super::Frame;
 use super::forward::Forwarding;
+use super::{Frame, Origin};
 use crate::Runs;
 
 /// Where an operation goes.
@@ -38,11 +38,10 @@ pub(super) struct Router {
 }
 
 impl Router {
-    pub fn new(raft: Arc<Raft>, is_forwarded: bool) -> Self {
-        let sender = if is_forwarded {
-            Sender::Follower(raft.forwarded_requests())
-        } else {
-            Sender::Client(raft.request_deadlines())
+    pub fn new(raft: Arc<Raft>, origin: Origin) -> Self {
+        let sender = match origin {
+            Origin::Client => Sender::Client(raft.request_deadlines()),
+            Origin::Follower => Sender::Follower(raft.forwarded_requests()),
         };
         Self { raft, sender, deadline: None, bytes: 0, permit: None }
     }

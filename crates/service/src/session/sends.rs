@@ -16,14 +16,13 @@ use crate::{Caller, Policy, Service, Waits};
 #[derive(Default)]
 pub(super) struct Gathered {
     sends: Option<Sends>,
-    count: usize,
     /// The size of the last read's, which the next one probably repeats.
     last: SendsSize,
 }
 
 impl Gathered {
     pub fn is_empty(&self) -> bool {
-        self.count == 0
+        self.sends.as_ref().is_none_or(|sends| sends.size().requests == 0)
     }
 }
 
@@ -57,17 +56,16 @@ impl Pipeline {
         }
         let sends = self.sends.sends.get_or_insert_with(|| Sends::with_capacity(self.sends.last));
         send.add_to(sends, self.session.service().shard())?;
-        self.sends.count += 1;
         Ok(Queued::Here)
     }
 
     /// Queues the sends of the current read as one write, if there are any.
     pub fn submit_sends(&mut self) -> Option<Submitted<impl Future<Output = Result<Sent>> + Send + use<>>> {
         let sends = self.sends.sends.take()?;
-        if std::mem::take(&mut self.sends.count) == 0 {
+        let size = sends.size();
+        if size.requests == 0 {
             return None;
         }
-        let size = sends.size();
         self.sends.last = size;
         let held_bytes = sends.held_bytes();
 

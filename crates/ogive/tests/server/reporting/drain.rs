@@ -83,7 +83,7 @@ async fn a_wait_ends_once_producers_have_had_time_and_the_backlog_is_consumed() 
     client.ok(commit(1)).await;
 
     let held: Value = serde_json::from_slice(&waiting.wait_with_output().unwrap().stdout).unwrap();
-    assert!(began.elapsed() >= ogive_protocol::body::Holdings::ROUTE_LIFETIME);
+    assert!(began.elapsed() >= ogive_model::ROUTE_LIFETIME);
     assert_eq!([&held["done"], &held["backlog"], &held["recent_sends"]], [&json!(true), &json!(0), &json!(0)]);
 }
 
