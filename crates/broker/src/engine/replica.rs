@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ogive_model::{Error, ErrorKind, Position, Result, Term};
-use ogive_store::{Edit, Error as StoreError, LogTime, Replica, State as _, StateOwner, Store, WriteFault, Writer};
+use ogive_store::{
+    Edit, Error as StoreError, FIRST_FORMAT, LogTime, Replica, State as _, StateOwner, Store, WriteFault, Writer,
+};
 
 use super::Engine;
 use super::commit::UncommittedFrame;
@@ -43,6 +45,7 @@ impl ShardReplica {
         let engine = &self.engine;
         let mut state = engine.state.write();
         state.reset_volatile_times(engine.uptime());
+        state.was_elected_in_format_1 = engine.store.format() == FIRST_FORMAT;
         self.handover.prepare_to_lead(&state);
         drop(state);
 

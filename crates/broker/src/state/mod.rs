@@ -60,6 +60,8 @@ pub(crate) struct State {
     drained_since_ms: Option<i64>,
     /// This is volatile.
     claims_since: Duration,
+    /// This node was elected while the log was of format 1, so it has inherited no filters of pops. This is volatile.
+    pub was_elected_in_format_1: bool,
 }
 
 impl State {
@@ -75,7 +77,7 @@ impl State {
     }
 
     /// Volatile: this node has loaded the state or taken the lead, and knows nothing of what another has seen since the
-    /// last record. Any claim may have been renewed a moment ago, and the log's times may be by another clock.
+    /// last record. Any claim may have been renewed a moment ago.
     pub fn reset_volatile_times(&mut self, uptime: Duration) {
         self.claims_since = uptime;
         self.locks.renew_all(uptime);

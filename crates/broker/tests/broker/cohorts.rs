@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ogive_broker::{Filter, Outcome, Pop, Pull, Reset, Target};
 use ogive_model::message::property;
-use ogive_model::{ErrorKind, Offset, name};
+use ogive_model::{ErrorKind, Offset, Term, name};
 use ogive_node::{ConsumeMode, Consumer, Dialect, Heartbeat};
 
 use crate::machine::Mode;
@@ -326,4 +326,66 @@ async fn members_that_pull_and_members_that_pop_skip_nothing_for_each_other() {
         acknowledge(&rig, handle).await.unwrap();
     }
     assert_eq!((rig.committed()[0], lag(&rig)), (Some(2), 2));
+}
+
+#[tokio::test]
+async fn cohorts_from_before_the_format_was_raised_lose_nothing_and_are_logged() {
+    let mut rig = Rig::in_format_1().await;
+    let mut old = Reader::join(&rig, "old", "a").await;
+    let mut new = Reader::join(&rig, "new", "b").await;
+    send(&rig, &["a1", "b1", "a2"]).await;
+    assert_eq!(old.read(&rig).await, ["a1", "a2"]);
+    old.commit(&rig).await;
+    assert_eq!(rig.committed()[0], Some(0));
+
+    rig.store().raise_format(2).unwrap();
+    send(&rig, &["a3"]).await;
+    assert_eq!(old.read(&rig).await, ["a3"]);
+    old.commit(&rig).await;
+    rig.kill_and_restart();
+
+    // Only the log can now say that the absent cohort has yet to get its message.
+    old.beat(&rig).await;
+    old.commit(&rig).await;
+    assert_eq!(rig.committed()[0], Some(0));
+    new.beat(&rig).await;
+    assert_eq!(new.read(&rig).await, ["b1"]);
+    new.commit(&rig).await;
+    assert_eq!(lag(&rig), 0);
+}
+
+#[tokio::test]
+async fn the_filters_of_pops_from_before_the_format_was_raised_are_logged() {
+    let mut rig = Rig::in_format_1().await;
+    let old = popper(&rig, "a").await;
+    let new = popper(&rig, "b").await;
+    send(&rig, &["b1", "a1"]).await;
+    assert_eq!(bodies(&pop_as(&rig, &old, popping(&rig, "a")).await.unwrap()), ["a1"]);
+
+    rig.store().raise_format(2).unwrap();
+    let raised_at = rig.written();
+    eventually("the filters are logged", || rig.written() > raised_at).await;
+    send(&rig, &["b2", "a2"]).await;
+    assert_eq!(bodies(&pop_as(&rig, &old, popping(&rig, "a")).await.unwrap()), ["a2"]);
+    rig.kill_and_restart();
+    send(&rig, &["b3", "a3"]).await;
+    assert_eq!(bodies(&pop_as(&rig, &old, popping(&rig, "a")).await.unwrap()), ["a3"]);
+    assert_eq!(bodies(&pop_as(&rig, &new, popping(&rig, "b")).await.unwrap()), ["b1", "b2", "b3"]);
+}
+
+#[tokio::test]
+async fn a_leader_that_raises_the_format_still_waits_for_the_filters_of_its_predecessor() {
+    let mut rig = Rig::in_format_1().await;
+    let old = popper(&rig, "a").await;
+    let new = popper(&rig, "b").await;
+    send(&rig, &["a1"]).await;
+    assert_eq!(bodies(&pop_as(&rig, &old, popping(&rig, "a")).await.unwrap()), ["a1"]);
+
+    rig.kill_and_restart();
+    rig.replica().lead(None);
+    rig.replica().lead(Some(Term::ZERO));
+    rig.store().raise_format(2).unwrap();
+    send(&rig, &["b2", "a2"]).await;
+    assert_eq!(bodies(&pop_as(&rig, &old, popping(&rig, "a")).await.unwrap()), ["a2"]);
+    assert_eq!(bodies(&pop_as(&rig, &new, popping(&rig, "b")).await.unwrap()), ["b2"]);
 }

@@ -12,7 +12,7 @@ use ogive_broker::{
 };
 use ogive_filter::Selector;
 use ogive_model::message::{Message, Stamp, property};
-use ogive_model::{ErrorKind, Offset, Position, Result, TopicSettings};
+use ogive_model::{ErrorKind, Offset, Position, Result, Term, TopicSettings};
 use ogive_node::{
     ClientChannel, Clock, Connection, ConsumeMode, Consumer, Dialect, Flush, Heartbeat, Node, OsThreads, Protocol,
     Settings, StartFrom,
@@ -184,11 +184,17 @@ pub fn collision(hash: impl Fn(&str) -> u32) -> (String, String) {
     texts.find_map(|text| Some((seen.insert(hash(&text), text.clone())?, text))).unwrap()
 }
 
-/// A master in `folder`, on a node of its own.
-fn open(settings: Settings, clock: &Arc<TestClock>, faults: &Arc<Faults>, folder: &Path) -> Arc<Shard> {
+/// A shard in `folder`, on a node of its own.
+fn open(
+    mode: ReplicationMode,
+    settings: Settings,
+    clock: &Arc<TestClock>,
+    faults: &Arc<Faults>,
+    folder: &Path,
+) -> Arc<Shard> {
     let node = Node::new(settings, clock.clone(), Arc::new(OsThreads::new(Handle::current())));
     let store = Options { segment_bytes: SEGMENT_BYTES, ..Options::new(folder) };
-    let options = ShardOptions { name: "broker-a".into(), mode: ReplicationMode::Master, store };
+    let options = ShardOptions { name: "broker-a".into(), mode, store };
     Shard::open(node, Arc::new(TestDisk(faults.clone())), options).unwrap()
 }
 
@@ -230,19 +236,33 @@ impl Rig {
     }
 
     pub async fn with(change: impl FnOnce(&mut Settings)) -> Self {
+        Self::begin_as(ReplicationMode::Master, change).await
+    }
+
+    /// A master whose log stays in format 1, as it does while a slave is of the first release.
+    pub async fn in_format_1() -> Self {
+        let mut rig = Self::begin_as(ReplicationMode::Slave, |_| {}).await;
+        rig.restart();
+        rig.client = rig.connect();
+        assert_eq!(rig.store().format(), 1);
+        rig
+    }
+
+    async fn begin_as(mode: ReplicationMode, change: impl FnOnce(&mut Settings)) -> Self {
         let mut settings = Settings { flush: Flush::Sync, sql_filters: true, recall: true, ..Settings::default() };
         change(&mut settings);
         let clock = Arc::default();
         let faults = Arc::default();
         let folder = tempfile::tempdir().unwrap();
-        let shard = open(settings, &clock, &faults, folder.path());
+        let shard = open(mode, settings, &clock, &faults, folder.path());
+        shard.replica().lead(Some(Term::ZERO));
         let rig = Self { client: Client::of(shard.node()), shard: Some(shard), clock, faults, folder };
         rig.set_topic(TOPIC, &[]).await.unwrap();
         rig
     }
 
     fn open(&mut self, settings: Settings) {
-        self.shard = Some(open(settings, &self.clock, &self.faults, self.folder.path()));
+        self.shard = Some(open(ReplicationMode::Master, settings, &self.clock, &self.faults, self.folder.path()));
     }
 
     pub fn connect(&self) -> Client {

@@ -38,7 +38,8 @@ pub(crate) fn claim(step: &mut Step<'_>, group: &str, topic: &Topic, selector: &
 
     let is_selective = *selector != Selector::All;
     let has_popped = leases.is_some_and(|leases| leases.queues().next().is_some());
-    let may_lack_filters = !step.has_format_2() && members_may_still_return(step);
+    let has_inherited_none = !step.has_format_2() || step.state.was_elected_in_format_1;
+    let may_lack_filters = has_inherited_none && members_may_still_return(step);
     if has_popped && selectors.is_empty() && is_selective && may_lack_filters {
         // One that selects everything stands in for the filters that have yet to come back.
         selectors.push(Selector::All);
@@ -137,7 +138,7 @@ fn keeps_claim(step: &Step<'_>, filters: &PopFilters, filter: &PopFilter, given_
     if filter.has_members() {
         return true;
     }
-    if !filters.is_logged() && *filter.selector() == Selector::All {
+    if (!filters.is_logged() || step.state.was_elected_in_format_1) && *filter.selector() == Selector::All {
         // It stands in for the filters that have yet to come back, even if a member has brought it.
         if members_may_still_return(step) {
             return true;

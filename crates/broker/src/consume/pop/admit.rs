@@ -155,7 +155,7 @@ impl ReadAhead {
         for admission in self.admissions {
             admit(step, &pop.group, topic.queue(admission.queue), admission);
         }
-        Ok(is_restricted && has_read)
+        Ok(is_restricted && (has_read || is_new_filter))
     }
 }
 
