@@ -98,6 +98,10 @@ fn cut(text: &str, at: Option<usize>) -> (&str, &str) {
 
 /// One value. Of two with the same name the last counts, as it does in a client's map.
 pub fn get<'a>(properties: &'a str, name: &str) -> Option<&'a str> {
+    // Most names that are asked for are absent, and a search shows that in a fraction of the time.
+    if !properties.contains(name) {
+        return None;
+    }
     iter(properties).filter(|(known, _)| *known == name).last().map(|(_, value)| value)
 }
 

@@ -68,13 +68,14 @@ impl<'a> Cursor<'a> {
         self.rest.bytes().next()
     }
 
-    /// Takes the next byte if it is `byte`.
-    #[inline]
+    /// Takes the next byte after any white space, if it is `byte`.
+    #[inline(always)]
     fn require(&mut self, byte: u8) -> Option<()> {
-        if self.peek()? != byte {
-            return None;
-        }
-        self.take(1)?;
+        let wanted = char::from(byte);
+        self.rest = match self.rest.strip_prefix(wanted) {
+            Some(rest) => rest,
+            None => self.rest.trim_ascii_start().strip_prefix(wanted)?,
+        };
         Some(())
     }
 
