@@ -21,6 +21,7 @@ mod raft;
 mod registration;
 mod replication;
 mod route;
+mod route_book;
 
 pub use ogive_store::Replica;
 
@@ -35,3 +36,4 @@ pub use self::raft::{
 pub use self::registration::{AddressServer, Registrar, RegistrationFailure, Topics};
 pub use self::replication::{Failure, ReplicationSettings, Replicator, WhiteList};
 pub use self::route::{ShardNodes, ShardQueues};
+pub use self::route_book::{RouteBook, RouteSource};

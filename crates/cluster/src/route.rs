@@ -1,9 +1,9 @@
 //! What name servers say of shards and topics, in the model's terms.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ogive_model::{Permission, TopicSettings};
-use ogive_protocol::body::{ClusterInfo, Route};
+use ogive_protocol::body::{ClusterInfo, Roster, Route};
 
 use crate::identity::MASTER_ID;
 
@@ -53,6 +53,22 @@ impl ShardQueues {
         }
         all.sort_by(|a, b| a.shard.cmp(&b.shard));
         all
+    }
+}
+
+/// One name server's route of a topic, with what tells why a shard is not in it.
+pub(crate) struct RouteSurvey {
+    pub route: Vec<ShardQueues>,
+    /// The shards that had a registered master before the route was read.
+    pub with_master: BTreeSet<String>,
+    pub roster: Roster,
+}
+
+impl RouteSurvey {
+    pub fn new(registered: ClusterInfo, roster: Roster, route: Vec<ShardQueues>) -> Self {
+        let shards = ShardNodes::in_cluster_info(registered).into_iter();
+        let with_master = shards.filter(|nodes| nodes.master().is_some()).map(|nodes| nodes.shard).collect();
+        Self { route, with_master, roster }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ogive_broker::Shard;
-use ogive_cluster::{Advertised, Configuration, Master, NameServer, Raft, Registrar};
+use ogive_cluster::{Advertised, Configuration, Master, NameServer, Raft, Registrar, RouteBook, RouteSource};
 use ogive_model::Result;
 use ogive_node::Node;
 use ogive_remoting::{Dialer, Unhandled};
@@ -69,6 +69,8 @@ pub struct Parts {
 pub struct Service {
     pub(crate) parts: Parts,
     pub(crate) watch: Mutex<Watch>,
+    /// Nothing if the node knows no name server.
+    pub(crate) routes: Option<RouteBook>,
     meter: RequestMeter,
     inspections: Arc<Semaphore>,
     /// Scrapes take turns apart from the inspections, so that no other work keeps them waiting.
@@ -79,7 +81,12 @@ impl Service {
     /// A service over these parts. Its [`Service::watch`] has yet to be spawned.
     pub fn new(parts: Parts) -> Arc<Self> {
         let meter = RequestMeter::new(parts.node.clock().clone());
+        let source = match (&parts.registrar, &parts.name_server) {
+            (Some(registrar), _) => Some(RouteSource::NameServers(registrar.clone())),
+            (None, name_server) => name_server.clone().map(RouteSource::Own),
+        };
         Arc::new(Self {
+            routes: source.map(|source| RouteBook::new(source, parts.shard.name())),
             parts,
             watch: Mutex::default(),
             meter,

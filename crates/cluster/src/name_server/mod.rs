@@ -25,7 +25,7 @@ pub use self::configuration::Configuration;
 use self::routes::{Address, RegisterError, RegisteredNode, Routes};
 pub use self::session::NameServerSession;
 use crate::identity::{Identity, MASTER_ID};
-use crate::route::ShardQueues;
+use crate::route::{RouteSurvey, ShardQueues};
 
 /// A name server's settings. Each comment names Apache's key.
 #[derive(Debug, Clone)]
@@ -101,10 +101,16 @@ impl NameServer {
         self.routes.write().remove_topic(topic, |shard, _| shard == identity.shard);
     }
 
-    /// A topic's queues, sorted by shard, for a caller in this process. It gives nothing if no shard has the topic.
-    pub fn local_route(&self, topic: &str) -> Option<Vec<ShardQueues>> {
-        let route = self.routes.read().route(topic, Ipv4Addr::LOCALHOST.into())?;
-        Some(ShardQueues::in_route(route))
+    /// A topic's queues, sorted by shard, for a caller in this process.
+    pub(crate) fn local_route(&self, topic: &str) -> Vec<ShardQueues> {
+        let route = self.routes.read().route(topic, Ipv4Addr::LOCALHOST.into());
+        route.map_or_else(Vec::new, ShardQueues::in_route)
+    }
+
+    pub(crate) fn local_survey(&self, topic: &str) -> RouteSurvey {
+        let registered = self.routes.read().cluster_info(Ipv4Addr::LOCALHOST.into());
+        let roster = self.values.namespace(Roster::NAMESPACE).map_or_else(Roster::default, Roster::of_values);
+        RouteSurvey::new(registered, roster, self.local_route(topic))
     }
 
     /// Puts a shard on the roster. Its registration does not wait for the disk.

@@ -13,14 +13,7 @@ use super::call::{NameServerError, call, look_up};
 impl Shared {
     /// Learns what one name server knows of this cluster's shards, and tells it what the others have said.
     pub(super) async fn exchange_roster(&self, name_server: &Peer) -> Result<(), NameServerError> {
-        // The roster is read first, so that a shard which is stopped and forgotten meanwhile is not brought back.
-        let listed = match look_up(name_server, &Roster::request(), Roster::ABSENT).await? {
-            Some(answer) => Roster::decode(&answer.body)?,
-            None => Roster::default(),
-        };
-        let answer = call(name_server, &Command::new(request::CLUSTER_INFO)).await?;
-        let registered: ClusterInfo = json::from_slice(&answer.body)?;
-
+        let (listed, registered) = read_shards(name_server).await?;
         for (shard, entry) in self.merge_roster(&listed, &registered).0 {
             if entry.cluster == self.identity.cluster && listed.0.get(&shard) < Some(&entry) {
                 call(name_server, &entry.put(&shard)).await?;
@@ -39,4 +32,15 @@ impl Shared {
         }
         roster.clone()
     }
+}
+
+/// A name server's roster, and the nodes that are registered with it.
+pub(super) async fn read_shards(name_server: &Peer) -> Result<(Roster, ClusterInfo), NameServerError> {
+    // The roster is read first, so that a shard which is stopped and forgotten meanwhile is not brought back.
+    let roster = match look_up(name_server, &Roster::request(), Roster::ABSENT).await? {
+        Some(answer) => Roster::decode(&answer.body)?,
+        None => Roster::default(),
+    };
+    let answer = call(name_server, &Command::new(request::CLUSTER_INFO)).await?;
+    Ok((roster, json::from_slice(&answer.body)?))
 }

@@ -133,7 +133,7 @@ async fn prepare(
     let picked = match system.message_group.as_ref().or(system.lite_topic.as_ref()) {
         Some(key) => {
             // Elsewhere it would overtake those with its key that wait at the missing shard.
-            ensure!(route.is_complete, Failed, "a broker of topic {topic} has no leader");
+            ensure!(route.is_complete, Failed, "a broker group of topic {topic} is away or has no leader");
             route.queue_for_key(key)
         }
         None => route.queue_for_turn(context.endpoint.routes.next_turn()),

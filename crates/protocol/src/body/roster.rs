@@ -70,10 +70,14 @@ impl Roster {
         Command::new(request::LIST_KV).field("namespace", Self::NAMESPACE)
     }
 
-    /// Reads the body of that request's reply. A value that is no entry was put there by hand, and is passed over.
+    /// Reads the body of that request's reply.
     pub fn decode(body: &[u8]) -> Result<Self, Malformed> {
-        let values = json::from_slice::<Table>(body)?.table.into_iter();
-        Ok(Self(values.filter_map(|(name, value)| Some((name, RosterEntry::parse(&value)?))).collect()))
+        Ok(Self::of_values(json::from_slice::<Table>(body)?.table))
+    }
+
+    /// Reads the values of its namespace. One that is no entry was put there by hand, and is passed over.
+    pub fn of_values(values: BTreeMap<String, String>) -> Self {
+        Self(values.into_iter().filter_map(|(name, value)| Some((name, RosterEntry::parse(&value)?))).collect())
     }
 
     /// Takes over the entries of another copy that are newer.

@@ -27,19 +27,17 @@ impl Operation for GetRoute {
 
 /// What a name server says. This node knows its own shard's queues sooner, and without one.
 pub(super) async fn route_of(service: &Service, topic: &str) -> Result<Vec<ShardQueues>> {
-    let known = match (&service.parts.registrar, &service.parts.name_server) {
-        (Some(registrar), _) => registrar.route(topic).await,
-        (None, Some(name_server)) => name_server.local_route(topic),
-        (None, None) => None,
+    let mut route = match &service.routes {
+        Some(routes) => routes.route(topic).await,
+        None => Vec::new(),
     };
-    let mut route = known.unwrap_or_default();
     let own_name = service.shard_name();
     if route.iter().all(|queues| queues.shard != own_name)
         && let Ok(own) = service.shard().topics().routed(topic)
     {
         route.push(ShardQueues::of(own_name, &own));
-        route.sort_by(|a, b| a.shard.cmp(&b.shard));
     }
+    route.sort_by(|a, b| a.shard.cmp(&b.shard));
     ensure!(!route.is_empty(), NoTopic, "no broker has the topic {topic}");
     Ok(route)
 }

@@ -4,6 +4,7 @@ use ogive_front_grpc::proto::settings::Role;
 use ogive_front_grpc::proto::telemetry_frame::Content;
 use ogive_front_grpc::proto::{Code, Empty, Filter, FilterType, LiteTopicLost, MessageType, ReceiveRequest, Verdict};
 use ogive_protocol::body::Route;
+use ogive_protocol::code::reply;
 
 use super::admin::{lag, members, put_ordered_group, put_topic};
 use super::calls::{metrics, value_of};
@@ -124,9 +125,38 @@ async fn a_shard_that_has_died_fails_only_its_own_messages() {
     client.publish(message("far")).await;
     drop(west);
     let response = client.send([message("far"), message_to("near", "near")]).await;
-    // Which of the two it is depends on whether the name server has noticed.
-    assert!([Code::Failed, Code::NoTopic].contains(&code(&response.entries[0].status)), "{response:?}");
+    assert_eq!(code(&response.entries[0].status), Code::Failed, "{response:?}");
     assert_eq!(code(&response.entries[1].status), Code::Ok);
+}
+
+#[tokio::test]
+async fn without_name_servers_a_topic_stays_where_it_was() {
+    let (TwoShards { east, west, name_server }, client) = topic_elsewhere("").await;
+    client.publish(fifo_message("key", "first")).await;
+    drop(name_server);
+
+    assert_eq!(client.route(TOPIC).await.queues.len(), 1);
+    client.publish(fifo_message("key", "second")).await;
+    assert_eq!(west.remoting().await.read_queue(TOPIC, 0).await, ["first", "second"]);
+    east.remoting().await.expect(reply::NO_TOPIC, crate::rig::requests::pull(TOPIC, 0, 0, 0)).await;
+}
+
+#[tokio::test]
+async fn message_groups_do_not_move_while_a_shard_is_away_and_do_once_it_is_forgotten() {
+    let TwoShards { east, west, name_server } = TwoShards::start("").await;
+    for node in [&east, &west] {
+        node.remoting().await.ok(put_topic(TOPIC, 1, "")).await;
+    }
+    let client = client_with_route(&east, TOPIC, 2).await;
+    drop(west);
+    eventually("west is out of the route", async || client.route(TOPIC).await.queues.len() == 1).await;
+    assert_eq!(client.try_publish(fifo_message("key", "too early")).await.code(), Code::Failed);
+    client.publish(message("without an order")).await;
+
+    name_server.client().await.admin().forget("west").await.unwrap();
+    client.route(TOPIC).await;
+    client.publish(fifo_message("key", "moved")).await;
+    assert_eq!(east.remoting().await.read_queue(TOPIC, 0).await, ["without an order", "moved"]);
 }
 
 #[tokio::test]

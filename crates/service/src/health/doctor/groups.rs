@@ -215,7 +215,7 @@ async fn find_idle_members(service: &Service, cohort: &[Member], backlogs: &[Bac
         if queues < members
             && let Some(registrar) = &service.parts.registrar
         {
-            let Some(route) = registrar.route(&backlog.topic).await else { return };
+            let Some(route) = registrar.route(&backlog.topic).await.filter(|route| !route.is_empty()) else { return };
             queues = route.iter().map(|shard| shard.read_queues as usize).sum();
         }
         if queues >= members || backlog.pops {
