@@ -12,8 +12,8 @@ use crate::operations::*;
 use crate::{Policy, Runs, Waits};
 
 macro_rules! table {
-    ($($operation:ty: $runs:ident, $waits:ident, [$($kind:ident($($field:tt)*) $(: $($action:ident)|+)?),*];)*) => {$(
-        impl Policy for $operation {
+    ($($operation:ident$(<$lifetime:lifetime>)?: $runs:ident, $waits:ident, [$($kind:ident($($field:tt)*) $(: $($action:ident)|+)?),*];)*) => {$(
+        impl Policy for $operation$(<$lifetime>)? {
             const NAME: &'static str = stringify!($operation);
             const RUNS: Runs = Runs::$runs;
             const WAITS: Waits = Waits::$waits;

@@ -159,3 +159,17 @@ impl Watch {
         self.heads.get(&GroupQueue::of(backlog, queue)).map(|head| head.uptime)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replica_lags_once_it_has_lacked_the_same_part_for_long() {
+        let mut watch = Watch::default();
+        assert!(watch.keeps_up("slave", 0, 100, Duration::ZERO));
+        assert!(watch.keeps_up("slave", 50, 200, MAX_BEHIND / 2));
+        assert!(!watch.keeps_up("slave", 99, 300, MAX_BEHIND));
+        assert!(watch.keeps_up("slave", 100, 400, MAX_BEHIND));
+    }
+}

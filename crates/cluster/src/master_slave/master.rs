@@ -11,7 +11,7 @@ use ogive_remoting::{Listener, Stream};
 use ogive_store::{Comparison, Damage, FIRST_FORMAT, NEWEST_FORMAT, Tip};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::FollowAnswer;
 use crate::replication::{Answer, Replicator, Request, RequestHandler, wrong_mode};
@@ -56,6 +56,8 @@ pub struct SlaveStatus {
     pub position: Position,
     /// Whether that is near enough for sends to wait for it.
     pub is_in_sync: bool,
+    /// The time since it last asked for frames, which it does at least once a second.
+    pub silence: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -63,6 +65,7 @@ struct ConnectedSlave {
     /// The number of its [`SlaveConnection`].
     connection: u64,
     flushed: Position,
+    asked_at: Instant,
 }
 
 /// By broker id, so that one that reconnects counts once.
@@ -104,7 +107,8 @@ impl Master {
         let near = self.replicator.store().flushed().saturating_sub(MAX_GAP_BYTES);
         let mut slaves = Vec::new();
         for (&id, slave) in self.slaves.borrow().iter() {
-            slaves.push(SlaveStatus { id, position: slave.flushed, is_in_sync: slave.flushed >= near });
+            let position = slave.flushed;
+            slaves.push(SlaveStatus { id, position, is_in_sync: position >= near, silence: slave.asked_at.elapsed() });
         }
         slaves
     }
@@ -205,7 +209,8 @@ impl SlaveConnection {
         }
 
         self.master.slaves.send_modify(|slaves| {
-            let before = slaves.insert(broker_id, ConnectedSlave { connection: self.number, flushed: tip.end });
+            let slave = ConnectedSlave { connection: self.number, flushed: tip.end, asked_at: Instant::now() };
+            let before = slaves.insert(broker_id, slave);
             if before.is_none() {
                 tracing::info!(broker_id, position = %tip.end, "slave {broker_id} has connected");
             }

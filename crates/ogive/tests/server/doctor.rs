@@ -130,7 +130,7 @@ async fn few_open_files_are_found() {
 }
 
 #[tokio::test]
-async fn slave_that_is_missing_or_behind_is_found() {
+async fn slave_that_is_missing_or_frozen_is_found() {
     let homes = [(); 2].map(|()| Home::new());
     let keys = "httpPort=0,brokerRole=SYNC_MASTER,slaveTimeout=2000";
     let master = Server::start(homes[0].broker().args(["--set", keys]));
@@ -143,11 +143,11 @@ async fn slave_that_is_missing_or_behind_is_found() {
 
     slave.signal(Signal::STOP);
     eventually("it has stopped", async || http.ask("POST /api/topics/orders/messages", "").await.0 == 500).await;
-    for (signal, lags) in [(Signal::STOP, true), (Signal::CONT, false)] {
+    for (signal, is_silent) in [(Signal::STOP, true), (Signal::CONT, false)] {
         slave.signal(signal);
         eventually("the doctor sees it", async || {
             tokio::time::sleep(Duration::from_millis(200)).await;
-            cause(&http, "", "lagging-replica").await.is_some() == lags
+            cause(&http, "", "silent-replica").await.is_some() == is_silent
         })
         .await;
     }

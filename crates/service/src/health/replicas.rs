@@ -75,7 +75,11 @@ impl Service {
         for slave in master.slaves() {
             let name = format!("brokerId={}", slave.id);
             let end = self.shard().committed();
-            let health = self.health_by_progress(&name, slave.position.0, end.0);
+            let health = if slave.silence > MAX_SILENCE {
+                ReplicaHealth::Silent
+            } else {
+                self.health_by_progress(&name, slave.position.0, end.0)
+            };
             let behind = Some(end.beyond(slave.position));
             replicas.push(ReplicaStatus { name, address: None, role: ReplicaRole::Slave, behind, health });
         }
