@@ -6,8 +6,9 @@ use ogive_model::{ErrorKind, Result, ensure};
 use ogive_node::Dialect;
 use ogive_service::operations::{Acknowledge, ChangeInvisibleTime, Pop, PopMessages, ReceiptHandle, Receipts};
 
-use super::call::{Call, Handled};
+use super::call::{Call, EarlyEnd, Handled};
 use super::messages::{Messages, decode};
+use super::reply::was_cut_off;
 use super::schema::{Done, inputs, outputs};
 
 /// Within the time for which a follower waits for its leader.
@@ -98,7 +99,10 @@ impl Receive {
 
 pub async fn receive(call: Call<PopMessages>, receive: Receive) -> Handled<Messages> {
     let pop = receive.into_pop(call.service().node())?;
-    let popped = call.run(PopMessages(pop)).await?;
+    let popped = match call.run(PopMessages(pop)).await {
+        Err(EarlyEnd::Forwarded(frame)) if was_cut_off(&frame) => return Ok(Messages::default()),
+        popped => popped?,
+    };
     let mut messages = decode(&popped.messages, None)?;
     for (message, handle) in messages.iter_mut().zip(popped.handles()) {
         message.receipt = Some(format_receipt(handle));

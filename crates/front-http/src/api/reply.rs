@@ -34,14 +34,21 @@ impl Reply {
         Command::success().field("status", u32::from(self.status.as_u16())).body(self.json)
     }
 
-    /// The leader's reply. A frame that is no success comes from a leader that has not run the route at all.
+    /// The leader's reply. A frame that is no success comes from a leader that has not run the route, or has cut it off.
     pub(super) fn from_frame(frame: Command) -> Self {
         if frame.header.code != reply::SUCCESS {
-            return ErrorKind::Unavailable.because(frame.header.remark).into();
+            let kind = if was_cut_off(&frame) { ErrorKind::Failed } else { ErrorKind::Unavailable };
+            return kind.because(frame.header.remark).into();
         }
         let status = frame.header.fields.get("status").and_then(|status| status.parse().ok());
         Self { status: status.unwrap_or(StatusCode::BAD_GATEWAY), json: frame.body }
     }
+}
+
+/// Whether the leader has given a forwarded request up, as it does when it hands over. A route's own errors come in a
+/// frame that is a success.
+pub(super) fn was_cut_off(frame: &Command) -> bool {
+    frame.header.code == reply::ERROR
 }
 
 /// The API's names for errors are part of its contract, so they do not follow the names of the kinds.

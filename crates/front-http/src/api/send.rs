@@ -13,20 +13,6 @@ use super::schema::{inputs, outputs};
 const OF_TRANSACTIONAL_PRODUCERS: [&str; 3] =
     [property::TRANSACTIONAL, property::PRODUCER_GROUP, property::CHECK_IMMUNITY_SECONDS];
 
-/// With these a message would pose as one that a broker has held, retried or leased.
-///
-/// The broker's `CLUSTER`, `MSG_REGION` and `TRACE_ON` are not among them. Every message that is received has those, and
-/// the shard replaces them in one that is sent on.
-const OF_BROKERS: [&str; 7] = [
-    property::CHECKS,
-    property::REAL_TOPIC,
-    property::REAL_QUEUE,
-    property::RETRY_TOPIC,
-    property::ORIGIN_ID,
-    property::RETRY_EXPIRES_AT_MS,
-    property::POP_HANDLE,
-];
-
 inputs! {
     pub struct SendParameters {
         topic: String,
@@ -61,9 +47,18 @@ impl SendParameters {
     /// The message's properties: those that the sender has named itself, and then those that parameters stand for.
     fn properties(&self, named: &BTreeMap<String, String>) -> Result<String> {
         let mut properties = String::new();
+        // What else a broker has added to a message that was received, the shard removes, as for every protocol.
+        let was_received = named.contains_key(property::REAL_TOPIC);
         for (name, value) in named {
-            check_is_for_senders(name)?;
-            push_property(&mut properties, name, value)?;
+            if OF_TRANSACTIONAL_PRODUCERS.contains(&name.as_str()) {
+                ensure!(
+                    was_received,
+                    BadMessage,
+                    "the property {name} is for transactional producers, and HTTP has none"
+                );
+            } else {
+                push_property(&mut properties, name, value)?;
+            }
         }
 
         let by_parameters = [
@@ -82,13 +77,6 @@ impl SendParameters {
         }
         Ok(properties)
     }
-}
-
-fn check_is_for_senders(name: &str) -> Result<()> {
-    let is_transactional = OF_TRANSACTIONAL_PRODUCERS.contains(&name);
-    ensure!(!is_transactional, BadMessage, "the property {name} is for transactional producers, and HTTP has none");
-    ensure!(!OF_BROKERS.contains(&name), BadMessage, "only a broker may set the property {name}: leave it out");
-    Ok(())
 }
 
 fn push_property(properties: &mut String, name: &str, value: &str) -> Result<()> {

@@ -40,7 +40,7 @@ pub struct Reset<'a> {
     pub queue: Option<u32>,
     /// Where to move to.
     pub target: Target,
-    /// Unless it is set, no offset moves forward, so no message is skipped.
+    /// Unless it is set, a queue in which the group is not that far is left alone, so no message is skipped.
     pub force: bool,
 }
 
@@ -56,7 +56,7 @@ impl Offsets {
         let resolve_all = move |engine: &Arc<Engine>| {
             queues.into_iter().map(|queue| Ok((queue, resolve(engine.store(), queue, target)?))).collect()
         };
-        let mut offsets: Vec<(QueueId, Offset)> = self.engine.on_disk(connection, resolve_all).await?;
+        let offsets: Vec<(QueueId, Offset)> = self.engine.on_disk(connection, resolve_all).await?;
 
         let commits = self.commits.clone();
         let group = reset.group.to_owned();
@@ -64,15 +64,23 @@ impl Offsets {
             step.state.topics.check_not_deleted(&topic)?;
             step.state.groups.existing(&group)?.pulls().retain(|puller, _| puller.queue.topic != topic.id);
             commits.log_group(step, &group);
-            for (queue, offset) in &mut offsets {
-                if !force && let Some(committed) = commits.group_offset(step.state, &group, *queue) {
-                    *offset = committed.min(*offset);
+            let mut outcome = Vec::with_capacity(offsets.len());
+            let mut moves = Vec::with_capacity(offsets.len());
+            for (queue, offset) in offsets {
+                match commits.group_offset(step.state, &group, queue) {
+                    // Even a move to where the group stands would end its leases, and repeat what it has acknowledged.
+                    Some(committed) if !force && committed < offset => outcome.push((queue.queue, committed)),
+                    _ => {
+                        outcome.push((queue.queue, offset));
+                        moves.push((queue, offset));
+                        step.effects.wake(topic.wake_key(queue.queue));
+                    }
                 }
-                step.effects.wake(topic.wake_key(queue.queue));
             }
-            let moved = offsets.iter().map(|(queue, offset)| (queue.queue, *offset)).collect();
-            step.change(Change::Reset { group, offsets });
-            Ok(moved)
+            if !moves.is_empty() {
+                step.change(Change::Reset { group, offsets: moves });
+            }
+            Ok(outcome)
         });
         logged.await
     }

@@ -62,26 +62,45 @@ async fn sender_over_its_topics_rate_is_slowed_and_not_refused() {
 }
 
 #[tokio::test]
-async fn sender_cannot_pose_as_a_transactional_producer_or_a_broker() {
+async fn sender_cannot_begin_a_transaction() {
     let node = Node::start("").await;
     let http = Curl::to(&node);
     http.ok("PUT /api/topics/orders").await;
-    for name in [
-        "TRAN_MSG",
-        "PGROUP",
-        "CHECK_IMMUNITY_TIME_IN_SECONDS",
-        "TRANSACTION_CHECK_TIMES",
-        "REAL_TOPIC",
-        "REAL_QID",
-        "RETRY_TOPIC",
-        "ORIGIN_MESSAGE_ID",
-        "RETRY_EXPIRES_AT_MS",
-        "POP_CK",
-    ] {
+    for name in ["TRAN_MSG", "PGROUP", "CHECK_IMMUNITY_TIME_IN_SECONDS"] {
         http.refused(&format!("{SEND}?property.{name}=true"), "", 400, &format!("the property {name}")).await;
     }
     assert_eq!(http.ok("GET /api/transactions").await["total"], 0);
     assert!(http.bodies("").await.is_empty());
+}
+
+#[tokio::test]
+async fn what_a_broker_has_added_to_a_message_decides_nothing_when_it_is_sent_on() {
+    let node = Node::start("").await;
+    let http = Curl::to(&node);
+    http.ok(&format!("{SEND}?id=plain")).await;
+    let added = ["TRAN_MSG=true", "PGROUP=shop", "REAL_TOPIC=other", "REAL_QID=1", "RETRY_TOPIC=other", "POP_CK=1"];
+    http.ok(&format!("{SEND}?id=plain&property.{}", added.join("&property."))).await;
+
+    let properties = http.column("GET /api/topics/orders/messages", "messages", "properties").await;
+    assert!(matches!(&properties[..], [plain, sent_on] if plain == sent_on), "{properties:?}");
+    assert_eq!(http.ok("GET /api/transactions").await["total"], 0);
+}
+
+#[tokio::test]
+async fn reset_that_moves_nothing_repeats_nothing() {
+    let node = Node::start("").await;
+    let http = Curl::to(&node);
+    for body in ["held", "acknowledged"] {
+        http.send(&format!("{SEND}?queue=0"), body).await;
+    }
+    let receipts = http.column(&format!("{BILLING}/receive?limit=2"), "messages", "receipt").await;
+    let acknowledge =
+        async |nth: usize| http.send(&format!("{BILLING}/ack"), json!({ "receipt": receipts[nth] }).to_string()).await;
+    acknowledge(1).await;
+
+    assert_eq!(http.ok(&format!("{BILLING}/reset?timeMs={}", i64::MAX)).await["offsets"]["0"], 0);
+    assert!(http.column(&format!("{BILLING}/receive"), "messages", "body").await.is_empty());
+    acknowledge(0).await;
 }
 
 #[tokio::test]

@@ -34,6 +34,21 @@ async fn any_replica_serves_the_api() {
 }
 
 #[tokio::test]
+async fn receive_that_waits_at_a_follower_ends_without_an_error_when_the_leader_stops() {
+    let Replicas { leader, followers, name_server: _name_server } = Replicas::start("").await;
+    let http = Curl::to(&followers[0]);
+    http.ok("PUT /api/topics/orders").await;
+    let receive = format!("{BILLING}/receive?waitMs=20000");
+    let stop = async {
+        let has_arrived = async || Curl::to(&leader).ask("GET /api/groups/billing", "").await.0 == 200;
+        eventually("the receive has created its group", has_arrived).await;
+        leader.stop().await;
+    };
+    let (answer, ()) = tokio::join!(http.ok(&receive), stop);
+    assert_eq!(answer["messages"], json!([]));
+}
+
+#[tokio::test]
 async fn replicas_say_who_is_missing_and_the_last_one_shows_its_own_copy() {
     let Replicas { leader, followers: [lost, last], name_server: _name_server } = Replicas::start("").await;
     let http = Curl::to(&last);
