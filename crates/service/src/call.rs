@@ -7,7 +7,16 @@ use ogive_model::Result;
 use ogive_node::{Connection, Node};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Caller, Origin, Service, Viewer};
+use crate::{Caller, Service, Viewer};
+
+/// Who is at the other end of a session.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// A client.
+    Client,
+    /// A follower that passes its clients' requests on. Nothing is forwarded twice.
+    Follower,
+}
 
 /// What all calls of one session share.
 pub(crate) struct Context {

@@ -25,7 +25,7 @@ mod table;
 mod watch;
 
 pub use self::access::{AccessControl, AccessSettings, Caller, RequestCodes, Viewer};
-pub use self::call::Call;
+pub use self::call::{Call, Origin};
 pub use self::operation::{Operation, Policy, Runs, Waits};
 pub use self::service::{Parts, Replication, Service};
-pub use self::session::{Answer, Frame, Origin, Pipeline, Session};
+pub use self::session::{Answer, Frame, Pipeline, Session};

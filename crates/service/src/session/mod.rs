@@ -30,16 +30,7 @@ pub use self::frame::Frame;
 pub use self::pipeline::Pipeline;
 pub use self::sends::{Queued, Submitted};
 use crate::call::Context;
-use crate::{Caller, Operation, Policy, Service};
-
-/// Who is at the other end of a session.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
-    /// A client.
-    Client,
-    /// A follower that passes its clients' requests on. Nothing is forwarded twice.
-    Follower,
-}
+use crate::{Caller, Operation, Origin, Policy, Service};
 
 /// How an operation was answered.
 pub enum Answer<T> {

@@ -7,9 +7,9 @@ use ogive_protocol::frame::Command;
 use super::execute::{Plan, execute};
 use super::router::{Route, Router};
 use super::sends::Gathered;
-use super::{Answer, Frame, Origin, Session, to_master, vouch};
+use super::{Answer, Frame, Session, to_master, vouch};
 use crate::access::Remaining;
-use crate::{Call, Caller, Operation, Runs, Waits};
+use crate::{Call, Caller, Operation, Origin, Runs, Waits};
 
 /// Takes the operations of one connection, and keeps their writes in order: here, and on the way to the leader.
 ///

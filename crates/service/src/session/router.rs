@@ -6,9 +6,9 @@ use ogive_cluster::{ForwardedRequests, Raft, RequestDeadlines, Unfit, WritePermi
 use ogive_model::{ErrorKind, Result};
 use tokio::time::Instant;
 
+use super::Frame;
 use super::forward::Forwarding;
-use super::{Frame, Origin};
-use crate::Runs;
+use crate::{Origin, Runs};
 
 /// Where an operation goes.
 pub(super) enum Route {
