@@ -106,7 +106,7 @@ async fn nodes_register_and_find_each_other_through_a_name_server() {
     master.withdraw("orders".into());
     master.await_announcements().await;
     assert_eq!(slave.route("payments").await.unwrap()[0].write_queues, 2);
-    assert_eq!(slave.route("orders").await, None);
+    assert_eq!(slave.route("orders").await, Some(Vec::new()));
 
     master.stop().await;
     assert_eq!(slave.master_of("east").await, None);
