@@ -66,10 +66,12 @@ pub fn master(input: &[u8]) -> bool {
 
 pub fn master_answers() -> Vec<Vec<u8>> {
     let OtherLog { store, frames } = &*MASTERS_LOG;
-    let by_frames = [encode((OK, 0_u8, &frames[0])), encode((OK, 0_u8, frames[1..].concat()))];
+    // A slave first asks for the time.
+    let time = encode((OK, Some((1_700_000_000_000_i64, None::<u64>))));
+    let by_frames = [time.clone(), encode((OK, 0_u8, &frames[0])), encode((OK, 0_u8, frames[1..].concat()))];
 
     let manifest = store.transfer().manifest().unwrap();
-    let mut by_files = vec![encode((OK, 1_u8)), encode((OK, &manifest))];
+    let mut by_files = vec![time, encode((OK, 1_u8)), encode((OK, &manifest))];
     for file in &manifest.files {
         by_files.push(encode((OK, store.transfer().read_chunk(*file, 0).unwrap())));
     }
