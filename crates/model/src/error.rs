@@ -49,7 +49,7 @@ pub enum ErrorKind {
 }
 
 /// An operation that failed.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{text}")]
 pub struct Error {
     /// For programs.

@@ -4,6 +4,7 @@
 
 pub mod access;
 pub mod attribute;
+pub mod cluster;
 mod error;
 mod group;
 mod ids;

@@ -106,6 +106,8 @@ pub mod request {
     pub const SET_DRAINED: i32 = 9040;
     pub const HOLDINGS: i32 = 9041;
     pub const PASSWORD_DIGESTS: i32 = 9042;
+    pub const READ_BACKUP: i32 = 9063;
+    pub const CLIENT_LEFT: i32 = 9064;
 
     // To a name server.
     pub const PUT_KV: i32 = 100;
@@ -129,6 +131,9 @@ pub mod request {
     pub const BROKER_HEARTBEAT: i32 = 904;
     /// Ogive's own.
     pub const UNHANDLED_REQUESTS: i32 = 9032;
+    pub const CLUSTER_STATUS: i32 = 9060;
+    pub const DRAIN_CLUSTER_NODE: i32 = 9061;
+    pub const REMOVE_CLUSTER_NODE: i32 = 9062;
 
     // To a client. The last two also go to a broker, which passes them on.
     pub const CHECK_TRANSACTION: i32 = 39;
@@ -167,6 +172,7 @@ pub mod reply {
     pub const NO_MESSAGE: i32 = 208;
     pub const POP_TIMEOUT: i32 = 210;
     pub const ILLEGAL_OPERATION: i32 = 604;
+    pub const GO_AWAY: i32 = 1500;
 }
 
 /// The bits of a pull's `sysFlag`.
