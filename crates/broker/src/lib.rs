@@ -12,7 +12,8 @@
 //! | `metrics` | counters, which are not logged |
 //! | `state` | the records beside messages, and one table for each rule |
 //! | `engine` | the sequencer, commits, replication, reads and the disk; it has the order of locks |
-//! | `catalog` | topics, groups and users |
+//! | `definitions` | topics, groups and users |
+//! | `catalog` | the shard that holds a cluster's definitions, and how the others follow it |
 //! | `produce` | sends, deduplication, timers and transactions |
 //! | `consume` | offsets, cohorts, pulls, pops, locks, retries and dead letters |
 //! | `retention` | removing old messages, giving their space back, and looking for damage |
@@ -23,6 +24,7 @@
 mod background;
 mod catalog;
 mod consume;
+mod definitions;
 mod engine;
 mod inspect;
 mod metrics;
@@ -35,9 +37,7 @@ mod state;
 pub use ogive_store::{FaultKind, WriteFault};
 
 pub use self::background::{Background, BackgroundTask};
-pub use self::catalog::groups::{GroupDeletion, Groups};
-pub use self::catalog::topics::Topics;
-pub use self::catalog::users::{UserUpdate, Users};
+pub use self::catalog::{Catalog, Follower, Report, ReportedTopic, Revised, Revisions, Width};
 pub use self::consume::assignment::{Allocation, Assignment, AssignmentRequest, RoutedQueues};
 pub use self::consume::dead_letters::{DeadLetterQueue, DeadLetters};
 pub use self::consume::locks::Locks;
@@ -47,6 +47,9 @@ pub use self::consume::offsets::{Offsets, QueueProgress};
 pub use self::consume::pop::{Attempt, Pop, Popped, Pops, ReceiptHandle};
 pub use self::consume::pull::{Filter, Outcome, Pull, Pulled, Pulls};
 pub use self::consume::retries::Retries;
+pub use self::definitions::groups::{GroupDeletion, Groups};
+pub use self::definitions::topics::Topics;
+pub use self::definitions::users::{UserUpdate, Users};
 pub use self::engine::search::{Boundary, Key};
 pub use self::engine::{Durability, Logged, Pending, ReplicationMode, TopicEvent};
 pub use self::inspect::backlog::{Backlog, Backlogs, QueueBacklog};
@@ -64,5 +67,6 @@ pub use self::produce::timers::{OverdueTimers, Timers};
 pub use self::produce::transactions::{Transactions, Verdict};
 pub use self::retention::Retention;
 pub use self::shard::{Shard, ShardOptions};
+pub use self::state::catalog::OffsetsDeleted;
 pub use self::state::dedup::Stored;
 pub use self::state::leases::QueueOffset;

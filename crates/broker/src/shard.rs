@@ -4,13 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ogive_model::{ErrorKind, Position, Result};
-use ogive_node::Node;
+use ogive_node::{Members, Node};
 use ogive_store::{Damage, Disk, Options, Replica, Store, WriteFault};
 
 use crate::background::{Background, Rounds};
-use crate::catalog::groups::Groups;
-use crate::catalog::topics::Topics;
-use crate::catalog::users::Users;
+use crate::catalog::{Catalog, Follower};
 use crate::consume::cohort::review::Reviews;
 use crate::consume::commits::Commits;
 use crate::consume::commits::handover::OffsetHandover;
@@ -23,6 +21,9 @@ use crate::consume::offsets::pulled_queues::PulledQueues;
 use crate::consume::pop::Pops;
 use crate::consume::pull::Pulls;
 use crate::consume::retries::Retries;
+use crate::definitions::groups::Groups;
+use crate::definitions::topics::Topics;
+use crate::definitions::users::Users;
 use crate::engine::replica::ShardReplica;
 use crate::engine::{Engine, ReplicationMode};
 use crate::inspect::backlog::Backlogs;
@@ -50,6 +51,8 @@ pub struct ShardOptions {
 
 /// One log with its state and its rules. [`Shard::close`] stops it.
 pub struct Shard {
+    disk: Arc<dyn Disk>,
+    options: Options,
     engine: Arc<Engine>,
     replica: Arc<ShardReplica>,
     commits: Arc<Commits>,
@@ -60,6 +63,8 @@ pub struct Shard {
     topics: Arc<Topics>,
     groups: Groups,
     users: Users,
+    catalog: Catalog,
+    follower: Follower,
 
     producer: Producer,
     timers: Arc<Timers>,
@@ -85,9 +90,9 @@ impl Shard {
     /// Recovers the store, which blocks, and starts the shard's tasks on the node's threads.
     pub fn open(node: Arc<Node>, disk: Arc<dyn Disk>, options: ShardOptions) -> Result<Arc<Self>> {
         check_finished(&*disk, &options.store)?;
-        let engine = Engine::open(node, options.name, options.mode, disk, &options.store)?;
+        let engine = Engine::open(node, options.name, options.mode, disk.clone(), &options.store)?;
         engine.watch_space()?;
-        let shard = Self::assemble(engine)?;
+        let shard = Self::assemble(engine, disk, options.store)?;
         shard.connect_observers();
         shard
             .background
@@ -99,7 +104,7 @@ impl Shard {
         Ok(Arc::new(shard))
     }
 
-    fn assemble(engine: Arc<Engine>) -> Result<Self> {
+    fn assemble(engine: Arc<Engine>, disk: Arc<dyn Disk>, options: Options) -> Result<Self> {
         let commits = Arc::new(Commits::new(engine.clone()));
         let handover = Arc::new(OffsetHandover::open(engine.clone(), commits.clone())?);
         let pulled = Arc::new(PulledQueues::default());
@@ -119,13 +124,17 @@ impl Shard {
             dead_letters: Arc::new(DeadLetters::new(engine.clone(), commits.clone())),
             retention: Arc::new(Retention::new(engine.clone(), commits.clone())),
             scrubber: Arc::new(Scrubber::new(engine.clone())),
+            written_at_last_seal: Default::default(),
         };
         let noted = commits.clone();
+        let log_noted_commits = move || drop(noted.log_all());
         Ok(Self {
             replica: Arc::new(ShardReplica::new(engine.clone(), handover.clone())),
             topics: Arc::new(Topics::new(engine.clone())),
-            groups: Groups::new(engine.clone(), move || drop(noted.log_all())),
+            groups: Groups::new(engine.clone(), log_noted_commits.clone()),
             users: Users::new(engine.clone()),
+            catalog: Catalog::new(engine.clone()),
+            follower: Follower::new(engine.clone(), log_noted_commits),
             producer: Producer::new(engine.clone()),
             timers: rounds.timers.clone(),
             transactions: rounds.transactions.clone(),
@@ -147,12 +156,14 @@ impl Shard {
             commits,
             handover,
             engine,
+            disk,
+            options,
         })
     }
 
     /// The pointers are weak, since the parts themselves hold the node and the engine.
     fn connect_observers(&self) {
-        self.node().members().observe(Arc::<Membership>::downgrade(&self.membership));
+        self.members().observe(Arc::<Membership>::downgrade(&self.membership));
         self.node().observe_settings(Arc::<Topics>::downgrade(&self.topics));
         let topics = Arc::downgrade(&self.topics);
         self.observe_leadership(move || {
@@ -235,6 +246,12 @@ impl Shard {
         self.engine.store()
     }
 
+    /// Writes a backup of its folder, and says what is wrong with each damaged segment in it. Blocks.
+    pub fn back_up(&self, out: impl std::io::Write) -> Result<Vec<String>> {
+        let damage = ogive_store::back_up(self.disk.clone(), &self.options, out, &mut |_| {})?;
+        Ok(damage.iter().map(ToString::to_string).collect())
+    }
+
     /// The shard as replication sees it.
     pub fn replica(&self) -> Arc<dyn Replica> {
         self.replica.clone()
@@ -258,6 +275,22 @@ impl Shard {
     /// The users in its log.
     pub fn users(&self) -> &Users {
         &self.users
+    }
+
+    /// Its rules as a cluster's catalog, if it is one.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// How it follows its cluster's catalog.
+    pub fn follower(&self) -> &Follower {
+        &self.follower
+    }
+
+    /// Who is in which group.
+    #[inline]
+    pub fn members(&self) -> &Members {
+        self.engine.members()
     }
 
     /// Sending to it.

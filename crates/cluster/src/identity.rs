@@ -1,5 +1,6 @@
-//! How a node appears in routes.
+//! How a node appears in routes, and to the other replicas of its shard.
 
+use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use ogive_model::Term;
@@ -55,4 +56,46 @@ impl Advertised {
     pub fn socket(&self, local: IpAddr) -> SocketAddr {
         SocketAddr::new(self.ip.unwrap_or(local), self.port)
     }
+}
+
+/// Of a node's name, and of its address.
+const MAX_TEXT_BYTES: usize = 255;
+
+/// A node as the configuration names it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NamedNode {
+    /// Such as `n0`.
+    pub name: String,
+    /// `HOST:PORT`, where the other nodes reach it.
+    pub address: String,
+}
+
+impl NamedNode {
+    /// Nothing unless the name is of letters, digits and `_`, and the address has a host and a port.
+    pub fn new(name: &str, address: &str) -> Option<Self> {
+        let node = Self { name: name.into(), address: address.into() };
+        let is_valid = is_word(name, "_") && is_word(address, "_-.:[]") && node.port().is_some();
+        if is_valid { Some(node) } else { None }
+    }
+
+    /// The port of its address.
+    pub fn port(&self) -> Option<u16> {
+        let (host, port) = self.address.rsplit_once(':')?;
+        if host.is_empty() {
+            return None;
+        }
+        port.parse().ok()
+    }
+}
+
+/// As `dLegerPeers` lists it.
+impl fmt::Display for NamedNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.name, self.address)
+    }
+}
+
+/// Whether `text` has only letters, digits and these `signs`, and a fitting length.
+fn is_word(text: &str, signs: &str) -> bool {
+    (1..=MAX_TEXT_BYTES).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
 }

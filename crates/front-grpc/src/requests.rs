@@ -144,8 +144,12 @@ impl Request for Leave<'_> {
 
     fn to_operation(&self, _: &Node) -> Result<LeaveGroups> {
         Ok(match *self {
-            Self::ProducerGroup(group) => LeaveGroups { producer_group: Some(group.into()), group: None },
-            Self::Group { group, .. } => LeaveGroups { producer_group: None, group: Some(group.into()) },
+            Self::ProducerGroup(group) => {
+                LeaveGroups { producer_group: Some(group.into()), group: None, client_id: None }
+            }
+            Self::Group { group, client_id } => {
+                LeaveGroups { producer_group: None, group: Some(group.into()), client_id: Some(client_id.into()) }
+            }
         })
     }
 

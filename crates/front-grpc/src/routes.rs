@@ -33,7 +33,7 @@ pub(crate) struct RoutedShard {
 pub(crate) struct Route {
     /// Sorted by name, and never empty.
     shards: Vec<RoutedShard>,
-    /// If the topic does not exist, its first send creates it on the one shard that is listed.
+    /// If the topic does not exist, its first send creates it on the shards that are listed.
     pub topic_exists: bool,
     /// None of its shards is left out for lack of a leader.
     pub is_complete: bool,
@@ -47,9 +47,10 @@ impl Route {
         Self { is_complete: shards.len() == shard_count, shards, topic_exists: true, made_at: Instant::now() }
     }
 
-    /// The route of a topic that would be created on this shard.
-    pub fn of_future_topic(shard: RoutedShard) -> Self {
-        Self { shards: vec![shard], topic_exists: false, is_complete: true, made_at: Instant::now() }
+    /// The route of a topic that would be created on these shards.
+    pub fn of_future_topic(shards: Vec<RoutedShard>) -> Self {
+        assert!(!shards.is_empty(), "a route has a shard");
+        Self { shards, topic_exists: false, is_complete: true, made_at: Instant::now() }
     }
 
     pub fn shards(&self) -> &[RoutedShard] {

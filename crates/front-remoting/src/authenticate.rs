@@ -29,7 +29,13 @@ impl Authenticator {
         let caller = match self.origin {
             Origin::Client => self.signer(access, header, body),
             // A follower has checked its client, and names it only where the leader has something left to check.
-            Origin::Follower => named_caller(access, header).unwrap_or(Ok(Caller::unchecked(self.source))),
+            Origin::Follower => match named_caller(access, header) {
+                None => Ok(Caller::unchecked(self.source)),
+                Some(Err(_)) if access.settings().unauthenticated.contains(header.code) => {
+                    Ok(access.stranger(self.source))
+                }
+                Some(caller) => caller,
+            },
         };
         if let Err(error) = &caller {
             access.log_refusal(header.code, self.source, error);

@@ -25,11 +25,19 @@ pub(crate) struct Channel {
     access: Option<Weak<AccessControl>>,
     /// The user of the connection's first heartbeat.
     user: OnceLock<(String, Source)>,
+    /// The address of the client whose heartbeats another node passes on.
+    forwarded_client: OnceLock<SocketAddr>,
 }
 
 impl Channel {
     pub fn new(peer: Peer, access: Option<Weak<AccessControl>>) -> Self {
-        Self { peer, access, user: OnceLock::new() }
+        Self { peer, access, user: OnceLock::new(), forwarded_client: OnceLock::new() }
+    }
+
+    pub fn note_forwarded_client(&self, address: Option<SocketAddr>) {
+        if let Some(address) = address {
+            self.forwarded_client.get_or_init(|| address);
+        }
     }
 
     pub fn note_user(&self, caller: &Caller) {
@@ -71,7 +79,7 @@ fn host_text(host: SocketAddr) -> String {
 
 impl ClientChannel for Channel {
     fn address(&self) -> SocketAddr {
-        self.peer.address()
+        self.forwarded_client.get().copied().unwrap_or_else(|| self.peer.address())
     }
 
     fn user(&self) -> Option<&str> {

@@ -11,6 +11,7 @@ use ogive_protocol::frame::Header;
 use ogive_remoting::{Peer, Reason, Replies};
 use ogive_service::session::vouch;
 use ogive_service::{Caller, Origin, Pipeline, Service, Session};
+use tokio_util::sync::CancellationToken;
 
 use crate::authenticate::Authenticator;
 use crate::channel::Channel;
@@ -25,14 +26,23 @@ pub(crate) struct Connection {
     /// Set while access control is on.
     authenticator: Option<Authenticator>,
     sends: AwaitedSends,
+    /// A node that passes requests on says when its client has gone. Without that, it is the node that has.
+    has_client_left: bool,
 }
 
 impl Connection {
-    pub fn new(service: &Arc<Service>, forwarded_http: Arc<ForwardedHttp>, peer: &Peer, origin: Origin) -> Self {
+    /// Cancelling `holds` ends the holds of its requests.
+    pub fn new(
+        service: &Arc<Service>,
+        forwarded_http: Option<Arc<ForwardedHttp>>,
+        peer: &Peer,
+        origin: Origin,
+        holds: CancellationToken,
+    ) -> Self {
         let authenticates = service.access().settings().authenticates;
         let channel = Arc::new(Channel::new(peer.clone(), authenticates.then(|| Arc::downgrade(service.access()))));
         let connection = service.node().connect(Protocol::Remoting, channel.clone());
-        let session = Session::new(service.clone(), connection, origin, peer.closing_token());
+        let session = Session::new(service.clone(), connection, origin, peer.closing_token()).until(holds);
         let pipeline = session.pipeline();
         let store_host = service.address().socket(peer.local_address().ip());
         Self {
@@ -41,7 +51,23 @@ impl Connection {
             pipeline,
             authenticator: authenticates.then(|| Authenticator::new(origin, peer.source())),
             sends: AwaitedSends::default(),
+            has_client_left: origin == Origin::Client,
         }
+    }
+
+    pub fn behind_gateway(service: &Arc<Service>, peer: &Peer, holds: CancellationToken) -> Self {
+        Self::new(service, None, peer, Origin::Client, holds)
+    }
+
+    /// Whether this node leads, and goes on doing so for the requests of the current read.
+    #[inline]
+    pub fn admit(&mut self) -> bool {
+        self.pipeline.admit()
+    }
+
+    /// Its client is served by another way from now on.
+    pub fn hand_on(self) {
+        self.client.session.lose();
     }
 
     #[inline]
@@ -51,7 +77,7 @@ impl Connection {
         };
         let access = self.client.service().access();
         let caller = authenticator.authenticate(access, header, body)?;
-        if header.code == request::HEARTBEAT {
+        if matches!(header.code, request::HEARTBEAT | request::LEAVE) {
             self.channel.note_user(&caller);
         }
         Ok(authenticator.exempt_if_listed(access, header, caller))
@@ -59,6 +85,16 @@ impl Connection {
 
     #[inline]
     fn handle(&mut self, header: &Header, body: &[u8], replies: &mut Replies) -> Result<()> {
+        if self.client.origin == Origin::Follower {
+            match header.code {
+                request::HEARTBEAT => self.channel.note_forwarded_client(vouch::named_client(header)),
+                request::CLIENT_LEFT => {
+                    self.has_client_left = true;
+                    return Ok(());
+                }
+                _ => {}
+            }
+        }
         let caller = self.caller(header, body)?;
         let mut request =
             Request { header, body, caller: &caller, client: &self.client, pipeline: &mut self.pipeline, replies };
@@ -116,6 +152,6 @@ impl ogive_remoting::Session for Connection {
     }
 
     fn closed(&mut self) {
-        self.client.session.close();
+        if self.has_client_left { self.client.session.close() } else { self.client.session.lose() }
     }
 }

@@ -4,6 +4,7 @@ mod authenticate;
 mod channel;
 mod connection;
 mod exchange;
+mod gateway;
 mod handlers;
 mod name_server;
 mod request;
@@ -17,6 +18,7 @@ use ogive_remoting::Peer;
 use ogive_service::{Origin, Service};
 
 use self::connection::Connection;
+pub use self::gateway::GatewayFront;
 pub use self::name_server::NameServerGuard;
 
 /// Answers a request of the HTTP API that a follower has forwarded in a Remoting frame.
@@ -36,6 +38,10 @@ impl RemotingFront {
 
     /// Serves one connection.
     pub fn session(&self, peer: &Peer, origin: Origin) -> impl ogive_remoting::Session + use<> {
-        Connection::new(&self.service, self.forwarded_http.clone(), peer, origin)
+        self.connection(peer, origin)
+    }
+
+    fn connection(&self, peer: &Peer, origin: Origin) -> Connection {
+        Connection::new(&self.service, Some(self.forwarded_http.clone()), peer, origin, peer.closing_token())
     }
 }

@@ -13,13 +13,17 @@ use ogive_remoting::{Peer, Replies, Session};
 use ogive_service::operations::{ChangeNameServer, DeleteRoute, InspectNameServer, ReadRoutes, SpeakAsNode};
 use ogive_service::{AccessControl, AccessSettings, Origin, Viewer};
 
+use crate::RemotingFront;
 use crate::authenticate::Authenticator;
+use crate::connection::Connection;
 
 /// Who decides what may be asked of a name server.
 #[derive(Clone)]
 pub enum NameServerGuard {
     /// The users and grants of the shard in the same process.
     WithUsers(Arc<AccessControl>),
+    /// Those of a joined cluster's catalog, whose front also answers what concerns the cluster as a whole.
+    Joined(Arc<RemotingFront>),
     /// A name server on its own knows only its configuration's users. They may do anything, and anyone may read routes.
     Alone(Arc<AccessSettings>),
 }
@@ -28,7 +32,7 @@ impl NameServerGuard {
     /// Puts itself before a name server's session with `peer`.
     pub fn guard(&self, peer: &Peer, session: NameServerSession) -> impl Session + use<> {
         let authenticator = Authenticator::new(Origin::Client, peer.source());
-        Guarded { guard: self.clone(), authenticator, session, peer: peer.clone() }
+        Guarded { guard: self.clone(), authenticator, session, catalog: None, peer: peer.clone() }
     }
 }
 
@@ -41,6 +45,8 @@ struct Guarded {
     guard: NameServerGuard,
     authenticator: Authenticator,
     session: NameServerSession,
+    /// It is made for the first request that needs it.
+    catalog: Option<Connection>,
     peer: Peer,
 }
 
@@ -50,6 +56,9 @@ impl Guarded {
         match &self.guard {
             _ if header.code == ROUTE => Ok(Viewer::default()),
             NameServerGuard::WithUsers(access) => admit_by_grants(access, &mut self.authenticator, header, body),
+            NameServerGuard::Joined(catalog) => {
+                admit_by_grants(catalog.service.access(), &mut self.authenticator, header, body)
+            }
             NameServerGuard::Alone(settings) => {
                 admit_by_configuration(settings, header, body)?;
                 Ok(Viewer::default())
@@ -120,7 +129,17 @@ fn admit_by_configuration(settings: &AccessSettings, header: &Header, body: &[u8
 
 impl Session for Guarded {
     fn request(&mut self, header: &Header, body: &[u8], replies: &mut Replies) {
+        if let NameServerGuard::Joined(catalog) = &self.guard
+            && matches!(header.code, CLUSTER_STATUS | DRAIN_CLUSTER_NODE | REMOVE_CLUSTER_NODE | PUT_TOPIC)
+        {
+            let catalog = self.catalog.get_or_insert_with(|| catalog.connection(&self.peer, Origin::Client));
+            return catalog.request(header, body, replies);
+        }
         let reply = match self.admit(header, body) {
+            // A joined cluster's routes follow its catalog. Tools have deleted the topic there before they ask for this.
+            Ok(_) if header.code == DELETE_ROUTE && self.session.is_route_of_catalog(&header.fields) => {
+                error::to_reply(ErrorKind::TooLate.because("the topic still exists: delete it on its brokers"))
+            }
             Ok(viewer) if matches!(header.code, TOPIC_NAMES | CLUSTER_TOPIC_NAMES) => {
                 self.session.topic_names(header, |topic| viewer.knows(Resource::Topic(topic)))
             }
@@ -136,6 +155,15 @@ impl Session for Guarded {
     fn end_of_read(&mut self, replies: &mut Replies) {
         self.authenticator.end_of_read();
         self.session.end_of_read(replies);
+        if let Some(catalog) = &mut self.catalog {
+            catalog.end_of_read(replies);
+        }
+    }
+
+    fn caught_up(&mut self) {
+        if let Some(catalog) = &mut self.catalog {
+            catalog.caught_up();
+        }
     }
 
     fn closed(&mut self) {

@@ -22,7 +22,8 @@ pub(crate) struct Client {
     pub origin: Origin,
     /// The shard's address as this client knows it.
     pub store_host: SocketAddr,
-    pub forwarded_http: Arc<ForwardedHttp>,
+    /// It is not set where only clients connect.
+    pub forwarded_http: Option<Arc<ForwardedHttp>>,
 }
 
 impl Client {

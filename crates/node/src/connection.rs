@@ -36,6 +36,8 @@ pub struct Connection {
     protocol: Protocol,
     /// Set if the other end is a node that translates for its own client.
     client_protocol: OnceLock<Protocol>,
+    /// The other end is a node that passes its client's requests on.
+    is_forwarded: AtomicBool,
     channel: Arc<dyn ClientChannel>,
     /// It is behind a pointer of its own, so that a [`WeakConnection`] can see when the connection is dropped.
     is_closed: Arc<AtomicBool>,
@@ -49,6 +51,7 @@ impl Connection {
             id,
             protocol,
             client_protocol: OnceLock::new(),
+            is_forwarded: AtomicBool::new(false),
             channel,
             is_closed: Arc::default(),
             disk_reads: Semaphore::new(MAX_DISK_READS),
@@ -70,6 +73,15 @@ impl Connection {
     /// Notes that the other end is a node which translates for a client of `protocol`.
     pub fn speaks_for(&self, protocol: Protocol) {
         self.client_protocol.get_or_init(|| protocol);
+    }
+
+    /// Notes that the other end is a node which passes its client's requests on. The client may come by another way too.
+    pub fn mark_forwarded(&self) {
+        self.is_forwarded.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_forwarded(&self) -> bool {
+        self.is_forwarded.load(Ordering::Relaxed)
     }
 
     /// Its client's address.

@@ -1,4 +1,5 @@
-//! What a process has once, however many shards it holds. A shard is handed a [`Node`] and owns none of these things.
+//! What a process has once, however many shards it holds. A shard is handed a [`Node`] and owns none of these things,
+//! but for its [`Members`].
 
 pub mod channel;
 pub mod clock;

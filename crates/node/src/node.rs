@@ -12,7 +12,6 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::channel::ClientChannel;
 use crate::clock::Clock;
 use crate::connection::{Connection, ConnectionId, Protocol};
-use crate::members::Members;
 use crate::observers::Observers;
 use crate::settings::Settings;
 use crate::subscription::{Dialect, Subscription};
@@ -24,13 +23,12 @@ pub trait SettingsObserver: Send + Sync {
     fn settings_changed(&self);
 }
 
-/// One process: its clock, threads, settings and clients.
+/// One process: its clock, threads, settings and connections.
 pub struct Node {
     clock: Arc<dyn Clock>,
     threads: Arc<dyn Threads>,
     settings: ArcSwap<Settings>,
     settings_observers: Observers<dyn SettingsObserver>,
-    members: Members,
     seed: u64,
     /// How many random numbers have been drawn.
     draws: AtomicU64,
@@ -49,7 +47,6 @@ impl Node {
         // Without their top bit the ids cannot wrap around, so a newer connection always has a higher one.
         let first_connection = xxh3_64_with_seed(b"connections", seed) >> 1;
         Arc::new(Self {
-            members: Members::new(clock.clone()),
             clock,
             threads,
             settings: ArcSwap::from_pointee(settings),
@@ -72,12 +69,6 @@ impl Node {
         &self.threads
     }
 
-    /// Who is in which group.
-    #[inline]
-    pub fn members(&self) -> &Members {
-        &self.members
-    }
-
     /// Its settings as they are at this moment.
     #[inline]
     pub fn settings(&self) -> arc_swap::Guard<Arc<Settings>> {
@@ -98,7 +89,7 @@ impl Node {
         self.settings_observers.add(observer);
     }
 
-    /// A connection that is in no group yet. One that has sent a heartbeat or popped ends with [`Members::disconnect`].
+    /// A connection that is in no group yet. One that has sent a heartbeat or popped ends with [`crate::Members::disconnect`].
     pub fn connect(&self, protocol: Protocol, channel: Arc<dyn ClientChannel>) -> Arc<Connection> {
         let id = ConnectionId(self.next_connection.fetch_add(1, Ordering::Relaxed));
         Arc::new(Connection::new(id, protocol, channel))

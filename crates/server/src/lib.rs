@@ -22,4 +22,6 @@ mod server;
 pub use self::config::{Config, PEERS_FORM, Role, apache_folder, parse_peers};
 pub use self::files::{Accounts, Assignment, Origin, ProxyFile};
 pub use self::machine::{FileSystem, Host, Machine, SimulatedHost};
-pub use self::server::{Addresses, Running, Server, ShardAddresses};
+pub use self::server::{
+    Addresses, JoinedAddresses, Running, Server, ShardAddresses, begin_anew, is_joined_folder, shard_folder,
+};

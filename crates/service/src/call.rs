@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ogive_broker::Shard;
+use ogive_broker::{Catalog, Shard};
 use ogive_model::Result;
 use ogive_node::{Connection, Node};
 use tokio_util::sync::CancellationToken;
@@ -33,6 +33,8 @@ pub struct Call {
     pub(crate) caller: Caller,
     /// The client id for which a follower has forwarded it.
     pub(crate) forwarded_member: Option<String>,
+    /// On a catalog: the shard at which it was asked for, if any.
+    pub(crate) asked_at: Option<Box<str>>,
 }
 
 impl Call {
@@ -56,6 +58,11 @@ impl Call {
         &self.context.connection
     }
 
+    /// The catalog's rules, if this is a catalog.
+    pub(crate) fn catalog(&self) -> Option<&Catalog> {
+        Some(self.service().cluster_of_catalog()?.catalog())
+    }
+
     /// For whom its lists are made.
     pub(crate) fn viewer(&self) -> Viewer {
         Viewer::from(self.caller.clone())
@@ -63,7 +70,7 @@ impl Call {
 
     /// The connection by which the client is a member of `group`.
     pub(crate) fn member(&self, group: &str) -> Arc<Connection> {
-        let named = self.forwarded_member.as_ref().and_then(|id| self.node().members().member_named(group, id));
+        let named = self.forwarded_member.as_ref().and_then(|id| self.shard().members().member_named(group, id));
         named.unwrap_or_else(|| self.connection().clone())
     }
 

@@ -9,12 +9,14 @@
 //! | folder | job |
 //! |---|---|
 //! | `access` | users, who is asking, and whether they may |
+//! | `cluster` | a node's part in a joined cluster: its gateways, and the loops that follow the catalog |
 //! | `health` | readiness, the state of replicas, and the doctor |
 //! | `session` | taking an operation to its reply: checking, routing, forwarding and waiting |
 //! | `operations` | what each operation takes, does and gives |
 
 pub mod access;
 mod call;
+pub mod cluster;
 pub mod health;
 pub mod meter;
 mod operation;

@@ -27,6 +27,11 @@ pub trait Operation: Policy + Send + 'static {
         None
     }
 
+    /// For one that [waits for the cluster](Waits::Cluster): the shards that must have it, unless all must.
+    fn shards_concerned(_reply: &Self::Reply) -> Option<&[String]> {
+        None
+    }
+
     /// Whether it takes leases that are renewed for as long as the client stays connected.
     fn takes_renewed_leases(&self) -> bool {
         false
@@ -66,9 +71,11 @@ pub enum Runs {
     LeaderIfAny,
     /// The leader. A follower forwards it, and a slave refuses it.
     Leader,
-    /// The leader, and a slave also passes it on to its master. Apache's nodes each keep their own users and topics, so
+    /// The leader of the log that holds the definitions: in a joined cluster the catalog, and otherwise the shard.
+    Catalog,
+    /// The same, and a slave also passes it on to its master. Apache's nodes each keep their own users and topics, so
     /// Apache's tools send these changes to the slaves too, in any order, and stop at the first refusal.
-    LeaderOrMaster,
+    CatalogOrMaster,
 }
 
 /// What must happen before the client gets an operation's reply.
@@ -84,6 +91,8 @@ pub enum Waits {
     Commit,
     /// The commit, and then a synchronous master's slaves.
     Slaves,
-    /// The commit, and then the name servers, since programs ask for the route right afterwards.
+    /// The commit, and in a joined cluster each live node and the shards concerned.
+    Cluster,
+    /// The same, and then the name servers, since programs ask for the route right afterwards.
     Routes,
 }

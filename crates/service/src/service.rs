@@ -3,18 +3,22 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
 use ogive_broker::Shard;
 use ogive_cluster::{Advertised, Configuration, Master, NameServer, Raft, Registrar, RouteBook, RouteSource};
 use ogive_model::Result;
-use ogive_node::Node;
+use ogive_model::cluster::CATALOG;
+use ogive_node::{Members, Node};
 use ogive_remoting::{Dialer, Unhandled};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::AccessControl;
+use crate::cluster::Cluster;
 use crate::meter::RequestMeter;
+use crate::operations::BackupSlot;
 use crate::watch::Watch;
 
 /// How many threads the console and the doctor keep busy at most, whoever asks.
@@ -53,6 +57,8 @@ pub struct Parts {
     pub registrar: Option<Registrar>,
     /// Set if a name server runs in this process. The node then asks no other.
     pub name_server: Option<Arc<NameServer>>,
+    /// Set if the node has joined a cluster, or is about to.
+    pub cluster: Option<Arc<Cluster>>,
     /// Connects to other nodes.
     pub dialer: Dialer,
     /// The node's configuration.
@@ -65,16 +71,31 @@ pub struct Parts {
     pub sysfs: PathBuf,
 }
 
-/// One node, as all its fronts share it.
-pub struct Service {
-    pub(crate) parts: Parts,
-    pub(crate) watch: Mutex<Watch>,
-    /// Nothing if the node knows no name server.
-    pub(crate) routes: Option<RouteBook>,
-    meter: RequestMeter,
+/// A node's turns at heavy work for operators.
+#[derive(Clone)]
+pub(crate) struct Turns {
     inspections: Arc<Semaphore>,
     /// Scrapes take turns apart from the inspections, so that no other work keeps them waiting.
     scrapes: Arc<Semaphore>,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self { inspections: Arc::new(Semaphore::new(INSPECTION_THREADS)), scrapes: Arc::new(Semaphore::new(1)) }
+    }
+}
+
+/// One replica of one shard, as all fronts share it. A joined node has one for each of its replicas.
+pub struct Service {
+    pub(crate) parts: Parts,
+    /// That of [`Parts::address`] as it is now.
+    port: AtomicU16,
+    pub(crate) watch: Mutex<Watch>,
+    /// Nothing if the node knows no name server.
+    pub(crate) routes: Option<RouteBook>,
+    pub(crate) backup: Arc<BackupSlot>,
+    meter: RequestMeter,
+    turns: Turns,
 }
 
 impl Service {
@@ -87,11 +108,12 @@ impl Service {
         };
         Arc::new(Self {
             routes: source.map(|source| RouteBook::new(source, parts.shard.name())),
+            turns: parts.cluster.as_ref().map_or_else(Turns::default, |cluster| cluster.turns().clone()),
+            port: AtomicU16::new(parts.address.port),
             parts,
+            backup: Arc::default(),
             watch: Mutex::default(),
             meter,
-            inspections: Arc::new(Semaphore::new(INSPECTION_THREADS)),
-            scrapes: Arc::new(Semaphore::new(1)),
         })
     }
 
@@ -107,6 +129,28 @@ impl Service {
         self.parts.shard.name()
     }
 
+    /// Who is in which group at this replica.
+    #[inline]
+    pub fn members(&self) -> &Members {
+        self.parts.shard.members()
+    }
+
+    /// The node's part in a joined cluster, if it has one.
+    #[inline]
+    pub fn cluster(&self) -> Option<&Arc<Cluster>> {
+        self.parts.cluster.as_ref()
+    }
+
+    /// The same, if this is the replica of that cluster's catalog.
+    pub fn cluster_of_catalog(&self) -> Option<&Arc<Cluster>> {
+        self.cluster().filter(|_| self.shard_name() == CATALOG)
+    }
+
+    /// The same, if this is a shard whose topics, groups and users that catalog decides.
+    pub(crate) fn followed_cluster(&self) -> Option<&Arc<Cluster>> {
+        self.cluster().filter(|cluster| self.shard_name() != CATALOG && cluster.is_member())
+    }
+
     /// Who may do what.
     #[inline]
     pub fn access(&self) -> &Arc<AccessControl> {
@@ -114,8 +158,17 @@ impl Service {
     }
 
     /// Where clients are told to reach the shard.
-    pub fn address(&self) -> &Advertised {
-        &self.parts.address
+    pub fn address(&self) -> Advertised {
+        Advertised { port: self.port.load(Ordering::Relaxed), ..self.parts.address.clone() }
+    }
+
+    /// For a shard that a cluster has adopted, and has given a port of its own range.
+    pub fn move_to_port(&self, port: u16) {
+        if self.port.swap(port, Ordering::Relaxed) != port
+            && let Some(registrar) = &self.parts.registrar
+        {
+            registrar.move_to_port(port);
+        }
     }
 
     /// That address as it stands in routes.
@@ -160,7 +213,7 @@ impl Service {
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let turn = take_turn(&self.inspections).await;
+        let turn = take_turn(&self.turns.inspections).await;
         let service = self.clone();
         // The work keeps its turn even if its caller stops waiting.
         let work_in_turn = move || {
@@ -173,7 +226,7 @@ impl Service {
 
     /// Waits until no other scrape is under way.
     pub(crate) async fn scrape_turn(&self) -> OwnedSemaphorePermit {
-        take_turn(&self.scrapes).await
+        take_turn(&self.turns.scrapes).await
     }
 
     /// How long ago a time was, or zero if it is yet to come.
@@ -186,8 +239,9 @@ impl Service {
         &self.parts.shard
     }
 
+    /// Its consensus, if its shard elects its leader.
     #[inline]
-    pub(crate) fn raft(&self) -> Option<&Arc<Raft>> {
+    pub fn raft(&self) -> Option<&Arc<Raft>> {
         match &self.parts.replication {
             Replication::Raft(raft) => Some(raft),
             _ => None,

@@ -19,7 +19,7 @@
 //! | `retention` | what is old, and giving its space back |
 //! | `replica` | keeping one log a copy of another |
 //! | `damage` | finding damage in a running store, and patching it with another replica's bytes |
-//! | `tools` | check, dump, repair, backup and restore |
+//! | `tools` | check, dump, repair, backup, restore and erase |
 
 mod damage;
 mod disk;
@@ -54,7 +54,9 @@ pub use self::retention::{
 pub use self::segment::SideFiles;
 pub use self::state::State;
 pub use self::store::Store;
-pub use self::tools::{Findings, Flaw, Hole, Piece, StoppedStore, UNFINISHED, back_up, restore};
+pub use self::tools::{
+    Findings, Flaw, Hole, Piece, StoppedStore, UNFINISHED, back_up, erase, finish_erasing, has_log, restore,
+};
 pub use self::write_fault::{FaultKind, WriteFault};
 
 const _: () = assert!(cfg!(target_endian = "little"), "the files hold little-endian integers, read in place");

@@ -67,7 +67,8 @@ impl Store {
         let writer = log::load(&store.log, &maintenance, state)?;
         drop(maintenance);
 
-        if store.history.has_failover() != options.replicated && store.tip().frames > 0 {
+        let is_adopted = options.replicated && options.may_have_begun_alone;
+        if store.history.has_failover() != options.replicated && store.tip().frames > 0 && !is_adopted {
             let cause = if options.replicated {
                 "its log was written without automatic failover, which needs an empty folder to start from"
             } else {

@@ -1,5 +1,8 @@
-//! A shard's long-lived tasks. Each has a thread of its own, on which it may block on the disk, and waits for
-//! everything else with `await`. So a simulation can run them all on one thread.
+//! A shard's long-lived tasks. Each runs on a thread on which it may block on the disk, and waits for everything else
+//! with `await`. So a simulation can run them all on one thread.
+//!
+//! The sequencer and the flusher, which every write waits for, have threads of their own. Each other kind of task has one
+//! thread for all of a node's shards.
 
 mod rounds;
 
@@ -11,6 +14,7 @@ use std::time::Duration;
 use ogive_model::Result;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tracing::Instrument;
 
 pub use self::rounds::BackgroundTask;
 pub(crate) use self::rounds::Rounds;
@@ -23,6 +27,9 @@ const BEFORE_SEQUENCER: [BackgroundTask; 4] =
     [BackgroundTask::Scrubber, BackgroundTask::Scheduler, BackgroundTask::Thinner, BackgroundTask::Sealer];
 const AFTER_SEQUENCER: [BackgroundTask; 3] =
     [BackgroundTask::Flusher, BackgroundTask::Watchdog, BackgroundTask::Ticker];
+
+const EARLY: Duration = Duration::from_millis(5);
+const SEQUENCER: &str = "sequencer";
 
 /// A task that has been started.
 struct Running {
@@ -76,9 +83,7 @@ impl Background {
         }
         let engine = self.engine.clone();
         let to_stop = self.engine.clone();
-        self.spawn("sequencer", Box::pin(async move { engine.run_sequencer().await }), move || {
-            to_stop.stop_sequencer()
-        })?;
+        self.spawn(SEQUENCER, Box::pin(async move { engine.run_sequencer().await }), move || to_stop.stop_sequencer())?;
         for task in AFTER_SEQUENCER {
             self.start_repeating(task)?;
         }
@@ -107,7 +112,13 @@ impl Background {
             work.await;
             drop(is_running);
         };
-        self.engine.node().threads().spawn_dedicated(name, Box::pin(task))?;
+        let task = Box::pin(task.in_current_span());
+        let threads = self.engine.node().threads();
+        if name == SEQUENCER || name == BackgroundTask::Flusher.name() {
+            threads.spawn_dedicated(name, task)?;
+        } else {
+            threads.spawn_shared(name, task)?;
+        }
         self.running.lock().push(Running { stop: Box::new(stop), ended });
         Ok(())
     }
@@ -120,7 +131,7 @@ async fn repeat(rounds: Arc<Rounds>, task: BackgroundTask, alarm: Arc<Alarm>) {
     while alarm.sleep(wait).await {
         match rounds.run(task).await {
             Ok(until_next) => {
-                wait = until_next;
+                wait = on_the_tick(until_next, rounds.engine.uptime());
                 last_failure = None;
             }
             Err(error) => {
@@ -136,4 +147,15 @@ async fn repeat(rounds: Arc<Rounds>, task: BackgroundTask, alarm: Arc<Alarm>) {
             tokio::task::yield_now().await;
         }
     }
+}
+
+/// Shortens a wait of whole ticks so that it ends on one. The routine work of all shards then takes one waking.
+fn on_the_tick(wait: Duration, uptime: Duration) -> Duration {
+    if wait.is_zero() || wait.subsec_nanos() != 0 {
+        return wait;
+    }
+    const { assert!(TICK.as_millis() == 1000) };
+    // A timer may wake a little before the tick that it was set for.
+    let past_the_tick = Duration::from_nanos((uptime + EARLY).subsec_nanos().into());
+    wait + EARLY - past_the_tick
 }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_model::Result;
+use ogive_model::{Position, Result};
 use ogive_node::Flush;
+use parking_lot::Mutex;
 
 use crate::consume::cohort::review::Reviews;
 use crate::consume::commits::Commits;
@@ -72,6 +73,8 @@ pub(crate) struct Rounds {
     pub dead_letters: Arc<DeadLetters>,
     pub retention: Arc<Retention>,
     pub scrubber: Arc<Scrubber>,
+    /// The log's end at the sealer's last round.
+    pub written_at_last_seal: Mutex<Position>,
 }
 
 impl Rounds {
@@ -102,7 +105,9 @@ impl Rounds {
         sealed?;
         self.handover.update_file()?;
         reclaimed?;
-        Ok(SEALER_TICK)
+        let written = self.engine.store().written();
+        let is_idle = std::mem::replace(&mut *self.written_at_last_seal.lock(), written) == written;
+        Ok(if is_idle { TICK } else { SEALER_TICK })
     }
 
     async fn schedule(&self) -> Result<Duration> {

@@ -1,12 +1,132 @@
-//! What operators create: topics, groups and users. Topics and groups are also created on their first use.
+//! A cluster's catalog, which is a shard whose log holds definitions and no messages, and how the other shards follow it.
+//!
+//! The catalog says what is wanted. Each shard's leader writes what concerns it into its own log, so a shard replays
+//! alone. Only a logged deletion deletes: what a shard has and the catalog lacks is reported, and the catalog takes it in.
 
-mod attributes;
-mod drain;
-pub(crate) mod groups;
-mod routes;
-mod static_topics;
-pub(crate) mod topic_changes;
-pub(crate) mod topics;
-pub(crate) mod users;
+mod follower;
+mod reports;
+mod revisions;
+mod topics;
 
-pub(crate) use self::routes::is_internal;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ogive_model::cluster::{ClusterMap, TopicPlace};
+use ogive_model::{Position, Result, TopicSettings, name};
+use tokio::sync::watch;
+
+pub use self::follower::Follower;
+pub use self::reports::{Report, ReportedTopic};
+pub use self::revisions::{Revised, Revisions};
+pub use self::topics::Width;
+use crate::definitions::journal::revise;
+use crate::engine::{Engine, Pending, Step};
+use crate::state::Change;
+use crate::state::catalog::{CatalogEvent, OffsetsDeleted, Subject};
+use crate::state::change::to_json;
+
+/// The rules of a shard that is a catalog. Its groups and users are changed as those of any shard.
+///
+/// What it gives includes changes that are not committed yet, unless a method says otherwise.
+pub struct Catalog {
+    engine: Arc<Engine>,
+}
+
+impl Catalog {
+    pub(crate) fn new(engine: Arc<Engine>) -> Self {
+        Self { engine }
+    }
+
+    /// The cluster's map, once there is one.
+    pub fn map(&self) -> Option<Arc<ClusterMap>> {
+        self.engine.state().catalog.map().cloned()
+    }
+
+    /// The same, if its last change is known to be committed.
+    pub fn committed_map(&self) -> Option<Arc<ClusterMap>> {
+        let state = self.engine.state();
+        let revision = state.catalog.revision_of(&Subject::Map)?;
+        if revision < self.engine.store().committed() { state.catalog.map().cloned() } else { None }
+    }
+
+    /// The latest revision.
+    pub fn revision(&self) -> Position {
+        self.engine.state().catalog.revision()
+    }
+
+    /// Changes whenever more of the log is written or committed.
+    pub fn watch(&self) -> watch::Receiver<()> {
+        self.engine.watch_definitions()
+    }
+
+    /// A topic's settings and place, if it exists.
+    pub fn topic(&self, name: &str) -> Option<(TopicSettings, Arc<TopicPlace>)> {
+        let state = self.engine.state();
+        Some((state.topics.get(name)?.settings.clone(), state.catalog.place(name)?.clone()))
+    }
+
+    /// For two shards in the order of their names, how many topics lie on both. A shard is paired with itself too.
+    pub fn shared_topics(&self) -> BTreeMap<(String, String), usize> {
+        self.engine.state().catalog.shared_topics().clone()
+    }
+
+    /// Changes the map in one step. `edit` gets the newest, if there is one, and the latest revision. It gives the map as
+    /// it is to be, and a result.
+    ///
+    /// `edit` runs in the sequencer, so it must be quick and must not call the shard.
+    pub fn edit_map<T: Send + 'static>(
+        &self,
+        edit: impl FnOnce(Option<ClusterMap>, Position) -> Result<(ClusterMap, T)> + Send + 'static,
+    ) -> Pending<T> {
+        self.engine.write(0, move |step| {
+            let old = step.state.catalog.map().cloned();
+            let (mut map, result) = edit(old.as_deref().cloned(), step.state.catalog.revision())?;
+            if old.as_deref() != Some(&map) {
+                map.version += 1;
+                step.change(Change::Catalog(CatalogEvent::Map(to_json(&map))));
+                revise(step, Subject::Map);
+            }
+            Ok(result)
+        })
+    }
+
+    /// Deletes a group on every shard. One that does not exist is no error.
+    pub fn delete_group(&self, group: String, offsets: OffsetsDeleted) -> Pending<()> {
+        self.engine.write(0, move |step| {
+            name::check_group(&group)?;
+            if offsets == OffsetsDeleted::Everywhere {
+                topics::remove(step, name::retry_topic(&group), None);
+                topics::remove(step, name::dead_letter_topic(&group), None);
+            }
+            step.change(Change::GroupDeleted { group: group.clone(), with_offsets: true });
+            revise(step, Subject::GroupDeleted { group, offsets });
+            Ok(())
+        })
+    }
+
+    /// Whether the journal holds a deletion up to `revision`.
+    pub fn has_deletions_through(&self, revision: Position) -> bool {
+        let state = self.engine.state();
+        let later = state.catalog.journal_after(state.catalog.forgotten());
+        let mut subjects = later.take_while(|(own, _)| **own <= revision).map(|(_, subject)| subject);
+        subjects.any(|subject| matches!(subject, Subject::TopicDeleted { .. } | Subject::GroupDeleted { .. }))
+    }
+
+    /// Drops the deletions up to `revision`, which every shard must have carried out.
+    pub fn forget_deletions(&self, revision: Position) -> Pending<()> {
+        self.engine.write(0, move |step| {
+            forget_deletions(step, revision);
+            Ok(())
+        })
+    }
+}
+
+fn forget_deletions(step: &mut Step<'_>, revision: Position) {
+    assert!(
+        revision <= step.state.catalog.revision(),
+        "no shard has followed revision {revision}, which is yet to come"
+    );
+    if revision > step.state.catalog.forgotten() {
+        step.change(Change::Catalog(CatalogEvent::Forgotten(revision)));
+    }
+}

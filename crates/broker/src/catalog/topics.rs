@@ -1,169 +1,128 @@
-//! What operators and name servers can do with a shard's topics.
+//! Creating, changing, widening and deleting the topics of a catalog.
 
 use std::sync::Arc;
 
-use ogive_model::{Result, StaticQueues, TopicSettings, ensure, name};
-use ogive_node::SettingsObserver;
+use ogive_model::cluster::{ClusterMap, TopicPlace};
+use ogive_model::{ErrorKind, Result, TopicSettings, ensure};
 
-use super::attributes::update_between;
-use super::routes::{INTERNAL_TOPICS, RouteView, check_not_internal, expected_topics, template_topic};
-use super::topic_changes::{delete_topic, ensure_topic, update_topic};
-use super::{drain, static_topics};
-use crate::engine::{Engine, Pending, TopicEvent};
+use super::Catalog;
+use crate::definitions::check_not_internal;
+use crate::definitions::journal::revise;
+use crate::definitions::topic_changes::{checked_update, delete_topic, edited_topic, log_topic};
+use crate::engine::{Pending, Step};
+use crate::state::Change;
+use crate::state::catalog::{CatalogEvent, Subject};
+use crate::state::change::to_json;
+use crate::state::topic_rules::DEDUP_WINDOW;
 
-/// A shard's topics.
-pub struct Topics {
-    engine: Arc<Engine>,
+/// On which shards a topic is to lie. It never loses one that it has.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Width {
+    /// A new topic gets the usual number, and one that exists stays where it is.
+    Usual,
+    /// On this many.
+    Shards(usize),
+    /// On the shard of this name too, as Apache's tools ask of one broker after another.
+    With(String),
 }
 
-impl Topics {
-    pub(crate) fn new(engine: Arc<Engine>) -> Self {
-        Self { engine }
+impl Catalog {
+    /// As [`crate::Topics::put`], for every shard of the topic. It gives those.
+    pub fn put_topic(&self, update: TopicSettings, width: Width) -> Pending<Arc<TopicPlace>> {
+        self.engine.write(0, move |step| put(step, update, &width))
     }
 
-    /// Creates a topic or replaces its settings. Its attributes are an update: `+name` sets one, `-name` removes one.
-    /// A static topic keeps its queues.
-    pub fn put(&self, settings: TopicSettings) -> Pending<()> {
-        self.engine.write(0, move |step| {
-            let old = step.state.topics.get(&settings.name);
-            let static_queues = old.and_then(|old| old.settings.static_queues.clone());
-            update_topic(step, TopicSettings { static_queues, ..settings })?;
-            Ok(())
-        })
-    }
-
-    /// Creates or changes a topic in one step, and returns its new settings. `edit` gets the newest settings, if the
-    /// topic exists, and gives all that it is to have, with every attribute under its plain name. The topic keeps its
-    /// name and its static queues.
-    ///
-    /// `edit` runs in the sequencer, so it must be quick and must not call the shard.
-    pub fn edit(
+    /// As [`crate::Topics::edit`], for every shard of the topic. It gives those.
+    pub fn edit_topic(
         &self,
         name: String,
+        width: Width,
         edit: impl FnOnce(Option<&TopicSettings>) -> Result<TopicSettings> + Send + 'static,
-    ) -> Pending<TopicSettings> {
+    ) -> Pending<Arc<TopicPlace>> {
         self.engine.write(0, move |step| {
-            let old = step.state.topics.get(&name).map(|old| &old.settings);
-            let edited = edit(old)?;
-            let attributes = update_between(old.map(|old| &old.attributes), edited.attributes);
-            let static_queues = old.and_then(|old| old.static_queues.clone());
-            let topic = update_topic(step, TopicSettings { name, attributes, static_queues, ..edited })?;
-            Ok(topic.settings.clone())
+            let update = edited_topic(step, name, edit)?;
+            put(step, update, &width)
         })
     }
 
-    /// Creates this shard's part of a static topic, or adds queues to it. The rest is as in [`Topics::put`].
-    pub fn put_static(&self, settings: TopicSettings, queues: StaticQueues) -> Pending<()> {
-        if let Err(error) = static_topics::check_queues(&queues, &settings.name, self.engine.name()) {
-            return Pending::refused(error);
-        }
-        self.engine.write(16 * queues.queues.len(), move |step| {
-            ensure!(step.has_format_2(), Disabled, "a group takes static topics once all its nodes are upgraded");
-            if let Some(old) = step.state.topics.get(&settings.name) {
-                static_topics::check_change(&old.settings, &queues)?;
-            }
-            update_topic(step, TopicSettings { static_queues: Some(Box::new(queues)), ..settings })?;
-            Ok(())
-        })
-    }
-
-    /// Deletes a topic with its messages, timers, transactions and offsets. One that does not exist is no error.
-    pub fn delete(&self, name: String) -> Pending<()> {
-        self.engine.write(0, |step| {
+    /// Deletes a topic with its messages, on one shard or on all. It gives the shards concerned.
+    pub fn delete_topic(&self, name: String, only_on: Option<String>) -> Pending<Vec<String>> {
+        self.engine.write(0, move |step| {
             check_not_internal(&name)?;
-            delete_topic(step, name);
-            Ok(())
+            Ok(remove(step, name, only_on))
         })
-    }
-
-    /// Creates the topics that clients and tools expect of every shard.
-    pub fn create_system_topics(&self) -> Pending<()> {
-        self.engine.write(0, |step| {
-            for name in expected_topics(step.settings, step.shard_name) {
-                ensure_topic(step, &name, 1)?;
-            }
-            Ok(())
-        })
-    }
-
-    /// Starts or ends the drain, during which routes offer no topic for writing. Doing either again changes nothing.
-    pub fn set_drained(&self, is_drained: bool) -> Pending<()> {
-        self.engine.write(0, move |step| drain::set_drained(step, is_drained))
-    }
-
-    /// Since when the shard has been drained, if it is.
-    pub fn drained_since_ms(&self) -> Option<i64> {
-        self.engine.state().drained_since_ms()
-    }
-
-    /// A topic's settings.
-    pub fn get(&self, name: &str) -> Result<TopicSettings> {
-        if name == name::TEMPLATE_TOPIC
-            && let Some(template) = template_topic(&self.engine.settings())
-        {
-            return Ok(template);
-        }
-        Ok(self.engine.state().topics.existing(name)?.settings.clone())
-    }
-
-    /// Every topic's settings.
-    pub fn list(&self) -> Vec<TopicSettings> {
-        // The settings are copied once the state is unlocked, so that writes go on meanwhile.
-        let topics: Vec<_> = self.engine.state().topics.iter().cloned().collect();
-        topics.iter().map(|topic| topic.settings.clone()).chain(template_topic(&self.engine.settings())).collect()
-    }
-
-    /// Every topic's name.
-    pub fn names(&self) -> Vec<String> {
-        let mut names: Vec<String> = self.engine.state().topics.iter().map(|topic| topic.name().into()).collect();
-        names.extend(template_topic(&self.engine.settings()).map(|template| template.name));
-        names
-    }
-
-    /// The names that belong to the shard and not to its users.
-    pub fn system_names(&self) -> Vec<String> {
-        let mut names = expected_topics(&self.engine.settings(), self.engine.name());
-        names.extend(INTERNAL_TOPICS.map(String::from));
-        names
-    }
-
-    /// A topic as routes must show it.
-    pub fn routed(&self, name: &str) -> Result<TopicSettings> {
-        let topic = self.get(name)?;
-        Ok(self.with_route_view(|view| view.routed(topic)))
-    }
-
-    /// Every topic as routes must show it.
-    pub fn list_routed(&self) -> Vec<TopicSettings> {
-        self.with_route_view(|view| self.list().into_iter().map(|topic| view.routed(topic)).collect())
-    }
-
-    fn with_route_view<T>(&self, use_view: impl FnOnce(&RouteView<'_>) -> T) -> T {
-        let is_drained = self.drained_since_ms().is_some();
-        use_view(&RouteView { settings: &self.engine.settings(), shard_name: self.engine.name(), is_drained })
-    }
-
-    /// Has `observer` told of each change to the topics before its request is answered. It must not block, nor call the
-    /// shard.
-    ///
-    /// # Panics
-    ///
-    /// If the shard has such an observer already.
-    pub fn observe(&self, observer: impl Fn(TopicEvent) + Send + Sync + 'static) {
-        self.engine.observe_topics(Box::new(observer));
     }
 }
 
-/// Routes and the system topics depend on the node's settings too.
-impl SettingsObserver for Topics {
-    fn settings_changed(&self) {
-        drop(self.create_system_topics());
-        let Some(observer) = self.engine.topic_observer() else { return };
-        for topic in self.list_routed() {
-            observer(TopicEvent::Put(topic));
+pub(super) fn map_of(step: &Step<'_>) -> Result<Arc<ClusterMap>> {
+    step.state.catalog.map().cloned().ok_or_else(|| ErrorKind::Unavailable.because("the cluster is still forming"))
+}
+
+pub(super) fn place_of(step: &Step<'_>, topic: &str) -> TopicPlace {
+    step.state.catalog.place(topic).map_or_else(TopicPlace::default, |place| TopicPlace::clone(place))
+}
+
+fn put(step: &mut Step<'_>, update: TopicSettings, width: &Width) -> Result<Arc<TopicPlace>> {
+    let settings = checked_update(step, TopicSettings { static_queues: None, ..update })?;
+    let name = &settings.name;
+    let map = map_of(step)?;
+    let mut place = place_of(step, name);
+    ensure!(place.static_parts.is_empty(), Invalid, "topic {name} is static: `mqadmin updateStaticTopic` changes it");
+    match width {
+        Width::Usual if place.shards.is_empty() => {
+            map.spread(name, usual_width(&map, &settings)?, &mut place.shards)?
         }
-        if template_topic(&self.engine.settings()).is_none() {
-            observer(TopicEvent::Deleted(name::TEMPLATE_TOPIC.into()));
+        Width::Usual => {}
+        Width::Shards(count) => {
+            let has = place.shards.len();
+            ensure!(*count > 0, Invalid, "a topic lies on at least one shard");
+            ensure!(*count >= has, Invalid, "topic {name} lies on {has} shards, and fewer would lose messages");
+            map.default_width()?;
+            map.spread(name, *count, &mut place.shards)?;
+        }
+        Width::With(shard) => {
+            ensure!(map.shards.contains_key(shard), Invalid, "the cluster has no shard {shard:.200}");
+            place.shards.insert(shard.clone());
         }
     }
+    log(step, settings, place)
+}
+
+/// A topic that deduplicates lies on one shard, because a retry under another broker name would pass its window.
+fn usual_width(map: &ClusterMap, settings: &TopicSettings) -> Result<usize> {
+    let width = map.default_width()?;
+    Ok(if settings.attributes.contains_key(DEDUP_WINDOW) { 1 } else { width })
+}
+
+/// Logs settings that have been checked and their place, unless the catalog has both already.
+pub(super) fn log(step: &mut Step<'_>, settings: TopicSettings, place: TopicPlace) -> Result<Arc<TopicPlace>> {
+    assert!(!place.shards.is_empty(), "topic {} would lie nowhere", settings.name);
+    let topic = settings.name.clone();
+    let is_same = step.state.topics.get(&topic).is_some_and(|old| old.settings == settings)
+        && step.state.catalog.place(&topic).is_some_and(|old| **old == place);
+    if !is_same {
+        log_topic(step, settings)?;
+        step.change(Change::Catalog(CatalogEvent::Placed { topic: topic.clone(), place: Some(to_json(&place)) }));
+        revise(step, Subject::Topic(topic));
+    }
+    Ok(Arc::new(place))
+}
+
+/// Takes a topic off one shard or off all, and gives the shards concerned.
+///
+/// A shard may have made a topic of which the catalog has not heard yet. So the one that is named is always told.
+pub(super) fn remove(step: &mut Step<'_>, topic: String, only_on: Option<String>) -> Vec<String> {
+    let mut place = place_of(step, &topic);
+    let concerned = only_on.map_or_else(|| place.shards.iter().cloned().collect(), |shard| vec![shard]);
+    for shard in &concerned {
+        place.shards.remove(shard);
+        place.static_parts.remove(shard);
+        revise(step, Subject::TopicDeleted { topic: topic.clone(), shard: shard.clone() });
+    }
+    let rest = (!place.shards.is_empty()).then(|| to_json(&place));
+    if rest.is_none() {
+        delete_topic(step, topic.clone());
+    }
+    step.change(Change::Catalog(CatalogEvent::Placed { topic, place: rest }));
+    concerned
 }

@@ -8,7 +8,7 @@ use ogive_model::{QueueId, ensure};
 use ogive_node::CohortKey;
 use ogive_node::members::check_client_id;
 
-use crate::catalog::groups::ensure_group;
+use crate::definitions::groups::ensure_group;
 use crate::engine::{Engine, Pending, Step};
 use crate::state::cohorts::CohortId;
 use crate::state::locks::Lock;

@@ -1,4 +1,4 @@
-//! What a shard does when members of groups come and go. The node keeps the members themselves.
+//! What a shard does when members of groups come and go.
 
 use std::sync::Arc;
 
@@ -6,11 +6,11 @@ use ogive_model::{Result, name};
 use ogive_node::members::{Arrival, Departure, DepartureCause, Joined, MemberObserver, check_client_id};
 use ogive_node::{Connection, ConnectionId, Heartbeat};
 
-use crate::catalog::groups::{ensure_group, ensure_retry_topic, use_group};
 use crate::consume::assignment::{self, Assignment, AssignmentRequest};
 use crate::consume::cohort::review::{Review, Reviews};
 use crate::consume::offsets::Offsets;
 use crate::consume::pop::Pops;
+use crate::definitions::groups::{ensure_group, ensure_retry_topic, use_group};
 use crate::engine::{Engine, Pending};
 use crate::state::State;
 
@@ -30,7 +30,7 @@ impl Membership {
     /// Puts a client into the groups that it names. The result says when any new groups, retry topics and cohorts
     /// exist. A group that may not be used is passed over: its pulls say why.
     ///
-    /// A client leaves through the node's [`ogive_node::Members`], which tells every shard.
+    /// A client leaves through the shard's [`ogive_node::Members`].
     pub fn heartbeat(&self, connection: &Arc<Connection>, mut heartbeat: Heartbeat) -> Result<Option<Pending<()>>> {
         check_client_id(&heartbeat.client_id)?;
         heartbeat.consumers.retain(|(group, _)| use_group(&self.engine, group).is_ok());

@@ -8,8 +8,8 @@ use ogive_model::message::Message;
 use ogive_model::{GroupSettings, Position, Result, name};
 use ogive_node::{Connection, clock};
 
-use crate::catalog::groups::use_group;
-use crate::catalog::topic_changes::ensure_topic;
+use crate::definitions::groups::use_group;
+use crate::definitions::topic_changes::ensure_topic;
 use crate::engine::reads::{StoredMessage, no_message_at};
 use crate::engine::{Engine, expiry};
 use crate::produce::append::{count_if_dead, enqueue_when_due};

@@ -59,7 +59,8 @@ impl Engine {
     /// Blocks.
     pub fn flush(&self) -> Result<()> {
         let began = self.uptime();
-        let has_work = self.store.flushed() < self.store.written();
+        let flushed_before = self.store.flushed();
+        let has_work = flushed_before < self.store.written();
         let flushed = self.disk.flushing.time(began, || self.store.flush()).map_err(Error::from);
         if has_work {
             let uptime = self.uptime();
@@ -70,7 +71,9 @@ impl Engine {
             Ok(position) => self.commit(*position),
             Err(error) => self.fail_uncommitted(error.clone()),
         }
-        self.leadership.announce_progress();
+        if flushed != Ok(flushed_before) || self.mode != ReplicationMode::Elected {
+            self.leadership.announce_progress();
+        }
         flushed.map(drop)
     }
 
@@ -88,6 +91,7 @@ impl Engine {
         let committed = self.store.committed();
         // The lock is held throughout, so that the observer hears of changes in their order.
         let mut uncommitted = self.uncommitted.lock();
+        let mut has_news_of_definitions = self.is_catalog;
         while let Some(mut frame) = uncommitted.pop_front_if(|frame| frame.end <= committed) {
             self.note_commit_time(self.uptime().saturating_sub(frame.decided_at));
             self.waiters.wake(&frame.effects.queues);
@@ -99,7 +103,11 @@ impl Engine {
                     observer(event);
                 }
             }
+            has_news_of_definitions |= frame.effects.has_first_use;
             frame.answer(&Ok(Durability::Committed));
+        }
+        if has_news_of_definitions {
+            self.definitions.send_replace(());
         }
     }
 

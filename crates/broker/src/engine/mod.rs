@@ -10,7 +10,7 @@
 //! 1. The log's writer. The sequencer holds it for each frame, and replication for each edit.
 //! 2. The guard against reloads, [`Engine::forbid_reload`].
 //! 3. The state. The sequencer has it locked for writing while it decides, but not while it waits for the disk.
-//! 4. The node's members, and the list of uncommitted frames. Nobody holds these two together.
+//! 4. The members, and the list of uncommitted frames. Nobody holds these two together.
 //! 5. The small locks: the job queue, waiters, alarms, counters, and each part's volatile tables. They are taken one at
 //!    a time, with two exceptions: a group's progress of pulls comes before the noted commits and the waiters, and a
 //!    slave's saved report comes before the noted commits.
@@ -38,10 +38,12 @@ pub(crate) mod waiters;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use ogive_model::cluster::CATALOG;
 use ogive_model::{Position, Result};
 use ogive_node::{Members, Node, Settings};
 use ogive_store::{Disk, Options, Store, Writer};
 use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
+use tokio::sync::watch;
 
 use self::alarm::{Alarms, TICK};
 use self::commit::Uncommitted;
@@ -62,6 +64,8 @@ type TopicObserver = Box<dyn Fn(TopicEvent) + Send + Sync>;
 pub(crate) struct Engine {
     node: Arc<Node>,
     name: String,
+    is_catalog: bool,
+    members: Members,
     mode: ReplicationMode,
     store: Arc<Store>,
     /// The log's end when it was opened.
@@ -77,6 +81,7 @@ pub(crate) struct Engine {
     disk: DiskWatch,
     activity: Mutex<Activity>,
     topic_observer: OnceLock<TopicObserver>,
+    definitions: watch::Sender<()>,
 }
 
 impl Engine {
@@ -97,7 +102,9 @@ impl Engine {
         }
         state.reset_volatile_times(node.clock().uptime());
         Ok(Arc::new(Self {
+            members: Members::new(node.clone()),
             node,
+            is_catalog: name == CATALOG,
             name,
             mode,
             opened_at: store.written(),
@@ -112,6 +119,7 @@ impl Engine {
             disk: DiskWatch::default(),
             activity: Mutex::default(),
             topic_observer: OnceLock::new(),
+            definitions: watch::Sender::new(()),
         }))
     }
 
@@ -126,7 +134,7 @@ impl Engine {
 
     #[inline]
     pub fn members(&self) -> &Members {
-        self.node.members()
+        &self.members
     }
 
     #[inline]
@@ -209,6 +217,16 @@ impl Engine {
     /// Has `observer` told of each committed change to the topics. There is at most one.
     pub fn observe_topics(&self, observer: TopicObserver) {
         assert!(self.topic_observer.set(observer).is_ok(), "a shard has one observer of its topics");
+    }
+
+    /// Changes with each write and commit of a catalog, and in any other shard with each first use that is committed.
+    pub fn watch_definitions(&self) -> watch::Receiver<()> {
+        self.definitions.subscribe()
+    }
+
+    /// Has `change` alter the state's volatile notes of first uses, and nothing else.
+    pub fn with_first_used<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        change(&mut self.state.write())
     }
 
     pub fn topic_observer(&self) -> Option<&TopicObserver> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ogive_model::cluster::CATALOG;
 use ogive_model::{QueueId, TopicSettings};
 use ogive_node::{Members, Settings};
 use ogive_store::Batch;
@@ -48,6 +49,11 @@ impl Step<'_> {
         self.batch.log_change(&encoded);
     }
 
+    /// Whether this log is a cluster's catalog.
+    pub fn is_catalog(&self) -> bool {
+        self.shard_name == CATALOG
+    }
+
     /// Whether every replica can read the records of [`FORMAT_2`].
     pub fn has_format_2(&self) -> bool {
         self.batch.format() >= FORMAT_2
@@ -62,6 +68,8 @@ pub(crate) struct Effects {
     /// The earliest time at which one of its timers, transactions or redrives needs attention.
     pub(super) due_ms: Option<i64>,
     pub(super) topics: Vec<TopicEvent>,
+    /// It makes a topic or a group of which a catalog must hear.
+    pub(super) has_first_use: bool,
 }
 
 impl Effects {
@@ -84,5 +92,9 @@ impl Effects {
 
     pub fn announce(&mut self, event: TopicEvent) {
         self.topics.push(event);
+    }
+
+    pub fn announce_first_use(&mut self) {
+        self.has_first_use = true;
     }
 }

@@ -7,7 +7,7 @@ use ogive_model::{ROUTE_LIFETIME, name};
 
 use super::backlog::Backlog;
 use super::stats::{Stats, TopicReport};
-use crate::catalog::is_internal;
+use crate::definitions::is_internal;
 
 /// A report names this many groups, those with the most backlog.
 const MAX_NAMED_GROUPS: usize = 20;

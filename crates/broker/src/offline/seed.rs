@@ -10,8 +10,8 @@ use ogive_store::{
     Batch, Disk, Options, OsDisk, Placement, Record, State as _, Store, UNFINISHED, Wait, Writer, key_hash,
 };
 
-use crate::catalog::groups::check_retry_queues;
-use crate::catalog::topic_changes::check_queue_count;
+use crate::definitions::groups::check_retry_queues;
+use crate::definitions::topic_changes::check_queue_count;
 use crate::produce::draft::{OwnedDraft, stamp};
 use crate::state::topic_rules::check_attribute;
 use crate::state::transactions::{HalfMessage, MAX_UNDECIDED};

@@ -2,8 +2,10 @@
 
 use ogive_model::access::User;
 use ogive_model::{GroupSettings, Malformed, Offset, Position, QueueId, TopicId, TopicSettings};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::catalog::CatalogEvent;
 use super::clock_jumps::ClockJump;
 use super::cohorts::{CohortEvent, CohortId};
 use super::damaged_timers::DamagedTimer;
@@ -128,6 +130,8 @@ pub(crate) enum Change {
         selectors: Vec<LoggedSelector>,
         is_mixed: bool,
     },
+    /// Changes a cluster's catalog, or says how far a shard has followed it. Format 2.
+    Catalog(CatalogEvent),
 }
 
 impl Change {
@@ -167,4 +171,9 @@ impl Change {
 #[expect(clippy::expect_used, reason = "settings hold only texts, numbers and maps with such keys")]
 pub(crate) fn to_json(settings: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(settings).expect("settings can be written as JSON")
+}
+
+/// The log holds plain JSON, so it needs none of the leniency that requests get.
+pub(super) fn from_json<T: DeserializeOwned>(settings: &[u8]) -> Result<T, Malformed> {
+    serde_json::from_slice(settings).map_err(|error| Malformed::new(error.to_string()))
 }

@@ -3,6 +3,7 @@
 //! What is logged changes only through [`State::apply`]. A few tables also hold *volatile* data, which is not logged
 //! because it is worthless after a restart or can be found out again. Every method that changes such data says so.
 
+pub(crate) mod catalog;
 pub(crate) mod change;
 pub(crate) mod clock_jumps;
 pub(crate) mod cohorts;
@@ -24,8 +25,9 @@ pub(crate) mod users;
 use std::time::Duration;
 
 use ogive_model::{Malformed, Offset, QueueId, TopicId, TopicSettings};
-use serde::de::DeserializeOwned;
 
+use self::catalog::{CatalogEvent, CatalogTable, Subject};
+use self::change::from_json;
 pub(crate) use self::change::{Change, FORMAT_2};
 use self::clock_jumps::{ClockJump, ClockJumps};
 use self::cohorts::CohortTable;
@@ -48,6 +50,7 @@ pub(crate) struct State {
     pub users: UserTable,
     pub topics: TopicTable,
     pub groups: GroupTable,
+    pub catalog: CatalogTable,
     pub offsets: OffsetTable,
     pub cohorts: CohortTable,
     pub leases: LeaseTable,
@@ -86,9 +89,9 @@ impl State {
     /// Decides nothing and reads no clock, so that a replay comes to the same state.
     pub fn apply(&mut self, change: Change) -> Result<(), Malformed> {
         match change {
-            Change::Topic { id, settings } => self.put_topic(id, parse(&settings)?),
+            Change::Topic { id, settings } => self.put_topic(id, from_json(&settings)?),
             Change::TopicDeleted { id } => self.delete_topic(id),
-            Change::Group { settings } => self.groups.put(parse(&settings)?),
+            Change::Group { settings } => self.groups.put(from_json(&settings)?),
             Change::GroupDeleted { group, with_offsets } => {
                 self.groups.remove(&group);
                 self.leases.drop_group(&group);
@@ -125,8 +128,18 @@ impl State {
             Change::Redrive { group, redrive } => self.redrives.set(&group, redrive),
             Change::DamagedTimer { position, timer } => self.damaged_timers.set(position, timer),
             Change::Drain { since_ms } => self.drained_since_ms = since_ms,
+            Change::Catalog(event) => self.apply_catalog_event(event)?,
         }
         Ok(())
+    }
+
+    fn apply_catalog_event(&mut self, event: CatalogEvent) -> Result<(), Malformed> {
+        self.catalog.apply(event, |subject| match subject {
+            Subject::Map | Subject::Users => true,
+            Subject::Topic(name) => self.topics.get(name).is_some(),
+            Subject::Group(name) => self.groups.get(name).is_some(),
+            Subject::TopicDeleted { .. } | Subject::GroupDeleted { .. } => false,
+        })
     }
 
     fn put_topic(&mut self, id: TopicId, settings: TopicSettings) {
@@ -189,20 +202,15 @@ impl State {
     fn changes(&self) -> impl Iterator<Item = Change> {
         let drain = self.drained_since_ms.map(|since_ms| Change::Drain { since_ms: Some(since_ms) });
         // The jumps come first, where there is nothing yet for them to move.
-        let catalog = self.clock_jumps.changes().chain(self.topics.changes()).chain(self.groups.changes());
-        let catalog = catalog.chain(self.users.changes()).chain(drain);
+        let definitions = self.clock_jumps.changes().chain(self.topics.changes()).chain(self.groups.changes());
+        let definitions = definitions.chain(self.users.changes()).chain(drain).chain(self.catalog.changes());
         // A reset of a group drops the offsets of its cohorts, so those come after it.
         let progress = self.offsets.changes().chain(self.cohorts.changes());
         let progress = progress.chain(self.leases.changes()).chain(self.locks.changes());
         let messages = self.transactions.changes().chain(self.dedup.changes());
         let messages = messages.chain(self.redrives.changes()).chain(self.damaged_timers.changes());
-        catalog.chain(progress).chain(messages)
+        definitions.chain(progress).chain(messages)
     }
-}
-
-/// The log holds plain JSON, so it needs none of the leniency that requests get.
-fn parse<T: DeserializeOwned>(settings: &[u8]) -> Result<T, Malformed> {
-    serde_json::from_slice(settings).map_err(|error| Malformed::new(error.to_string()))
 }
 
 impl ogive_store::State for State {

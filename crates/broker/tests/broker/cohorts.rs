@@ -104,7 +104,7 @@ async fn what_a_cohort_leaves_uncommitted_goes_to_the_others_and_nothing_else_do
     assert_eq!(new.read(&rig).await, ["b1", "b2", "b3"]);
     new.commit(&rig).await;
     old.commit(&rig).await;
-    rig.node().members().leave_group(&old.client, GROUP);
+    rig.members().leave_group(&old.client, GROUP);
     rig.offsets().persist(&rig.client).await.unwrap();
     assert_eq!(new.read(&rig).await, ["a2"]);
 }
@@ -304,7 +304,7 @@ async fn a_message_group_waits_for_another_filter_until_that_has_left() {
     let new = popper(&rig, "b").await;
     send(&rig, &["a1", "b1"]).await;
     assert_eq!(bodies(&pop_as(&rig, &new, popping(&rig, "b")).await.unwrap()), NOTHING);
-    rig.node().members().leave_group(&old, GROUP);
+    rig.members().leave_group(&old, GROUP);
     let leased = pop_as(&rig, &new, Pop { hold: Duration::from_secs(20), ..popping(&rig, "b") }).await.unwrap();
     assert_eq!(bodies(&leased), ["b1"]);
     acknowledge(&rig, leased[0].1).await.unwrap();

@@ -2,12 +2,12 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 
-mod catalog;
 mod checkpoints;
 mod clock_jumps;
 mod cohorts;
 mod dead_letters;
 mod dedup;
+mod definitions;
 mod disk;
 mod expiry;
 mod filters;

@@ -26,19 +26,19 @@ async fn members_are_told_to_rebalance_only_when_the_group_changes() {
     let b = rig.join("b", Some(rig.consumer("*"))).await;
     rig.beat(&b, "b", Some(rig.consumer("*"))).await;
     assert_eq!(*a.inbox.rebalances.lock(), 2);
-    assert_eq!(rig.node().members().member_ids(&a, GROUP).unwrap(), ["a", "b"]);
-    rig.node().members().disconnect(&b);
+    assert_eq!(rig.members().member_ids(&a, GROUP).unwrap(), ["a", "b"]);
+    rig.members().disconnect(&b);
     assert_eq!(*a.inbox.rebalances.lock(), 3);
-    assert_eq!(rig.node().members().member_ids(&a, GROUP).unwrap(), ["a"]);
+    assert_eq!(rig.members().member_ids(&a, GROUP).unwrap(), ["a"]);
 }
 
 #[tokio::test]
 async fn a_heartbeat_that_arrives_after_its_connection_has_closed_joins_no_group() {
     let rig = Rig::new().await;
     let late = rig.connect();
-    rig.node().members().disconnect(&late);
+    rig.members().disconnect(&late);
     rig.beat(&late, "late", Some(rig.consumer("*"))).await;
-    assert!(rig.node().members().consumers(GROUP).is_empty() && rig.node().members().producers(PRODUCERS).is_empty());
+    assert!(rig.members().consumers(GROUP).is_empty() && rig.members().producers(PRODUCERS).is_empty());
 }
 
 #[tokio::test]
@@ -49,9 +49,9 @@ async fn a_silent_member_expires_and_one_that_beats_stays() {
     rig.clock.advance(1);
     rig.beat(&a, "a", Some(rig.consumer("*"))).await;
     rig.clock.advance(120_000);
-    eventually("a member expired", || rig.node().members().consumers(GROUP).len() < 2).await;
-    assert_eq!(rig.node().members().member_ids(&a, GROUP).unwrap(), ["a"]);
-    assert_eq!((rig.node().members().producers(PRODUCERS).len(), *a.inbox.rebalances.lock()), (1, 3));
+    eventually("a member expired", || rig.members().consumers(GROUP).len() < 2).await;
+    assert_eq!(rig.members().member_ids(&a, GROUP).unwrap(), ["a"]);
+    assert_eq!((rig.members().producers(PRODUCERS).len(), *a.inbox.rebalances.lock()), (1, 3));
 }
 
 #[tokio::test]
@@ -62,7 +62,7 @@ async fn another_topic_makes_another_cohort_and_another_spelling_does_not() {
     let mut wider = rig.consumer("a||b");
     wider.subscriptions.insert("returns".into(), wider.subscriptions[TOPIC].clone());
     rig.join("wider", Some(wider)).await;
-    assert_eq!(rig.node().members().member_ids(&first, GROUP).unwrap(), ["first", "respelt"]);
+    assert_eq!(rig.members().member_ids(&first, GROUP).unwrap(), ["first", "respelt"]);
 }
 
 #[tokio::test]
@@ -71,9 +71,9 @@ async fn a_member_that_comes_to_differ_changes_its_cohort() {
     let a = rig.join("a", Some(rig.consumer("old"))).await;
     let b = rig.join("b", Some(rig.consumer("old"))).await;
     rig.beat(&b, "b", Some(rig.consumer("new"))).await;
-    assert_eq!(rig.node().members().member_ids(&b, GROUP).unwrap(), ["b"]);
+    assert_eq!(rig.members().member_ids(&b, GROUP).unwrap(), ["b"]);
     rig.beat(&a, "a", Some(rig.consumer("new"))).await;
-    assert_eq!(rig.node().members().member_ids(&b, GROUP).unwrap(), ["a", "b"]);
+    assert_eq!(rig.members().member_ids(&b, GROUP).unwrap(), ["a", "b"]);
 }
 
 #[tokio::test]
@@ -83,10 +83,10 @@ async fn a_member_is_refused_while_its_group_has_the_most_cohorts() {
     for id in (0..=32).map(|number| number.to_string()) {
         members.push(rig.join(&id, Some(rig.consumer(&id))).await);
     }
-    assert_eq!(kind(rig.node().members().member_ids(&members[32], GROUP)), ErrorKind::Forbidden);
+    assert_eq!(kind(rig.members().member_ids(&members[32], GROUP)), ErrorKind::Forbidden);
     assert_eq!(kind(rig.pull_as(&members[32], subscribed()).await), ErrorKind::Forbidden);
-    rig.node().members().leave_group(&members[0], GROUP);
-    assert_eq!(rig.node().members().member_ids(&members[32], GROUP).unwrap(), ["32"]);
+    rig.members().leave_group(&members[0], GROUP);
+    assert_eq!(rig.members().member_ids(&members[32], GROUP).unwrap(), ["32"]);
 }
 
 #[tokio::test]

@@ -175,7 +175,7 @@ async fn a_free_choice_of_start_ends_when_the_last_member_leaves() {
     assert_eq!(start(&rig, &first, 0).await, None);
     rig.commit(0, 0);
     assert_eq!(start(&rig, &first, 1).await, None);
-    rig.node().members().disconnect(&first);
+    rig.members().disconnect(&first);
     let second = rig.join("b", Some(chooser)).await;
     assert_eq!(start(&rig, &second, 1).await, Some(0));
 }
@@ -188,7 +188,7 @@ async fn a_commit_that_outlives_its_connection_is_still_known_to_be_stale() {
     rig.topics().delete(TOPIC.into()).await.unwrap();
     rig.set_topic(TOPIC, &[]).await.unwrap();
     rig.send_many(0, 20, &[]).await;
-    rig.node().members().disconnect(&closing);
+    rig.members().disconnect(&closing);
     rig.background().run_once(BackgroundTask::Ticker).await.unwrap();
     assert_eq!(kind(rig.offsets().commit(&closing, GROUP, TOPIC, 0, Offset(10))), ErrorKind::Invalid);
 }

@@ -191,7 +191,7 @@ async fn a_lease_is_renewed_for_as_long_as_its_client_lives() {
     let leased = pop_as(&rig, &member, Pop { renew: true, ..request() }).await.unwrap();
     rig.clock.advance(90_000);
     assert_eq!(bodies(&pop(&rig, request()).await), NOTHING);
-    rig.node().members().disconnect(&member);
+    rig.members().disconnect(&member);
     acknowledge(&rig, leased[0].1).await.unwrap();
     rig.clock.advance(1000);
     assert_eq!(bodies(&pop(&rig, request()).await), ["1"]);
@@ -206,7 +206,7 @@ async fn a_lease_is_renewed_for_a_client_whose_heartbeats_go_to_another_node() {
     pop_as(&rig, &guest, Pop { renew: true, ..request() }).await.unwrap();
     rig.clock.advance(90_000);
     assert_eq!(bodies(&pop(&rig, request()).await), NOTHING);
-    rig.node().members().disconnect(&guest);
+    rig.members().disconnect(&guest);
     rig.offsets().persist(&rig.client).await.unwrap();
     rig.clock.advance(1000);
     assert_eq!(bodies(&pop(&rig, request()).await), ["a"]);

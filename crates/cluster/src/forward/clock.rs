@@ -1,6 +1,7 @@
 //! The clock by which a leader judges the deadlines of forwarded requests, and a follower's readings of it.
 
 use std::io;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -40,6 +41,18 @@ impl DeadlineClock {
     /// Whether `deadline` is a time on this clock that has passed.
     pub fn is_past(&self, deadline: ClockTime) -> bool {
         deadline.run == self.run && deadline.ms < self.now().ms
+    }
+}
+
+impl ClockTime {
+    /// What tells the run of its node from others.
+    pub fn run(self) -> u64 {
+        self.run
+    }
+
+    /// For how long that node has run.
+    pub fn uptime(self) -> Duration {
+        Duration::from_millis(self.ms)
     }
 }
 

@@ -11,108 +11,90 @@
 mod backlog;
 mod clock;
 mod deadlines;
+mod leader;
 mod relay;
 mod relay_task;
 mod stalls;
 mod tag;
+mod timekeeper;
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ogive_model::Term;
 use ogive_remoting::Peer;
-use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
 
 use self::backlog::ReplyBacklog;
 pub(crate) use self::clock::ClockTime;
-use self::clock::{ClockReading, DeadlineClock};
 pub use self::deadlines::RequestDeadlines;
+pub(crate) use self::leader::Informant;
+use self::leader::KnownLeader;
 pub use self::relay::{ForwardError, Relay, WaitsFor};
-use self::stalls::StallDetector;
 pub use self::tag::ForwardedRequests;
+pub use self::timekeeper::Timekeeper;
 use crate::replication::{Purpose, ReplicationSettings, connect};
 
 /// Long enough for an election, and shorter than the 3 s after which a client gives a send up.
 const MAX_WAIT: Duration = Duration::from_millis(2500);
 
-/// What the relays of one replica share.
-pub(crate) struct Forwarder {
-    settings: Arc<ReplicationSettings>,
-    /// The leader's address, while there is one.
-    leader: watch::Sender<Option<String>>,
-    /// The last look at the leader's clock, and the address that it was taken at.
-    leader_clock: Mutex<Option<(String, ClockReading)>>,
-    clock: DeadlineClock,
-    stalls: Arc<StallDetector>,
+/// What a node's relays to one shard share.
+pub struct Forwarder {
+    settings: ReplicationSettings,
+    timekeeper: Arc<Timekeeper>,
+    leader: KnownLeader,
 }
 
 impl Forwarder {
-    pub fn new(settings: Arc<ReplicationSettings>) -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            settings,
-            leader: watch::Sender::new(None),
-            leader_clock: Mutex::default(),
-            clock: DeadlineClock::new()?,
-            stalls: Arc::new(StallDetector::new()),
-        }))
+    /// It knows of no leader yet.
+    pub fn new(settings: ReplicationSettings, timekeeper: Arc<Timekeeper>) -> Arc<Self> {
+        Arc::new(Self { settings, timekeeper, leader: KnownLeader::new() })
     }
 
-    /// The address that requests are forwarded to, if there is one.
-    pub fn leader(&self) -> Option<String> {
-        self.leader.borrow().clone()
+    /// The member that requests are forwarded to, if there is one.
+    pub(crate) fn leader(&self) -> Option<String> {
+        self.leader.address()
     }
 
+    /// Changes when requests are to go elsewhere.
     pub fn watch_leader(&self) -> watch::Receiver<Option<String>> {
-        self.leader.subscribe()
+        self.leader.watch()
     }
 
-    /// Directs the relays to this address, or has them wait.
-    pub fn set_leader(&self, address: Option<&str>) {
-        self.leader.send_if_modified(|known| {
-            let is_change = known.as_deref() != address;
-            if is_change {
-                *known = address.map(str::to_owned);
-            }
-            is_change
-        });
+    /// For how long no leader has been known.
+    pub fn leaderless_for(&self) -> Duration {
+        self.leader.missing_for()
     }
 
-    /// The time on this node's clock for deadlines.
-    pub fn now(&self) -> ClockTime {
-        self.clock.now()
+    /// Directs the relays to the member at this address, or has them wait, unless a later leader is known otherwise.
+    pub(crate) fn set_leader(&self, informant: Informant, leader: Option<(Term, String)>) {
+        self.leader.set(informant, leader);
     }
 
-    /// Notes what the clock of the node at `address` has just shown, if that is the leader.
-    pub fn note_clock(&self, address: &str, time: ClockTime) {
-        if self.leader.borrow().as_deref() == Some(address) {
-            *self.leader_clock.lock() = Some((address.to_owned(), ClockReading::taken_now(time)));
-        }
+    pub(crate) fn timekeeper(&self) -> &Timekeeper {
+        &self.timekeeper
     }
 
+    /// Forwards the requests of one client to the leader. `client_left` completes when that client has gone.
+    pub fn relay(self: &Arc<Self>, client_left: impl Future<Output = ()> + Send + 'static) -> Relay {
+        Relay::start(self.clone(), None, client_left)
+    }
+
+    /// The same for a `client` that is to be a member of its groups at the leader, whose requests are passed back to it.
+    pub fn relay_both_ways(self: &Arc<Self>, client: Peer) -> Relay {
+        let client_left = client.closing_token().cancelled_owned();
+        Relay::start(self.clone(), Some(client), client_left)
+    }
+
+    /// For a client's connection.
     pub fn request_deadlines(&self) -> RequestDeadlines {
-        RequestDeadlines::new(self.stalls.clone())
+        RequestDeadlines::new(self.timekeeper.stalls.clone())
     }
 
+    /// For a connection over which another node forwards.
     pub fn forwarded_requests(&self) -> ForwardedRequests {
-        ForwardedRequests::new(self.clock)
-    }
-
-    /// Notices when this process does not run. It never returns.
-    pub async fn watch_for_stalls(&self) -> io::Result<()> {
-        loop {
-            sleep(StallDetector::TICK).await;
-            self.stalls.tick();
-        }
-    }
-
-    /// A deadline by the clock of the node at `leader`, if that clock has been read.
-    fn deadline_at(&self, leader: &str, deadline: Instant) -> Option<ClockTime> {
-        match &*self.leader_clock.lock() {
-            Some((address, reading)) if address == leader => Some(reading.time_at(deadline)),
-            _ => None,
-        }
+        ForwardedRequests::new(self.timekeeper.clock)
     }
 
     async fn connect(&self, address: &str, backlog: ReplyBacklog) -> io::Result<Peer> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use ogive_model::{Error, ErrorKind};
 use ogive_protocol::frame::Command;
-use ogive_remoting::CallError;
+use ogive_remoting::{CallError, Peer};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -19,6 +19,9 @@ pub enum ForwardError {
     /// Not carried out.
     #[error("this broker group has no leader: a majority of its nodes must be running and in touch")]
     NoLeader,
+    /// Not carried out.
+    #[error("the cluster's catalog has no leader: messages flow, but topics, groups and users cannot be changed")]
+    NoCatalogLeader,
     /// Not carried out.
     #[error(
         "the request was not carried out, because it has waited for so long that its client may have sent it again"
@@ -36,7 +39,9 @@ pub enum ForwardError {
 impl From<ForwardError> for Error {
     fn from(error: ForwardError) -> Self {
         let kind = match error {
-            ForwardError::NoLeader | ForwardError::Expired | ForwardError::TooLarge => ErrorKind::Unavailable,
+            ForwardError::NoLeader | ForwardError::NoCatalogLeader | ForwardError::Expired | ForwardError::TooLarge => {
+                ErrorKind::Unavailable
+            }
             ForwardError::Unconfirmed(_) => ErrorKind::Failed,
         };
         kind.because(error)
@@ -67,16 +72,33 @@ impl Request {
     }
 }
 
+/// What a relay's task is given, in its client's order.
+pub(super) enum Order {
+    Forward(Request),
+    Introduce(Vec<Command>),
+}
+
 /// Forwards one client's requests, in their order. One that a node turns back because it does not lead is sent again.
 /// It works until it is dropped, and all that it was given is answered.
-pub struct Relay(mpsc::UnboundedSender<Request>);
+pub struct Relay(mpsc::UnboundedSender<Order>);
 
 impl Relay {
     /// `client_left` completes when the client has gone.
-    pub(crate) fn start(forwarder: Arc<Forwarder>, client_left: impl Future<Output = ()> + Send + 'static) -> Self {
+    pub(super) fn start(
+        forwarder: Arc<Forwarder>,
+        client: Option<Peer>,
+        client_left: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
         let (requests, queue) = mpsc::unbounded_channel();
-        tokio::spawn(RelayTask::new(forwarder).run(queue, client_left));
+        tokio::spawn(RelayTask::new(forwarder, client).run(queue, client_left));
         Self(requests)
+    }
+
+    /// Has each leader from now on be sent these requests first, and at once, so that it knows the client's groups. It is
+    /// told when the client has gone. With no requests it is not, and takes the client for one that will be back.
+    pub fn introduce(&self, requests: Vec<Command>) {
+        // It fails only while the runtime shuts down.
+        _ = self.0.send(Order::Introduce(requests));
     }
 
     /// Queues a request at once, and gives the leader's reply. The caller bounds how many it has unanswered. Without a
@@ -91,7 +113,7 @@ impl Relay {
         let queued_at = Instant::now();
         let deadline = deadline.unwrap_or(queued_at + MAX_WAIT);
         // It fails only while the runtime shuts down, and so does the wait.
-        _ = self.0.send(Request { command, waits_for, queued_at, deadline, answer });
+        _ = self.0.send(Order::Forward(Request { command, waits_for, queued_at, deadline, answer }));
         answered.map(|answer| match answer {
             Ok(Ok((reply, _leaves_the_backlog))) => Ok(reply),
             Ok(Err(error)) => Err(error),
@@ -106,13 +128,14 @@ mod tests {
     use std::net::SocketAddr;
 
     use futures_util::future::BoxFuture;
-    use ogive_model::{Error, ErrorKind};
+    use ogive_model::{Error, ErrorKind, Term};
     use ogive_protocol::code::{reply, request};
     use ogive_protocol::error::{from_reply, to_reply};
     use ogive_protocol::frame::Header;
     use ogive_remoting::{Dialer, Listener, Network, Replies, Session, Socket, Stream, attach};
 
     use super::*;
+    use crate::forward::{Informant, Timekeeper};
     use crate::replication::{ReplicationSettings, accept};
 
     /// A leader's end of a relay. It turns the first request back in the words of release e5b42e1, the second by kind
@@ -149,6 +172,7 @@ mod tests {
             trusted_networks: Default::default(),
             white_list: None,
             copy_bytes_a_second: u64::MAX,
+            directory: None,
         }
     }
 
@@ -168,7 +192,7 @@ mod tests {
             let (near, far) = tokio::io::duplex(4096);
             tokio::spawn(async move {
                 let mut stream = Stream::from(Socket::simulated(far, address, address));
-                accept(&mut stream, &settings()).await.unwrap();
+                accept(&mut stream, &settings().secret, |_| Ok(())).await.unwrap();
                 attach(stream, |_| ReluctantLeader::default()).unwrap();
             });
             Box::pin(async move { Ok(Socket::simulated(near, address, address)) })
@@ -177,9 +201,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_relay_sends_again_only_what_was_turned_back_for_want_of_the_lead() {
-        let forwarder = Forwarder::new(Arc::new(settings())).unwrap();
-        forwarder.set_leader(Some("leader:40911"));
-        let relay = Relay::start(forwarder, std::future::pending());
+        let forwarder = Forwarder::new(settings(), Timekeeper::new().unwrap());
+        forwarder.set_leader(Informant::Replica, Some((Term(1), "leader:40911".into())));
+        let relay = forwarder.relay(std::future::pending());
         let answer = relay.forward(Command::new(request::SEND), WaitsFor::Commit, None).await.unwrap();
         assert_eq!(from_reply(&answer.header), ErrorKind::Unavailable.because("request 3"));
     }

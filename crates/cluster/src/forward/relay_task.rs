@@ -13,6 +13,7 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use ogive_model::ErrorKind;
+use ogive_protocol::code::request::CLIENT_LEFT;
 use ogive_protocol::error::kind_of;
 use ogive_protocol::frame::Command;
 use ogive_remoting::{CallError, Peer};
@@ -21,7 +22,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Forwarder;
 use super::backlog::ReplyBacklog;
-use super::relay::{ForwardError, Request, WaitsFor};
+use super::relay::{ForwardError, Order, Request, WaitsFor};
 use super::tag::{self, ForwardTag};
 
 /// Longer than the leader holds any request.
@@ -32,6 +33,8 @@ const OLD_LEADER_TIMEOUT: Duration = Duration::from_millis(500);
 const ABANDONED_TIMEOUT: Duration = Duration::from_millis(100);
 /// Before trying again the same leader, which was not ready or could not be reached.
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// The same while no request waits.
+const IDLE_RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// Before trying again a connection that had no room.
 const CONGESTION_PAUSE: Duration = Duration::from_millis(1);
 
@@ -58,6 +61,8 @@ pub(super) struct RelayTask {
     /// How many of those in flight have a place in the order.
     ordered_in_flight: usize,
     backlog: ReplyBacklog,
+    /// What each new connection begins with.
+    introduction: Vec<Command>,
     /// How many requests have come.
     request_count: u64,
     round: u64,
@@ -70,13 +75,14 @@ pub(super) struct RelayTask {
 }
 
 impl RelayTask {
-    pub fn new(forwarder: Arc<Forwarder>) -> Self {
+    pub fn new(forwarder: Arc<Forwarder>, client: Option<Peer>) -> Self {
         Self {
             forwarder,
             waiting: BTreeMap::new(),
             in_flight: FuturesUnordered::new(),
             ordered_in_flight: 0,
-            backlog: ReplyBacklog::default(),
+            backlog: ReplyBacklog::new(client),
+            introduction: Vec::new(),
             request_count: 0,
             round: 0,
             is_round_over: false,
@@ -87,12 +93,15 @@ impl RelayTask {
         }
     }
 
-    pub async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Request>, client_left: impl Future<Output = ()>) {
+    pub async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Order>, client_left: impl Future<Output = ()>) {
         let mut leader = self.forwarder.watch_leader();
         let mut client_left = pin!(client_left);
         let mut is_relay_dropped = false;
         while !(is_relay_dropped && self.waiting.is_empty() && self.in_flight.is_empty()) {
             let next_timer = self.next_timer();
+            let connected_to = self.connection.as_ref().map(|connection| connection.peer.clone());
+            let is_introduced = !self.introduction.is_empty();
+            let closed = connected_to.as_ref().filter(|_| is_introduced).map(Peer::closed);
             tokio::select! {
                 biased;
                 Some(completed) = self.in_flight.next() => self.complete(completed),
@@ -117,10 +126,11 @@ impl RelayTask {
                 Some(connected) = OptionFuture::from(self.connecting.as_mut()) => {
                     self.connecting = None;
                     match connected {
-                        Ok(connection) => self.connection = Some(connection),
-                        Err(_) => self.pause(RETRY_PAUSE),
+                        Ok(connection) => self.take_connection(connection),
+                        Err(_) => self.pause(if self.waiting.is_empty() { IDLE_RETRY_PAUSE } else { RETRY_PAUSE }),
                     }
                 }
+                Some(()) = OptionFuture::from(closed) => self.pause(RETRY_PAUSE),
                 Some(()) = OptionFuture::from(next_timer.map(sleep_until)) => {}
             }
 
@@ -129,6 +139,9 @@ impl RelayTask {
             if self.close_useless_connection(leader.as_deref()) {
                 self.send_waiting(leader.as_deref());
             }
+            if let Some(leader) = leader.filter(|_| self.wants_connection() && self.paused_until.is_none()) {
+                self.begin_connecting(&leader);
+            }
         }
         self.disconnect();
     }
@@ -136,15 +149,33 @@ impl RelayTask {
     /// When something is due without any other event.
     fn next_timer(&self) -> Option<Instant> {
         let expiry = self.waiting.first_key_value().map(|(_, first)| first.deadline);
-        let resumption = if self.waiting.is_empty() { None } else { self.paused_until };
+        let resumption = if self.waiting.is_empty() && !self.wants_connection() { None } else { self.paused_until };
         let replaced_at = self.connection.as_ref().and_then(|connection| connection.replaced_at);
         let old_leaders_end = replaced_at.map(|at| at + OLD_LEADER_TIMEOUT);
         [expiry, resumption, old_leaders_end].into_iter().flatten().min()
     }
 
-    fn enqueue(&mut self, request: Request) {
-        self.request_count += 1;
-        self.waiting.insert(self.request_count, request);
+    fn enqueue(&mut self, order: Order) {
+        match order {
+            Order::Forward(request) => {
+                self.request_count += 1;
+                self.waiting.insert(self.request_count, request);
+            }
+            Order::Introduce(requests) => self.introduction = requests,
+        }
+    }
+
+    /// A leader must be able to reach a member that sends nothing.
+    fn wants_connection(&self) -> bool {
+        self.connection.is_none() && !self.introduction.is_empty() && !self.has_client_left
+    }
+
+    fn take_connection(&mut self, connection: LeaderConnection) {
+        for request in &self.introduction {
+            // If the connection has ended already, the next one gets them.
+            _ = connection.peer.notify(request);
+        }
+        self.connection = Some(connection);
     }
 
     fn pause(&mut self, length: Duration) {
@@ -216,6 +247,13 @@ impl RelayTask {
     }
 
     fn disconnect(&mut self) {
+        if let Some(connection) = &self.connection
+            && self.has_client_left
+            && !self.introduction.is_empty()
+            && connection.peer.notify(&Command::new(CLIENT_LEFT)).is_ok()
+        {
+            return self.disconnect_gently();
+        }
         let Some(connection) = self.connection.take() else { return };
         connection.peer.close();
         self.is_round_over = true;
@@ -244,7 +282,7 @@ impl RelayTask {
 
     fn reason_to_give_up(&self, request: &Request, leader: Option<&str>, now: Instant) -> Option<ForwardError> {
         let is_unwanted = self.has_client_left && request.waits_for == WaitsFor::Messages;
-        if is_unwanted || self.forwarder.stalls.has_stalled_since(request.queued_at) {
+        if is_unwanted || self.forwarder.timekeeper.stalls.has_stalled_since(request.queued_at) {
             return Some(ForwardError::Expired);
         }
         if request.deadline > now {
@@ -269,7 +307,7 @@ impl RelayTask {
         }
 
         let round = self.round;
-        let tag = ForwardTag { round, deadline: self.forwarder.deadline_at(leader, request.deadline) };
+        let tag = ForwardTag { round, deadline: self.forwarder.timekeeper.deadline_at(leader, request.deadline) };
         let command = request.command.clone().field(tag::FIELD, tag.to_string());
         match connection.peer.try_call(&command, REPLY_TIMEOUT) {
             Ok(reply) => {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -91,10 +92,10 @@ impl Master {
         });
 
         let served = master.clone();
-        let mut connections = 0;
-        replicator.listen(listener, move || {
-            connections += 1;
-            SlaveConnection { master: served.clone(), number: connections }
+        let connections = AtomicU64::new(1);
+        replicator.listen(listener, move || SlaveConnection {
+            master: served.clone(),
+            number: connections.fetch_add(1, Ordering::Relaxed),
         });
         replicator.spawn(master.clone().raise_format_when_possible());
         // It may have been a slave.

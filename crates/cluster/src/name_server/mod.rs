@@ -2,6 +2,7 @@
 //! which holds the roster of shards, is learnt anew from those nodes.
 
 mod configuration;
+mod joined;
 mod kv;
 mod kv_file;
 mod registration;
@@ -12,13 +13,15 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use ogive_model::TopicSettings;
+use ogive_model::cluster::ClusterMap;
 use ogive_node::Threads;
 use ogive_protocol::body::{DataVersion, Roster, TopicConfig};
 use parking_lot::RwLock;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 pub use self::configuration::Configuration;
@@ -45,6 +48,8 @@ pub struct NameServer {
     order_topics: AtomicBool,
     routes: RwLock<Routes>,
     values: kv::Table,
+    /// Set on a node of a joined cluster.
+    map: OnceLock<watch::Receiver<Option<Arc<ClusterMap>>>>,
     /// How many connections it has had, which gives each its number.
     connections: AtomicU64,
 }
@@ -62,6 +67,7 @@ impl NameServer {
             order_topics: AtomicBool::new(settings.order_topics),
             routes: RwLock::default(),
             values: kv::Table::open(settings.kv_path)?,
+            map: OnceLock::new(),
             connections: AtomicU64::new(0),
         });
         tokio::spawn(keep_removing_silent_nodes(Arc::downgrade(&server), settings.scan_interval));
@@ -102,7 +108,7 @@ impl NameServer {
     }
 
     /// A topic's queues, sorted by shard, for a caller in this process.
-    pub(crate) fn local_route(&self, topic: &str) -> Vec<ShardQueues> {
+    pub fn local_route(&self, topic: &str) -> Vec<ShardQueues> {
         let route = self.routes.read().route(topic, Ipv4Addr::LOCALHOST.into());
         route.map_or_else(Vec::new, ShardQueues::in_route)
     }

@@ -71,6 +71,10 @@ impl RegisteredNode {
         matches!(self.address, Address::Remote { connection, .. } if connection == number)
     }
 
+    pub fn is_local(&self) -> bool {
+        self.remote_address().is_none()
+    }
+
     pub fn is_silent(&self, now: Instant) -> bool {
         matches!(self.address, Address::Remote { timeout, .. } if now.duration_since(self.heard_at) > timeout)
     }
@@ -151,7 +155,7 @@ impl Routes {
             return Err(RegisterError::TakenLocally { shard: name.into(), broker_id });
         }
         // A deposed master may still be registering.
-        if holder.version.state_version > node.version.state_version {
+        if node.remote_address().is_some() && holder.version.state_version > node.version.state_version {
             return Err(RegisterError::Deposed { shard: name.into(), broker_id });
         }
         Ok(true)

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use ogive_model::Malformed;
+use ogive_model::{Malformed, name};
 use ogive_protocol::body::{BrokerMembers, DataVersion, SystemTopics, Table, TopicNames, table_part};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Command, Fields, Header, Language};
@@ -27,6 +27,8 @@ pub struct NameServerSession {
     number: u64,
     peer: Peer,
     has_registered: bool,
+    /// The last topic for which it had no route. A producer then asks for the template's.
+    missing_topic: Option<String>,
 }
 
 type Answer = Result<Command, Malformed>;
@@ -35,7 +37,13 @@ impl NameServer {
     /// Serves one connection.
     pub fn session(self: &Arc<Self>, peer: &Peer) -> NameServerSession {
         let number = self.connections.fetch_add(1, Ordering::Relaxed);
-        NameServerSession { server: self.clone(), number, peer: peer.clone(), has_registered: false }
+        NameServerSession {
+            server: self.clone(),
+            number,
+            peer: peer.clone(),
+            has_registered: false,
+            missing_topic: None,
+        }
     }
 }
 
@@ -107,17 +115,32 @@ impl NameServerSession {
         route.broker_datas.iter().all(|shard| shard.cluster != cluster)
     }
 
+    /// Whether a request to delete a route would take away one that a joined cluster's catalog has.
+    pub fn is_route_of_catalog(&self, fields: &Fields) -> bool {
+        let Some(map) = self.server.map() else { return false };
+        let mut route = fields.get("topic").into_iter().flat_map(|topic| self.server.local_route(topic));
+        fields.get("clusterName").is_none_or(|name| name == map.name)
+            && route.any(|queues| map.shards.contains_key(&queues.shard))
+    }
+
     /// The address that the client came through.
     fn local_ip(&self) -> IpAddr {
         self.peer.local_address().ip()
     }
 
-    fn route(&self, header: &Header) -> Answer {
+    fn route(&mut self, header: &Header) -> Answer {
         let topic = header.fields.text("topic")?;
         let routes = self.server.routes.read();
         let Some(mut route) = routes.route(topic, self.local_ip()) else {
+            self.missing_topic = name::check_topic(topic).is_ok().then(|| topic.into());
             return Ok(Command::new(reply::NO_TOPIC).remark(format!("no broker has the topic {topic}")));
         };
+        if topic == name::TEMPLATE_TOPIC
+            && let Some(shards) = self.missing_topic.as_ref().and_then(|topic| self.server.shards_for_new_topic(topic))
+        {
+            route.queue_datas.retain(|queues| shards.contains(&queues.broker_name));
+            route.broker_datas.retain(|nodes| shards.contains(&nodes.broker_name));
+        }
         // Ogive's own client asks again when a send fails, and its tools must count each shard once.
         if header.language != Language::default() {
             routes.add_standbys(&mut route);
@@ -132,7 +155,8 @@ impl NameServerSession {
 
     fn cluster_info(&self) -> Command {
         let info = self.server.routes.read().cluster_info(self.local_ip());
-        Command::success().json(&info)
+        let reply = Command::success().json(&info);
+        if self.server.is_joined() { reply.field("joined", true) } else { reply }
     }
 
     /// Each cluster and each shard has a topic of its name. A broker knows the rest.

@@ -38,6 +38,8 @@ enum Refusal {
     UnconfirmedLeader,
     #[error("it cannot write")]
     CannotWrite,
+    #[error("it hears from the node of its leader")]
+    Resting,
 }
 
 /// Serves one connection from another node.
@@ -152,6 +154,8 @@ impl Raft {
             Call::Vote(_) | Call::PreVote(_) | Call::Transfer(_) if hard_state.is_catching_up => {
                 Err(Refusal::CatchingUp)
             }
+            // The lease by which openraft would refuse it is not renewed during a rest.
+            Call::PreVote(_) if self.is_resting() => Err(Refusal::Resting),
             Call::Transfer(request) if *request.to_node_id() == self.own_id() && self.is_stopping() => {
                 Err(Refusal::Stopping)
             }

@@ -1,5 +1,6 @@
 //! A leader that can still write giving the lead to another node: before it stops, or when its disk is nearly full.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use super::leadership::ROUTE_OVERLAP;
 use super::status::ask_status;
 use super::types::{Metrics, NodeId, count_up_to, current_term, entries_held};
 use super::{Raft, SHORT_TICK, TICK};
+use crate::forward::Informant;
 
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -37,7 +39,7 @@ impl Raft {
         self.core.runtime_config().elect(false);
 
         if self.admission.leads()
-            && let Some(successor) = self.choose_successor().await
+            && let Some(successor) = self.choose_successor(|_| true).await
             && self.hand_over(successor.id).await
         {
             sleep(ROUTE_OVERLAP).await;
@@ -59,9 +61,9 @@ impl Raft {
     /// Has a leader whose disk is too full for sends hand over to a node whose disk is not. It never returns.
     pub(super) async fn step_down_when_short_of_space(&self) -> io::Result<()> {
         loop {
-            sleep(TICK).await;
+            self.rest.pause(TICK).await;
             if let Some(fault) = self.shortage_that_another_is_spared()
-                && let Some(successor) = self.choose_successor().await
+                && let Some(successor) = self.choose_successor(|_| true).await
                 && successor.has_room
             {
                 tracing::warn!(reason = fault.reason, "this node hands the lead over");
@@ -79,9 +81,19 @@ impl Raft {
         if self.admission.leads() && !fault.stops_all_writes() && another_has_room { Some(fault) } else { None }
     }
 
-    async fn choose_successor(&self) -> Option<Successor> {
+    /// Hands over to the best placed of these voters, unless none can write. Returns whether another node leads.
+    pub(super) async fn hand_over_to_one_of(&self, voters: &BTreeSet<NodeId>) -> bool {
+        match self.choose_successor(|id| voters.contains(id)).await {
+            Some(successor) if successor.has_room && successor.has_told_status => self.hand_over(successor.id).await,
+            _ => false,
+        }
+    }
+
+    async fn choose_successor(&self, is_wanted: impl Fn(&NodeId) -> bool) -> Option<Successor> {
+        self.wake().await;
         let metrics = self.metrics();
-        let voters = self.heard_voters(&metrics);
+        let mut voters = self.heard_voters(&metrics);
+        voters.retain(is_wanted);
         let candidates = join_all(voters.into_iter().map(|id| self.examine_successor(&metrics, id))).await;
         candidates.into_iter().flatten().max()
     }
@@ -106,7 +118,7 @@ impl Raft {
             return self.has_leader();
         }
         let _no_admission = self.admission.begin_handover();
-        self.forwarder.set_leader(None);
+        self.forwarder.set_leader(Informant::Replica, None);
 
         let term = current_term(&self.metrics());
         let transferred = timeout(HANDOVER_TIMEOUT, self.transfer_leadership(successor, term)).await;

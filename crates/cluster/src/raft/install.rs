@@ -67,10 +67,12 @@ impl Raft {
 }
 
 fn snapshot_of(manifest: Manifest, last_log_id: Option<LogId>) -> io::Result<Snapshot> {
-    let Some(members) = &manifest.members else {
-        return Err(io::Error::other("its checkpoint names no members"));
+    let last_membership = match &manifest.members {
+        Some(members) => {
+            StoredMembership::new(Some(log_id(members.term, members.index)), decode_membership(&members.encoded)?)
+        }
+        // The checkpoint of an adopted shard may be from the time when it was alone.
+        None => StoredMembership::default(),
     };
-    let named_at = log_id(members.term, members.index);
-    let last_membership = StoredMembership::new(Some(named_at), decode_membership(&members.encoded)?);
     Ok(Snapshot { meta: SnapshotMeta { last_log_id, last_membership }, snapshot: Some(manifest) })
 }

@@ -14,8 +14,9 @@ use super::Raft;
 use super::call::Call;
 use super::founding::founders;
 use super::restore_plan::RestorePlan;
-use super::settings::NamedNode;
 use super::types::{LogEnd, Membership, NodeId};
+use crate::identity::NamedNode;
+use crate::mesh::ShardLink;
 use crate::replication::{RETRY_PAUSE, warn_rarely};
 
 const VIEW_TIMEOUT: Duration = Duration::from_secs(2);
@@ -67,14 +68,19 @@ impl Raft {
         }
 
         let started_at = Instant::now();
-        let mut addresses: Addresses = peers.iter().map(|peer| (peer.id(), peer.address.clone())).collect();
+        let mut addresses = Addresses::new();
         while self.is_catching_up() {
+            let (mapped, may_found) = self.link.as_ref().map_or((None, true), ShardLink::peers);
+            let peers = mapped.as_deref().unwrap_or(peers);
+            addresses.extend(peers.iter().map(|peer| (peer.id(), peer.address.clone())));
+            let may_found = may_found && started_at.elapsed() >= FOUNDING_DELAY;
             let has_log = self.store().tip().frames > 0;
             // It asks until a leader has called, since the node with the latest term may turn out to be of another
             // shard.
             let must_ask = self.log.hard_state().has_lost_vote() || (!has_log && !self.has_leader());
-            let knows_term = if must_ask { self.ask_others(peers, &mut addresses, started_at).await? } else { true };
-            if knows_term && has_log && !self.has_leader() && started_at.elapsed() > LEADERLESS_WARNING_DELAY {
+            let knows_term = if must_ask { self.ask_others(peers, &mut addresses, may_found).await? } else { true };
+            let is_stuck = knows_term && has_log && !self.has_leader() && self.link.is_none();
+            if is_stuck && started_at.elapsed() > LEADERLESS_WARNING_DELAY {
                 warn_rarely!(
                     self.replicator,
                     "this node does not vote until it has caught up with a leader, and there is none. If most of the \
@@ -90,16 +96,11 @@ impl Raft {
     /// Founds the shard if all of `peers` are empty. Otherwise this may be a member that has lost its disk, and its
     /// vote with it. It could then give a deposed leader a majority again, so it follows nobody until it has the latest
     /// term from the others. Returns whether it has that.
-    async fn ask_others(
-        &self,
-        peers: &[NamedNode],
-        addresses: &mut Addresses,
-        started_at: Instant,
-    ) -> io::Result<bool> {
+    async fn ask_others(&self, peers: &[NamedNode], addresses: &mut Addresses, may_found: bool) -> io::Result<bool> {
         let views = self.collect_views(addresses).await;
         let with_log = views.values().filter(|view| view.log_id != 0);
         let Some(View { members, .. }) = with_log.max_by_key(|view| view.log_end) else {
-            if self.may_found(peers, &views) && started_at.elapsed() >= FOUNDING_DELAY {
+            if may_found && self.are_all_new(peers, &views) {
                 self.found(peers).await?;
             }
             return Ok(false);
@@ -108,7 +109,7 @@ impl Raft {
         if is_conclusive(&views, members, self.own_id()) {
             let latest = views.values().map(|view| view.term).fold(Term::ZERO, Term::max);
             let before = std::mem::replace(&mut *self.min_term.lock(), latest);
-            if before == Term::MAX {
+            if before == Term::MAX && self.link.is_none() {
                 tracing::info!(
                     term = %latest,
                     "the group exists, so this node waits for its leader. A new node must be added"
@@ -123,7 +124,7 @@ impl Raft {
                 warn_rarely!(
                     self.replicator,
                     "this node has no vote yet, and waits to hear from {node}",
-                    node = member.name
+                    node = self.name_of(member)
                 );
             }
         }
@@ -139,7 +140,7 @@ impl Raft {
     }
 
     /// For when none of `views` has a log. If this node may not found the shard, the log says why.
-    fn may_found(&self, peers: &[NamedNode], views: &Views) -> bool {
+    fn are_all_new(&self, peers: &[NamedNode], views: &Views) -> bool {
         if self.was_called_as_member.load(Ordering::Relaxed) {
             warn_rarely!(
                 self.replicator,
@@ -151,7 +152,7 @@ impl Raft {
 
         let absent = peers.iter().filter(|peer| !views.contains_key(&peer.id()));
         let absent: Vec<&str> = absent.map(|peer| peer.name.as_str()).collect();
-        if !absent.is_empty() {
+        if !absent.is_empty() && self.link.is_none() {
             warn_rarely!(
                 self.replicator,
                 "a group is founded by all of its nodes, so this one waits to hear from {nodes}. If the group is new \

@@ -11,10 +11,11 @@ use ogive_model::Term;
 use ogive_store::WriteFault;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant as _, ServerState};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::types::{MemberInfo, Metrics, NodeId, current_term, last_heard, term_of};
 use super::{Raft, SHORT_TICK, TICK};
+use crate::forward::Informant;
 use crate::identity::{MASTER_ID, RouteRole};
 
 /// A node that has been silent for longer counts as gone. A shard's replicas hear from each other several times a
@@ -90,7 +91,18 @@ impl Raft {
     }
 
     pub(super) fn has_heard_leader_within(&self, time: Duration) -> bool {
-        self.leader_contact.borrow().is_some_and(|contact| contact.at.elapsed() < time)
+        self.leader_contact.borrow().is_some_and(|contact| self.rest.silence(contact.at.elapsed()) < time)
+    }
+
+    /// The address of the other member that has last called as the leader.
+    pub(super) fn leaders_address(&self) -> Option<String> {
+        let leader = self.leader_contact.borrow().as_ref()?.leader;
+        Some(self.membership().get_node(&leader)?.address.clone())
+    }
+
+    /// What operators call a member.
+    pub(super) fn name_of(&self, member: &MemberInfo) -> String {
+        self.replicator.settings().name_of(&member.address, &member.name)
     }
 
     /// The node that leads, as far as this one knows.
@@ -99,7 +111,7 @@ impl Raft {
             return metrics.membership_config.get_node(&metrics.id);
         }
         let contact = (*self.leader_contact.borrow())?;
-        if contact.term < current_term(metrics) || contact.at.elapsed() >= MAX_SILENCE {
+        if contact.term < current_term(metrics) || self.rest.silence(contact.at.elapsed()) >= MAX_SILENCE {
             return None;
         }
         metrics.membership_config.get_node(&contact.leader)
@@ -146,17 +158,28 @@ impl Raft {
                 announce(self.route_role(&metrics, leads));
             }
             let leader = self.leader(&metrics);
+            let leaders_term = match *self.leader_contact.borrow() {
+                Some(contact) if !leads => contact.term,
+                _ => term,
+            };
             if let Some(leader) = leader {
-                self.log_leader(leader, term, leads, &mut logged);
+                self.log_leader(leader, leaders_term, leads, &mut logged);
+            }
+            if let Some(link) = &self.link {
+                link.report(|report| {
+                    report.settled = report.settled.filter(|_| leads && report.term == term);
+                    report.term = term;
+                    report.leads = leads;
+                });
             }
             // During a handover, requests wait in their relays for the successor.
             let target = if leads && !self.admission.is_open() { None } else { leader };
-            self.forwarder.set_leader(target.map(|member| member.address.as_str()));
+            self.forwarder.set_leader(Informant::Replica, target.map(|member| (leaders_term, member.address.clone())));
 
             tokio::select! {
                 _ = changes.changed() => {}
                 _ = contacts.changed() => {}
-                () = sleep(if is_elected && !has_committed { SHORT_TICK } else { TICK }) => {}
+                () = self.rest.pause(if is_elected && !has_committed { SHORT_TICK } else { TICK }) => {}
             }
         }
     }
@@ -176,7 +199,7 @@ impl Raft {
     fn hears_from_majority(&self, metrics: &Metrics) -> bool {
         // A lone voter is its own majority, and hears from nobody.
         metrics.membership_config.voter_ids().eq([metrics.id])
-            || metrics.last_quorum_acked.is_some_and(|heard| heard.elapsed() < self.write_timeout)
+            || metrics.last_quorum_acked.is_some_and(|heard| self.rest.silence(heard.elapsed()) < self.write_timeout)
     }
 
     /// Silences a leader that cannot write, if the others can do without it. Returns whether this node is silent.
@@ -218,7 +241,9 @@ impl Raft {
 
     /// The other voters that have answered this leader lately.
     pub(super) fn heard_voters(&self, metrics: &Metrics) -> Vec<NodeId> {
-        let is_heard = |id: &NodeId| last_heard(metrics, *id).is_some_and(|at| at.elapsed() < self.write_timeout);
+        let is_heard = |id: &NodeId| {
+            last_heard(metrics, *id).is_some_and(|at| self.rest.silence(at.elapsed()) < self.write_timeout)
+        };
         metrics.membership_config.voter_ids().filter(|id| *id != metrics.id).filter(is_heard).collect()
     }
 
@@ -236,19 +261,15 @@ impl Raft {
         Some(RouteRole { broker_id, term: current_term(metrics) })
     }
 
-    fn log_leader(&self, leader: &MemberInfo, own_term: Term, leads: bool, logged: &mut Logged) {
-        let term = match *self.leader_contact.borrow() {
-            Some(contact) if !leads => contact.term,
-            _ => own_term,
-        };
+    fn log_leader(&self, leader: &MemberInfo, term: Term, leads: bool, logged: &mut Logged) {
         if logged.leader == Some((term, leader.broker_id)) {
             return;
         }
         logged.leader = Some((term, leader.broker_id));
         if leads {
-            tracing::info!(leader = leader.name, %term, "the group has a leader: that is this node");
+            tracing::info!(leader = self.name_of(leader), %term, "the group has a leader: that is this node");
         } else {
-            tracing::info!(leader = leader.name, %term, "the group has a leader");
+            tracing::info!(leader = self.name_of(leader), %term, "the group has a leader");
         }
     }
 }

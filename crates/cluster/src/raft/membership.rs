@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::Raft;
-use super::settings::NamedNode;
 use super::types::{Instant, MemberInfo, Metrics, NodeId, StoredMembership, entries_held, last_heard, node_id};
 use crate::identity::MASTER_ID;
+use crate::identity::NamedNode;
 
 const MAX_MEMBERS: usize = 9;
 /// Writes wait while the members change, for this long at most. The new voters have as long to answer before that.
@@ -128,8 +128,13 @@ impl Raft {
             return None;
         }
         let id = node_id(name);
-        let silence =
-            if id == metrics.id { Some(Duration::ZERO) } else { last_heard(&metrics, id).map(|at| at.elapsed()) };
+        let member = metrics.membership_config.get_node(&id)?;
+        let is_down = self.link.as_ref().is_some_and(|link| link.report_of(&member.address).is_none());
+        let silence = match last_heard(&metrics, id).map(|at| at.elapsed()) {
+            _ if id == metrics.id => Some(Duration::ZERO),
+            unheard if is_down => unheard,
+            unheard => unheard.map(|unheard| self.rest.silence(unheard)),
+        };
         let end = metrics.last_log_index.map_or(0, |last| last + 1);
         Some(ReplicaProgress { held: entries_held(&metrics, id), end, silence })
     }
@@ -145,7 +150,7 @@ impl Raft {
             return Err(MembershipError::NotCaughtUp(node.name));
         }
 
-        self.change_voters(|voters| voters.insert(id)).await?;
+        self.change_voters(|voters| voters.insert(id), false).await?;
         tracing::info!(node = node.name, address = node.address, "a node has been added to the group");
         Ok(())
     }
@@ -157,9 +162,9 @@ impl Raft {
             return Err(MembershipError::NoSuchNode(name.into()));
         };
         if member.voter {
-            self.change_voters(|voters| voters.remove(&id)).await?;
+            self.change_voters(|voters| voters.remove(&id), false).await?;
         } else {
-            self.change_members(ChangeMembers::RemoveNodes([id].into())).await?;
+            self.change_members(ChangeMembers::RemoveNodes([id].into()), false).await?;
         }
         tracing::info!(node = name, "a node has been removed from the group");
         Ok(())
@@ -180,12 +185,24 @@ impl Raft {
             return Err(MembershipError::TooMany);
         }
 
-        let broker_id = membership.nodes().map(|(_, member)| member.broker_id).fold(MASTER_ID, i64::max) + 1;
-        let member = MemberInfo { name: node.name.clone(), address: node.address.clone(), broker_id };
-        self.change_members(ChangeMembers::AddNodes([(node.id(), member)].into())).await
+        self.add_learners(std::slice::from_ref(node)).await
     }
 
-    async fn change_voters(&self, edit: impl FnOnce(&mut BTreeSet<NodeId>) -> bool) -> Result<(), MembershipError> {
+    pub(super) async fn add_learners(&self, nodes: &[NamedNode]) -> Result<(), MembershipError> {
+        let last_id = self.membership().nodes().map(|(_, member)| member.broker_id).fold(MASTER_ID, i64::max);
+        let members = (last_id + 1..).zip(nodes).map(|(broker_id, node)| {
+            (node.id(), MemberInfo { name: node.name.clone(), address: node.address.clone(), broker_id })
+        });
+        self.change_members(ChangeMembers::AddNodes(members.collect()), false).await
+    }
+
+    /// A voter that `edit` takes out stays as a learner if it `keeps_copy`.
+    pub(super) async fn change_voters(
+        &self,
+        edit: impl FnOnce(&mut BTreeSet<NodeId>) -> bool,
+        keeps_copy: bool,
+    ) -> Result<(), MembershipError> {
+        self.wake().await;
         let Ok(_alone) = self.changing_voters.try_lock() else { return Err(MembershipError::Busy) };
         let entries = self.log.entry_count();
         let membership = self.log.membership_after(entries).map_err(MembershipError::of_consensus)?;
@@ -195,7 +212,7 @@ impl Raft {
         edit(&mut voters);
 
         self.wait_for_majority(&voters, entries, &membership).await?;
-        self.change_members(ChangeMembers::ReplaceAllVoters(voters)).await
+        self.change_members(ChangeMembers::ReplaceAllVoters(voters), keeps_copy).await
     }
 
     /// A change counts from when it is written, and takes a majority of the new `voters` even to undo. So those must
@@ -220,11 +237,15 @@ impl Raft {
         }
         let absent = absent(&self.metrics());
         let members = absent.iter().filter_map(|id| membership.get_node(id));
-        let absent = members.map(|member| member.name.clone()).collect();
+        let absent = members.map(|member| self.name_of(member)).collect();
         Err(MembershipError::NoMajority { voters: voters.len(), absent })
     }
 
-    async fn change_members(&self, change: ChangeMembers<NodeId, MemberInfo>) -> Result<(), MembershipError> {
+    pub(super) async fn change_members(
+        &self,
+        change: ChangeMembers<NodeId, MemberInfo>,
+        keeps_copy: bool,
+    ) -> Result<(), MembershipError> {
         let changed = timeout(CHANGE_TIMEOUT, async {
             // openraft gives its own entries the next indexes, so the sequencer must not be using those.
             let _paused = self.pause_writes().await;
@@ -234,7 +255,7 @@ impl Raft {
             if membership.get_node(&self.own_id()).is_none() {
                 return Err(MembershipError::Removed);
             }
-            self.core.change_membership(change, false).await.map_err(MembershipError::of_consensus)?;
+            self.core.change_membership(change, keeps_copy).await.map_err(MembershipError::of_consensus)?;
             Ok(())
         });
         changed.await.map_err(|_| MembershipError::Unconfirmed)?

@@ -17,11 +17,13 @@ mod membership;
 mod network;
 mod proposals;
 mod removal;
+mod rest;
 mod restore;
 mod restore_plan;
 mod settings;
 mod state_machine;
 mod status;
+mod steer;
 mod storage;
 mod types;
 mod upkeep;
@@ -43,22 +45,24 @@ use tokio::time::{Instant, timeout};
 
 use self::admission::Admission;
 pub use self::admission::WritePermit;
-pub use self::founding::found_offline;
+pub use self::founding::{begin_alone, found_offline, logged_members};
 use self::handler::Handler;
 use self::leadership::LeaderContact;
 pub use self::leadership::{MAX_SILENCE, Unfit};
 use self::log::Log;
 pub use self::membership::{Member, Members, MembershipError, ReplicaProgress};
 use self::network::RaftNetwork;
+use self::rest::Rest;
 use self::restore_plan::{RestorePlan, RestoreState};
 pub use self::restore_plan::{forget_vote, restore_offline};
-pub use self::settings::{NamedNode, RaftSettings};
+pub use self::settings::RaftSettings;
 use self::state_machine::StateMachine;
 use self::status::Status;
 use self::storage::LogStorage;
 use self::types::{EntryId, Metrics, NodeId, StoredMembership, Types};
-use crate::forward::{ForwardedRequests, Forwarder, Relay, RequestDeadlines};
-use crate::identity::RouteRole;
+use crate::forward::{Forwarder, Informant};
+use crate::identity::{NamedNode, RouteRole};
+use crate::mesh::ShardLink;
 use crate::replication::{Failure, FileCopy, Replicator};
 
 /// How often routine work is done, and how often while a change of leader is under way.
@@ -67,6 +71,20 @@ const SHORT_TICK: Duration = Duration::from_millis(5);
 /// How long openraft has to shut down. It may be waiting for a disk that does not answer.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// What a [`Raft`] is made of.
+pub struct RaftParts {
+    /// It replicates the replica's log.
+    pub replicator: Arc<Replicator>,
+    /// Which member it is.
+    pub settings: RaftSettings,
+    /// It is told who leads.
+    pub forwarder: Arc<Forwarder>,
+    /// In a joined cluster, where the other replicas are and how they reach this one.
+    pub link: Option<ShardLink>,
+    /// Otherwise its own port for them. A replica that has been adopted may have both.
+    pub listener: Option<Listener>,
+}
+
 /// One replica of a shard whose replicas elect their leader.
 pub struct Raft {
     core: openraft::Raft<Types, StateMachine>,
@@ -74,7 +92,10 @@ pub struct Raft {
     log: Arc<Log>,
     network: Arc<RaftNetwork>,
     forwarder: Arc<Forwarder>,
+    link: Option<ShardLink>,
     admission: Arc<Admission>,
+    rest: Rest,
+    election_timeout: Duration,
     /// A leader takes no more writes once it has waited this long for a majority, or for its own disk.
     write_timeout: Duration,
 
@@ -113,39 +134,44 @@ impl Raft {
     /// Joins the shard's other replicas, or founds the shard with them. `announce` hears this node's role in routes,
     /// and `serve_forwarded` gets the connections that carry clients' requests. `clock` dates a restore.
     pub async fn start(
-        replicator: Arc<Replicator>,
-        settings: RaftSettings,
+        mut parts: RaftParts,
         clock: &dyn Clock,
-        listener: Listener,
         announce: impl Fn(Option<RouteRole>) + Send + 'static,
         serve_forwarded: impl Fn(Stream) + Send + Sync + 'static,
     ) -> io::Result<Arc<Self>> {
+        let listener = parts.listener.take();
+        let RaftParts { replicator, settings, .. } = &parts;
         let log = Log::open(replicator.clone()).await?;
-        let plan = RestorePlan::load(&replicator, clock).await?;
+        let plan = RestorePlan::load(replicator, clock).await?;
         match &plan {
             // A node that is being restored votes while its log is still empty.
             Some(plan) => plan.check_lists(&settings.own)?,
-            None => log.prepare_vote(&settings).await?,
+            None => log.prepare_vote(settings).await?,
         }
 
-        let raft = Arc::new(Self::new(replicator.clone(), log, &settings, plan.as_ref()).await?);
+        let raft = Arc::new(Self::new(&parts, log, plan.as_ref()).await?);
         raft.load_removal().await?;
         raft.allow_elections();
 
         let handler = Handler { raft: raft.clone(), serve_forwarded: Arc::new(serve_forwarded) };
-        replicator.listen(listener, move || handler.clone());
-        replicator.spawn(raft.clone().run(settings.peers, plan, announce));
+        if let Some(link) = &raft.link {
+            let handler = handler.clone();
+            link.attach(move |stream, purpose| {
+                let handler = handler.clone();
+                Box::pin(async move { handler.raft.replicator.clone().serve(stream, purpose, handler).await })
+            });
+        }
+        if let Some(listener) = listener {
+            replicator.listen(listener, move || handler.clone());
+        }
+        replicator.spawn(raft.clone().run(settings.peers.clone(), plan, announce));
         Ok(raft)
     }
 
-    async fn new(
-        replicator: Arc<Replicator>,
-        log: Arc<Log>,
-        settings: &RaftSettings,
-        plan: Option<&RestorePlan>,
-    ) -> io::Result<Self> {
+    async fn new(parts: &RaftParts, log: Arc<Log>, plan: Option<&RestorePlan>) -> io::Result<Self> {
+        let RaftParts { replicator, settings, forwarder, link, .. } = parts;
         let network = RaftNetwork::new(replicator.clone(), settings.own.address.clone());
-        let config = Arc::new(settings.openraft_config()?);
+        let config = Arc::new(settings.openraft_config(link.is_some())?);
         let storage = LogStorage::new(log.clone());
         let state_machine = StateMachine::new(log.clone());
         let core = openraft::Raft::new(settings.own.id(), config, network.clone(), storage, state_machine);
@@ -155,11 +181,14 @@ impl Raft {
         let must_learn_term = log.hard_state().has_lost_vote() && plan.is_none();
         Ok(Self {
             core,
-            forwarder: Forwarder::new(replicator.settings().clone())?,
-            replicator,
+            forwarder: forwarder.clone(),
+            replicator: replicator.clone(),
+            link: link.clone(),
             log,
             network,
             admission: Arc::default(),
+            rest: Rest::default(),
+            election_timeout: settings.election_timeout,
             write_timeout: settings.write_timeout(),
             leader_contact: watch::Sender::new(None),
             stepped_down_at: Mutex::default(),
@@ -191,7 +220,7 @@ impl Raft {
             self.track_leadership(announce),
             self.step_down_when_short_of_space(),
             self.exchange_statuses(),
-            self.forwarder.watch_for_stalls(),
+            self.keep_resting(),
             self.propose_frames(),
             self.keep_tidying(),
             self.keep_patching(),
@@ -211,24 +240,19 @@ impl Raft {
         self.admission.is_open()
     }
 
-    /// Forwards the requests of one client to the leader. `client_left` completes when that client has gone.
-    pub fn relay(&self, client_left: impl Future<Output = ()> + Send + 'static) -> Relay {
-        Relay::start(self.forwarder.clone(), client_left)
+    /// What passes requests on to the leader.
+    pub fn forwarder(&self) -> &Arc<Forwarder> {
+        &self.forwarder
     }
 
-    /// For a client's connection.
-    pub fn request_deadlines(&self) -> RequestDeadlines {
-        self.forwarder.request_deadlines()
-    }
-
-    /// For a connection over which another node forwards.
-    pub fn forwarded_requests(&self) -> ForwardedRequests {
-        self.forwarder.forwarded_requests()
-    }
-
-    /// Leaves consensus.
+    /// Leaves consensus, and stops replication.
     pub async fn stop(&self) {
-        self.replicator.replica().lead(None);
+        self.replicator.stop();
+        self.stop_leading();
+        self.forwarder.set_leader(Informant::Replica, None);
+        if let Some(link) = &self.link {
+            link.detach();
+        }
         if !matches!(timeout(SHUTDOWN_TIMEOUT, self.core.shutdown()).await, Ok(Ok(()))) {
             tracing::debug!("consensus did not shut down in good order");
         }

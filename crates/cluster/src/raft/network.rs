@@ -18,7 +18,7 @@ use tokio::sync::{Mutex as AsyncMutex, oneshot};
 
 use super::call::{Call, RaftRequest};
 use super::state_machine::{Snapshot, SnapshotFiles};
-use super::types::{MemberInfo, NodeId, Types, Vote};
+use super::types::{MemberInfo, NodeId, Types, Vote, decode_membership};
 use crate::replication::{COPY_ROUND, DISK_CALL_TIMEOUT, NodeClient, Replicator, warn_rarely};
 
 /// A node that has not answered by then is connected to anew. It must allow for a slow sync of a large batch.
@@ -49,7 +49,7 @@ impl RaftNetwork {
     }
 
     pub fn client(self: &Arc<Self>, id: NodeId, address: &str) -> RaftClient {
-        RaftClient { network: self.clone(), id, address: address.into(), calling: Arc::default() }
+        RaftClient { network: self.clone(), id, address: address.into(), calling: Arc::default(), slow_until: 0 }
     }
 
     async fn call<T: DeserializeOwned>(&self, address: &str, request: RaftRequest, limit: Duration) -> io::Result<T> {
@@ -62,7 +62,12 @@ impl RaftNetwork {
         let mut idle = self.idle.lock();
         if let Err(error) = &answer {
             idle.retain(|client| client.address() != address);
-            warn_rarely!(self.replicator, "no answer from another node", address = address, error = error);
+            // In a joined cluster the pulses say which nodes are down, once for all shards.
+            if self.replicator.settings().directory.is_none() {
+                warn_rarely!(self.replicator, "no answer from another node", address = address, error = error);
+            } else {
+                tracing::debug!(address, %error, "no answer from another replica");
+            }
             return answer;
         }
         if idle.len() >= MAX_IDLE_CLIENTS {
@@ -87,7 +92,11 @@ impl RaftNetworkFactory<Types> for Arc<RaftNetwork> {
     type Network = RaftClient;
 
     async fn new_client(&mut self, id: NodeId, member: &MemberInfo) -> RaftClient {
-        self.client(id, &member.address)
+        let store = self.replicator.store();
+        let frames = store.tip().frames;
+        let members = store.history().members_before(frames).and_then(|own| decode_membership(&own.encoded).ok());
+        let votes = members.is_none_or(|members| members.voter_ids().any(|voter| voter == id));
+        RaftClient { slow_until: if votes { 0 } else { frames }, ..self.client(id, &member.address) }
     }
 }
 
@@ -98,6 +107,8 @@ pub(super) struct RaftClient {
     address: String,
     /// Held until a call has ended.
     calling: Arc<AsyncMutex<()>>,
+    /// Entries before this one are old ones for a new copy, which get no more than the speed of a copy of files.
+    slow_until: u64,
 }
 
 impl RaftClient {
@@ -145,6 +156,12 @@ impl RaftNetworkV2<Types> for RaftClient {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> RpcResult<AppendEntriesResponse<Types>> {
+        let old = request.entries.iter().take_while(|entry| entry.log_id.index < self.slow_until);
+        let old_bytes: usize = old.filter_map(|entry| entry.payload.frame.as_ref()).map(|frame| frame.len()).sum();
+        if old_bytes > 0 {
+            let speed = self.network.replicator.settings().copy_bytes_a_second;
+            tokio::time::sleep(Duration::from_secs_f64(old_bytes as f64 / speed as f64)).await;
+        }
         Ok(self.call(Call::Append(request), CALL_TIMEOUT).await?)
     }
 

@@ -26,6 +26,7 @@ impl Drop for PausedWrites<'_> {
 impl Raft {
     /// Pauses the sequencer, and waits until each of its frames has its entry.
     pub(super) async fn pause_writes(&self) -> PausedWrites<'_> {
+        self.wake().await;
         let replica = self.replicator.replica();
         let paused = PausedWrites { replica, _alone: self.pausing_writes.lock().await };
         while !replica.hold(true) || self.log.entry_count() < self.store().tip().frames {
@@ -48,6 +49,7 @@ impl Raft {
                 && let Ok(leader) = self.core.as_leader()
                 && Term(leader.leader_id().term) == tip.term
             {
+                self.wake().await;
                 for _ in known..tip.frames {
                     let proposed = self.core.write(Proposal).with_leader(leader.to_committed_leader_id());
                     proposed.await.map_err(io::Error::other)?;
@@ -55,7 +57,11 @@ impl Raft {
                 // One that was refused is proposed again. One too many does no harm: it becomes a blank frame.
                 _ = timeout(TICK, entries.wait_for(|entries| *entries >= tip.frames)).await;
             } else {
-                _ = timeout(TICK, progress.changed()).await;
+                tokio::select! {
+                    biased;
+                    _ = progress.changed() => {}
+                    () = self.rest.pause(TICK) => {}
+                }
             }
         }
     }

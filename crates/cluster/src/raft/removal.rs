@@ -56,7 +56,9 @@ impl Raft {
         let is_missing = logged.get_node(&self.own_id()).is_none() || *self.removed_at.lock() > Some(logged_at);
         let is_removed = !self.is_restoring() && (is_missing || is_left_out);
         let was_removed = self.is_removed.swap(is_removed, Relaxed);
-        if is_removed && !was_removed {
+        if self.link.is_some() {
+            // In a joined cluster replicas come and go by themselves, and the catalog's leader logs why.
+        } else if is_removed && !was_removed {
             tracing::warn!("this node is no member of its group, and serves no client until it is added");
         } else if was_removed && !is_removed {
             tracing::info!("this node is a member of its group");

@@ -16,9 +16,9 @@ use tokio::time::sleep;
 use super::Raft;
 use super::founding::first_membership;
 use super::restore_plan::{RestorePlan, RestoreState, is_restored_between};
-use super::settings::NamedNode;
 use super::status::{Status, ask_status};
 use super::types::{Entry, NodeId, Payload, leaders_vote, log_id};
+use crate::identity::NamedNode;
 use crate::replication::{RETRY_PAUSE, warn_rarely};
 
 /// The id of the leader that the first entry after a restore seems to come from.

@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 use super::founding::founders;
 use super::hard_state::HARD_STATE_FILE;
 use super::removal::REMOVED_FILE;
-use super::settings::NamedNode;
 use super::types::encode;
+use crate::identity::NamedNode;
 use crate::replication::Replicator;
 
 /// The side file that holds the plan until it is carried out.
-const PLAN_FILE: &str = "restored";
+pub(super) const PLAN_FILE: &str = "restored";
 /// A restore lies between two terms that are this far apart. No node misses as many elections.
 const RESTORE_TERM_GAP: u64 = 100_000;
 /// Up to a second's worth of terms is added at random. Raft takes two entries with one term and index for the same, so

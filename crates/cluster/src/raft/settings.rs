@@ -1,58 +1,19 @@
 //! What the configuration says of a shard with automatic failover.
 
+use std::io;
 use std::time::Duration;
-use std::{fmt, io};
 
 use openraft::{Config, SnapshotPolicy};
 
 use super::types::{NodeId, node_id};
+use crate::identity::NamedNode;
 
 /// A leader takes no more writes once it has waited this many election timeouts for a majority, or for its own disk.
 const ELECTION_TIMEOUTS_A_WRITE: u32 = 5;
-/// Of a node's name, and of its address.
-const MAX_TEXT_BYTES: usize = 255;
-
-/// A node as the configuration names it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct NamedNode {
-    /// Such as `n0`.
-    pub name: String,
-    /// `HOST:PORT`, where the other nodes reach it.
-    pub address: String,
-}
-
 impl NamedNode {
-    /// Nothing unless the name is of letters, digits and `_`, and the address has a host and a port.
-    pub fn new(name: &str, address: &str) -> Option<Self> {
-        let node = Self { name: name.into(), address: address.into() };
-        let is_valid = is_word(name, "_") && is_word(address, "_-.:[]") && node.port().is_some();
-        if is_valid { Some(node) } else { None }
-    }
-
-    /// The port of its address.
-    pub fn port(&self) -> Option<u16> {
-        let (host, port) = self.address.rsplit_once(':')?;
-        if host.is_empty() {
-            return None;
-        }
-        port.parse().ok()
-    }
-
     pub(super) fn id(&self) -> NodeId {
         node_id(&self.name)
     }
-}
-
-/// As `dLegerPeers` lists it.
-impl fmt::Display for NamedNode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.name, self.address)
-    }
-}
-
-/// Whether `text` has only letters, digits and these `signs`, and a fitting length.
-fn is_word(text: &str, signs: &str) -> bool {
-    (1..=MAX_TEXT_BYTES).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
 }
 
 /// One node's settings for automatic failover.
@@ -74,7 +35,7 @@ impl RaftSettings {
 
     /// A follower calls an election after the upper timeout, which is the leader's lease, and then one between the two.
     /// A vote has the lower one to be saved and answered.
-    pub(super) fn openraft_config(&self) -> io::Result<Config> {
+    pub(super) fn openraft_config(&self, may_rest: bool) -> io::Result<Config> {
         let lower_ms = self.election_timeout.as_millis() as u64;
         let upper_ms = (self.election_timeout * 3 / 2).as_millis() as u64;
         let config = Config {
@@ -86,7 +47,8 @@ impl RaftSettings {
             // Keeps a node that was cut off from deposing a good leader, and a leader that only sends from blocking
             // all.
             enable_pre_vote: Some(true),
-            quorum_loss_probe_interval: Some(3 * upper_ms),
+            // After a rest the leader has heard from no majority either, and must not be kept from sending.
+            quorum_loss_probe_interval: (!may_rest).then_some(3 * upper_ms),
             // A follower whose disk was replaced starts again from nothing. It does not vote until it has caught up.
             allow_log_reversion: Some(true),
             enable_elect: false,

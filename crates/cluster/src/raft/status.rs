@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use ogive_model::Term;
 use ogive_store::{LogTime, NEWEST_FORMAT, WriteFault};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::Raft;
 use super::restore_plan::{RestoreState, is_restored_between};
@@ -85,7 +85,7 @@ impl Raft {
             is_stopping: self.is_stopping(),
             is_catching_up: self.is_catching_up(),
             restore,
-            clock: self.forwarder.now(),
+            clock: self.forwarder.timekeeper().now(),
             log_time: self.replicator.replica().log_time(),
         })
     }
@@ -107,13 +107,16 @@ impl Raft {
             join_all(clients.iter_mut().map(|(id, client)| self.renew_status(*id, client))).await;
 
             self.update_removal()?;
-            self.raise_format_if_all_read_it(clients.len());
+            self.raise_format_if_all_read_it();
             // A new leader's clock is read at once.
-            _ = timeout(PERIOD, leader.changed()).await;
+            tokio::select! {
+                _ = leader.changed() => {}
+                () = self.rest.pause(PERIOD) => {}
+            }
         }
     }
 
-    /// Leaves `clients` with one for each other member.
+    /// Leaves `clients` with one for each other member that is to be asked.
     fn update_clients(&self, clients: &mut BTreeMap<NodeId, NodeClient>) {
         let membership = self.membership();
         // The members that a restored log names may be running still, apart from this node.
@@ -121,9 +124,14 @@ impl Raft {
             clients.clear();
             return;
         }
-        clients.retain(|id, client| membership.get_node(id).is_some_and(|member| member.address == client.address()));
+        // Every node of a joined cluster has a copy of the catalog, and those without a vote need not know of each other.
+        let voters: BTreeSet<NodeId> = membership.voter_ids().collect();
+        let is_asked = |id: &NodeId| self.link.is_none() || self.admission.leads() || voters.contains(id);
+        clients.retain(|id, client| {
+            is_asked(id) && membership.get_node(id).is_some_and(|member| member.address == client.address())
+        });
         for (&id, member) in membership.nodes() {
-            if id != self.own_id() {
+            if id != self.own_id() && is_asked(&id) {
                 clients.entry(id).or_insert_with(|| self.replicator.client(&member.address));
             }
         }
@@ -149,7 +157,7 @@ impl Raft {
         self.restored_apart.lock().remove(&id);
         // A process that stalls can get an answer after its timeout.
         if asked_at.elapsed() < STATUS_TIMEOUT {
-            self.forwarder.note_clock(client.address(), status.clock);
+            self.forwarder.timekeeper().note_clock(client.address(), status.clock);
             if let Some(time) = status.log_time {
                 self.replicator.replica().note_log_time(time);
             }
@@ -157,10 +165,11 @@ impl Raft {
         self.statuses.lock().insert(id, status);
     }
 
-    /// The leader raises the log's format once all `other_members` have said that they read it.
-    fn raise_format_if_all_read_it(self: &Arc<Self>, other_members: usize) {
+    /// The leader raises the log's format once all other members have said that they read it.
+    fn raise_format_if_all_read_it(self: &Arc<Self>) {
+        let membership = self.membership();
         let statuses = self.statuses.lock();
-        let all_have_answered = statuses.len() == other_members;
+        let all_have_answered = membership.nodes().all(|(id, _)| *id == self.own_id() || statuses.contains_key(id));
         let format = statuses.values().map(|status| status.newest_format).fold(NEWEST_FORMAT, u16::min);
         drop(statuses);
         if !all_have_answered || format <= self.store().format() || !self.admission.is_open() {

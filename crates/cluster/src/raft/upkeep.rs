@@ -4,7 +4,6 @@ use std::io;
 use std::time::Duration;
 
 use ogive_store::Store;
-use tokio::time::sleep;
 
 use super::{Raft, TICK};
 use crate::replication::NodeClient;
@@ -16,7 +15,7 @@ impl Raft {
     /// Patches damage with the other members' bytes. It never returns.
     pub(super) async fn keep_patching(&self) -> io::Result<()> {
         loop {
-            sleep(PATCH_PERIOD).await;
+            self.rest.pause(PATCH_PERIOD).await;
             if !self.is_restoring() {
                 self.replicator.patch_own_log(&self.addresses_with_this_log()).await;
             }
@@ -38,7 +37,7 @@ impl Raft {
         let mut released = 0;
         let mut leader = None;
         loop {
-            sleep(TICK).await;
+            self.rest.pause(TICK).await;
             let tip = self.store().tip();
             if tip != last_tip {
                 last_tip = tip;

@@ -10,7 +10,7 @@ mod task;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU16, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -62,6 +62,8 @@ struct TopicChange {
 
 struct Shared {
     identity: Identity,
+    /// That of its address as it is now.
+    port: AtomicU16,
     topics: Topics,
     period: Duration,
     dialer: Dialer,
@@ -96,6 +98,7 @@ impl Registrar {
     /// Registers nowhere until it has name servers and a role. Each then gets the whole table once a `period`.
     pub fn new(identity: Identity, topics: Topics, period: Duration, dialer: Dialer, clock: &dyn Clock) -> Self {
         Self(Arc::new(Shared {
+            port: AtomicU16::new(identity.address.port),
             identity,
             topics,
             period,
@@ -148,6 +151,13 @@ impl Registrar {
             *known = role;
             is_change
         });
+    }
+
+    /// Tells every name server at once that clients are to use another port.
+    pub fn move_to_port(&self, port: u16) {
+        self.0.port.store(port, Ordering::Relaxed);
+        self.0.version.fetch_add(1, Ordering::AcqRel);
+        self.register_again();
     }
 
     /// Tells every name server of a new or changed topic at once.

@@ -5,6 +5,7 @@
 //! it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
 
 use ogive_model::message;
 use ogive_protocol::body::{DataVersion, Registration, Route, TopicConfig, TopicTable, table_part};
@@ -15,7 +16,7 @@ use ogive_remoting::Peer;
 
 use super::Shared;
 use super::call::{NameServerError, call, look_up};
-use crate::identity::{Identity, MASTER_ID, RouteRole};
+use crate::identity::{Advertised, MASTER_ID, RouteRole};
 
 /// Name servers merge registrations, so a long table can go in parts that each fit a frame.
 const TOPICS_A_REQUEST: usize = 10_000;
@@ -170,7 +171,7 @@ impl TableSender<'_> {
         let body = json::to_vec(&Registration { topic_config_serialize_wrapper: table, ..Registration::default() });
 
         let identity = &self.shared.identity;
-        request_about(request::REGISTER_BROKER, identity, self.name_server, self.role)
+        request_about(request::REGISTER_BROKER, self.shared, self.name_server, self.role)
             .field("compressed", false)
             .field("standbyRoute", identity.is_standby)
             .field("bodyCrc32", message::checksum(&body))
@@ -179,16 +180,18 @@ impl TableSender<'_> {
 }
 
 /// The request that takes a node out of a name server's routes.
-pub(super) fn unregistration(identity: &Identity, name_server: &Peer, role: RouteRole) -> Command {
-    request_about(request::UNREGISTER_BROKER, identity, name_server, role)
+pub(super) fn unregistration(shared: &Shared, name_server: &Peer, role: RouteRole) -> Command {
+    request_about(request::UNREGISTER_BROKER, shared, name_server, role)
 }
 
-fn request_about(code: i32, identity: &Identity, name_server: &Peer, role: RouteRole) -> Command {
+fn request_about(code: i32, shared: &Shared, name_server: &Peer, role: RouteRole) -> Command {
+    let identity = &shared.identity;
+    let address = Advertised { port: shared.port.load(Ordering::Relaxed), ..identity.address.clone() };
     Command::new(code)
         .field("clusterName", &identity.cluster)
         .field("brokerName", &identity.shard)
         .field("brokerId", role.broker_id)
-        .field("brokerAddr", identity.address.text(name_server.local_address().ip()))
+        .field("brokerAddr", address.text(name_server.local_address().ip()))
         .field("haServerAddr", &identity.replication_address)
 }
 

@@ -51,7 +51,7 @@ impl Task {
         if let Some(name_server) = &self.connection {
             if let Some(role) = role {
                 // If this is lost, the closed connection says the same.
-                _ = name_server.call(&unregistration(&self.shared.identity, name_server, role), LEAVE_TIMEOUT).await;
+                _ = name_server.call(&unregistration(&self.shared, name_server, role), LEAVE_TIMEOUT).await;
             }
             name_server.close();
         }
@@ -96,7 +96,7 @@ impl Task {
             // The connection stays, since this node still asks for other shards' routes.
             if let Some(role) = registered_as.take() {
                 self.forget_contact();
-                call(&name_server, &unregistration(&self.shared.identity, &name_server, role)).await?;
+                call(&name_server, &unregistration(&self.shared, &name_server, role)).await?;
                 self.listed.forget_version();
             }
             tokio::select! {

@@ -23,7 +23,7 @@ pub(crate) struct NodeClient {
 }
 
 impl NodeClient {
-    pub(super) fn new(address: String, settings: Arc<ReplicationSettings>) -> Self {
+    pub fn new(address: String, settings: Arc<ReplicationSettings>) -> Self {
         Self { address, settings, stream: None }
     }
 

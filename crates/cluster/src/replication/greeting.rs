@@ -39,6 +39,13 @@ struct Hello {
     nonce: Nonce,
 }
 
+/// What a caller wants.
+pub(crate) struct Greeted {
+    /// Which shard.
+    pub label: String,
+    pub purpose: Purpose,
+}
+
 /// Why a greeting has failed.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum GreetingError {
@@ -48,14 +55,18 @@ pub(crate) enum GreetingError {
     OtherShard { theirs: String, own: String },
     #[error("the nodes' clusterSecret differs")]
     OtherSecret,
+    #[error("the nodes are of different clusters")]
+    OtherCluster,
+    #[error("the node has no replica of that shard yet")]
+    NoReplica,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
 impl GreetingError {
-    /// Whether the connection has only broken, which is nothing for an operator to mend.
-    pub fn is_broken_connection(&self) -> bool {
-        matches!(self, Self::Io(error) if error.kind() != io::ErrorKind::InvalidData)
+    /// Whether it passes by itself, as a broken connection does.
+    pub fn needs_no_operator(&self) -> bool {
+        matches!(self, Self::NoReplica) || matches!(self, Self::Io(error) if error.kind() != io::ErrorKind::InvalidData)
     }
 }
 
@@ -89,28 +100,40 @@ fn random_nonce() -> io::Result<Nonce> {
     Ok(nonce)
 }
 
-/// Connects to the node at `address`, and greets it.
+/// Connects to the member at `address`, and greets it. It fails with [`io::ErrorKind::PermissionDenied`] if the secret is
+/// refused.
 pub(crate) async fn connect(settings: &ReplicationSettings, address: &str, purpose: Purpose) -> io::Result<Stream> {
     timeout(GREETING_TIMEOUT, dial_and_greet(settings, address, purpose)).await?
 }
 
 async fn dial_and_greet(settings: &ReplicationSettings, address: &str, purpose: Purpose) -> io::Result<Stream> {
-    let mut stream = settings.dialer.dial(address, GREETING_TIMEOUT).await?;
-    let hello = Hello { version: VERSION, shard: settings.shard.clone(), purpose, nonce: random_nonce()? };
+    let (address, shard) = match settings.locate(address) {
+        Some(located) => (located.address, located.label),
+        None if address.starts_with('@') => return Err(io::Error::other("its node is not in the cluster's map")),
+        None => (address.into(), settings.shard.clone()),
+    };
+    let mut stream = settings.dialer.dial(&address, GREETING_TIMEOUT).await?;
+    let hello = Hello { version: VERSION, shard, purpose, nonce: random_nonce()? };
     wire::send(&mut stream, &hello).await?;
 
     let callee = wire::read_answer(&mut stream, MAX_GREETING_BYTES).await?;
     let challenge = Challenge { secret: &settings.secret, caller: hello.nonce, callee };
     wire::send(&mut stream, &challenge.prove(CALLER)).await?;
 
-    let proof: Vec<u8> = wire::read_answer(&mut stream, MAX_GREETING_BYTES).await?;
+    let answer: Result<Vec<u8>, String> = wire::read(&mut stream, MAX_GREETING_BYTES).await?;
+    let proof = answer.map_err(|refusal| io::Error::new(io::ErrorKind::PermissionDenied, refusal))?;
     challenge.verify(CALLEE, &proof).map_err(io::Error::other)?;
     Ok(stream)
 }
 
 /// Takes a caller's greeting. A caller that is refused is told why.
-pub(crate) async fn accept(stream: &mut Stream, settings: &ReplicationSettings) -> Result<Purpose, GreetingError> {
-    let greeted = timeout(GREETING_TIMEOUT, check_caller(stream, settings)).await.map_err(io::Error::from)?;
+pub(crate) async fn accept(
+    stream: &mut Stream,
+    secret: &str,
+    check_label: impl Fn(&str) -> Result<(), GreetingError>,
+) -> Result<Greeted, GreetingError> {
+    let greeted =
+        timeout(GREETING_TIMEOUT, check_caller(stream, secret, check_label)).await.map_err(io::Error::from)?;
     if let Err(error) = &greeted {
         // The connection is closed either way.
         _ = timeout(GREETING_TIMEOUT, Answer::refusal(error).send(stream)).await;
@@ -118,20 +141,21 @@ pub(crate) async fn accept(stream: &mut Stream, settings: &ReplicationSettings) 
     greeted
 }
 
-async fn check_caller(stream: &mut Stream, settings: &ReplicationSettings) -> Result<Purpose, GreetingError> {
+async fn check_caller(
+    stream: &mut Stream,
+    secret: &str,
+    check_label: impl Fn(&str) -> Result<(), GreetingError>,
+) -> Result<Greeted, GreetingError> {
     let hello: Hello = wire::read(stream, MAX_GREETING_BYTES).await?;
     if hello.version != VERSION {
         return Err(GreetingError::OtherVersion(hello.version));
     }
-    if hello.shard != settings.shard {
-        return Err(GreetingError::OtherShard { theirs: hello.shard, own: settings.shard.clone() });
-    }
-
-    let challenge = Challenge { secret: &settings.secret, caller: hello.nonce, callee: random_nonce()? };
+    check_label(&hello.shard)?;
+    let challenge = Challenge { secret, caller: hello.nonce, callee: random_nonce()? };
     Answer::value(challenge.callee).send(stream).await?;
 
     let proof: Vec<u8> = wire::read(stream, MAX_GREETING_BYTES).await?;
     challenge.verify(CALLER, &proof)?;
     Answer::value(challenge.prove(CALLEE)).send(stream).await?;
-    Ok(hello.purpose)
+    Ok(Greeted { label: hello.shard, purpose: hello.purpose })
 }

@@ -1,22 +1,20 @@
-//! A replica's port for the other replicas of its shard.
+//! Serving the other replicas of a shard.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_model::Source;
-use ogive_remoting::{Listener, Socket, Stream};
+use ogive_remoting::{Listener, Stream};
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncReadExt;
-use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
+use tracing::Instrument;
 
-use super::greeting::{self, GREETING_TIMEOUT, Purpose};
+use super::greeting::{Greeted, GreetingError, Purpose};
+use super::port::{Port, Served};
 use super::wire::{self, Answer, MAX_MESSAGE_BYTES, Request};
-use super::{DISK_CALL_TIMEOUT, RETRY_PAUSE, Replicator, warn_rarely};
+use super::{DISK_CALL_TIMEOUT, Replicator};
 
-/// A node keeps about six to each other one.
-const MAX_CONNECTIONS: usize = 256;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Serves what belongs to one mode of replication, on one connection.
@@ -36,75 +34,59 @@ pub(crate) fn wrong_mode() -> Answer {
     Answer::refusal("the two nodes are set to different modes of replication")
 }
 
+/// Reads a connection's requests and answers each, until it breaks or is idle for long.
+pub(crate) async fn answer_requests<F: Future<Output = Answer>>(
+    mut stream: Stream,
+    answer: impl Fn(Request) -> F,
+) -> io::Result<()> {
+    loop {
+        let request = timeout(IDLE_TIMEOUT, wire::read(&mut stream, MAX_MESSAGE_BYTES)).await??;
+        let answer = answer(request).await;
+        timeout(DISK_CALL_TIMEOUT, answer.send(&mut stream)).await??;
+    }
+}
+
+/// A port that serves one replica only.
+struct OwnPort<F> {
+    replicator: Arc<Replicator>,
+    new_handler: F,
+}
+
+impl<H: RequestHandler, F: Fn() -> H + Send + Sync + 'static> Served for OwnPort<F> {
+    /// A node keeps about six to each other one.
+    const MAX_CONNECTIONS: usize = 256;
+
+    fn check_label(&self, label: &str) -> Result<(), GreetingError> {
+        let own = &self.replicator.settings.shard;
+        if label == own { Ok(()) } else { Err(GreetingError::OtherShard { theirs: label.into(), own: own.clone() }) }
+    }
+
+    async fn serve(&self, stream: Stream, greeted: Greeted) {
+        self.replicator.serve(stream, greeted.purpose, (self.new_handler)()).await;
+    }
+}
+
 impl Replicator {
     /// Gives each node that connects a handler, until this stops.
     pub(crate) fn listen<H: RequestHandler>(
         self: &Arc<Self>,
         listener: Listener,
-        new_handler: impl FnMut() -> H + Send + 'static,
+        new_handler: impl Fn() -> H + Send + Sync + 'static,
     ) {
-        self.spawn(self.clone().keep_accepting(listener, new_handler));
+        let served = OwnPort { replicator: self.clone(), new_handler };
+        Port::open(listener, served, self.settings.clone(), self.stopping.clone());
     }
 
-    async fn keep_accepting<H: RequestHandler>(
-        self: Arc<Self>,
-        mut listener: Listener,
-        mut new_handler: impl FnMut() -> H,
-    ) {
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(permit) = room.clone().acquire_owned().await {
-            let (socket, from) = match listener.accept().await {
-                Ok(accepted) => accepted,
-                Err(error) => {
-                    warn_rarely!(self, "cannot accept other nodes' connections", error = error);
-                    sleep(RETRY_PAUSE).await;
-                    continue;
-                }
-            };
-            let trusted = &self.settings.trusted_networks;
-            if !trusted.is_proxy(from) && !trusted.admits(from.into()) {
-                continue;
+    /// Serves a connection that has been greeted, until it ends or this stops.
+    pub(crate) async fn serve(&self, stream: Stream, purpose: Purpose, handler: impl RequestHandler) {
+        match purpose {
+            Purpose::Replicate => {
+                let serving = self.serve_requests(stream, handler).instrument(self.span.clone());
+                // A connection that breaks is made again by its caller.
+                _ = self.stopping.run_until_cancelled(serving).await;
             }
-
-            let replicator = self.clone();
-            let handler = new_handler();
-            self.spawn(async move {
-                // A connection that breaks is made again by its caller, and a refusal has been logged.
-                _ = replicator.serve_connection(socket, handler).await;
-                drop(permit);
-            });
+            Purpose::Forward => handler.serve_forwarded(stream),
         }
-    }
-
-    async fn serve_connection(&self, mut socket: Socket, handler: impl RequestHandler) -> io::Result<()> {
-        let trusted = &self.settings.trusted_networks;
-        let from = timeout(GREETING_TIMEOUT, trusted.identify(&mut socket)).await??;
-        if !trusted.admits(from) || !self.white_list_admits(from) {
-            return Ok(());
-        }
-
-        let mut stream = timeout(GREETING_TIMEOUT, self.settings.tls.accept(socket, &[])).await??;
-        match greeting::accept(&mut stream, &self.settings).await {
-            Ok(Purpose::Replicate) => self.serve_requests(stream, handler).await?,
-            Ok(Purpose::Forward) => handler.serve_forwarded(stream),
-            Err(error) if error.is_broken_connection() => {}
-            Err(error) => warn_rarely!(self, "refused a node", from = from, error = error),
-        }
-        Ok(())
-    }
-
-    /// Whether the white list, if there is one, holds a node. If not, the log says so.
-    fn white_list_admits(&self, from: Source) -> bool {
-        let is_admitted = self.settings.white_list.as_ref().is_none_or(|is_white| is_white(from));
-        if !is_admitted {
-            warn_rarely!(
-                self,
-                "refused a node: under aclEnable it must be in globalWhiteRemoteAddresses, or all nodes need a \
-                 clusterSecret",
-                from = from,
-            );
-        }
-        is_admitted
     }
 
     async fn serve_requests(&self, mut stream: Stream, mut handler: impl RequestHandler) -> io::Result<()> {

@@ -7,6 +7,7 @@ mod greeting;
 mod listen;
 mod patch;
 mod persist;
+mod port;
 mod settings;
 mod warnings;
 mod wire;
@@ -20,17 +21,18 @@ use ogive_node::Threads;
 use ogive_store::{NEWEST_FORMAT, Replica, Store};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span};
 
 pub(crate) use self::client::NodeClient;
 pub(crate) use self::copy::{COPY_ROUND, FileCopy};
 #[cfg(test)]
 pub(crate) use self::greeting::accept;
-pub(crate) use self::greeting::{Purpose, connect};
-pub(crate) use self::listen::{RequestHandler, wrong_mode};
+pub(crate) use self::greeting::{Greeted, GreetingError, Purpose, connect};
+pub(crate) use self::listen::{RequestHandler, answer_requests, wrong_mode};
 use self::persist::PendingChanges;
-pub use self::settings::{ReplicationSettings, WhiteList};
-use self::warnings::RecentWarnings;
-pub(crate) use self::warnings::warn_rarely;
+pub(crate) use self::port::{Port, Served};
+pub use self::settings::{Directory, Located, ReplicationSettings, WhiteList};
+pub(crate) use self::warnings::{RecentWarnings, warn_rarely};
 pub(crate) use self::wire::{Answer, Request};
 
 /// How long a node has to answer a request that may touch its disk.
@@ -81,6 +83,8 @@ pub struct Replicator {
     warnings: RecentWarnings,
     stopping: CancellationToken,
     failure: OnceLock<Failure>,
+    /// That in which it was made. On a node with several shards, it has the log name this one.
+    span: Span,
 }
 
 impl Replicator {
@@ -99,6 +103,7 @@ impl Replicator {
             warnings: RecentWarnings::default(),
             stopping: CancellationToken::new(),
             failure: OnceLock::new(),
+            span: Span::current(),
         })
     }
 
@@ -152,7 +157,7 @@ impl Replicator {
 
     /// Runs a task until it ends or this stops.
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task));
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task).instrument(self.span.clone()));
     }
 
     /// Runs `work` where it may wait for the disk. It fails only while the node shuts down.

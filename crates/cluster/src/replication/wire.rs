@@ -46,6 +46,10 @@ pub(crate) enum Request<R = ()> {
     ReadsFormat { broker_id: i64, format: u16 },
     /// Answered with the time by a master's clock, once it has one.
     LogTime,
+    /// To a node of a joined cluster: its caller's pulse, answered with its own.
+    Pulse(Bytes),
+    /// To such a node: any other call.
+    Node(Bytes),
 }
 
 /// Why another node has no value to answer with. It is a sentence for the log: every caller treats all alike.

@@ -45,6 +45,14 @@ impl Endpoint {
         }
     }
 
+    /// The service of this node's replica of `shard`, if it has one.
+    pub(super) fn replica_of(&self, shard: &str) -> Option<Arc<Service>> {
+        match self.service.cluster() {
+            Some(cluster) => cluster.local(shard),
+            None => (shard == self.service.shard_name()).then(|| self.service.clone()),
+        }
+    }
+
     pub fn next_connection_number(&self) -> u64 {
         self.connection_count.fetch_add(1, Ordering::Relaxed)
     }

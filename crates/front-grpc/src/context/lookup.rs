@@ -42,28 +42,32 @@ impl Context {
                 }
                 Route::of_topic(shards, shard_count)
             }
-            Err(_) => {
-                let template = self.endpoint.look_up(GetRoute { topic: name::TEMPLATE_TOPIC.into() }).await;
-                let all = template.map_err(|_| no_topic(topic))?;
-                let first = all.into_iter().find_map(|queues| self.locate(queues));
-                Route::of_future_topic(first.ok_or_else(|| no_leader(topic))?)
-            }
+            Err(_) => Route::of_future_topic(self.future_shards(topic).await?),
         };
         let route = Arc::new(route);
         self.endpoint.routes.put(topic, &route);
         Ok(route)
     }
 
+    /// Where the first sends to a topic would create it.
+    async fn future_shards(&self, topic: &str) -> Result<Vec<RoutedShard>> {
+        let template = self.endpoint.look_up(GetRoute { topic: name::TEMPLATE_TOPIC.into() }).await;
+        let all = template.map_err(|_| no_topic(topic))?;
+        let shards: Vec<_> = match self.service().cluster() {
+            Some(cluster) => cluster.future_route(topic).into_iter().filter_map(|queues| self.locate(queues)).collect(),
+            None => all.into_iter().find_map(|queues| self.locate(queues)).into_iter().collect(),
+        };
+        if shards.is_empty() { Err(no_leader(topic)) } else { Ok(shards) }
+    }
+
     /// Where a shard is asked. Another shard cannot be asked while it has no leader.
     fn locate(&self, queues: ShardQueues) -> Option<RoutedShard> {
-        let address = if queues.shard != self.service().shard_name() {
-            Some(queues.master?)
-        } else if self.service().leads() {
-            None
-        } else {
+        let address = match self.endpoint.replica_of(&queues.shard) {
+            None => Some(queues.master?),
+            Some(service) if service.leads() => None,
             // A leader asks only its own clients about transactions, so the client connects there. While no leader is
             // routed, this node holds requests until there is one, and forwards them.
-            queues.master
+            Some(_) => queues.master,
         };
         let allowed = |wanted, count| if queues.permission.allows(wanted) { count } else { 0 };
         Some(RoutedShard {

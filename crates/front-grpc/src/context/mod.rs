@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::HeaderMap;
+use ogive_model::ErrorKind;
 use ogive_model::access::{Actions, Resource};
 use ogive_service::Service;
 
@@ -129,7 +130,11 @@ impl Context {
         let channel = client.channel();
         let shard = match &location.address {
             None => {
-                ShardConnection::Local(LocalSession::open(self.service(), channel, connection.local_ip, &client.left))
+                let Some(service) = endpoint.replica_of(&location.shard) else {
+                    endpoint.routes.forget(location);
+                    return Err(ErrorKind::Unavailable.because(format!("broker {} has just moved", location.shard)));
+                };
+                ShardConnection::Local(LocalSession::open(&service, channel, connection.local_ip, &client.left))
             }
             Some(address) => {
                 let routes = endpoint.routes.clone();

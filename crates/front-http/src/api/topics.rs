@@ -107,6 +107,7 @@ pub async fn put(call: Call<EditTopic>, put: Put) -> Handled<Done> {
         topic: put.topic,
         only_if_new: put.only_new == Some(true),
         queues: put.queues,
+        shards: None,
         is_readable: put.readable,
         is_writable: put.writable,
         attributes: call.attribute_update(),

@@ -50,7 +50,8 @@ fn is_own_host(front: &HttpFront, host: &str) -> bool {
         return true;
     }
 
-    let mut allowed = front.allowed_hosts.iter().chain(&front.service.address().host);
+    let advertised = front.service.address();
+    let mut allowed = front.allowed_hosts.iter().chain(&advertised.host);
     allowed.any(|allowed| match allowed.to_ascii_lowercase().strip_prefix('*') {
         Some(end) => name.ends_with(end),
         None => name.eq_ignore_ascii_case(allowed),

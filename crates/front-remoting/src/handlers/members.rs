@@ -85,6 +85,7 @@ pub(super) fn leave(request: &mut Request<'_>) -> Result<()> {
     request.command(LeaveGroups {
         producer_group: request.optional_text("producerGroup"),
         group: request.optional_text("consumerGroup"),
+        client_id: request.optional_text("clientID"),
     })
 }
 

@@ -1,7 +1,8 @@
 //! Which handler takes which request. A handler decodes its request into one operation, and encodes the reply.
 
-mod catalog;
+mod cluster;
 mod dead_letters;
+mod definitions;
 mod doctor;
 mod groups;
 mod lookup;
@@ -76,7 +77,7 @@ pub(crate) fn handle(request: &mut Request<'_>, sends: &mut AwaitedSends) -> Res
         RESET_OFFSETS => progress::reset_offsets,
 
         TOPIC_CONFIG => topics::get,
-        ALL_TOPICS => catalog::topics,
+        ALL_TOPICS => definitions::topics,
         BROKER_SYSTEM_TOPICS => topics::system_topics,
         PUT_TOPIC => topics::put,
         PUT_TOPICS => topics::put_many,
@@ -85,7 +86,7 @@ pub(crate) fn handle(request: &mut Request<'_>, sends: &mut AwaitedSends) -> Res
         PURGE_TOPIC => topics::purge,
 
         GROUP_CONFIG => groups::get,
-        ALL_GROUPS => catalog::groups,
+        ALL_GROUPS => definitions::groups,
         PUT_GROUP => groups::put,
         PUT_GROUPS => groups::put_many,
         DELETE_GROUP => groups::delete,
@@ -125,6 +126,10 @@ pub(crate) fn handle(request: &mut Request<'_>, sends: &mut AwaitedSends) -> Res
         LIST_NODES => replicas::list,
         ADD_NODE => replicas::add,
         REMOVE_NODE => replicas::remove,
+        CLUSTER_STATUS => cluster::status,
+        DRAIN_CLUSTER_NODE => cluster::drain,
+        REMOVE_CLUSTER_NODE => cluster::remove,
+        READ_BACKUP => cluster::read_backup,
         RELAY_HTTP if request.client.origin == Origin::Follower => replicas::forwarded_http,
 
         code => return Err(ErrorKind::Unsupported.because(format!("request code {code} is not supported"))),

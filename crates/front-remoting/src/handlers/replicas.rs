@@ -40,6 +40,6 @@ pub(super) fn remove(request: &mut Request<'_>) -> Result<()> {
 
 pub(super) fn forwarded_http(request: &mut Request<'_>) -> Result<()> {
     let forwarded = Command { header: request.header.clone(), body: Bytes::copy_from_slice(request.body) };
-    let answer = request.client.forwarded_http.clone();
+    let Some(answer) = request.client.forwarded_http.clone() else { unreachable!("only a follower gets here") };
     request.call(RunForwarded(Box::pin(async move { answer(forwarded).await })), |reply| reply)
 }

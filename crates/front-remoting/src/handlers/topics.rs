@@ -31,12 +31,14 @@ fn settings(request: &Request<'_>) -> Result<TopicSettings> {
 }
 
 pub(super) fn put(request: &mut Request<'_>) -> Result<()> {
-    request.command(PutTopics(vec![settings(request)?]))
+    let put = PutTopics { topics: vec![settings(request)?], shards: request.optional("shards")? };
+    request.call(put, |shards| Command::success().field("shards", shards.join(",")))
 }
 
 pub(super) fn put_many(request: &mut Request<'_>) -> Result<()> {
     let configs = request.json::<TopicConfigs>()?.topic_config_list;
-    request.command(PutTopics(configs.into_iter().map(Into::into).collect()))
+    request
+        .call(PutTopics { topics: configs.into_iter().map(Into::into).collect(), shards: None }, |_| Command::success())
 }
 
 /// The model has no queue with a past, so only a mapping whose queues have never moved can be put into it.
@@ -82,7 +84,7 @@ pub(super) fn system_topics(request: &mut Request<'_>) -> Result<()> {
 }
 
 pub(super) fn delete(request: &mut Request<'_>) -> Result<()> {
-    request.call(DeleteTopic { topic: request.text("topic")? }, |()| {
+    request.call(DeleteTopic { topic: request.text("topic")? }, |_| {
         Command::success().field(table_part::DROPS_TOPICS, true)
     })
 }

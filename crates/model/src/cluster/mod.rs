@@ -8,8 +8,8 @@ mod spread;
 mod status;
 
 pub use self::map::{
-    Adoption, CATALOG, ClusterMap, FormerMember, FormerPort, Move, MoveReason, NodeEntry, NodeId, Placement, ShardEntry,
-    ShardNumber,
+    Adoption, CATALOG, ClusterMap, FormerMember, FormerPort, Move, MoveReason, NodeEntry, NodeId, Placement,
+    ShardEntry, ShardNumber,
 };
 pub use self::spread::{DEFAULT_WIDTH, TopicPlace};
 pub use self::status::{ClusterStatus, NodeStatus, ShardStatus};

@@ -38,7 +38,7 @@ impl ConsumeMode {
 }
 
 /// Where a consumer wants to start in a queue in which its group has no offset.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StartFrom {
     /// At the queue's end.
     Last,
@@ -133,6 +133,8 @@ pub struct Member {
     pub refusal: Option<Error>,
     /// The uptime of its last heartbeat.
     pub heard_at: Duration,
+    /// It has lost its connection with a node, and is expected back.
+    pub is_absent: bool,
 }
 
 impl Member {
@@ -144,6 +146,16 @@ impl Member {
     /// Whether it subscribes to a topic.
     pub fn reads(&self, topic: &str) -> bool {
         self.subscription(topic).is_some()
+    }
+
+    /// Whether it has no connection of its own to this node. Another member with its id is then the same client.
+    pub(super) fn is_indirect(&self) -> bool {
+        self.is_absent || self.connection.is_forwarded()
+    }
+
+    /// Whether both are one client, as far as a node can tell.
+    pub(super) fn is_same_client(&self, other: &Self) -> bool {
+        self.client_id == other.client_id && self.connection.channel().user() == other.connection.channel().user()
     }
 
     pub(super) fn is_like(&self, other: &Self) -> bool {

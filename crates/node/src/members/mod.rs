@@ -2,6 +2,7 @@
 //!
 //! The members of a group that divide queues and subscribe alike are a *cohort*.
 
+mod absent;
 mod member;
 mod roster;
 mod rosters;
@@ -13,12 +14,13 @@ use std::time::Duration;
 use ogive_model::{Result, ensure};
 use parking_lot::{RwLock, RwLockReadGuard};
 
+use self::absent::MemberRecord;
 pub use self::member::{CohortKey, ConsumeMode, Consumer, Heartbeat, Member, StartFrom};
 pub use self::roster::{Joined, MAX_COHORTS, Roster, RosterId};
 use self::rosters::Role;
 pub use self::rosters::{MAX_GROUPS_A_CONNECTION, Rosters};
-use crate::clock::Clock;
 use crate::connection::{Connection, ConnectionId};
+use crate::node::Node;
 use crate::observers::Observers;
 
 /// The longest name of a producer group.
@@ -74,16 +76,17 @@ pub trait MemberObserver: Send + Sync {
     fn departed(&self, departures: &[Departure], cause: DepartureCause);
 }
 
-/// Who is in which group on this node.
+/// Who is in which group at one replica of one shard.
 pub struct Members {
-    clock: Arc<dyn Clock>,
+    node: Arc<Node>,
     rosters: RwLock<Rosters>,
     observers: Observers<dyn MemberObserver>,
 }
 
 impl Members {
-    pub(crate) fn new(clock: Arc<dyn Clock>) -> Self {
-        Self { clock, rosters: RwLock::default(), observers: Observers::default() }
+    /// With nobody in any group.
+    pub fn new(node: Arc<Node>) -> Self {
+        Self { node, rosters: RwLock::default(), observers: Observers::default() }
     }
 
     /// All rosters. Heartbeats wait while the guard lives, and a shard's state must be locked before it, not after.
@@ -111,7 +114,8 @@ impl Members {
             consumer: None,
             cohort: None,
             refusal: None,
-            heard_at: self.clock.uptime(),
+            heard_at: self.node.clock().uptime(),
+            is_absent: false,
         };
         // The keys are hashed before the lock is taken.
         let mut arrivals = Vec::with_capacity(heartbeat.consumers.len());
@@ -147,6 +151,80 @@ impl Members {
         self.announce(departure.as_slice(), DepartureCause::Unregistered);
     }
 
+    /// The same for a client that may have joined the group by other ways too: through another node, or before a change of
+    /// leader.
+    pub fn leave_group_everywhere(&self, connection: &Connection, group: &str, client_id: &str) {
+        let mut rosters = self.rosters.write();
+        let is_own = |member: &&Member| {
+            let is_same_user = member.connection.channel().user() == connection.channel().user();
+            member.connection.id() == connection.id()
+                || (member.is_indirect() && member.client_id == client_id && is_same_user)
+        };
+        let members = rosters.group(group).into_iter().flat_map(Roster::members);
+        let own: Vec<_> = members.filter(is_own).map(|member| member.connection.id()).collect();
+        let departures: Vec<_> =
+            own.into_iter().filter_map(|own| depart(&mut rosters, Role::Consumer(group.into()), own)).collect();
+        drop(rosters);
+        self.announce(&departures, DepartureCause::Unregistered);
+    }
+
+    /// Closes a connection whose client has not left, and keeps that client in its consumer groups as an absent member.
+    pub fn lose_connection(&self, connection: &Connection) {
+        let rosters = self.read();
+        let record = |group: &String| MemberRecord::of(group, rosters.member(group, connection.id())?);
+        let records = rosters.groups_of(connection.id()).filter_map(record).collect();
+        drop(rosters);
+        self.add_absent(records, Some(connection.id()));
+        self.disconnect(connection);
+    }
+
+    /// It differs whenever [`Members::export`] may give something else.
+    pub fn version(&self) -> u64 {
+        self.read().version
+    }
+
+    /// The members of all consumer groups, for the [`Members::inherit`] of another replica.
+    pub fn export(&self) -> String {
+        let rosters = self.read();
+        let mut records = Vec::new();
+        for (group, roster) in rosters.groups() {
+            records.extend(roster.clients().iter().filter_map(|member| MemberRecord::of(group, member)));
+        }
+        drop(rosters);
+        MemberRecord::encode(&records)
+    }
+
+    /// Takes the members of the last leader for absent ones, in place of any absent ones from before.
+    pub fn inherit(&self, exported: &str) -> Result<()> {
+        let records = MemberRecord::decode(exported)?;
+        let mut rosters = self.rosters.write();
+        let mut earlier = Vec::new();
+        for (group, roster) in rosters.groups() {
+            let absent = roster.members().iter().filter(|member| member.is_absent);
+            earlier.extend(absent.map(|member| (Role::Consumer(group.clone()), member.connection.id())));
+        }
+        for (role, connection) in earlier {
+            rosters.leave(&role, connection);
+        }
+        drop(rosters);
+        self.add_absent(records, None);
+        Ok(())
+    }
+
+    /// Passes over those who are in their group already, by another connection than the one that is `closing`.
+    fn add_absent(&self, records: Vec<MemberRecord>, closing: Option<ConnectionId>) {
+        for record in records {
+            let group = record.group.clone();
+            let absent = record.into_absent_member(&self.node);
+            let is_there = |known: &Member| Some(known.connection.id()) != closing && known.is_same_client(&absent);
+            let mut rosters = self.rosters.write();
+            if !rosters.group(&group).is_some_and(|roster| roster.members().iter().any(is_there)) {
+                let joined = rosters.join(Role::Consumer(group), absent);
+                assert!(joined.is_ok(), "a new connection has room for one group");
+            }
+        }
+    }
+
     /// Closes a connection for good, and takes it out of all its groups. Its cohorts keep their claims, since the
     /// client may be back in a moment.
     pub fn disconnect(&self, connection: &Connection) {
@@ -163,11 +241,11 @@ impl Members {
         self.announce(&departures, DepartureCause::Disconnected);
     }
 
-    /// Removes the members that have been silent for longer than `timeout`. Every shard calls it once a second.
+    /// Removes the members that have been silent for longer than `timeout`. The shard calls it once a second.
     pub fn expire_silent(&self, timeout: Duration) {
         let mut departures = Vec::new();
         let mut rosters = self.rosters.write();
-        for (role, connection) in rosters.silent_since(self.clock.uptime().saturating_sub(timeout)) {
+        for (role, connection) in rosters.silent(self.node.clock().uptime(), timeout) {
             departures.extend(depart(&mut rosters, role, connection));
         }
         drop(rosters);
@@ -212,12 +290,12 @@ impl Members {
 
     /// A consumer group's members, the refused ones too, longest-standing first.
     pub fn consumers(&self, group: &str) -> Vec<Member> {
-        self.read().group(group).map_or_else(Vec::new, |roster| roster.members().to_vec())
+        self.read().group(group).map_or_else(Vec::new, Roster::clients)
     }
 
     /// A producer group's members.
     pub fn producers(&self, group: &str) -> Vec<Member> {
-        self.read().producer_group(group).map_or_else(Vec::new, |roster| roster.members().to_vec())
+        self.read().producer_group(group).map_or_else(Vec::new, Roster::clients)
     }
 
     /// Every producer, with its producer group.

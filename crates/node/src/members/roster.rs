@@ -55,6 +55,21 @@ impl Roster {
         &self.members
     }
 
+    /// The same with each client once, though it may have come by several ways.
+    pub(super) fn clients(&self) -> Vec<Member> {
+        let mut clients: Vec<Member> = Vec::with_capacity(self.members.len());
+        for member in &self.members {
+            // Those with one id stand together.
+            let is_repeat = clients
+                .last()
+                .is_some_and(|last| last.is_same_client(member) && (last.is_indirect() || member.is_indirect()));
+            if !is_repeat {
+                clients.push(member.clone());
+            }
+        }
+        clients
+    }
+
     /// The member that speaks for the group where one must.
     pub fn senior(&self) -> Option<&Member> {
         self.members.iter().find(|member| member.cohort.is_some()).or(self.members.first())

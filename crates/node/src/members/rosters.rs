@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use ogive_model::{Result, ensure};
 
+use super::absent::ABSENCE;
 use super::member::Member;
 use super::roster::{Joined, Roster, RosterId};
 use crate::collections::HashMap;
@@ -27,6 +28,8 @@ pub struct Rosters {
     consumers: HashMap<String, Roster>,
     roles: HashMap<ConnectionId, BTreeSet<Role>>,
     last_roster: RosterId,
+    /// Rises with each heartbeat and each departure of a consumer.
+    pub(super) version: u64,
 }
 
 impl Rosters {
@@ -60,6 +63,7 @@ impl Rosters {
         let has_room = roles.len() < MAX_GROUPS_A_CONNECTION || roles.contains(&role);
         ensure!(has_room, Invalid, "a client joins at most {MAX_GROUPS_A_CONNECTION} groups");
         roles.insert(role.clone());
+        self.version += u64::from(matches!(role, Role::Consumer(_)));
 
         let (rosters, group) = match &role {
             Role::Producer(group) => (&mut self.producers, group),
@@ -69,14 +73,24 @@ impl Rosters {
             self.last_roster.0 += 1;
             Roster::new(self.last_roster)
         });
-        Ok(roster.put(group, member))
+        let is_back = |known: &&Member| known.is_absent && known.is_same_client(&member);
+        let absent = roster.members().iter().find(is_back).map(|known| known.connection.id());
+        let joined = roster.put(group, member);
+        if let Some(absent) = absent {
+            self.leave(&role, absent);
+        }
+        Ok(joined)
     }
 
     /// Returns the member that has left, if the connection had that role.
     pub(super) fn leave(&mut self, role: &Role, connection: ConnectionId) -> Option<Member> {
         if let Some(roles) = self.roles.get_mut(&connection) {
             roles.remove(role);
+            if roles.is_empty() {
+                self.roles.remove(&connection);
+            }
         }
+        self.version += u64::from(matches!(role, Role::Consumer(_)));
         let (rosters, group) = match role {
             Role::Producer(group) => (&mut self.producers, group),
             Role::Consumer(group) => (&mut self.consumers, group),
@@ -89,18 +103,29 @@ impl Rosters {
         Some(left)
     }
 
+    /// The consumer groups of a connection.
+    pub(super) fn groups_of(&self, connection: ConnectionId) -> impl Iterator<Item = &String> {
+        self.roles.get(&connection).into_iter().flatten().filter_map(|role| match role {
+            Role::Consumer(group) => Some(group),
+            Role::Producer(_) => None,
+        })
+    }
+
     /// Forgets which roles a connection has, and returns them. It has yet to leave each.
     pub(super) fn take_roles(&mut self, connection: ConnectionId) -> Vec<Role> {
         self.roles.remove(&connection).into_iter().flatten().collect()
     }
 
-    /// The members that have not been heard since `uptime`, in an order that does not depend on hashing.
-    pub(super) fn silent_since(&self, uptime: Duration) -> Vec<(Role, ConnectionId)> {
+    /// The members that have been silent for too long at `uptime`, in an order that does not depend on hashing.
+    pub(super) fn silent(&self, uptime: Duration, timeout: Duration) -> Vec<(Role, ConnectionId)> {
+        let is_silent = |(_, member): &(&String, &Member)| {
+            uptime.saturating_sub(member.heard_at) > if member.is_absent { timeout.min(ABSENCE) } else { timeout }
+        };
         let mut silent = Vec::new();
-        for (group, member) in members_of(&self.producers).filter(|(_, member)| member.heard_at < uptime) {
+        for (group, member) in members_of(&self.producers).filter(is_silent) {
             silent.push((Role::Producer(group.clone()), member.connection.id()));
         }
-        for (group, member) in members_of(&self.consumers).filter(|(_, member)| member.heard_at < uptime) {
+        for (group, member) in members_of(&self.consumers).filter(is_silent) {
             silent.push((Role::Consumer(group.clone()), member.connection.id()));
         }
         silent.sort_unstable();

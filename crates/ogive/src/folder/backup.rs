@@ -33,6 +33,7 @@ struct Written {
 
 impl Backup {
     pub fn run(self) -> Result<()> {
+        self.place.refuse_joined("`ogive cluster backup FOLDER` backs up the whole cluster")?;
         if self.file == Path::new("-") {
             ensure!(!io::stdout().is_terminal(), Failure::usage("a backup is not for a terminal").next("name a file"));
             return self.write(io::stdout().lock())?.ensure_sound();

@@ -3,6 +3,7 @@
 mod backup;
 mod cells;
 mod check;
+mod cluster;
 mod dump;
 mod failover;
 mod import;
@@ -21,7 +22,7 @@ use self::place::Place;
 pub enum Command {
     /// Write a data folder to one file, while its broker runs or not
     Backup(backup::Backup),
-    /// Unpack a backup into an empty data folder and check it, or make a failover group anew
+    /// Unpack a backup into an empty data folder and check it, or make a cluster or a failover group anew
     Restore(restore::Restore),
     /// Check, print or repair the data folder of a stopped broker
     Store {
@@ -39,7 +40,7 @@ impl Command {
         let result = match self {
             Self::Backup(backup) => backup.run(),
             Self::Restore(restore) => restore.run(),
-            Self::Store { action, place } => action.run(&place),
+            Self::Store { action, place } => place.refuse_joined_without_log().and_then(|()| action.run(&place)),
             Self::Import(import) => import.run(),
         };
         match result {

@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
+use anyhow::{Result, ensure};
 use clap::Args;
+use ogive_cli::failure::Failure;
 use ogive_cli::output::Output;
-use ogive_store::Options;
+use ogive_server::is_joined_folder;
+use ogive_store::{Options, OsDisk};
 
 #[derive(Args)]
 pub struct Place {
@@ -23,6 +26,21 @@ impl Place {
     pub fn options(&self) -> Options {
         let usual = Options::new(&self.folder);
         Options { log_folder: self.commitlog.clone().unwrap_or(usual.log_folder), ..usual }
+    }
+
+    /// Refuses the folder of a cluster's node, which holds several logs.
+    pub fn refuse_joined(&self, next: &str) -> Result<()> {
+        let cause = format!("{} is the folder of a cluster's node", self.folder.display());
+        ensure!(!is_joined_folder(&OsDisk, &self.folder)?, Failure::usage(cause).next(next));
+        Ok(())
+    }
+
+    /// The same, unless the node has brought a log, which is then meant.
+    pub fn refuse_joined_without_log(&self) -> Result<()> {
+        if self.folder.is_dir() && !ogive_store::has_log(&OsDisk, &self.options())? {
+            self.refuse_joined("give --data one of its logs: the folder `catalog` in it, or one in `shards`")?;
+        }
+        Ok(())
     }
 
     pub fn output(&self) -> Output {

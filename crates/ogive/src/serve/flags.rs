@@ -52,9 +52,6 @@ pub struct BrokerCommand {
     /// Fail over automatically among these nodes, as n0-HOST:PORT;n1-HOST:PORT;… (dLegerPeers)
     #[arg(long, value_name = "NODES", env = "OGIVE_PEERS")]
     peers: Option<String>,
-    /// Which of them this is (dLegerSelfId) [default: the only one with an address of this machine]
-    #[arg(long, value_name = "NAME", env = "OGIVE_NODE")]
-    node: Option<String>,
     #[command(flatten)]
     flags: BrokerFlags,
     /// Keys that the file does not set
@@ -64,6 +61,15 @@ pub struct BrokerCommand {
 
 #[derive(Args)]
 pub struct BrokerFlags {
+    /// Be a node of one cluster with these, as HOST,HOST,… (clusterJoin). They share $OGIVE_CLUSTER_SECRET
+    #[arg(long, value_name = "HOSTS", env = "OGIVE_JOIN")]
+    join: Option<String>,
+    /// This node's name: in a cluster (nodeName) [default: n1, n2, …], or among --peers (dLegerSelfId)
+    #[arg(long, value_name = "NAME", env = "OGIVE_NODE")]
+    node: Option<String>,
+    /// What may fail together with this node, such as its rack; a shard's copies are in different zones (nodeZone)
+    #[arg(long, value_name = "NAME", env = "OGIVE_ZONE")]
+    zone: Option<String>,
     /// The data folder (storePathRootDir) [default: ./ogive-data, or ~/store for `ogive broker`]
     #[arg(long, value_name = "FOLDER", env = "OGIVE_DATA")]
     data: Option<String>,
@@ -138,7 +144,10 @@ impl BrokerCommand {
             shorthands.add("--peers", "enableDLegerCommitLog", Some("true"));
         }
         shorthands.add("--peers", "dLegerPeers", self.peers.as_deref());
-        shorthands.add("--node", "dLegerSelfId", self.node.as_deref());
+        // Several groups that join one cluster may each have an n0, so a name among peers is none in the cluster.
+        let has_peers = self.peers.as_ref().is_some_and(|peers| !peers.is_empty());
+        let key = if has_peers || !self.flags.joins() { "dLegerSelfId" } else { "nodeName" };
+        shorthands.add("--node", key, self.flags.node.as_deref());
         self.flags.serve_as(Role::Broker, &self.settings, shorthands)
     }
 }
@@ -146,10 +155,18 @@ impl BrokerCommand {
 impl BrokerFlags {
     /// Runs plain `ogive`.
     pub fn serve(self) -> Result<()> {
-        self.serve_as(Role::Both, &[], Shorthands::default())
+        let mut shorthands = Shorthands::default();
+        shorthands.add("--node", "nodeName", self.node.as_deref());
+        self.serve_as(Role::Both, &[], shorthands)
+    }
+
+    fn joins(&self) -> bool {
+        self.join.as_ref().is_some_and(|hosts| !hosts.is_empty())
     }
 
     fn serve_as(self, role: Role, settings: &[String], mut shorthands: Shorthands) -> Result<()> {
+        shorthands.add("--join", "clusterJoin", self.join.as_deref());
+        shorthands.add("--zone", "nodeZone", self.zone.as_deref());
         shorthands.add("--data", "storePathRootDir", self.data.as_deref());
         shorthands.add("--advertise", "brokerIP1", self.advertise.as_deref());
         shorthands.add("--flush", "flushDiskType", self.flush.as_deref());

@@ -47,6 +47,10 @@ impl Host for OsHost {
         None
     }
 
+    fn cores(&self) -> usize {
+        std::thread::available_parallelism().map_or(1, Into::into)
+    }
+
     fn max_connections(&self) -> usize {
         let Some(files) = getrlimit(Resource::Nofile).current else { return usize::MAX };
         let files = usize::try_from(files).unwrap_or(usize::MAX);

@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::net::SocketAddr;
 
 use ogive_node::Flush;
-use ogive_server::{Config, Running, ShardAddresses};
+use ogive_server::{Config, JoinedAddresses, Running, ShardAddresses};
 
 /// A closed standard output is no reason to stop.
 pub fn say(line: impl Display) {
@@ -15,6 +16,9 @@ pub fn print(running: &Running) {
     let addresses = running.addresses();
     if let Some(shard) = &addresses.shard {
         print_shard(running.config(), shard);
+    }
+    if let Some(joined) = &addresses.joined {
+        print_joined(running.config(), joined);
     }
     if let Some(address) = addresses.name_server {
         say(format_args!("name server  {address}"));
@@ -45,14 +49,28 @@ fn print_shard(config: &Config, addresses: &ShardAddresses) {
         say(format_args!("for peers    {address} ({own_name})"));
     }
 
-    if let Some(address) = addresses.grpc {
+    print_further_ports(config, [addresses.grpc, addresses.http, addresses.exporter]);
+}
+
+fn print_joined(config: &Config, addresses: &JoinedAddresses) {
+    say(format_args!("data         {} (flushed on a majority before each acknowledgement)", config.folder().display()));
+    say(format_args!("for nodes    {}", addresses.nodes));
+    match &addresses.advertised {
+        Some(host) => say(format_args!("shards       {} and up (advertised as {host})", addresses.first_shard)),
+        None => say(format_args!("shards       {} and up", addresses.first_shard)),
+    }
+    print_further_ports(config, [addresses.grpc, addresses.http, addresses.exporter]);
+}
+
+fn print_further_ports(config: &Config, [grpc, http, exporter]: [Option<SocketAddr>; 3]) {
+    if let Some(address) = grpc {
         say(format_args!("gRPC         {address}"));
     }
     let scheme = if config.enforces_tls() { "https" } else { "http" };
-    if let Some(address) = addresses.http {
+    if let Some(address) = http {
         say(format_args!("console      {scheme}://{address}"));
     }
-    if let Some(address) = addresses.exporter {
+    if let Some(address) = exporter {
         say(format_args!("exporter     {scheme}://{address}"));
     }
 }

@@ -268,6 +268,7 @@ impl Patient {
             bound: (listen, at.port()).into(),
             registrar: None,
             name_server: None,
+            cluster: None,
             dialer: Default::default(),
             configuration: Arc::new(NoFile),
             unhandled: Default::default(),

@@ -84,6 +84,12 @@ impl Header {
         Some(ReplyTo { format: self.format, opaque: self.opaque })
     }
 
+    /// The same request, wanting no reply.
+    #[must_use]
+    pub fn one_way(self) -> Self {
+        Self { flag: self.flag | ONE_WAY, ..self }
+    }
+
     fn preamble(&self, opaque: i32, flag: i32) -> Preamble<'_> {
         Preamble { format: self.format, language: self.language, code: self.code, opaque, flag, remark: &self.remark }
     }

@@ -159,7 +159,7 @@ impl Server {
     }
 
     fn spawn_listener(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+        self.tasks.spawn(self.unlistening.clone().run_until_cancelled_owned(task));
     }
 
     fn spawn_admitted<F: Future<Output = ()> + Send + 'static>(

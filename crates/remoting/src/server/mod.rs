@@ -37,6 +37,8 @@ pub struct Server {
     draining: CancellationToken,
     /// The second: no more is read from them.
     stopping: CancellationToken,
+    /// Closes its listeners. It is cancelled with `stopping` at the latest.
+    unlistening: CancellationToken,
     /// The third: what is left is dropped.
     stopped: CancellationToken,
     tasks: TaskTracker,
@@ -56,6 +58,7 @@ fn counter() -> TaskTracker {
 impl Server {
     /// A connection is closed once it has been silent for between one and two `idle_timeout`s.
     pub fn new(idle_timeout: Duration) -> Self {
+        let stopping = CancellationToken::new();
         Self {
             idle_timeout,
             tls: Tls::default(),
@@ -65,7 +68,8 @@ impl Server {
             unhandled: Unhandled::default(),
             max_connections: MAX_CONNECTIONS,
             draining: CancellationToken::new(),
-            stopping: CancellationToken::new(),
+            unlistening: stopping.child_token(),
+            stopping,
             stopped: CancellationToken::new(),
             tasks: counter(),
             connections: counter(),
@@ -96,6 +100,23 @@ impl Server {
     /// Keeps no more than this many connections open, where that is fewer than it would.
     pub fn with_max_connections(self, count: usize) -> Self {
         Self { max_connections: self.max_connections.min(count), ..self }
+    }
+
+    /// The same server for ports that may have to be closed before the others.
+    #[must_use]
+    pub fn for_separate_ports(&self) -> Self {
+        let stopping = self.stopping.child_token();
+        Self { unlistening: stopping.child_token(), stopping, ..self.clone() }
+    }
+
+    /// For a result of [`Server::for_separate_ports`]: takes no more connections at those ports.
+    pub fn close_listeners(&self) {
+        self.unlistening.cancel();
+    }
+
+    /// The same, and reads no more from the connections that they have.
+    pub fn close_ports(&self) {
+        self.stopping.cancel();
     }
 
     /// How its ports speak TLS.

@@ -4,6 +4,7 @@
 
 mod access;
 mod http;
+mod join;
 mod name_server;
 mod replication;
 mod role;
@@ -16,12 +17,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use ogive_node::Settings;
+use ogive_node::{Flush, Settings};
 use ogive_remoting::TlsMode;
 
 use self::access::AccessConfig;
 pub(crate) use self::access::TrustedNodes;
 use self::http::HttpConfig;
+use self::join::JoinConfig;
 use self::name_server::NameServerConfig;
 use self::replication::ReplicationConfig;
 pub use self::replication::{PEERS_FORM, parse_peers};
@@ -31,6 +33,10 @@ use self::tls::TlsConfig;
 use crate::files::{Assignment, Origin};
 use crate::keys::{self, Keys, address, value};
 use crate::machine::Host;
+
+/// What Ogive lacks of Apache's controller mode, and what it has in its place.
+const NO_CONTROLLER: &str = "controller mode. Its nodes elect their leaders themselves: import the master's store, and \
+                             start that folder with --join";
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// How the keys start that name secrets and their files. They are read once, and a change to another key only carries
@@ -49,6 +55,7 @@ pub struct Config {
     pub(crate) idle_timeout: Duration,
     pub(crate) tls: TlsConfig,
     pub(crate) access: AccessConfig,
+    pub(crate) join: JoinConfig,
     pub(crate) shard: ShardConfig,
     pub(crate) http: HttpConfig,
     pub(crate) replication: ReplicationConfig,
@@ -69,7 +76,8 @@ impl Config {
         if role != Role::NameServer {
             config.read_shard(&mut keys);
         }
-        if role != Role::Broker {
+        if role != Role::Broker || config.joins() {
+            let role = if config.joins() { Role::Both } else { role };
             config.name_server.read(role, &config.shard.store.folder, &mut keys);
         }
         config.read_access(&mut keys);
@@ -100,6 +108,11 @@ impl Config {
     /// The data folder.
     pub fn folder(&self) -> &Path {
         &self.shard.store.folder
+    }
+
+    /// Whether the node joins a cluster.
+    pub fn joins(&self) -> bool {
+        self.join.is_wanted()
     }
 
     /// Under automatic failover, this node's name among its peers.
@@ -143,6 +156,7 @@ impl Config {
             idle_timeout: IDLE_TIMEOUT,
             tls: TlsConfig::default(),
             access: AccessConfig::defaults(&*host),
+            join: JoinConfig::defaults(&*host),
             shard: ShardConfig::defaults(role, &*host),
             http: HttpConfig::default(),
             replication: ReplicationConfig::default(),
@@ -161,11 +175,17 @@ impl Config {
     }
 
     fn read_shard(&mut self, keys: &mut Keys) {
+        self.join.read(self.listen, &*self.host, keys);
+        self.shard.is_joined = self.joins();
         self.shard.read_identity(self.role, keys);
         self.shard.read_store(&*self.host, keys);
         self.http.read(self.role, &self.shard, keys);
         self.shard.read_delivery(keys);
-        self.replication.read(self.role, &mut self.shard, &*self.host, keys);
+        if self.joins() {
+            keys.add_weakest(Assignment::of_secret_variable(&*self.host));
+        }
+        let role = if self.joins() { Role::Broker } else { self.role };
+        self.replication.read(role, &mut self.shard, &*self.host, keys);
         refuse_unsupported(keys);
     }
 
@@ -182,7 +202,33 @@ impl Config {
             }
             self.tls.to_name_servers = self.tls.to_name_servers.clone().signing(credentials);
         }
-        self.access.finish(self.role, &self.replication, keys);
+        self.access.finish(if self.joins() { Role::Broker } else { self.role }, &self.replication, keys);
+        if self.joins() {
+            self.check_joined(keys);
+        }
+    }
+
+    fn check_joined(&mut self, keys: &mut Keys) {
+        let needs_secret = !self.join.is_on_loopback || self.access.settings.authenticates;
+        if needs_secret && self.replication.secret.is_empty() {
+            let why = "the nodes of a cluster need a secret, or anyone could join it: give each the same OGIVE_CLUSTER_SECRET \
+                       (clusterSecret)";
+            keys.contradiction("clusterJoin", why);
+        }
+        if self.shard.settings.flush != Flush::Sync {
+            self.shard.settings.flush = Flush::Sync;
+            keys.overrule(
+                "flushDiskType",
+                "SYNC_FLUSH",
+                "a cluster acknowledges a message once a majority has flushed it",
+            );
+        }
+        if self.shard.advertise.as_ref().and_then(|given| given.port).is_some_and(|port| port != self.shard.port) {
+            keys.contradiction(
+                "brokerIP1",
+                "in a cluster each shard has a port of its own, so --advertise takes only a host",
+            );
+        }
     }
 }
 
@@ -203,7 +249,7 @@ fn is_fixed(key: &str) -> bool {
 
 /// Starting without what one of these promises would be worse than not starting.
 fn refuse_unsupported(keys: &mut Keys) {
-    keys.refuse("enableControllerMode", Some("false"), "controller mode");
+    keys.refuse("enableControllerMode", Some("false"), NO_CONTROLLER);
     keys.refuse("enableSlaveActingMaster", Some("false"), "slaves that act as masters");
     keys.refuse("messageStorePlugIn", None, "store plug-ins");
     // Without these it can start, since each send that needs them is refused.

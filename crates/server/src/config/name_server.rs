@@ -33,6 +33,6 @@ impl NameServerConfig {
         keys.read_path("kvConfigPath", &mut self.kv_path);
         keys.read("orderMessageEnable", &mut self.order_topics, flag());
         keys.read("scanNotActiveBrokerInterval", &mut self.scan_interval, millis(1));
-        keys.refuse("enableControllerInNamesrv", Some("false"), "controller");
+        keys.refuse("enableControllerInNamesrv", Some("false"), super::NO_CONTROLLER);
     }
 }

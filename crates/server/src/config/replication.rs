@@ -42,6 +42,9 @@ pub struct ReplicationConfig {
     /// Where a slave finds its master without asking a name server.
     pub master_address: Option<String>,
     pub failover: Option<RaftSettings>,
+    /// `dLegerSelfId`, or empty.
+    pub own_name: String,
+    pub election_timeout: Duration,
     pub is_standby: bool,
 }
 
@@ -58,6 +61,8 @@ impl Default for ReplicationConfig {
             master: MasterSettings { slaves: 0, timeout: Duration::from_secs(3) },
             master_address: None,
             failover: None,
+            own_name: String::new(),
+            election_timeout: Duration::from_millis(400),
             is_standby: false,
         }
     }
@@ -113,7 +118,7 @@ impl ReplicationConfig {
         keys.read("slaveTimeout", &mut self.master.timeout, millis(1));
         let replicas = keys.value("inSyncReplicas", 1, number(1..=9_usize));
         let least_replicas = keys.value("minInSyncReplicas", 1, number(1..=9));
-        keys.refuse("allAckInSyncStateSet", Some("false"), "controller mode");
+        keys.refuse("allAckInSyncStateSet", Some("false"), super::NO_CONTROLLER);
 
         match role {
             BrokerRole::AsyncMaster => {}
@@ -131,8 +136,8 @@ impl ReplicationConfig {
         // It is accepted and shown, but `brokerName` is what names the shard.
         keys.value("dLegerGroup", shard.name.clone(), name());
         let peers = keys.value("dLegerPeers", Vec::new(), peers());
-        let own_name = keys.value("dLegerSelfId", String::new(), name());
-        let election_timeout = keys.value("electionTimeout", Duration::from_millis(400), millis(50));
+        keys.read("dLegerSelfId", &mut self.own_name, name());
+        keys.read("electionTimeout", &mut self.election_timeout, millis(50));
         keys.read("standbyRoute", &mut self.is_standby, flag());
         if !is_wanted {
             if self.is_standby {
@@ -143,13 +148,15 @@ impl ReplicationConfig {
 
         self.mode = ReplicationMode::Elected;
         shard.settings.flush = Flush::Sync;
+        let Self { own_name, election_timeout, .. } = self;
+        let election_timeout = *election_timeout;
         let is_own = |peer: &&NamedNode| {
-            if own_name.is_empty() { host.has_address(&peer.address) } else { peer.name == own_name }
+            if own_name.is_empty() { host.has_address(&peer.address) } else { peer.name == *own_name }
         };
         let candidates: Vec<_> = peers.iter().filter(is_own).cloned().collect();
         if let [own] = &candidates[..] {
             self.failover = Some(RaftSettings { own: own.clone(), peers, election_timeout });
-        } else {
+        } else if !shard.is_joined {
             keys.contradiction("enableDLegerCommitLog", "dLegerSelfId (--node) must name one of dLegerPeers (--peers)");
         }
     }

@@ -26,6 +26,9 @@ const MAX_RESERVE_BYTES: u64 = 4 << 30;
 
 pub struct ShardConfig {
     pub name: String,
+    pub has_given_name: bool,
+    /// The node joins a cluster, so `name` and `port` count only for a shard that it brings.
+    pub is_joined: bool,
     /// Where Remoting clients connect.
     pub port: u16,
     /// Without one there is no gRPC.
@@ -42,6 +45,8 @@ impl ShardConfig {
     pub fn defaults(role: Role, host: &dyn Host) -> Self {
         let apache = Self {
             name: host.name(),
+            has_given_name: false,
+            is_joined: false,
             port: USUAL_PORT,
             grpc_port: None,
             advertise: None,
@@ -67,6 +72,7 @@ impl ShardConfig {
     /// nodes on one machine, and would find the `usual` one taken.
     pub fn further_port(&self, role: Role, usual: u16) -> Option<u16> {
         match role {
+            _ if self.is_joined => Some(usual),
             Role::Both if self.port == USUAL_PORT => Some(usual),
             Role::Both => Some(0),
             Role::Broker | Role::NameServer => None,
@@ -76,6 +82,7 @@ impl ShardConfig {
     /// Reads which shard it is, and how clients find it.
     pub fn read_identity(&mut self, role: Role, keys: &mut Keys) {
         keys.read("brokerClusterName", &mut self.settings.cluster, name());
+        self.has_given_name = keys.is_set("brokerName");
         keys.read("brokerName", &mut self.name, name());
         keys.read("brokerPermission", &mut self.settings.permission.0, number(0..=7));
         keys.read("brokerIP1", &mut self.advertise, address::advertised());
@@ -83,7 +90,7 @@ impl ShardConfig {
         self.grpc_port = self.further_port(role, USUAL_GRPC_PORT);
         keys.read("grpcServerPort", &mut self.grpc_port, address::optional_port());
         keys.read("registerNameServerPeriod", &mut self.register_period, millis(100));
-        if role == Role::Both {
+        if role == Role::Both && !self.is_joined {
             let why = "plain `ogive` is its own name server, and `ogive broker` registers with others";
             keys.ignore("namesrvAddr", why);
         } else {

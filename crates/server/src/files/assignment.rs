@@ -56,6 +56,12 @@ impl Assignment {
         Some(Self::new(Origin::Flag, "NAMESRV_ADDR", "namesrvAddr", addresses.to_str()?))
     }
 
+    /// What the variable `OGIVE_CLUSTER_SECRET` says, if it is set.
+    pub(crate) fn of_secret_variable(host: &dyn Host) -> Option<Self> {
+        let secret = host.variable("OGIVE_CLUSTER_SECRET")?;
+        Some(Self::new(Origin::Flag, "OGIVE_CLUSTER_SECRET", "clusterSecret", secret.to_str()?))
+    }
+
     pub(crate) fn with_origin(self, origin: Origin) -> Self {
         Self { origin, ..self }
     }

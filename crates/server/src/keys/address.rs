@@ -14,7 +14,7 @@ pub struct HostAndPort {
 
 impl HostAndPort {
     /// An IPv6 address takes brackets before a port.
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         if let Ok(ip) = without_brackets(text).parse::<IpAddr>() {
             return Some(Self { host: ip.to_string(), port: None });
         }

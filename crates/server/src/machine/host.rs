@@ -18,6 +18,8 @@ pub trait Host: Send + Sync {
     /// How much memory the process may use, if that is known.
     fn memory_bytes(&self) -> Option<u64>;
 
+    /// How many cores the process may use.
+    fn cores(&self) -> usize;
     /// How many connections leave file handles for the store, for other nodes and for probes.
     fn max_connections(&self) -> usize;
 
@@ -56,6 +58,10 @@ impl Host for SimulatedHost {
 
     fn memory_bytes(&self) -> Option<u64> {
         Some(16 << 30)
+    }
+
+    fn cores(&self) -> usize {
+        1
     }
 
     fn max_connections(&self) -> usize {

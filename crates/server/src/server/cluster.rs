@@ -1,4 +1,4 @@
-//! Joins a shard to its cluster: to its other replicas, and to the name servers.
+//! Connects the shard of `ogive broker` to its other replicas, and to the name servers.
 
 use std::future::pending;
 use std::sync::Arc;
@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use ogive_broker::{ReplicationMode, Shard, TopicEvent};
 use ogive_cluster::{
-    Advertised, Identity, Master, Raft, RaftSettings, Registrar, ReplicationSettings, Replicator, RouteRole, Slave,
-    WhiteList,
+    Advertised, Forwarder, Identity, Master, Raft, RaftParts, RaftSettings, Registrar, ReplicationSettings, Replicator,
+    RouteRole, Slave, WhiteList,
 };
-use ogive_model::Term;
+use ogive_model::{ROUTE_LIFETIME, Term};
 use ogive_remoting::Listener;
 use ogive_service::{AccessControl, Replication};
 use tokio::time::{sleep, timeout};
@@ -23,8 +23,6 @@ use crate::config::{Config, TrustedNodes};
 
 /// How long a start waits for its first registrations.
 const REGISTRATION_WAIT: Duration = Duration::from_millis(300);
-/// How long a stopping node forwards for its clients. They ask for their routes every 30 s.
-const FORWARDING_TIME: Duration = Duration::from_secs(35);
 
 /// A node whose name servers are in other processes.
 pub struct ClusterMember {
@@ -43,7 +41,7 @@ pub struct Joining<'a> {
 }
 
 impl ClusterMember {
-    /// Starts replication. The node is in no routes before [`ClusterMember::register`].
+    /// Starts replication. The node is in no routes before [`register`].
     pub async fn join(context: &Context, joining: Joining<'_>) -> Result<(Self, Replication)> {
         let Joining { shard, access, mut identity, ports, followers } = joining;
         let config = &context.config.replication;
@@ -52,13 +50,21 @@ impl ClusterMember {
         }
         identity.replication_address = replication_address(&context.config, &identity, ports.slaves.as_ref());
         let settings = replication_settings(context, access);
-        let replicator = Replicator::new(shard.replica(), settings, context.machine.threads.clone());
+        let replicator = Replicator::new(shard.replica(), settings.clone(), context.machine.threads.clone());
         let registrar = registrar(context, shard, identity);
         let mut member = Self { registrar, replicator, raft: None };
 
-        if let (Some(settings), Some(listener)) = (config.failover.clone(), ports.peers) {
+        if let (Some(failover), Some(listener)) = (config.failover.clone(), ports.peers) {
             identity::check(&context.machine, context.config.folder(), shard.store())?;
-            let raft = member.start_raft(context, settings, listener, followers).await?;
+            let raft = member
+                .start_raft(
+                    context,
+                    failover,
+                    Forwarder::new(settings, context.start_timekeeper()),
+                    listener,
+                    followers,
+                )
+                .await?;
             member.raft = Some(raft.clone());
             return Ok((member, Replication::Raft(raft)));
         }
@@ -81,6 +87,7 @@ impl ClusterMember {
         &self,
         context: &Context,
         settings: RaftSettings,
+        forwarder: Arc<Forwarder>,
         listener: Listener,
         followers: Followers,
     ) -> Result<Arc<Raft>> {
@@ -88,27 +95,18 @@ impl ClusterMember {
         let announce = move |role| registrar.set_role(role);
         let serve_forwarded = move |stream| followers.accept(stream);
         let clock = &*context.machine.clock;
-        let raft = Raft::start(self.replicator.clone(), settings, clock, listener, announce, serve_forwarded).await;
+        let parts = RaftParts {
+            replicator: self.replicator.clone(),
+            settings,
+            forwarder,
+            link: None,
+            listener: Some(listener),
+        };
+        let raft = Raft::start(parts, clock, announce, serve_forwarded).await;
         if raft.is_err() {
             self.replicator.stop();
         }
         raft.context("cannot join the broker group")
-    }
-
-    /// Begins to register with the name servers, and waits a moment for the first tries.
-    pub async fn register(&self, context: &Context) {
-        let name_servers = &context.config.shard.name_servers;
-        // As in Apache, addresses that are given win over the address server.
-        if !name_servers.is_empty() {
-            // One that is slow is tried for as long as it takes, and must not hold up the start.
-            _ = timeout(REGISTRATION_WAIT, self.registrar.set_name_servers(name_servers)).await;
-        } else if let Some(address_server) = context.config.replication.address_server.clone() {
-            context.spawn(address_server.follow(self.registrar.clone(), context.machine.network.clone()));
-        } else {
-            tracing::warn!(
-                "no name server is set (-n, namesrvAddr or NAMESRV_ADDR), so clients cannot find this broker"
-            );
-        }
     }
 
     /// Completes when replication cannot go on, with the reason.
@@ -128,14 +126,14 @@ impl ClusterMember {
         }
         connections.begin_stop();
         tracing::info!(
-            seconds = FORWARDING_TIME.as_secs(),
+            seconds = ROUTE_LIFETIME.as_secs(),
             "another node leads, and this one forwards for a while if it has clients. A second signal ends that"
         );
         tokio::select! {
             biased;
             () = impatience => {}
             () = connections.without_clients() => {}
-            () = sleep(FORWARDING_TIME) => {}
+            () = sleep(ROUTE_LIFETIME) => {}
             () = raft.without_leader() => {}
             _ = self.replicator.stopped() => {}
         }
@@ -153,6 +151,20 @@ impl ClusterMember {
     }
 }
 
+/// Begins to register with the name servers, and waits a moment for the first tries.
+pub async fn register(context: &Context, registrar: &Registrar) {
+    let name_servers = &context.config.shard.name_servers;
+    // As in Apache, addresses that are given win over the address server.
+    if !name_servers.is_empty() {
+        // One that is slow is tried for as long as it takes, and must not hold up the start.
+        _ = timeout(REGISTRATION_WAIT, registrar.set_name_servers(name_servers)).await;
+    } else if let Some(address_server) = context.config.replication.address_server.clone() {
+        context.spawn(address_server.follow(registrar.clone(), context.machine.network.clone()));
+    } else {
+        tracing::warn!("no name server is set (-n, namesrvAddr or NAMESRV_ADDR), so clients cannot find this broker");
+    }
+}
+
 /// Where slaves are told to connect. Apache's name server insists on the field, so a node that takes none names its own.
 fn replication_address(config: &Config, identity: &Identity, slaves: Option<&Listener>) -> String {
     let Some(listener) = slaves else { return identity.address.text(config.listen) };
@@ -163,7 +175,7 @@ fn replication_address(config: &Config, identity: &Identity, slaves: Option<&Lis
     }
 }
 
-fn replication_settings(context: &Context, access: &Arc<AccessControl>) -> ReplicationSettings {
+pub fn replication_settings(context: &Context, access: &Arc<AccessControl>) -> ReplicationSettings {
     let config = &context.config;
     let trusted_networks = match config.access.nodes {
         TrustedNodes::InTrustedNetworks | TrustedNodes::Nobody => config.access.networks.clone(),
@@ -172,7 +184,7 @@ fn replication_settings(context: &Context, access: &Arc<AccessControl>) -> Repli
     let mut white_list: Option<WhiteList> = None;
     if config.access.nodes == TrustedNodes::AtWhiteAddresses {
         let access = access.clone();
-        white_list = Some(Box::new(move |source| access.settings().is_white(source)));
+        white_list = Some(Arc::new(move |source| access.settings().is_white(source)));
     }
     ReplicationSettings {
         shard: format!("{}/{}", config.settings().cluster, config.shard_name()),
@@ -182,11 +194,12 @@ fn replication_settings(context: &Context, access: &Arc<AccessControl>) -> Repli
         trusted_networks,
         white_list,
         copy_bytes_a_second: config.replication.copy_bytes_a_second,
+        directory: None,
     }
 }
 
 /// A registrar that hears of every change to the shard's topics.
-fn registrar(context: &Context, shard: &Arc<Shard>, identity: Identity) -> Registrar {
+pub fn registrar(context: &Context, shard: &Arc<Shard>, identity: Identity) -> Registrar {
     // The shard holds the registrar, so that must not hold the shard.
     let weak = Arc::downgrade(shard);
     let topics = Box::new(move || weak.upgrade().map_or_else(Vec::new, |shard| shard.topics().list_routed()));

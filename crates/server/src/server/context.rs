@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ogive_cluster::Timekeeper;
 use ogive_node::Node;
 use ogive_remoting::{Budget, Dialer};
 use tokio_util::sync::CancellationToken;
@@ -42,6 +43,14 @@ impl Context {
 
     pub fn dialer_to_name_servers(&self) -> Dialer {
         self.config.tls.to_name_servers.clone().with_network(self.machine.network.clone())
+    }
+
+    /// For a node that forwards requests.
+    #[expect(clippy::expect_used, reason = "the node's seed has come from the same source of randomness")]
+    pub fn start_timekeeper(&self) -> Arc<Timekeeper> {
+        let timekeeper = Timekeeper::new().expect("the system gives random numbers");
+        self.spawn(timekeeper.clone().watch_for_stalls());
+        timekeeper
     }
 
     /// Runs a task for as long as this lives.

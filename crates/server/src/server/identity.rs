@@ -7,7 +7,7 @@ use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use ogive_store::{Store, Wait};
+use ogive_store::{Disk, Store, Wait};
 
 use crate::machine::Machine;
 
@@ -28,6 +28,14 @@ pub fn check(machine: &Machine, folder: &Path, store: &Store) -> Result<()> {
         tracing::warn!(?path, %error, "cannot write the file that tells this folder from a copy");
     }
     Ok(())
+}
+
+/// Has the next start take a folder for its own.
+pub fn forget(disk: &dyn Disk, folder: &Path) -> io::Result<()> {
+    match disk.remove(&folder.join(FILE)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.and_then(|()| disk.sync_folder(folder)),
+    }
 }
 
 fn is_copy(machine: &Machine, path: &Path) -> io::Result<bool> {

@@ -6,6 +6,7 @@ mod context;
 mod exposure;
 mod followers;
 mod identity;
+mod joined;
 mod live;
 mod local_routes;
 mod ports;
@@ -21,8 +22,11 @@ use ogive_cluster::{NameServer, NameServerSettings};
 use ogive_front_remoting::NameServerGuard;
 
 use self::context::Context;
+use self::joined::JoinedNode;
+pub use self::joined::{begin_anew, is_joined_folder, shard_folder};
 use self::ports::Ports;
-pub use self::ports::{Addresses, ShardAddresses};
+pub use self::ports::{Addresses, JoinedAddresses, ShardAddresses};
+use self::running::Kind;
 pub use self::running::Running;
 use self::shard::ServedShard;
 use crate::config::{Config, Role};
@@ -47,13 +51,19 @@ impl Server {
     /// # }
     /// ```
     pub async fn start(config: Config, machine: Machine) -> Result<Running> {
-        let context = Context::new(config, machine);
+        let context = Arc::new(Context::new(config, machine));
+        if context.config.joins() {
+            let (node, addresses) = JoinedNode::start(context.clone()).await?;
+            return Ok(Running::new(context, addresses, Kind::Joined(node.into())));
+        }
         let shard = match context.config.role {
             Role::Both | Role::Broker => Some(shard::open(&context)?),
             Role::NameServer => None,
         };
         match serve(&context, shard.clone()).await {
-            Ok((addresses, served)) => Ok(Running::new(context, addresses, served)),
+            Ok((addresses, served)) => {
+                Ok(Running::new(context, addresses, served.map_or(Kind::NameServer, Kind::Broker)))
+            }
             Err(error) => {
                 if let Some(shard) = shard
                     && let Err(error) = shard::close(&context, &shard, pending()).await

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::{Context, Result};
 use ogive_broker::ReplicationMode;
 use ogive_cluster::Advertised;
+use ogive_model::cluster::ShardNumber;
 use ogive_remoting::{Listener, Network};
 
 use crate::config::{Config, Role, TrustedNodes};
@@ -16,6 +17,63 @@ pub struct Addresses {
     pub name_server: Option<SocketAddr>,
     /// Its shard's, if it has one.
     pub shard: Option<ShardAddresses>,
+    /// Those of a node that joins a cluster, which has no shard of its own.
+    pub joined: Option<JoinedAddresses>,
+}
+
+/// Where a joined node listens, beside the ports of its name server and of the shards.
+#[derive(Debug, Clone)]
+pub struct JoinedAddresses {
+    /// For the other nodes.
+    pub nodes: SocketAddr,
+    /// For the first shard's Remoting clients.
+    pub first_shard: SocketAddr,
+    /// The host that those are told in routes, if that is another.
+    pub advertised: Option<String>,
+    /// For gRPC clients.
+    pub grpc: Option<SocketAddr>,
+    /// For the console and the HTTP API.
+    pub http: Option<SocketAddr>,
+    /// For the metrics alone.
+    pub exporter: Option<SocketAddr>,
+}
+
+/// The ports that a joined node has from its start.
+pub struct JoinedPorts {
+    pub advertised: Advertised,
+    pub nodes: Listener,
+    pub name_server: Listener,
+    pub grpc: Option<Listener>,
+    pub http: Option<Listener>,
+    pub exporter: Option<Listener>,
+}
+
+impl JoinedPorts {
+    pub async fn open(config: &Config, network: &dyn Network) -> Result<Self> {
+        let opener = Opener { config, network };
+        let host = config.shard.advertise.as_ref().map_or(config.join.host(), |given| &given.host);
+        let port = ShardNumber::default().port();
+        Ok(Self {
+            advertised: Advertised { host: Some(host.into()), ip: opener.resolve(host).await, port },
+            nodes: opener.listen(config.join.port, "clusterPort")?,
+            name_server: opener.listen(config.name_server.port, Role::Both.name_server_port_key())?,
+            grpc: opener.listen_if_set(config.shard.grpc_port, "grpcServerPort")?,
+            http: opener.listen_if_set(config.http.port, "httpPort")?,
+            exporter: opener.listen_if_set(config.http.exporter_port, "metricsPromExporterPort")?,
+        })
+    }
+
+    pub fn addresses(&self, config: &Config) -> Addresses {
+        let joined = JoinedAddresses {
+            nodes: self.nodes.local_address(),
+            first_shard: SocketAddr::new(config.listen, self.advertised.port),
+            advertised: self.advertised.host.clone().filter(|host| *host != config.listen.to_string()),
+            grpc: address_of(&self.grpc),
+            http: address_of(&self.http),
+            exporter: address_of(&self.exporter),
+        };
+        Addresses { name_server: Some(self.name_server.local_address()), shard: None, joined: Some(joined) }
+    }
 }
 
 /// Where a node listens for its shard. A port that is not opened has no address.
@@ -82,7 +140,11 @@ impl Ports {
     }
 
     pub fn addresses(&self) -> Addresses {
-        Addresses { name_server: address_of(&self.name_server), shard: self.shard.as_ref().map(ShardPorts::addresses) }
+        Addresses {
+            name_server: address_of(&self.name_server),
+            shard: self.shard.as_ref().map(ShardPorts::addresses),
+            joined: None,
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use ogive_broker::{ReplicationMode, Shard, ShardOptions};
 use ogive_cluster::{Identity, NameServer};
 use ogive_front_grpc::GrpcFront;
@@ -16,13 +16,18 @@ use super::cluster::{ClusterMember, Joining};
 use super::context::Context;
 use super::followers::Followers;
 use super::ports::{ClientPorts, ShardPorts};
-use super::{accounts, local_routes};
+use super::{accounts, cluster, local_routes};
 use crate::config::{Role, TrustedNodes};
 use crate::machine::FileSystem;
 
 /// Recovers the data folder.
 pub fn open(context: &Context) -> Result<Arc<Shard>> {
     let config = &context.config;
+    ensure!(
+        !super::is_joined_folder(&*context.machine.disk, config.folder())?,
+        "{} is the folder of a cluster's node: start it with --join, as before",
+        config.folder().display()
+    );
     let options = ShardOptions {
         name: config.shard.name.clone(),
         mode: config.replication.mode,
@@ -92,6 +97,7 @@ impl ServedShard {
             bound: ports.clients.remoting.local_address(),
             registrar: member.as_ref().map(|member| member.registrar.clone()),
             name_server,
+            cluster: None,
             dialer: context.dialer_to_nodes(),
             configuration: context.live.clone(),
             unhandled: context.connections.unhandled().clone(),
@@ -100,7 +106,7 @@ impl ServedShard {
         });
         context.spawn(service.watch());
         if let Some(member) = &member {
-            member.register(context).await;
+            cluster::register(context, &member.registrar).await;
         }
         serve_fronts(context, &service, ports.clients, &followers);
         Ok(Self { shard, service, member })
@@ -135,11 +141,21 @@ async fn prepare_log(context: &Context, shard: &Arc<Shard>) {
 }
 
 /// Where the doctor looks up the log's device. A simulated disk has none, and nothing can lie below `/dev/null`.
-fn sysfs(file_system: FileSystem) -> PathBuf {
+pub fn sysfs(file_system: FileSystem) -> PathBuf {
     match file_system {
         FileSystem::Os => "/sys".into(),
         FileSystem::Simulated { .. } => "/dev/null".into(),
     }
+}
+
+/// That of HTTP is there without a port too, since a leader answers for the nodes that have one.
+pub fn fronts(context: &Context, service: &Arc<Service>) -> (Arc<HttpFront>, Arc<RemotingFront>) {
+    let mut allowed_hosts = context.config.http.allowed_hosts.clone();
+    allowed_hosts.push(context.config.host.name());
+    let http = HttpFront::new(service.clone(), context.connections.clone(), allowed_hosts);
+    let answering = http.clone();
+    let forwarded_http = Box::new(move |request| Box::pin(answering.clone().answer_forwarded(request)) as _);
+    (http, RemotingFront::new(service.clone(), forwarded_http))
 }
 
 fn serve_fronts(context: &Context, service: &Arc<Service>, ports: ClientPorts, followers: &Followers) {
@@ -148,10 +164,7 @@ fn serve_fronts(context: &Context, service: &Arc<Service>, ports: ClientPorts, f
         GrpcFront::new(service.clone(), connections.clone()).serve(listener);
     }
 
-    // It is there without a port too, since a leader answers for the followers that have one.
-    let mut allowed_hosts = context.config.http.allowed_hosts.clone();
-    allowed_hosts.push(context.config.host.name());
-    let http = HttpFront::new(service.clone(), connections.clone(), allowed_hosts);
+    let (http, remoting) = fronts(context, service);
     if let Some(listener) = ports.http {
         http.serve(listener);
     }
@@ -159,8 +172,6 @@ fn serve_fronts(context: &Context, service: &Arc<Service>, ports: ClientPorts, f
         http.serve_exporter(listener);
     }
 
-    let forwarded_http = Box::new(move |request| Box::pin(http.clone().answer_forwarded(request)) as _);
-    let remoting = RemotingFront::new(service.clone(), forwarded_http);
     followers.serve_with(&remoting);
     for listener in [Some(ports.remoting), ports.vip].into_iter().flatten() {
         let remoting = remoting.clone();

@@ -40,6 +40,11 @@ impl Caller {
         self.user().map_or("", |user| &user.name)
     }
 
+    /// Whether a proof was asked of it.
+    pub(crate) fn is_checked(&self) -> bool {
+        self.identity.is_some()
+    }
+
     /// Where it is.
     pub fn source(&self) -> Source {
         self.source

@@ -225,7 +225,7 @@ impl Check<'_> {
     /// filtered.
     pub(crate) fn topics_of_members(&self, group: &str) -> Result<()> {
         let viewer = Viewer::from(self.caller.clone());
-        let members = self.control.node.members().consumers(group);
+        let members = self.control.shard.members().consumers(group);
         let mut topics = members.iter().flat_map(|member| &member.consumer).flat_map(|own| own.subscriptions.keys());
         ensure!(
             topics.all(|topic| viewer.knows(Resource::Topic(topic))),

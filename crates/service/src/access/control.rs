@@ -19,9 +19,11 @@ const REFUSAL_LOG_PERIOD: Duration = Duration::from_secs(10);
 /// A node's users, and the settings that say what is asked of them.
 pub struct AccessControl {
     pub(super) node: Arc<Node>,
-    /// Its log holds the users that are not in the configuration.
+    /// It holds the messages that requests name.
     pub(super) shard: Arc<Shard>,
-    settings: ArcSwap<AccessSettings>,
+    /// Its log holds the users that are not in the configuration. In a joined cluster that is the catalog.
+    pub(super) user_log: Arc<ArcSwap<Shard>>,
+    settings: Arc<ArcSwap<AccessSettings>>,
     /// The uptime at which a refusal was last logged.
     refusal_logged_at: Mutex<Option<Duration>>,
 }
@@ -29,8 +31,14 @@ pub struct AccessControl {
 impl AccessControl {
     /// Logs the configuration's users, now or whenever the shard comes to be led here.
     pub fn new(node: Arc<Node>, shard: Arc<Shard>, settings: AccessSettings) -> Arc<Self> {
-        let settings = ArcSwap::from_pointee(settings);
-        let control = Arc::new(Self { node, shard, settings, refusal_logged_at: Mutex::default() });
+        Self::with_users_of(node, shard.clone(), shard, settings)
+    }
+
+    /// The same, but the users are those of another log until [`AccessControl::use_own_users`].
+    pub fn with_users_of(node: Arc<Node>, shard: Arc<Shard>, users: Arc<Shard>, settings: AccessSettings) -> Arc<Self> {
+        let settings = Arc::new(ArcSwap::from_pointee(settings));
+        let user_log = Arc::new(ArcSwap::new(users));
+        let control = Arc::new(Self { node, shard, user_log, settings, refusal_logged_at: Mutex::default() });
         let weak = Arc::downgrade(&control);
         control.shard.observe_leadership(move || {
             if let Some(control) = weak.upgrade() {
@@ -39,6 +47,25 @@ impl AccessControl {
         });
         control.log_initial_users();
         control
+    }
+
+    /// Goes by the users of its own shard from now on.
+    pub fn use_own_users(&self) {
+        self.user_log.store(self.shard.clone());
+        self.log_initial_users();
+    }
+
+    /// For another shard of the node, with the same users and settings.
+    pub fn for_shard(&self, shard: Arc<Shard>) -> Arc<Self> {
+        let Self { node, user_log, settings, .. } = self;
+        let refusal_logged_at = Mutex::default();
+        Arc::new(Self {
+            node: node.clone(),
+            shard,
+            user_log: user_log.clone(),
+            settings: settings.clone(),
+            refusal_logged_at,
+        })
     }
 
     /// What the configuration says about access.

@@ -36,7 +36,7 @@ impl AccessControl {
     /// A user: from the file, else from the log, else from the configuration.
     pub fn user(&self, name: &str) -> Option<Arc<User>> {
         let settings = self.settings();
-        let logged = self.shard.users().get(name);
+        let logged = self.user_log.load().users().get(name);
         let account = settings.account(name, logged.is_some()).cloned();
         account.or(logged).or_else(|| settings.initial_users.get(name).cloned())
     }
@@ -45,7 +45,7 @@ impl AccessControl {
     pub fn users(&self) -> Vec<Arc<User>> {
         let settings = self.settings();
         let logged: BTreeMap<_, _> =
-            self.shard.users().list().into_iter().map(|user| (user.name.clone(), user)).collect();
+            self.user_log.load().users().list().into_iter().map(|user| (user.name.clone(), user)).collect();
         let accounts = settings.accounts.iter();
         let accounts = accounts.filter(|(name, _)| settings.account(name, logged.contains_key(*name)).is_some());
         // Of two with one name, the later counts.
@@ -56,7 +56,7 @@ impl AccessControl {
     /// Adds a user whose name is not taken. One that exists just so is no error, since tools tell each replica.
     pub(crate) fn create_user(&self, user: User) -> Pending<()> {
         let settings = self.settings().clone();
-        self.shard.users().update(&user.name.clone(), move |logged| {
+        self.user_log.load().users().update(&user.name.clone(), move |logged| {
             if logged.is_some_and(|logged| has_same_settings(logged, &user)) {
                 return Ok(UserUpdate::Keep);
             }
@@ -69,7 +69,7 @@ impl AccessControl {
     /// Changes a user, all but its name.
     pub(crate) fn change_user(&self, name: String, change: impl FnOnce(&mut User) + Send + 'static) -> Pending<()> {
         let settings = self.settings().clone();
-        self.shard.users().update(&name.clone(), move |logged| {
+        self.user_log.load().users().update(&name.clone(), move |logged| {
             let is_account = settings.account(&name, logged.is_some()).is_some();
             ensure!(!is_account, Forbidden, "user {name} is in the ACL file: change it there");
             let Some(before) = logged.or(settings.initial_users.get(&name).map(Arc::as_ref)) else {
@@ -84,7 +84,7 @@ impl AccessControl {
     /// Deletes a user and its grants. One that does not exist is no error.
     pub(crate) fn delete_user(&self, name: String) -> Pending<()> {
         let is_configured = self.settings().is_configured(&name);
-        self.shard.users().update(&name.clone(), move |logged| -> Result<UserUpdate> {
+        self.user_log.load().users().update(&name.clone(), move |logged| -> Result<UserUpdate> {
             ensure!(!is_configured, Forbidden, "user {name} is in the broker's configuration: take it out there first");
             Ok(if logged.is_some() { UserUpdate::Delete } else { UserUpdate::Keep })
         })
@@ -93,12 +93,12 @@ impl AccessControl {
     /// Logs the configuration's users that are not in the log, so that they outlast their keys.
     pub(super) fn log_initial_users(&self) {
         for user in self.settings().initial_users.values() {
-            if self.shard.users().get(&user.name).is_some() {
+            if self.user_log.load().users().get(&user.name).is_some() {
                 continue;
             }
             let user = User::clone(user);
             // If the write fails, the user still counts while it is configured, and the next leader tries again.
-            drop(self.shard.users().update(&user.name.clone(), move |logged| match logged {
+            drop(self.user_log.load().users().update(&user.name.clone(), move |logged| match logged {
                 Some(_) => Ok(UserUpdate::Keep),
                 None => Ok(UserUpdate::Put(user)),
             }));

@@ -29,6 +29,9 @@ pub enum NotReady {
     /// It has name servers, and is in the routes of none.
     #[error("no name server has accepted this broker")]
     Unregistered,
+    /// It was started with `--join`, and can serve no shard.
+    #[error("this node has yet to join its cluster, or no shard has a leader")]
+    NoCluster,
 }
 
 impl Service {
@@ -39,6 +42,13 @@ impl Service {
 
     /// The same, with the reason if they should not.
     pub fn readiness(&self) -> Result<(), NotReady> {
+        if let Some(cluster) = self.cluster() {
+            // It passes on what it cannot do itself, so neither its own disk nor the catalog's leader matters to clients.
+            if cluster.is_stopping() {
+                return Err(NotReady::Leaving(Unfit::Stopping));
+            }
+            return if cluster.has_formed() { Ok(()) } else { Err(NotReady::NoCluster) };
+        }
         let unfit = self.raft().and_then(|raft| raft.unfit());
         if let Some(leaving @ (Unfit::Removed | Unfit::Stopping)) = unfit {
             return Err(NotReady::Leaving(leaving));

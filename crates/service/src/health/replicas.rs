@@ -1,6 +1,6 @@
 //! How the replicas of this node's shard are, however the shard is replicated.
 
-use ogive_cluster::{MAX_SILENCE, Master, Raft};
+use ogive_cluster::{MAX_SILENCE, Master, Member, Raft};
 
 use crate::{Replication, Service};
 
@@ -112,9 +112,19 @@ impl Service {
                     }
                 }
             };
-            replicas.push(ReplicaStatus { name: member.name, address: Some(member.address), role, behind, health });
+            let (name, address) = self.node_of(member);
+            replicas.push(ReplicaStatus { name, address: Some(address), role, behind, health });
         }
         replicas
+    }
+
+    /// The name and the address by which operators know a member.
+    pub(crate) fn node_of(&self, member: Member) -> (String, String) {
+        let mapped = self.cluster().and_then(|cluster| {
+            let (name, id) = cluster.gateway(self.shard_name()).link().node_of(&member.address)?;
+            Some((name, cluster.mesh().address_of(id)?))
+        });
+        mapped.unwrap_or((member.name, member.address))
     }
 
     /// `held` and `end` are in the unit of [`ReplicaStatus::behind`].

@@ -20,7 +20,12 @@ impl Service {
         async move {
             while let Some(service) = weak.upgrade() {
                 // A sample that cannot be taken leaves a gap in the charts, and the doctor reports the disk's trouble.
-                let took = service.inspect(take_sample).await.unwrap_or(Duration::ZERO);
+                let is_shown = service.cluster().is_none() || service.leads();
+                let took = if is_shown {
+                    service.inspect(take_sample).await.unwrap_or(Duration::ZERO)
+                } else {
+                    Duration::ZERO
+                };
                 drop(service);
                 tokio::time::sleep((took * PAUSE_PER_WORK).clamp(PERIOD, LONGEST_PERIOD)).await;
             }

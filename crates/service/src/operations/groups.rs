@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use ogive_broker::GroupDeletion;
+use ogive_broker::{GroupDeletion, OffsetsDeleted};
 use ogive_model::access::Resource;
 use ogive_model::{ErrorKind, GroupSettings, Result, attribute, ensure};
 
-use super::Catalog;
+use super::Definitions;
 use crate::{Call, Operation};
 
 /// Gives a group's settings. Proxies ask this before they let a consumer start, so it counts as the group's first use and
@@ -37,10 +37,10 @@ pub struct FindGroup {
 }
 
 impl Operation for FindGroup {
-    type Reply = Catalog<GroupSettings>;
+    type Reply = Definitions<GroupSettings>;
 
     async fn run(self, call: &Call) -> Result<Self::Reply> {
-        Ok(Catalog::new(call.shard(), vec![self.group], |shard, name| shard.groups().get(name)))
+        Ok(Definitions::new(call.shard(), vec![self.group], |shard, name| shard.groups().get(name)))
     }
 }
 
@@ -49,14 +49,14 @@ impl Operation for FindGroup {
 pub struct ListGroups;
 
 impl Operation for ListGroups {
-    type Reply = Catalog<GroupSettings>;
+    type Reply = Definitions<GroupSettings>;
 
     async fn run(self, call: &Call) -> Result<Self::Reply> {
         let viewer = call.viewer();
         call.off_the_worker(move |service| {
             let mut names = service.shard().groups().names();
             names.retain(|name| viewer.lists(Resource::Group(name)));
-            Ok(Catalog::new(service.shard(), names, |shard, name| shard.groups().get(name)))
+            Ok(Definitions::new(service.shard(), names, |shard, name| shard.groups().get(name)))
         })
         .await
     }
@@ -156,10 +156,16 @@ impl Operation for DeleteGroup {
 
     async fn run(self, call: &Call) -> Result<()> {
         let group = self.group;
-        let online = call.node().members().consumers(&group).len();
+        let online = match call.service().cluster_of_catalog() {
+            Some(cluster) => cluster.member_ids(&group).await?.len(),
+            None => call.shard().members().consumers(&group).len(),
+        };
         let members = if online == 1 { "member" } else { "members" };
         ensure!(online == 0, TooLate, "group {group} has {online} {members} online: stop them first");
-        call.shard().groups().delete(group, GroupDeletion { with_offsets: true, with_topics: true }).await
+        match call.catalog() {
+            Some(catalog) => catalog.delete_group(group, OffsetsDeleted::Everywhere).await,
+            None => call.shard().groups().delete(group, GroupDeletion { with_offsets: true, with_topics: true }).await,
+        }
     }
 }
 
@@ -177,6 +183,11 @@ impl Operation for DeleteGroupSettings {
     type Reply = ();
 
     async fn run(self, call: &Call) -> Result<()> {
+        if let Some(catalog) = call.catalog() {
+            let shard = call.asked_at.as_deref().filter(|_| self.with_offsets);
+            let offsets = shard.map_or(OffsetsDeleted::Nowhere, |shard| OffsetsDeleted::On(shard.into()));
+            return catalog.delete_group(self.group, offsets).await;
+        }
         let deletion = GroupDeletion { with_offsets: self.with_offsets, with_topics: false };
         call.shard().groups().delete(self.group, deletion).await
     }

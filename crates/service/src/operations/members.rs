@@ -11,7 +11,7 @@ use ogive_node::channel::{ConsumeRequest, OwnOffset, StatusRequest};
 use ogive_node::{Dialect, Heartbeat, Member};
 
 use super::read_message_at;
-use crate::{Call, Operation, Viewer};
+use crate::{Call, Operation, Service, Viewer};
 
 /// How long a member has to tell its status, or to consume one message.
 const MEMBER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -55,18 +55,22 @@ pub struct LeaveGroups {
     pub producer_group: Option<String>,
     /// The consumer group.
     pub group: Option<String>,
+    /// The client's id, if it may have joined that group by other ways too.
+    pub client_id: Option<String>,
 }
 
 impl Operation for LeaveGroups {
     type Reply = ();
 
     async fn run(self, call: &Call) -> Result<()> {
-        let members = call.node().members();
+        let members = call.shard().members();
         if let Some(producer_group) = &self.producer_group {
             members.leave_producer_group(call.connection(), producer_group);
         }
-        if let Some(group) = &self.group {
-            members.leave_group(call.connection(), group);
+        match (&self.group, &self.client_id) {
+            (Some(group), Some(id)) => members.leave_group_everywhere(call.connection(), group, id),
+            (Some(group), None) => members.leave_group(call.connection(), group),
+            (None, _) => {}
         }
         Ok(())
     }
@@ -101,7 +105,7 @@ impl Operation for ListMemberIds {
     type Reply = Vec<String>;
 
     async fn run(self, call: &Call) -> Result<Vec<String>> {
-        let ids = call.node().members().member_ids(call.connection(), &self.group)?;
+        let ids = call.shard().members().member_ids(call.connection(), &self.group)?;
         ensure!(!ids.is_empty(), Failed, "group {} has no members", self.group);
         Ok(ids)
     }
@@ -118,13 +122,13 @@ impl Operation for ListMembers {
     type Reply = Vec<Member>;
 
     async fn run(self, call: &Call) -> Result<Vec<Member>> {
-        Ok(visible_members(call.node(), &self.group, &call.viewer()))
+        Ok(visible_members(call.service(), &self.group, &call.viewer()))
     }
 }
 
 /// A group's members, with only those subscriptions whose topics the viewer may know.
-pub(crate) fn visible_members(node: &ogive_node::Node, group: &str, viewer: &Viewer) -> Vec<Member> {
-    let mut members = node.members().consumers(group);
+pub(crate) fn visible_members(service: &Service, group: &str, viewer: &Viewer) -> Vec<Member> {
+    let mut members = service.members().consumers(group);
     if viewer.sees_all() {
         return members;
     }
@@ -155,7 +159,7 @@ impl Operation for ListProducers {
     type Reply = Vec<Producer>;
 
     async fn run(self, call: &Call) -> Result<Vec<Producer>> {
-        let members = call.node().members();
+        let members = call.shard().members();
         let found = match self.producer_group {
             Some(group) => members.producers(&group).into_iter().map(|member| (group.clone(), member)).collect(),
             None => members.all_producers(),
@@ -170,7 +174,7 @@ impl Operation for ListProducers {
 }
 
 fn online_member(call: &Call, group: &str, client_id: &str) -> Result<std::sync::Arc<ogive_node::Connection>> {
-    call.node().members().member_named(group, client_id).ok_or_else(|| not_online(group, Some(client_id)))
+    call.shard().members().member_named(group, client_id).ok_or_else(|| not_online(group, Some(client_id)))
 }
 
 fn not_online(group: &str, client_id: Option<&str>) -> Error {
@@ -253,7 +257,7 @@ impl Operation for AskMemberOffsets {
 
     async fn run(self, call: &Call) -> Result<MemberOffsets> {
         let Self { group, topic, client_id } = &self;
-        let mut members = call.node().members().consumers(group);
+        let mut members = call.shard().members().consumers(group);
         members.retain(|member| client_id.as_ref().is_none_or(|id| *id == member.client_id));
         let questions =
             members.iter().map(|member| member.connection.channel().own_offsets(group, topic, OFFSETS_TIMEOUT));

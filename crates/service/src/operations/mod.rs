@@ -2,6 +2,7 @@
 //!
 //! Most rules are one call into the shard. What concerns the node, its clients or other nodes is decided here.
 
+mod cluster;
 mod console;
 mod dead_letters;
 mod groups;
@@ -18,6 +19,7 @@ mod replicas;
 mod topics;
 mod users;
 
+pub use self::cluster::*;
 pub use self::console::*;
 pub use self::dead_letters::*;
 pub use self::groups::*;

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use ogive_broker::{Holdings, RateCounter, Stats};
-use ogive_model::Result;
 use ogive_model::access::Resource;
+use ogive_model::{Result, ensure};
 
 use crate::{Call, Operation};
 
@@ -107,6 +107,12 @@ impl Operation for SetDrained {
     type Reply = ();
 
     async fn run(self, call: &Call) -> Result<()> {
+        let is_allowed = !self.is_drained || call.service().cluster().is_none();
+        ensure!(
+            is_allowed,
+            Disabled,
+            "a joined cluster keeps its shards, and drains nodes: `ogive cluster drain NODE`"
+        );
         call.shard().topics().set_drained(self.is_drained).await
     }
 }

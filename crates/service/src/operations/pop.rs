@@ -134,7 +134,7 @@ impl Operation for ClaimLiteTopics {
     type Reply = ();
 
     async fn run(self, call: &Call) -> Result<()> {
-        for member in call.node().members().consumers(&self.group) {
+        for member in call.shard().members().consumers(&self.group) {
             let pops = member.consumer.is_some_and(|consumer| consumer.mode == ConsumeMode::Pop);
             if pops && !Arc::ptr_eq(&member.connection, call.connection()) {
                 // One that cannot be told is on its way out of the group.

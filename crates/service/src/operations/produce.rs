@@ -132,7 +132,7 @@ impl Operation for DeliverReply {
         send.add_to(&mut Sends::default(), call.shard())?;
 
         let id = send.message.property(property::REPLY_TO).unwrap_or_default();
-        let Some(requester) = call.node().members().producer(id) else {
+        let Some(requester) = call.shard().members().producer(id) else {
             if call.can_forward() {
                 return Err(Error::not_leader());
             }

@@ -273,7 +273,7 @@ impl Operation for ResetOffsets {
 
         // Broadcasting members keep their own offsets, so each is told. Others are moved by their pulls, and must not be
         // told as well: the C++ client 1.2 hangs for good when it gets as many of these at once as it has threads.
-        for member in call.node().members().consumers(&group) {
+        for member in call.shard().members().consumers(&group) {
             if member.consumer.is_some_and(|consumer| consumer.broadcasting) {
                 member.connection.channel().push_offsets(&OffsetReset {
                     group: &group,

@@ -1,7 +1,7 @@
 //! The shard's replicas: showing them, and adding and removing them where they elect their leader.
 
 use futures_util::future::BoxFuture;
-use ogive_cluster::{Members, NamedNode, Raft, SlaveStatus};
+use ogive_cluster::{Member, Members, NamedNode, Raft, SlaveStatus};
 use ogive_model::{Error, ErrorKind, Position, Result, ensure};
 use ogive_protocol::frame::Command;
 
@@ -59,6 +59,11 @@ fn raft(call: &Call) -> Result<&Raft> {
 
 fn leading_raft(call: &Call) -> Result<&Raft> {
     let raft = raft(call)?;
+    ensure!(
+        call.service().cluster().is_none(),
+        Disabled,
+        "a joined cluster places its replicas by itself: see `ogive cluster drain`"
+    );
     if call.shard().leads() { Ok(raft) } else { Err(Error::not_leader()) }
 }
 
@@ -70,7 +75,15 @@ impl Operation for ListReplicas {
     type Reply = Members;
 
     async fn run(self, call: &Call) -> Result<Members> {
-        Ok(raft(call)?.members())
+        let Members { mut leader, mut members } = raft(call)?.members();
+        for member in &mut members {
+            let (name, address) = call.service().node_of(member.clone());
+            if leader.as_ref() == Some(&member.name) {
+                leader = Some(name.clone());
+            }
+            *member = Member { name, address, ..*member };
+        }
+        Ok(Members { leader, members })
     }
 }
 

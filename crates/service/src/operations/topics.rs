@@ -1,9 +1,10 @@
 //! Creating, changing, showing and deleting topics.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ogive_broker::Shard;
+use futures_util::future::try_join_all;
+use ogive_broker::{Shard, Width};
 use ogive_cluster::ShardQueues;
 use ogive_model::access::Resource;
 use ogive_model::{ErrorKind, Permission, Position, Result, StaticQueues, TopicSettings, attribute, ensure};
@@ -27,12 +28,14 @@ impl Operation for GetRoute {
 
 /// What a name server says. This node knows its own shard's queues sooner, and without one.
 pub(super) async fn route_of(service: &Service, topic: &str) -> Result<Vec<ShardQueues>> {
-    let mut route = match &service.routes {
-        Some(routes) => routes.route(topic).await,
-        None => Vec::new(),
+    let mut route = match (service.cluster(), &service.routes) {
+        (Some(cluster), _) => cluster.route(topic),
+        (None, Some(routes)) => routes.route(topic).await,
+        (None, None) => Vec::new(),
     };
     let own_name = service.shard_name();
-    if route.iter().all(|queues| queues.shard != own_name)
+    if service.cluster_of_catalog().is_none()
+        && route.iter().all(|queues| queues.shard != own_name)
         && let Ok(own) = service.shard().topics().routed(topic)
     {
         route.push(ShardQueues::of(own_name, &own));
@@ -58,7 +61,7 @@ impl Operation for GetTopic {
 }
 
 /// The names of all topics or of all groups. Their settings are looked up one by one, since a page needs only some.
-pub struct Catalog<T> {
+pub struct Definitions<T> {
     /// In their order.
     pub names: Vec<String>,
     /// It differs whenever anything has changed.
@@ -67,7 +70,7 @@ pub struct Catalog<T> {
     look_up: fn(&Shard, &str) -> Result<T>,
 }
 
-impl<T> Catalog<T> {
+impl<T> Definitions<T> {
     pub(super) fn new(shard: &Arc<Shard>, mut names: Vec<String>, look_up: fn(&Shard, &str) -> Result<T>) -> Self {
         names.sort_unstable();
         Self { names, version: shard.committed(), shard: shard.clone(), look_up }
@@ -84,14 +87,14 @@ impl<T> Catalog<T> {
 pub struct ListTopics;
 
 impl Operation for ListTopics {
-    type Reply = Catalog<TopicSettings>;
+    type Reply = Definitions<TopicSettings>;
 
     async fn run(self, call: &Call) -> Result<Self::Reply> {
         let viewer = call.viewer();
         call.off_the_worker(move |service| {
             let mut names = service.shard().topics().names();
             names.retain(|name| viewer.lists(Resource::Topic(name)));
-            Ok(Catalog::new(service.shard(), names, |shard, name| shard.topics().get(name)))
+            Ok(Definitions::new(service.shard(), names, |shard, name| shard.topics().get(name)))
         })
         .await
     }
@@ -111,23 +114,51 @@ impl Operation for ListSystemTopics {
 
 /// Creates topics or replaces their settings. Their attributes are an update: `+name` sets one, `-name` removes one.
 #[derive(Debug, Clone)]
-pub struct PutTopics(pub Vec<TopicSettings>);
+pub struct PutTopics {
+    /// The topics.
+    pub topics: Vec<TopicSettings>,
+    /// In a joined cluster, on how many shards each is to lie.
+    pub shards: Option<usize>,
+}
 
 impl PutTopics {
     pub(crate) fn names(&self) -> Vec<&str> {
-        self.0.iter().map(|settings| settings.name.as_str()).collect()
+        self.topics.iter().map(|settings| settings.name.as_str()).collect()
     }
 }
 
-impl Operation for PutTopics {
-    type Reply = ();
+/// Where a topic of the catalog is to lie.
+fn width(call: &Call, shards: Option<usize>) -> Width {
+    match (shards, &call.asked_at) {
+        (Some(count), _) => Width::Shards(count),
+        (None, Some(shard)) => Width::With(shard.to_string()),
+        (None, None) => Width::Usual,
+    }
+}
 
-    async fn run(self, call: &Call) -> Result<()> {
-        let writes: Vec<_> = self.0.into_iter().map(|settings| call.shard().topics().put(settings)).collect();
-        for write in writes {
-            write.await?;
-        }
-        Ok(())
+/// For a shard that decides its own topics.
+fn only_here(call: &Call, shards: Option<usize>) -> Result<Vec<String>> {
+    ensure!(shards.is_none_or(|count| count == 1), Invalid, "only a joined cluster puts a topic on several shards");
+    Ok(vec![call.shard().name().into()])
+}
+
+impl Operation for PutTopics {
+    /// The shards that have any of them.
+    type Reply = Vec<String>;
+
+    async fn run(self, call: &Call) -> Result<Vec<String>> {
+        let Some(catalog) = call.catalog() else {
+            let shards = only_here(call, self.shards)?;
+            try_join_all(self.topics.into_iter().map(|settings| call.shard().topics().put(settings))).await?;
+            return Ok(shards);
+        };
+        let writes = self.topics.into_iter().map(|settings| catalog.put_topic(settings, width(call, self.shards)));
+        let places = try_join_all(writes).await?;
+        Ok(Vec::from_iter(places.iter().flat_map(|place| place.shards.clone()).collect::<BTreeSet<_>>()))
+    }
+
+    fn shards_concerned(shards: &Vec<String>) -> Option<&[String]> {
+        Some(shards)
     }
 }
 
@@ -140,6 +171,8 @@ pub struct EditTopic {
     pub only_if_new: bool,
     /// How many queues it has. A new topic has `defaultTopicQueueNums` unless this is given.
     pub queues: Option<u32>,
+    /// In a joined cluster, on how many shards it is to lie.
+    pub shards: Option<usize>,
     /// Whether it may be read.
     pub is_readable: Option<bool>,
     /// Whether it may be written.
@@ -175,12 +208,25 @@ impl EditTopic {
 }
 
 impl Operation for EditTopic {
-    type Reply = ();
+    /// Its shards.
+    type Reply = Vec<String>;
 
-    async fn run(self, call: &Call) -> Result<()> {
+    async fn run(self, call: &Call) -> Result<Vec<String>> {
         let default_queues = call.node().settings().default_queues;
-        call.shard().topics().edit(self.topic.clone(), move |before| self.edited(before, default_queues)).await?;
-        Ok(())
+        let topic = self.topic.clone();
+        let shards = self.shards;
+        let edit = move |before: Option<&TopicSettings>| self.edited(before, default_queues);
+        if let Some(catalog) = call.catalog() {
+            let place = catalog.edit_topic(topic, width(call, shards), edit).await?;
+            return Ok(place.shards.iter().cloned().collect());
+        }
+        let shards = only_here(call, shards)?;
+        call.shard().topics().edit(topic, edit).await?;
+        Ok(shards)
+    }
+
+    fn shards_concerned(shards: &Vec<String>) -> Option<&[String]> {
+        Some(shards)
     }
 }
 
@@ -197,7 +243,14 @@ impl Operation for PutStaticTopic {
     type Reply = ();
 
     async fn run(self, call: &Call) -> Result<()> {
-        call.shard().topics().put_static(self.settings, self.queues).await
+        let topic = self.settings.name.clone();
+        call.shard().topics().put_static(self.settings, self.queues).await?;
+        match call.service().followed_cluster() {
+            Some(cluster) => {
+                cluster.confirm_static_part(call.shard().name(), &call.shard().topics().get(&topic)?).await
+            }
+            None => Ok(()),
+        }
     }
 }
 
@@ -209,10 +262,19 @@ pub struct DeleteTopic {
 }
 
 impl Operation for DeleteTopic {
-    type Reply = ();
+    /// The shards that it is taken off. In a joined cluster that is the one which was asked, or else all.
+    type Reply = Vec<String>;
 
-    async fn run(self, call: &Call) -> Result<()> {
-        call.shard().topics().delete(self.topic).await
+    async fn run(self, call: &Call) -> Result<Vec<String>> {
+        if let Some(catalog) = call.catalog() {
+            return catalog.delete_topic(self.topic, call.asked_at.as_deref().map(Into::into)).await;
+        }
+        call.shard().topics().delete(self.topic).await?;
+        only_here(call, None)
+    }
+
+    fn shards_concerned(shards: &Vec<String>) -> Option<&[String]> {
+        Some(shards)
     }
 }
 

@@ -15,6 +15,10 @@ pub struct CreateUser(pub UserChange);
 impl Operation for CreateUser {
     type Reply = ();
 
+    fn shards_concerned((): &()) -> Option<&[String]> {
+        Some(&[])
+    }
+
     async fn run(self, call: &Call) -> Result<()> {
         let mut user = User { name: self.0.name.clone(), ..User::default() };
         self.0.apply_to(&mut user);
@@ -28,6 +32,10 @@ pub struct ChangeUser(pub UserChange);
 
 impl Operation for ChangeUser {
     type Reply = ();
+
+    fn shards_concerned((): &()) -> Option<&[String]> {
+        Some(&[])
+    }
 
     async fn run(self, call: &Call) -> Result<()> {
         call.service().access().change_user(self.0.name.clone(), |user| self.0.apply_to(user)).await
@@ -50,6 +58,10 @@ impl DeleteUser {
 impl Operation for DeleteUser {
     type Reply = ();
 
+    fn shards_concerned((): &()) -> Option<&[String]> {
+        Some(&[])
+    }
+
     async fn run(self, call: &Call) -> Result<()> {
         call.service().access().delete_user(self.name).await
     }
@@ -66,6 +78,10 @@ pub struct AddGrants {
 
 impl Operation for AddGrants {
     type Reply = ();
+
+    fn shards_concerned((): &()) -> Option<&[String]> {
+        Some(&[])
+    }
 
     async fn run(self, call: &Call) -> Result<()> {
         let subject = |grant: &Grant| (grant.is_default, grant.resource().to_owned());
@@ -91,6 +107,10 @@ pub struct RevokeGrants {
 
 impl Operation for RevokeGrants {
     type Reply = ();
+
+    fn shards_concerned((): &()) -> Option<&[String]> {
+        Some(&[])
+    }
 
     async fn run(self, call: &Call) -> Result<()> {
         let resource = self.resource.as_deref().map(Grant::normalize_resource).transpose()?;

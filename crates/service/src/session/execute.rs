@@ -45,7 +45,7 @@ pub(super) fn execute<O: Operation>(
         }
         let result = operation.run(&call).await;
         let has_more_to_do = match &result {
-            Ok(_) => matches!(O::WAITS, Waits::Confirmation | Waits::Routes),
+            Ok(_) => matches!(O::WAITS, Waits::Confirmation | Waits::Cluster | Waits::Routes),
             Err(_) => matches!(plan, Plan::HereFirst(_)),
         };
         if !has_more_to_do {
@@ -73,8 +73,9 @@ async fn run_elsewhere<O: Operation>(call: &Call, plan: &mut Plan) -> Result<Opt
 
 /// Waits after an operation's own rule, and turns to the leader if this node has been found not to lead.
 async fn finish<O: Operation>(call: &Call, plan: Plan, mut result: Result<O::Reply>) -> Result<Answer<O::Reply>> {
-    if result.is_ok() {
-        result = wait(call, O::WAITS).await.and(result);
+    if let Ok(reply) = &result {
+        let shards = O::shards_concerned(reply).map(<[String]>::to_vec);
+        result = wait(call, O::WAITS, shards.as_deref()).await.and(result);
     }
     match (result, plan) {
         (Err(error), Plan::HereFirst(to_leader)) if error.kind == ErrorKind::NotLeader => {
@@ -94,7 +95,12 @@ fn checked_again<T>(call: &Call, remaining: Option<&Remaining>, answer: Answer<T
 }
 
 /// The waits that follow an operation's own rule.
-async fn wait(call: &Call, waits: Waits) -> Result<()> {
+async fn wait(call: &Call, waits: Waits, shards: Option<&[String]>) -> Result<()> {
+    if matches!(waits, Waits::Cluster | Waits::Routes)
+        && let Some(cluster) = call.service().cluster_of_catalog()
+    {
+        return cluster.confirm(shards).await;
+    }
     match waits {
         Waits::Confirmation => call.shard().confirm_leadership().await?,
         Waits::Routes => {
@@ -102,7 +108,7 @@ async fn wait(call: &Call, waits: Waits) -> Result<()> {
                 registrar.await_announcements().await;
             }
         }
-        Waits::Nothing | Waits::Messages | Waits::Commit | Waits::Slaves => {}
+        Waits::Nothing | Waits::Messages | Waits::Commit | Waits::Slaves | Waits::Cluster => {}
     }
     Ok(())
 }

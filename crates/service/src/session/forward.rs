@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use futures_util::TryFutureExt;
 use ogive_cluster::{ForwardError, Relay, WaitsFor};
+use ogive_model::cluster::CATALOG;
 use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
 use tokio::time::Instant;
@@ -16,6 +18,7 @@ use crate::call::Context;
 /// A session's own connection to the leader, which keeps its operations in their order.
 pub(super) struct Forwarding {
     relay: OnceLock<Relay>,
+    to_catalog: OnceLock<Relay>,
     client_left: CancellationToken,
     /// How many forwarded operations have a place in the session's order. Held ones have none.
     unanswered: AtomicUsize,
@@ -41,7 +44,13 @@ impl Drop for Unanswered {
 
 impl Forwarding {
     pub fn new(client_left: CancellationToken) -> Self {
-        Self { relay: OnceLock::new(), client_left, unanswered: 0.into(), has_renewed_leases: false.into() }
+        Self {
+            relay: OnceLock::new(),
+            to_catalog: OnceLock::new(),
+            client_left,
+            unanswered: 0.into(),
+            has_renewed_leases: false.into(),
+        }
     }
 
     #[inline]
@@ -59,7 +68,7 @@ impl Forwarding {
         deadline: Instant,
     ) -> impl Future<Output = Result<Command, ForwardError>> + use<> {
         let raft = context.service.raft().expect("the shard elects its leader");
-        let relay = self.relay.get_or_init(|| raft.relay(self.client_left.clone().cancelled_owned()));
+        let relay = self.relay.get_or_init(|| raft.forwarder().relay(self.client_left.clone().cancelled_owned()));
         let (waits_for, unanswered) = match waits {
             Waits::Messages => (WaitsFor::Messages, None),
             _ => (WaitsFor::Commit, Some(Unanswered::new(self))),
@@ -71,6 +80,23 @@ impl Forwarding {
             drop(unanswered);
             reply
         }
+    }
+
+    /// The same for the leader of the cluster's catalog, which is told at which shard the client has asked.
+    #[expect(clippy::expect_used, reason = "only a shard that follows a catalog sends an operation here")]
+    pub fn forward_to_catalog(
+        &self,
+        context: &Context,
+        mut request: Command,
+    ) -> impl Future<Output = Result<Command, ForwardError>> + use<> {
+        let catalog = context.service.cluster().expect("the node is of a cluster").gateway(CATALOG);
+        let relay =
+            self.to_catalog.get_or_init(|| catalog.forwarder().relay(self.client_left.clone().cancelled_owned()));
+        vouch::name_shard(&mut request, context.service.shard_name());
+        relay.forward(request, WaitsFor::Commit, None).map_err(|error| match error {
+            ForwardError::NoLeader => ForwardError::NoCatalogLeader,
+            error => error,
+        })
     }
 
     pub fn note_renewed_leases(&self) {

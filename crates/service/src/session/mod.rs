@@ -11,6 +11,7 @@
 mod execute;
 mod forward;
 mod frame;
+mod passage;
 mod pipeline;
 mod router;
 mod sends;
@@ -27,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::forward::Forwarding;
 pub use self::frame::Frame;
+pub use self::passage::{LocalWay, Passage};
 pub use self::pipeline::Pipeline;
 pub use self::sends::{Queued, Submitted};
 use crate::call::Context;
@@ -50,6 +52,9 @@ pub struct Session {
 impl Session {
     /// A session over `connection`. Cancelling `closing` ends the holds of its calls, and its connection to the leader.
     pub fn new(service: Arc<Service>, connection: Arc<Connection>, origin: Origin, closing: CancellationToken) -> Self {
+        if origin == Origin::Follower {
+            connection.mark_forwarded();
+        }
         let forwarding = Arc::new(Forwarding::new(closing.clone()));
         Self { context: Arc::new(Context { service, connection, closing, origin }), forwarding }
     }
@@ -102,7 +107,12 @@ impl Session {
 
     /// Takes the client out of all its groups, for good.
     pub fn close(&self) {
-        self.service().node().members().disconnect(self.connection());
+        self.service().members().disconnect(self.connection());
+    }
+
+    /// The same for a client that has not left, and stays in its groups for a while as an absent member.
+    pub fn lose(&self) {
+        self.service().members().lose_connection(self.connection());
     }
 }
 

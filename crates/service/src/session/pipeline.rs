@@ -36,14 +36,20 @@ impl Pipeline {
     ) -> Result<impl Future<Output = Result<Answer<O::Reply>>> + Send + use<O>> {
         let access = self.session.service().access();
         let remaining = access.check(caller, O::NAME, O::WAITS == Waits::Messages, |check| operation.check(check))?;
-        let route = self.route(O::RUNS, frame)?;
+        let is_for_catalog = matches!(O::RUNS, Runs::Catalog | Runs::CatalogOrMaster)
+            && self.session.service().followed_cluster().is_some();
+        let route = if is_for_catalog { Route::Here } else { self.route(O::RUNS, frame)? };
         let Session { context, forwarding } = &self.session;
         if operation.is_heartbeat() {
             forwarding.keep_leases(context);
         }
 
         let plan = match route {
-            Route::Here if O::RUNS == Runs::LeaderOrMaster && to_master::takes(&context.service, frame) => {
+            _ if is_for_catalog => {
+                let request = self.for_leader(caller, &operation, frame, remaining.as_deref());
+                Plan::Leader(forwarding.forward_to_catalog(context, request).boxed())
+            }
+            Route::Here if O::RUNS == Runs::CatalogOrMaster && to_master::takes(&context.service, frame) => {
                 Plan::Master(Box::new(frame.to_command()))
             }
             Route::Here => Plan::Here,
@@ -63,12 +69,23 @@ impl Pipeline {
             }
             _ => None,
         };
+        let asked_at = match frame.received_header() {
+            Some(header) if matches!(O::RUNS, Runs::Catalog | Runs::CatalogOrMaster) => vouch::named_shard(header),
+            _ => None,
+        };
         let call = Call {
             context: context.clone(),
             caller: caller.clone(),
             forwarded_member: forwarded_member.map(Into::into),
+            asked_at: asked_at.map(Into::into),
         };
         Ok(execute(call, operation, plan, remaining))
+    }
+
+    /// Whether this node leads, and goes on doing so for the operations of the current read.
+    #[inline]
+    pub fn admit(&mut self) -> bool {
+        self.router.as_mut().is_none_or(|router| router.admit(&self.session.forwarding))
     }
 
     #[inline]
@@ -93,7 +110,7 @@ impl Pipeline {
             vouch::name_user(&mut request, caller.name(), caller.source());
         }
         if let Some(group) = operation.member_of()
-            && let Some(id) = self.session.service().node().members().member_id(self.session.connection(), group)
+            && let Some(id) = self.session.service().members().member_id(self.session.connection(), group)
         {
             vouch::name_member(&mut request, &id);
         }

@@ -40,8 +40,8 @@ pub(super) struct Router {
 impl Router {
     pub fn new(raft: Arc<Raft>, origin: Origin) -> Self {
         let sender = match origin {
-            Origin::Client => Sender::Client(raft.request_deadlines()),
-            Origin::Follower => Sender::Follower(raft.forwarded_requests()),
+            Origin::Client => Sender::Client(raft.forwarder().request_deadlines()),
+            Origin::Follower => Sender::Follower(raft.forwarder().forwarded_requests()),
         };
         Self { raft, sender, deadline: None, bytes: 0, permit: None }
     }
@@ -53,15 +53,11 @@ impl Router {
         }
 
         let is_for_leader = match runs {
-            Runs::Leader | Runs::LeaderOrMaster => true,
+            Runs::Leader | Runs::Catalog | Runs::CatalogOrMaster => true,
             Runs::LeaderIfAny => !is_from_client || self.raft.has_leader(),
             Runs::AnyNode | Runs::AnyReplica | Runs::HereOrLeader => false,
         };
-        // An operation that was forwarded earlier comes first, so this one follows it even if the node leads by now.
-        if is_for_leader && self.permit.is_none() && !forwarding.has_unanswered() {
-            self.permit = self.raft.admit();
-        }
-        let is_admitted = self.permit.is_some();
+        let is_admitted = if is_for_leader { self.admit(forwarding) } else { self.permit.is_some() };
 
         match &mut self.sender {
             Sender::Client(deadlines) => {
@@ -84,6 +80,16 @@ impl Router {
                 Ok(Route::Here)
             }
         }
+    }
+
+    /// Whether this node carries out the writes of the current read.
+    #[inline]
+    pub fn admit(&mut self, forwarding: &Forwarding) -> bool {
+        // An operation that was forwarded earlier comes first, so this one follows it even if the node leads by now.
+        if self.permit.is_none() && !forwarding.has_unanswered() {
+            self.permit = self.raft.admit();
+        }
+        self.permit.is_some()
     }
 
     pub fn end_of_read(&mut self) {

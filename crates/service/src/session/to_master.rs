@@ -1,4 +1,4 @@
-//! The changes that a slave passes on to its master. See [`crate::Runs::LeaderOrMaster`].
+//! The changes that a slave passes on to its master. See [`crate::Runs::CatalogOrMaster`].
 
 use std::fmt::Display;
 use std::time::Duration;

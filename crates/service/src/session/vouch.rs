@@ -22,6 +22,9 @@ const CLAIMED_ADDRESS: &str = "claimedAddress";
 /// The client id under which the client is in the request's group.
 const FORWARDED_MEMBER: &str = "forwardedMember";
 
+/// The shard at which a client has asked for a change to the catalog.
+const FORWARDED_AT: &str = "forwardedAt";
+
 fn last_field<'a>(header: &'a Header, wanted: &str) -> Option<&'a str> {
     header.fields.iter().filter(|(name, _)| *name == wanted).last().map(|(_, value)| value)
 }
@@ -71,4 +74,12 @@ pub(super) fn name_member(request: &mut Command, client_id: &str) {
 
 pub(super) fn named_member(header: &Header) -> Option<&str> {
     last_field(header, FORWARDED_MEMBER)
+}
+
+pub(super) fn name_shard(request: &mut Command, shard: &str) {
+    request.header.fields.push(FORWARDED_AT, shard);
+}
+
+pub(super) fn named_shard(header: &Header) -> Option<&str> {
+    last_field(header, FORWARDED_AT)
 }

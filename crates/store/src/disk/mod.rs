@@ -56,6 +56,8 @@ pub trait Disk: Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Removes a file.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Removes a folder if it is empty. One that stays does no harm, so this cannot fail, and need do nothing.
+    fn remove_empty_folder(&self, _path: &Path) {}
     /// Makes a folder's names durable.
     fn sync_folder(&self, folder: &Path) -> io::Result<()>;
     /// How full the folder's disk is.

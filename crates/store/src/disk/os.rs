@@ -61,6 +61,10 @@ impl Disk for OsDisk {
         fs::remove_file(path)
     }
 
+    fn remove_empty_folder(&self, path: &Path) {
+        _ = fs::remove_dir(path);
+    }
+
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
         fs::File::open(folder)?.sync_all()
     }

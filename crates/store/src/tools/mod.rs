@@ -3,6 +3,7 @@
 mod archive;
 mod backup;
 mod check;
+mod erase;
 mod findings;
 mod inventory;
 mod placeholders;
@@ -13,6 +14,7 @@ mod walk;
 
 pub use self::archive::UNFINISHED;
 pub use self::backup::back_up;
+pub use self::erase::{erase, finish_erasing, has_log};
 pub use self::findings::{Findings, Flaw};
 pub use self::restore::restore;
 pub use self::stopped::StoppedStore;

@@ -36,6 +36,7 @@ fn the_log_may_lie_elsewhere_or_in_the_data_folder_itself() {
             log_folder: folder.path(log_folder),
             segment_bytes: 4096,
             replicated: false,
+            may_have_begun_alone: false,
         };
         let open = || Log::open(Arc::new(OsDisk), &options).unwrap();
         let bodies = open().fill(A, 50);

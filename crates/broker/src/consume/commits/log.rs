@@ -7,7 +7,7 @@ use ogive_model::{Offset, QueueId};
 
 use super::CohortCommits;
 use super::role::logged_offset;
-use crate::catalog::groups::ensure_group;
+use crate::definitions::groups::ensure_group;
 use crate::engine::{Engine, Step};
 use crate::state::cohorts::{CohortEvent, CohortId, CohortOffset, GroupCohorts};
 use crate::state::{Change, State, Topic};

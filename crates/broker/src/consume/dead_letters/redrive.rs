@@ -11,7 +11,7 @@ use ogive_model::message::{Message, property};
 use ogive_model::{Error, ErrorKind, Offset, QueueId, Result, TopicId, ensure, name};
 use ogive_store::{Error as StoreError, Record, Wait};
 
-use crate::catalog::groups::ensure_retry_topic;
+use crate::definitions::groups::ensure_retry_topic;
 use crate::engine::{Engine, Pending, Step};
 use crate::produce::append::enqueue;
 use crate::produce::draft::{Draft, Drafts, Slot};

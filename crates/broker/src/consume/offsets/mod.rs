@@ -15,10 +15,10 @@ use ogive_node::Connection;
 
 use self::pulled_queues::PulledQueues;
 use self::start::FreeStarts;
-use crate::catalog::groups::use_group;
 use crate::consume::commits::Commits;
 use crate::consume::commits::handover::OffsetHandover;
 use crate::consume::commits::role::{CommitTarget, ConsumerRole, GroupQueue};
+use crate::definitions::groups::use_group;
 use crate::engine::{Engine, ReplicationMode};
 use crate::state::State;
 use crate::state::cohorts::Cohort;

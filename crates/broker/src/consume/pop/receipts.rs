@@ -7,7 +7,7 @@ use ogive_node::{Connection, ConnectionId, clock};
 
 use super::Pops;
 use super::request::{Attempt, ReceiptHandle};
-use crate::catalog::topic_changes::ensure_topic;
+use crate::definitions::topic_changes::ensure_topic;
 use crate::engine::reads::{StoredMessage, entry_of};
 use crate::engine::waiters::any_queue;
 use crate::engine::{Engine, Pending, Step};

@@ -10,7 +10,7 @@ use ogive_model::{Offset, Permission, QueueId, Result, TopicId, ensure};
 use ogive_store::{Error as StoreError, Wait};
 use tokio::time::Instant;
 
-use crate::catalog::groups::use_group;
+use crate::definitions::groups::use_group;
 use crate::engine::Engine;
 use crate::engine::reads::entry_of;
 use crate::metrics::PopCounts;

@@ -21,7 +21,7 @@ use self::types::MessageTypes;
 use super::delay::{Delay, without_relative_delays};
 use super::draft::{Drafts, Slot, check_room};
 use super::{failed, transactions};
-use crate::catalog::groups::use_group;
+use crate::definitions::groups::use_group;
 use crate::engine::{Engine, Pending};
 use crate::state::dedup::Stored;
 

@@ -8,8 +8,8 @@ use ogive_model::message::property;
 use ogive_model::{ErrorKind, Permission, Result, ensure, name};
 
 use super::sends::{Delivery, Request, Sends};
-use crate::catalog::groups::ensure_group;
-use crate::catalog::topic_changes::{check_may_send_to, enable_expiry, ensure_topic};
+use crate::definitions::groups::ensure_group;
+use crate::definitions::topic_changes::{check_may_send_to, enable_expiry, ensure_producers_topic, ensure_topic};
 use crate::engine::Step;
 use crate::metrics::SendKind;
 use crate::produce::append::{count_if_dead, enqueue_when_due};
@@ -112,7 +112,7 @@ fn topic_to_send_to(step: &mut Step<'_>, name: &str, create_queues: Option<u32>)
     } else if let Some(queues) = create_queues
         && step.settings.auto_create_topics
     {
-        ensure_topic(step, name, queues.min(step.settings.default_queues).max(1))?
+        ensure_producers_topic(step, name, queues.min(step.settings.default_queues).max(1))?
     } else {
         step.state.topics.existing(name)?.clone()
     };

@@ -7,7 +7,7 @@ use ogive_model::{Position, Result, name};
 use ogive_node::clock;
 use ogive_store::Wait;
 
-use crate::catalog::topic_changes::ensure_topic;
+use crate::definitions::topic_changes::ensure_topic;
 use crate::engine::reads::StoredMessage;
 use crate::engine::{Engine, Pending, Step};
 use crate::produce::append::enqueue;

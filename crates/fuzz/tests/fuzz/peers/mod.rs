@@ -9,7 +9,10 @@ mod wire;
 use std::time::Duration;
 
 use ogive_broker::ReplicationMode;
-use ogive_cluster::{Advertised, Identity, Master, MasterSettings, Raft, RaftSettings, Registrar, Slave};
+use ogive_cluster::{
+    Advertised, Forwarder, Identity, Master, MasterSettings, Raft, RaftParts, RaftSettings, Registrar, Slave,
+    Timekeeper,
+};
 use ogive_model::{Position, Term};
 use ogive_remoting::Dialer;
 use ogive_store::Tip;
@@ -155,7 +158,9 @@ pub fn follower(input: &[u8]) -> bool {
         let (listener, wire) = rig.listen().await;
         let settings =
             RaftSettings { own: nodes().remove(1), peers: nodes(), election_timeout: Duration::from_millis(400) };
-        Raft::start(rig.replicator, settings, &*rig.machine.clock, listener, drop, drop).await.unwrap();
+        let forwarder = Forwarder::new(rig.settings, Timekeeper::new().unwrap());
+        let parts = RaftParts { replicator: rig.replicator, settings, forwarder, link: None, listener: Some(listener) };
+        Raft::start(parts, &*rig.machine.clock, drop, drop).await.unwrap();
         wire.ask(messages(input)).await
     })
 }

@@ -71,6 +71,7 @@ impl OtherLog {
 pub struct Rig {
     pub machine: Machine,
     pub shard: Arc<Shard>,
+    pub settings: ReplicationSettings,
     pub replicator: Arc<Replicator>,
 }
 
@@ -88,9 +89,10 @@ impl Rig {
             trusted_networks: TrustedNetworks::default(),
             white_list: None,
             copy_bytes_a_second: u64::MAX,
+            directory: Default::default(),
         };
-        let replicator = Replicator::new(shard.replica(), settings, machine.threads.clone());
-        Self { machine, shard, replicator }
+        let replicator = Replicator::new(shard.replica(), settings.clone(), machine.threads.clone());
+        Self { machine, shard, settings, replicator }
     }
 
     /// Its port for other nodes, and one connection to that.

@@ -38,5 +38,5 @@ pub async fn lag(node: &Node) -> i64 {
 
 /// The ids of the usual group's members at this node.
 pub fn members(node: &Node) -> Vec<String> {
-    node.service().node().members().consumers(GROUP).into_iter().map(|member| member.client_id).collect()
+    node.service().members().consumers(GROUP).into_iter().map(|member| member.client_id).collect()
 }

@@ -15,7 +15,7 @@ use crate::rig::{Node, eventually};
 /// Checks how an operator sees the one member of the usual group.
 pub async fn assert_listed(node: &Node, id: &str) {
     assert_eq!(members(node), [id]);
-    let member = node.service().node().members().consumers(GROUP).remove(0);
+    let member = node.service().members().consumers(GROUP).remove(0);
     assert_eq!(member.language, "PYTHON");
     assert!(member.reads(TOPIC));
 
@@ -30,7 +30,7 @@ async fn a_consumer_is_listed_until_it_says_goodbye() {
     let (node, client) = start("").await;
     let _stream = client.open_stream(consumer_settings()).await;
     assert_listed(&node, "client").await;
-    assert_eq!(node.service().node().members().consumers(GROUP)[0].connection.protocol(), Protocol::Grpc);
+    assert_eq!(node.service().members().consumers(GROUP)[0].connection.protocol(), Protocol::Grpc);
 
     assert_eq!(client.code("NotifyClientTermination", &Empty {}).await, Code::Ok);
     assert_eq!(members(&node), [""; 0]);

@@ -171,7 +171,7 @@ async fn a_follower_serves_producers_and_consumers_through_a_change_of_leader() 
 
     let producer = client.named("producer");
     let (mut stream, _) = producer.open_stream(producer_settings()).await;
-    assert_eq!(leader.service().node().members().producers(TOPIC).len(), 1);
+    assert_eq!(leader.service().members().producers(TOPIC).len(), 1);
     producer.publish(half_message("checked")).await;
     commit_when_asked(&producer, &mut stream, "checked").await;
     let checked = client.receive(receive_renewed()).await;

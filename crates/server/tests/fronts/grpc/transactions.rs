@@ -78,7 +78,7 @@ async fn another_producer_is_asked_once_the_sender_has_gone() {
 #[tokio::test]
 async fn a_producer_is_asked_only_while_it_has_a_stream() {
     let (node, producer) = start("transactionTimeOut=10\ntransactionCheckInterval=10\ntransactionCheckMax=10000").await;
-    let is_member = || !node.service().node().members().producers(TOPIC).is_empty();
+    let is_member = || !node.service().members().producers(TOPIC).is_empty();
     producer.publish(half_message("in doubt")).await;
     tokio::time::sleep(Duration::from_millis(50)).await;
     assert!(!is_member());

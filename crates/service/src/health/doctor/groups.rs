@@ -79,7 +79,7 @@ pub(super) async fn examine(call: &Call, limits: Limits, mut report: Report) -> 
     }
 
     for (group, backlogs) in by_group {
-        let members = service.node().members().consumers(&group);
+        let members = service.members().consumers(&group);
         find_mixed_subscriptions(&group, &members, &mut report);
         find_duplicate_ids(&group, &members, &mut report);
 

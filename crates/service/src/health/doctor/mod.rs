@@ -70,7 +70,7 @@ async fn add_findings_of_leader(raft: &Raft, limits: Limits, report: &mut Report
     // The caller's clock has been compared with this node's, and would be out of date when it got to the leader.
     let limits = Limits { caller_now_ms: None, ..limits };
     let question = Command::new(request::DIAGNOSE).field("limits", limits.to_string());
-    let relay = raft.relay(std::future::pending());
+    let relay = raft.forwarder().relay(std::future::pending());
     match relay.forward(question, WaitsFor::Commit, None).await {
         Ok(answer) if answer.header.code == reply::SUCCESS => {
             for finding in json::from_slice::<Findings>(&answer.body)?.findings {

@@ -42,7 +42,7 @@ impl GroupSummary {
     fn of(service: &Service, group: String, backlogs: &[Backlog]) -> Self {
         Self {
             is_paused: service.shard().groups().is_paused(&group),
-            members: service.node().members().consumers(&group).len(),
+            members: service.members().consumers(&group).len(),
             topics: backlogs.iter().filter(|backlog| !backlog.topic.starts_with(name::RETRY_PREFIX)).count(),
             // The sum of no floats is minus zero, which would be shown as such.
             rate: backlogs.iter().fold(0.0, |sum, backlog| sum + delivery_rate(service, backlog)),
@@ -133,7 +133,7 @@ impl DescribeGroup {
         read_times(service, &mut backlogs);
         Ok(GroupDescription {
             settings,
-            members: visible_members(service.node(), &self.group, viewer),
+            members: visible_members(service, &self.group, viewer),
             topics: backlogs.iter().take(MAX_TOPICS).map(|backlog| TopicProgress::of(service, backlog)).collect(),
             summary: GroupSummary::of(service, self.group, &backlogs),
         })

@@ -241,7 +241,7 @@ impl Scrape<'_> {
             sockets.entry(kind).or_default().insert(member.connection.address());
         };
 
-        let members = self.service.node().members();
+        let members = self.service.members();
         for (_, producer) in members.all_producers() {
             count(&producer, None);
         }

@@ -56,7 +56,7 @@ impl GetOverview {
     fn gather(self, service: &Service) -> Result<Overview> {
         let stats = service.shard().stats().get()?;
         let groups = service.shard().groups().names();
-        let members = service.node().members();
+        let members = service.members();
         let settings = service.node().settings();
         let samples = service.watch.lock().samples_after(self.after_ms);
         Ok(Overview {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use ogive_model::access::User;
 use ogive_model::{Result, ensure};
 
+use super::journal::revise;
 use crate::engine::{Engine, Pending, Step};
 use crate::state::Change;
+use crate::state::catalog::Subject;
 
 const MAX_USERS: usize = 10_000;
 /// The size of a user with all its grants: about 2,000 of them, which every request of the user is compared with.
@@ -58,7 +60,10 @@ impl Users {
             let old = step.state.users.get(&name).cloned();
             match decide(old.as_deref())? {
                 UserUpdate::Put(user) => log_user(step, User { name, ..user })?,
-                UserUpdate::Delete if old.is_some() => step.change(Change::UserDeleted { name }),
+                UserUpdate::Delete if old.is_some() => {
+                    step.change(Change::UserDeleted { name });
+                    revise(step, Subject::Users);
+                }
                 UserUpdate::Delete | UserUpdate::Keep => {}
             }
             Ok(())
@@ -66,7 +71,7 @@ impl Users {
     }
 }
 
-fn log_user(step: &mut Step<'_>, user: User) -> Result<()> {
+pub(crate) fn log_user(step: &mut Step<'_>, user: User) -> Result<()> {
     user.check()?;
     let name = &user.name;
     let has_room = step.state.users.len() < MAX_USERS || step.state.users.get(name).is_some();
@@ -74,5 +79,6 @@ fn log_user(step: &mut Step<'_>, user: User) -> Result<()> {
     let fits = postcard::experimental::serialized_size(&user).is_ok_and(|size| size <= MAX_USER_BYTES);
     ensure!(fits, Invalid, "the grants of user {name} exceed {MAX_USER_BYTES} bytes: use prefixes");
     step.change(Change::User(user.into()));
+    revise(step, Subject::Users);
     Ok(())
 }

@@ -21,7 +21,7 @@ pub(crate) fn is_internal(name: &str) -> bool {
     INTERNAL_TOPICS.contains(&name) || name.starts_with("rmq_sys_")
 }
 
-pub(super) fn check_not_internal(name: &str) -> Result<()> {
+pub(crate) fn check_not_internal(name: &str) -> Result<()> {
     name::check_topic(name)?;
     ensure!(!is_internal(name), Invalid, "topic {name} is the broker's own");
     Ok(())

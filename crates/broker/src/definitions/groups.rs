@@ -8,8 +8,10 @@ use ogive_model::{GroupSettings, Result, ensure, name};
 use ogive_node::Settings;
 
 use super::attributes::{check_update, update_between, updated};
+use super::journal::{note_first_use, revise};
 use super::topic_changes::{delete_topic, ensure_topic};
 use crate::engine::{Engine, Pending, Step};
+use crate::state::catalog::{Defined, Subject};
 use crate::state::change::to_json;
 use crate::state::groups::{DeliveryLimit, load_function, no_such_group};
 use crate::state::topics::MAX_QUEUES;
@@ -95,11 +97,7 @@ impl Groups {
         (self.log_noted_commits)();
         self.engine.write(0, move |step| {
             name::check_group(&name)?;
-            if deletion.with_topics {
-                delete_topic(step, name::retry_topic(&name));
-                delete_topic(step, name::dead_letter_topic(&name));
-            }
-            step.change(Change::GroupDeleted { group: name, with_offsets: deletion.with_offsets });
+            delete_group(step, name, deletion);
             Ok(())
         })
     }
@@ -144,7 +142,11 @@ pub(crate) fn use_group(engine: &Arc<Engine>, name: &str) -> Result<Arc<Group>> 
 pub(crate) fn ensure_group(step: &mut Step<'_>, name: &str) -> Result<Arc<Group>> {
     match step.state.groups.get(name) {
         Some(group) => Ok(group.clone()),
-        None if is_created_on_first_use(step.settings, name) => log_group(step, &GroupSettings::new(name)),
+        None if is_created_on_first_use(step.settings, name) => {
+            let group = log_group(step, &GroupSettings::new(name))?;
+            note_first_use(step, Defined::Group(name.into()), false);
+            Ok(group)
+        }
         None => Err(no_such_group(name)),
     }
 }
@@ -167,17 +169,32 @@ fn is_created_on_first_use(settings: &Settings, name: &str) -> bool {
 fn update_group(step: &mut Step<'_>, mut settings: GroupSettings) -> Result<Arc<Group>> {
     let old = step.state.groups.get(&settings.name);
     settings.attributes = updated(old.map(|old| &old.settings.attributes), settings.attributes);
-    let group = log_group(step, &settings)?;
+    note_first_use(step, Defined::Group(settings.name.clone()), false);
+    replace_group(step, &settings)
+}
+
+/// Gives a group these very settings, and has its waiting pulls look at them.
+pub(crate) fn replace_group(step: &mut Step<'_>, settings: &GroupSettings) -> Result<Arc<Group>> {
+    let group = log_group(step, settings)?;
     step.effects.wake_all(group.pulls().keys().map(|puller| puller.queue));
     Ok(group)
 }
 
-fn log_group(step: &mut Step<'_>, settings: &GroupSettings) -> Result<Arc<Group>> {
+pub(crate) fn delete_group(step: &mut Step<'_>, name: String, deletion: GroupDeletion) {
+    if deletion.with_topics {
+        delete_topic(step, name::retry_topic(&name));
+        delete_topic(step, name::dead_letter_topic(&name));
+    }
+    step.change(Change::GroupDeleted { group: name, with_offsets: deletion.with_offsets });
+}
+
+pub(crate) fn log_group(step: &mut Step<'_>, settings: &GroupSettings) -> Result<Arc<Group>> {
     name::check_group(&settings.name)?;
     step.state.groups.check_room_for(&settings.name)?;
     let json = to_json(settings);
     ensure!(json.len() <= MAX_SETTINGS_BYTES, Invalid, "a group's settings take at most {MAX_SETTINGS_BYTES} bytes");
     step.change(Change::Group { settings: json });
+    revise(step, Subject::Group(settings.name.clone()));
     step.state.groups.existing(&settings.name).cloned()
 }
 

@@ -8,7 +8,7 @@ use ogive_protocol::body::{DataVersion, GroupConfig, GroupTable, TopicConfig, To
 use ogive_protocol::frame::Command;
 use ogive_protocol::json;
 use ogive_service::Operation;
-use ogive_service::operations::{Catalog, FindGroup, ListGroups, ListTopics};
+use ogive_service::operations::{Definitions, FindGroup, ListGroups, ListTopics};
 use serde::Serialize;
 
 use super::page::Pager;
@@ -58,30 +58,30 @@ pub(super) fn groups(request: &mut Request<'_>) -> Result<()> {
 
 fn list<T: Table, S: Into<T::Entry> + 'static>(
     request: &mut Request<'_>,
-    operation: impl Operation<Reply = Catalog<S>>,
+    operation: impl Operation<Reply = Definitions<S>>,
 ) -> Result<()> {
     let seen = request.optional(T::SEEN)?;
     let mut pager = Pager::new(request);
     pager.is_paged |= seen.is_some();
     let session = request.client.session.clone();
     let now_ms = session.service().now_ms();
-    request.call_then(operation, async move |catalog| {
-        session.off_the_worker(move || page_of::<T, S>(catalog, pager, seen, now_ms)).await
+    request.call_then(operation, async move |definitions| {
+        session.off_the_worker(move || page_of::<T, S>(definitions, pager, seen, now_ms)).await
     })
 }
 
 fn page_of<T: Table, S: Into<T::Entry>>(
-    mut catalog: Catalog<S>,
+    mut definitions: Definitions<S>,
     mut pager: Pager,
     seen: Option<usize>,
     now_ms: i64,
 ) -> Command {
-    catalog.names.retain(|name| !pager.has_sent(name));
-    let names = &catalog.names;
+    definitions.names.retain(|name| !pager.has_sent(name));
+    let names = &definitions.names;
     let mut entries = BTreeMap::new();
     for (index, name) in names.iter().enumerate().skip(seen.unwrap_or(0)) {
         // It may have been deleted meanwhile.
-        let Some(entry) = catalog.settings(index).map(Into::into) else { continue };
+        let Some(entry) = definitions.settings(index).map(Into::into) else { continue };
         // Apache's tools do not come back for a single entry.
         let is_last = index + 1 == names.len();
         if !is_last && !pager.admits(name, name.len() + json::to_vec(&entry).len()) {
@@ -91,7 +91,7 @@ fn page_of<T: Table, S: Into<T::Entry>>(
     }
 
     if seen.is_none() {
-        let version = DataVersion { counter: catalog.version.0 as i64, state_version: 0, timestamp: now_ms };
+        let version = DataVersion { counter: definitions.version.0 as i64, state_version: 0, timestamp: now_ms };
         return pager.reply(&T::new(version, entries));
     }
     // Apache's tools start over when the version changes, so for them it changes only with the names.

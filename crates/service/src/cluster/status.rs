@@ -1,0 +1,65 @@
+//! How the cluster is, as this node sees it.
+
+use std::collections::BTreeMap;
+
+use ogive_cluster::Presence;
+use ogive_model::cluster::{ClusterStatus, NodeStatus, ShardStatus};
+use ogive_model::{ErrorKind, Result};
+
+use super::Cluster;
+
+impl Cluster {
+    /// It needs no leader, of the catalog or of any shard.
+    pub fn status(&self) -> Result<ClusterStatus> {
+        let (Some(map), Some(seen_by)) = (self.mesh().map(), self.mesh().name()) else {
+            return Err(
+                ErrorKind::Unavailable.because("this node has yet to join its cluster: its log says what it waits for")
+            );
+        };
+        let leaders = self.mesh().leaders();
+        let topics = self.catalog().shared_topics();
+        let mut shards = BTreeMap::new();
+        for (shard, placement) in map.placements() {
+            let leader = leaders.get(shard);
+            let status = ShardStatus {
+                leader: leader.and_then(|leader| map.node_with(leader.node)).map(|(name, _)| name.clone()),
+                is_settled: leader.is_some_and(|leader| leader.replica.settled == Some(placement.epoch)),
+                bytes: BTreeMap::new(),
+                topics: topics.get(&(shard.into(), shard.into())).copied().unwrap_or(0),
+            };
+            shards.insert(shard.to_owned(), status);
+        }
+        let mut nodes = BTreeMap::new();
+        for (name, node) in &map.nodes {
+            let status = match self.mesh().presence(node.id) {
+                Presence::Down { since, error } => {
+                    NodeStatus { down_for_ms: Some(since.as_millis() as u64), error, ..NodeStatus::default() }
+                }
+                Presence::Up { report, .. } => {
+                    for (shard, replica) in &report.replicas {
+                        if let Some(status) = shards.get_mut(shard) {
+                            status.bytes.insert(name.clone(), replica.bytes);
+                        }
+                    }
+                    NodeStatus {
+                        is_stopping: report.is_stopping,
+                        version: Some(report.release.clone()),
+                        disk_used: Some(f64::from(report.disk_percent) / 100.0),
+                        fault: report.fault.clone(),
+                        ..NodeStatus::default()
+                    }
+                }
+            };
+            nodes.insert(name.clone(), status);
+        }
+        let rebuild_after_ms = self.parts.rebuild_after.as_millis() as u64;
+        Ok(ClusterStatus { seen_by, map: Clone::clone(&map), nodes, shards, rebuild_after_ms })
+    }
+
+    /// Whether this node can serve any shard: it has the routes, and knows of some leader.
+    pub(crate) fn has_formed(&self) -> bool {
+        let is_led = |shard: &String| self.mesh().leader_of(shard).is_some();
+        self.routed.borrow().is_some()
+            && self.mesh().map().is_some_and(|map| map.default_width().is_ok() && map.shards.keys().any(is_led))
+    }
+}
