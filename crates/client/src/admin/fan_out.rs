@@ -62,7 +62,15 @@ impl Admin {
         }
     }
 
-    async fn recent_survey(&self) -> Result<Arc<Survey>> {
+    /// The same `Admin` for a call of several steps, which then ask the name servers only once.
+    pub(super) async fn surveyed(&self) -> Result<Self> {
+        Ok(Self { survey: Some(self.recent_survey().await?), ..self.clone() })
+    }
+
+    pub(super) async fn recent_survey(&self) -> Result<Arc<Survey>> {
+        if let Some(survey) = &self.survey {
+            return Ok(survey.clone());
+        }
         let Some(partial) = &self.partial else { return self.survey_within(GRACE).await.map(Arc::new) };
         let mut cached = partial.survey.lock().await;
         if let Some(CachedSurvey { survey, taken_at }) = &*cached
@@ -79,7 +87,8 @@ impl Admin {
     /// The broker groups that it manages, running or not, by name. There is at least one.
     pub async fn broker_groups(&self) -> Result<Vec<BrokerGroup>> {
         let survey = self.recent_survey().await?;
-        let shards: Vec<_> = survey.groups.iter().filter(|shard| self.manages(shard)).cloned().collect();
+        let shards: Vec<_> =
+            survey.groups.iter().filter(|shard| self.manages(&shard.cluster, &shard.name)).cloned().collect();
         if !shards.is_empty() {
             return Ok(shards);
         }
@@ -94,9 +103,10 @@ impl Admin {
         Err(Error::NotFound(cause))
     }
 
-    fn manages(&self, shard: &BrokerGroup) -> bool {
-        let is_in_cluster = self.cluster.as_ref().is_none_or(|only| *only == shard.cluster);
-        let has_name = self.broker.as_ref().is_none_or(|only| *only == shard.name);
+    /// Whether [`Admin::on_cluster`] and [`Admin::on_broker`] leave it the broker of this cluster and name.
+    pub fn manages(&self, cluster: &str, broker: &str) -> bool {
+        let is_in_cluster = self.cluster.as_ref().is_none_or(|only| only == cluster);
+        let has_name = self.broker.as_ref().is_none_or(|only| only == broker);
         is_in_cluster && has_name
     }
 

@@ -85,7 +85,13 @@ impl Admin {
     /// Changes a group's settings on every broker. One that lacks it starts from another's, or else from the defaults.
     pub async fn update_group(&self, group: &str, change: impl Fn(&mut GroupConfig)) -> Result<()> {
         name::check_group(group).map_err(Error::invalid)?;
-        let configs = self.group_configs(group).await?;
+        let admin = self.surveyed().await?;
+        let mut configs = admin.group_configs(group).await?;
+        if admin.recent_survey().await?.is_joined() {
+            // A group that its first member has just made may not be on every shard yet.
+            configs.sort_by_key(|(_, config)| config.is_none());
+            admin.keep_one_joined(&mut configs, |(broker, _)| broker).await?;
+        }
         let template = configs.iter().find_map(|(_, config)| config.clone()).unwrap_or_else(|| GroupConfig::new(group));
 
         let mut requests = Vec::new();

@@ -24,7 +24,7 @@ impl Admin {
         let Ok(OffsetId { store_host, position }) = offset_id.parse() else { return Ok(None) };
         // Apache wants a topic, which it does not compare.
         let question = request(code::FIND_BY_POSITION).field("offset", position).field("topic", name::TEMPLATE_TOPIC);
-        for broker in possible_hosts(self.masters().await?, store_host) {
+        for broker in self.hosts_to_ask(store_host).await? {
             let Some(reply) = absent_on(&[reply::ERROR], self.call(&broker, &question).await)? else { continue };
             // What lies at that position on another broker may be no message at all, or another one.
             if let Ok(mut messages) = Received::decode_from(&broker.name, &reply.body)
@@ -35,6 +35,20 @@ impl Admin {
             }
         }
         Ok(None)
+    }
+
+    /// A shard of a joined cluster may have had any address, before it moved or was adopted.
+    async fn hosts_to_ask(&self, store_host: SocketAddr) -> Result<Vec<Broker>> {
+        let admin = self.surveyed().await?;
+        let masters = admin.masters().await?;
+        let joined = admin.joined_shards().await?;
+        let mut hosts = possible_hosts(masters.clone(), store_host);
+        for master in masters {
+            if joined.contains(&master.name) && !hosts.contains(&master) {
+                hosts.push(master);
+            }
+        }
+        Ok(hosts)
     }
 
     /// The messages of a topic with this [id](Received::id), oldest first. There are several if a send was repeated.

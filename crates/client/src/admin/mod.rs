@@ -4,11 +4,13 @@
 //! changes nothing, unless the `Admin` is [partial](Admin::partial). A change is not atomic: if it fails on one group,
 //! it is still made on the others, and the error names both. Each is safe to repeat.
 
+mod backup;
 mod dead_letters;
 mod doctor;
 mod drain;
 mod fan_out;
 mod groups;
+mod joined;
 mod messages;
 mod nodes;
 mod pending;
@@ -19,7 +21,7 @@ mod users;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use ogive_model::attribute;
+pub use ogive_model::{attribute, cluster};
 use ogive_protocol::body::Table;
 pub use ogive_protocol::body::{
     Connection, DeadLetterQueue, Finding, GroupBacklog, GroupConfig, Holdings, TopicConfig, perm,
@@ -28,6 +30,7 @@ use ogive_protocol::code::request as code;
 pub use ogive_protocol::frame::Command;
 use ogive_protocol::json;
 
+pub use self::backup::Backup;
 pub use self::groups::{Move, Progress};
 pub use self::nodes::{Node, Nodes};
 pub use self::pending::{Timer, Undecided};
@@ -45,6 +48,8 @@ pub struct Admin {
     cluster: Option<String>,
     broker: Option<String>,
     partial: Option<Arc<fan_out::PartialState>>,
+    /// The survey by which all steps of one call go.
+    survey: Option<Arc<Survey>>,
 }
 
 /// One broker process.
@@ -64,7 +69,7 @@ pub struct Broker {
 impl Client {
     /// Gives the calls that manage the cluster.
     pub fn admin(&self) -> Admin {
-        Admin { client: self.clone(), cluster: None, broker: None, partial: None }
+        Admin { client: self.clone(), cluster: None, broker: None, partial: None, survey: None }
     }
 }
 

@@ -56,6 +56,8 @@ pub struct NameServer {
     pub address: String,
     /// The broker groups whose masters it knows, or why it did not say.
     pub masters: Result<Vec<String>>,
+    /// Whether it has answered as a node that was started with `--join`.
+    pub is_joined: bool,
 }
 
 /// A cluster as its name servers know it.
@@ -73,6 +75,7 @@ pub struct Survey {
 struct Answer {
     registered: BTreeMap<String, BrokerData>,
     roster: Roster,
+    is_joined: bool,
 }
 
 impl Answer {
@@ -82,6 +85,11 @@ impl Answer {
 }
 
 impl Survey {
+    /// Whether a name server belongs to a cluster whose nodes were started with `--join`.
+    pub fn is_joined(&self) -> bool {
+        self.name_servers.iter().any(|name_server| name_server.is_joined)
+    }
+
     /// Merges the answers of the name servers, each of which comes with its address.
     fn merge(answers: Vec<(String, Result<Answer>)>) -> Self {
         let mut roster = Roster::default();
@@ -91,11 +99,12 @@ impl Survey {
             let answer = match answer {
                 Ok(answer) => answer,
                 Err(error) => {
-                    name_servers.push(NameServer { address, masters: Err(error) });
+                    name_servers.push(NameServer { address, masters: Err(error), is_joined: false });
                     continue;
                 }
             };
-            name_servers.push(NameServer { address, masters: Ok(answer.shards_with_masters()) });
+            let masters = Ok(answer.shards_with_masters());
+            name_servers.push(NameServer { address, masters, is_joined: answer.is_joined });
             roster.merge(&answer.roster);
             for (name, shard) in answer.registered {
                 // The first name server that knows a shard's master is believed.
@@ -156,11 +165,12 @@ impl Admin {
     async fn ask_name_server(&self, address: &str) -> Result<Answer> {
         let reply = self.call_at(address, &request(code::CLUSTER_INFO)).await?;
         let registered = json::from_slice::<ClusterInfo>(&reply.body)?.broker_addr_table;
+        let is_joined = reply.header.fields.get("joined") == Some("true");
         let roster = match absent_on(&[Roster::ABSENT], self.call_at(address, &Roster::request()).await)? {
             Some(reply) => Roster::decode(&reply.body)?,
             None => Roster::default(),
         };
-        Ok(Answer { registered, roster })
+        Ok(Answer { registered, roster, is_joined })
     }
 
     /// Removes a broker group that is gone for good, so that it is no longer missed. It must not be registered. If it

@@ -79,8 +79,16 @@ impl Admin {
 
     /// Creates a topic on each broker that lacks it, and returns their names. If another of these brokers has it, its
     /// settings are [copied](Admin::topic_to_copy), and `config` counts only otherwise.
+    ///
+    /// A [joined](Admin::is_joined) cluster chooses the shards, unless one is [named](Admin::on_broker). There a topic
+    /// that exists is left as it is, since a further shard would move its keys.
     pub async fn create_topic(&self, config: &TopicConfig) -> Result<Vec<String>> {
-        let configs = self.topic_configs(&config.topic_name).await?;
+        name::check_topic(&config.topic_name).map_err(Error::invalid)?;
+        let admin = self.surveyed().await?;
+        if admin.is_joined().await? {
+            return admin.create_joined(config, None).await;
+        }
+        let configs = admin.topic_configs(&config.topic_name).await?;
         let lacking = lacking(&configs);
         let copy = if lacking.is_empty() { None } else { to_copy(existing(configs))? };
         self.create_on(lacking, copy.as_ref().unwrap_or(config)).await
@@ -88,8 +96,58 @@ impl Admin {
 
     /// Like [`Admin::create_topic`], with these settings whatever other brokers have.
     pub async fn create_topic_exactly(&self, config: &TopicConfig) -> Result<Vec<String>> {
-        let configs = self.topic_configs(&config.topic_name).await?;
+        name::check_topic(&config.topic_name).map_err(Error::invalid)?;
+        let admin = self.surveyed().await?;
+        if admin.is_joined().await? {
+            return admin.create_joined(config, None).await;
+        }
+        let configs = admin.topic_configs(&config.topic_name).await?;
         self.create_on(lacking(&configs), config).await
+    }
+
+    /// Like [`Admin::create_topic`], on this many shards of a joined cluster.
+    pub async fn create_topic_on_shards(&self, config: &TopicConfig, shards: usize) -> Result<Vec<String>> {
+        let admin = self.surveyed().await?;
+        admin.check_width_can_be_chosen().await?;
+        admin.create_joined(config, Some(shards)).await
+    }
+
+    async fn check_width_can_be_chosen(&self) -> Result<()> {
+        if !self.is_joined().await? {
+            return Err(Error::invalid("only a cluster whose nodes were started with --join takes a number of shards"));
+        }
+        if let Some(broker) = &self.broker {
+            return Err(Error::invalid(format!("give either a number of shards or the one shard {broker}")));
+        }
+        Ok(())
+    }
+
+    async fn create_joined(&self, config: &TopicConfig, width: Option<usize>) -> Result<Vec<String>> {
+        let everywhere = self.clone().on_every_broker().partial();
+        if !existing(everywhere.topic_configs(&config.topic_name).await?).is_empty() {
+            return Ok(Vec::new());
+        }
+        // The request would overwrite the settings of a topic that lies only on shards that are away.
+        let missing = everywhere.missing();
+        if !missing.is_empty() {
+            return Err(Error::Partial { missing, reached: Vec::new() });
+        }
+
+        if self.broker.is_some() {
+            return self.create_on(self.masters().await?, config).await;
+        }
+        let shards = self.put_joined(put_request(&BTreeMap::new(), config)?, width).await?;
+        self.wait_for_route(&config.topic_name, &shards).await;
+        Ok(shards)
+    }
+
+    /// Has a joined cluster carry out `put` on all of the topic's shards, and returns their names.
+    async fn put_joined(&self, mut put: Command, width: Option<usize>) -> Result<Vec<String>> {
+        if let Some(width) = width {
+            put = put.field("shards", width as u64);
+        }
+        let reply = self.call_joined(&put).await?;
+        Ok(reply.header.fields.text("shards")?.split(',').map(String::from).collect())
     }
 
     /// It waits a while for the name server to hear of them.
@@ -97,10 +155,13 @@ impl Admin {
         let put = put_request(&BTreeMap::new(), config)?;
         let requests = brokers.into_iter().map(|broker| (broker, put.clone())).collect();
         let created = self.tell_each(requests).await?;
-        // The topic exists even if the routes are slow to show it.
-        _ = tokio::time::timeout(self.routes().connections.timeout, self.until_routed(&config.topic_name, &created))
-            .await;
+        self.wait_for_route(&config.topic_name, &created).await;
         Ok(created)
+    }
+
+    async fn wait_for_route(&self, topic: &str, shards: &[String]) {
+        // The topic exists even if the routes are slow to show it.
+        _ = tokio::time::timeout(self.routes().connections.timeout, self.until_routed(topic, shards)).await;
     }
 
     async fn until_routed(&self, topic: &str, shards: &[String]) {
@@ -114,8 +175,34 @@ impl Admin {
         }
     }
 
-    /// Changes a topic's settings on each broker that has it, and returns their names.
+    /// Changes a topic's settings on each broker that has it, and returns their names. In a joined cluster the change
+    /// holds for all of the topic's shards, whichever is [named](Admin::on_broker).
     pub async fn update_topic(&self, topic: &str, change: impl Fn(&mut TopicConfig)) -> Result<Vec<String>> {
+        name::check_topic(topic).map_err(Error::invalid)?;
+        self.surveyed().await?.change_topic(topic, None, change).await
+    }
+
+    /// Like [`Admin::update_topic`], and has a joined cluster add shards until the topic lies on this many. That moves
+    /// its keys to other queues. Fewer shards than it has are refused.
+    pub async fn widen_topic(
+        &self,
+        topic: &str,
+        shards: usize,
+        change: impl Fn(&mut TopicConfig),
+    ) -> Result<Vec<String>> {
+        let admin = self.surveyed().await?;
+        admin.check_width_can_be_chosen().await?;
+        let names = admin.change_topic(topic, Some(shards), change).await?;
+        self.wait_for_route(topic, &names).await;
+        Ok(names)
+    }
+
+    async fn change_topic(
+        &self,
+        topic: &str,
+        width: Option<usize>,
+        change: impl Fn(&mut TopicConfig),
+    ) -> Result<Vec<String>> {
         let mut requests = Vec::new();
         for (broker, old) in self.topic_configs(topic).await? {
             let Some(old) = old else { continue };
@@ -123,7 +210,22 @@ impl Admin {
             change(&mut new);
             requests.push((broker, put_request(&old.attributes, &new)?));
         }
-        if requests.is_empty() { Err(Error::no_topic(topic)) } else { self.tell_each(requests).await }
+        if requests.is_empty() {
+            return Err(Error::no_topic(topic));
+        }
+
+        let joined = self.joined_shards().await?;
+        let (on_joined, others): (Vec<_>, Vec<_>) =
+            requests.into_iter().partition(|(broker, _)| joined.contains(&broker.name));
+        let mut changed = match on_joined.into_iter().next() {
+            Some((_, put)) => self.put_joined(put, width).await?,
+            None if width.is_some() => {
+                return Err(Error::invalid(format!("topic {topic} lies only on brokers outside the joined cluster")));
+            }
+            None => Vec::new(),
+        };
+        changed.extend(self.tell_each(others).await?);
+        Ok(changed)
     }
 
     /// Deletes a topic with its messages and every group's offsets in it. One that does not exist is no error.

@@ -1,4 +1,5 @@
-//! Users and what they may do. Every shard keeps its own, and these calls change all of them.
+//! Users and what they may do. A joined cluster holds them once. Any other shard keeps its own, and these calls change
+//! all of them.
 
 use std::collections::BTreeMap;
 
@@ -28,6 +29,21 @@ fn read_or_default<T: DeserializeOwned + Default>(reply: &Command) -> Result<T> 
 }
 
 impl Admin {
+    /// The masters to which a change goes. In a joined cluster a second would find the user there already, or refuse a
+    /// caller who has just changed its own password.
+    async fn masters_to_change(&self) -> Result<Vec<Broker>> {
+        let admin = self.surveyed().await?;
+        let mut masters = admin.masters().await?;
+        admin.keep_one_joined(&mut masters, |master| master).await?;
+        Ok(masters)
+    }
+
+    async fn change_users(&self, change: &Command) -> Result<()> {
+        let masters = self.masters_to_change().await?;
+        self.tell_each(masters.into_iter().map(|master| (master, change.clone())).collect()).await?;
+        Ok(())
+    }
+
     /// Each master's answer, by its name.
     async fn gather_or_default<T: DeserializeOwned + Default>(&self, request: &Command) -> Result<BTreeMap<String, T>> {
         let mut answers = BTreeMap::new();
@@ -51,7 +67,9 @@ impl Admin {
 
     /// Changes what `user` sets, on each broker that has it. With a password, it also creates it on the others.
     pub async fn put_user(&self, user: &UserInfo) -> Result<()> {
-        let results = self.on_masters(|master| async move { self.put_user_on(&master, user).await }).await?;
+        let masters = self.masters_to_change().await?;
+        let calls = masters.iter().map(|master| (master.clone(), self.put_user_on(master, user))).collect();
+        let results = self.run_all(calls).await?;
         let is_any_changed = results.into_iter().any(|(_, is_changed)| is_changed);
         if is_any_changed { Ok(()) } else { Err(Error::NotFound(format!("user {} does not exist", user.username))) }
     }
@@ -70,8 +88,7 @@ impl Admin {
 
     /// Deletes a user and its grants.
     pub async fn delete_user(&self, user: &str) -> Result<()> {
-        self.ask_all(&user_request(code::DELETE_USER, user), &[]).await?;
-        Ok(())
+        self.change_users(&user_request(code::DELETE_USER, user)).await
     }
 
     /// A user's grants on each broker, by its name.
@@ -82,14 +99,17 @@ impl Admin {
 
     /// Replaces what a user may do with the resources that `entries` name.
     pub async fn grant(&self, user: &str, entries: Vec<PolicyEntry>) -> Result<()> {
-        self.ask_all(&acl_request(user, entries), &[]).await?;
-        Ok(())
+        self.change_users(&acl_request(user, entries)).await
     }
 
     /// Like [`Admin::grant`], with entries that are made for each broker from the grants that the user has there.
     pub async fn grant_with(&self, user: &str, entries: impl Fn(Vec<Policy>) -> Vec<PolicyEntry>) -> Result<()> {
+        let admin = self.surveyed().await?;
+        let mut replies = admin.ask_all(&user_request(code::ACL, user), &[]).await?;
+        admin.keep_one_joined(&mut replies, |(broker, _)| broker).await?;
+
         let mut requests = Vec::new();
-        for (broker, reply) in self.ask_all(&user_request(code::ACL, user), &[]).await? {
+        for (broker, reply) in replies {
             let acl: Acl = read_or_default(&reply)?;
             requests.push((broker, acl_request(user, entries(acl.policies))));
         }
@@ -99,7 +119,6 @@ impl Admin {
 
     /// Takes away a user's grants for one resource, such as `Topic:orders`.
     pub async fn revoke(&self, user: &str, resource: &str) -> Result<()> {
-        self.ask_all(&user_request(code::DELETE_ACL, user).field("resource", resource), &[]).await?;
-        Ok(())
+        self.change_users(&user_request(code::DELETE_ACL, user).field("resource", resource)).await
     }
 }
