@@ -32,7 +32,8 @@ pub struct Names {
 pub struct Topic {
     pub names: Names,
     broker_address: String,
-    namesrv_address: String,
+    /// The name server that must be told of its end.
+    namesrv_address: Option<String>,
 }
 
 impl Topic {
@@ -89,8 +90,9 @@ impl Topic {
         let mut broker = self.connect()?;
         broker.call(&Command::new(request::DELETE_TOPIC).field("topic", name))?;
         broker.call(&Command::new(request::DELETE_GROUP).field("groupName", GROUP).field("cleanOffset", true))?;
-        let mut name_server = Connection::connect(&self.namesrv_address)?;
-        name_server.call(&Command::new(request::DELETE_ROUTE).field("topic", name))?;
+        if let Some(address) = &self.namesrv_address {
+            Connection::connect(address)?.call(&Command::new(request::DELETE_ROUTE).field("topic", name))?;
+        }
         Ok(())
     }
 }
@@ -103,7 +105,7 @@ impl Drop for Topic {
     }
 }
 
-/// The request that creates a topic.
+/// The request that creates a topic. In a joined cluster too, it lies only on the shard that is asked.
 pub fn creation(name: &str, queues: u32) -> Command {
     Command::new(request::PUT_TOPIC)
         .field("topic", name)
@@ -123,8 +125,8 @@ pub fn count_messages(ends: &[Offset]) -> u64 {
 struct Master {
     shard: String,
     address: String,
-    /// The name server that knows it.
-    namesrv_address: String,
+    /// The name server that knows it, unless that is a joined node's, whose routes follow from the catalog.
+    namesrv_address: Option<String>,
 }
 
 /// The first master that any of the name servers knows.
@@ -142,9 +144,11 @@ fn find_master(name_servers: &str) -> Result<Master> {
 fn first_master(namesrv: &str) -> Result<Master> {
     const MASTER_ID: i64 = 0;
     let reply = Connection::connect(namesrv)?.call(&Command::new(request::CLUSTER_INFO))?;
+    let is_joined = reply.header.fields.get("joined") == Some("true");
     for (shard, mut replicas) in json::from_slice::<ClusterInfo>(&reply.body)?.broker_addr_table {
         if let Some(address) = replicas.broker_addrs.remove(&MASTER_ID) {
-            return Ok(Master { shard, address, namesrv_address: namesrv.into() });
+            let namesrv_address = if is_joined { None } else { Some(namesrv.into()) };
+            return Ok(Master { shard, address, namesrv_address });
         }
     }
     bail!("the name server at {namesrv} knows no master broker")
