@@ -8,7 +8,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::stream::{self, StreamExt};
 use indicatif::ProgressBar;
-use ogive_client::{Client, Durability, Message, Receipt};
+use ogive_client::admin::TopicConfig;
+use ogive_client::{Client, Durability, Error, Message, Receipt};
+use ogive_model::name::TEMPLATE_TOPIC;
 use tokio::sync::mpsc;
 
 use crate::common::Common;
@@ -21,6 +23,8 @@ use crate::when;
 const IN_FLIGHT: usize = 256;
 /// The most lines that are read but not yet sent.
 const READ_AHEAD: usize = 32;
+/// As many as a send asks for on each shard when it creates its topic.
+const NEW_TOPIC_QUEUES: u32 = 4;
 
 #[derive(clap::Args)]
 pub struct Send {
@@ -72,7 +76,21 @@ impl Send {
         }
     }
 
+    /// Has a joined cluster place a new topic, if sends may create one. Sends alone would pick their queues among all
+    /// shards, so that `--order-by` would lead elsewhere once the topic has its route.
+    async fn place_new_topic(&self, client: &Client) -> ogive_client::Result<()> {
+        let Err(Error::NoTopic(_)) = client.queues(&self.topic).await else { return Ok(()) };
+        let admin = client.admin().partial();
+        if admin.is_joined().await? {
+            client.queues(TEMPLATE_TOPIC).await?;
+            admin.create_topic(&TopicConfig::new(&self.topic, NEW_TOPIC_QUEUES)).await?;
+        }
+        Ok(())
+    }
+
     async fn send_one(&self, client: &Client, body: Vec<u8>) -> Result<()> {
+        // A user who may only send still can, and the send tells of any other failure.
+        _ = self.place_new_topic(client).await;
         let receipt = client.send(self.message(body)).await.map_err(Failure::from)?;
         note_weak_durability(&receipt);
 
@@ -135,7 +153,13 @@ impl Send {
             note("Each line becomes a message. End with Ctrl-D.");
         }
         let mut lines = read_lines_in_background();
-        let (lines, stop_reading) = stream::abortable(stream::poll_fn(|context| lines.poll_recv(context)));
+        let first = lines.recv().await;
+        if let Some(Ok(_)) = first {
+            // A user who may only send still can, and the sends tell of any other failure.
+            _ = self.place_new_topic(client).await;
+        }
+        let lines = stream::iter(first).chain(stream::poll_fn(|context| lines.poll_recv(context)));
+        let (lines, stop_reading) = stream::abortable(lines);
 
         // Lines are submitted one after another, so that they keep their order, and then awaited together.
         let submitted = lines.then(async |line| {

@@ -19,14 +19,14 @@ const DEFAULT_QUEUES: u32 = 8;
 
 #[derive(Subcommand)]
 pub enum Action {
-    /// Create a topic on every broker that lacks it, with the settings that it has on the others
+    /// Create a topic: on some shards of a joined cluster, or else on every broker that lacks it, as it is on the others
     #[command(group(ArgGroup::new("change").multiple(true)))]
     Create {
         /// Its name
         topic: String,
         #[command(flatten)]
         settings: Settings,
-        /// Succeed if it exists already, and then copy it as it is, whatever the other options say
+        /// Succeed if it exists already, whatever the other options say. Outside a joined cluster, copy it as it is
         #[arg(long, help_heading = None)]
         if_absent: bool,
     },
@@ -42,7 +42,7 @@ pub enum Action {
         topic: String,
     },
     /// Change some of a topic's settings
-    #[command(group(ArgGroup::new("change").required(true).multiple(true).args(["queues", "write_queues", "access", "attribute"])))]
+    #[command(group(ArgGroup::new("change").required(true).multiple(true).args(["shards", "queues", "write_queues", "access", "attribute"])))]
     Update {
         /// Its name
         topic: String,
@@ -72,7 +72,10 @@ pub enum Action {
 
 #[derive(Args)]
 pub struct Settings {
-    /// Queues on each broker; a new topic has 8
+    /// On how many shards of a joined cluster it lies, which can only rise; a new topic has up to 3
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    shards: Option<u16>,
+    /// Queues on each shard or broker; a new topic has 8
     #[arg(short = 'q', long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     queues: Option<u32>,
     /// How many of them take new messages; fewer lets the others drain
@@ -105,6 +108,17 @@ pub fn access(config: &TopicConfig) -> &'static str {
 }
 
 impl Settings {
+    /// Fails if `--shards` is given where it means nothing.
+    fn width(&self, is_joined: bool) -> Result<Option<usize>, Failure> {
+        if self.shards.is_some() && !is_joined {
+            let failure = Failure::usage("--shards needs a cluster whose nodes were started with --join");
+            return Err(
+                failure.next("leave it out: here a topic lies on every broker, or on the one that --broker names")
+            );
+        }
+        Ok(self.shards.map(usize::from))
+    }
+
     fn apply(&self, config: &mut TopicConfig) {
         if let Some(queues) = self.queues {
             config.read_queue_nums = queues;
@@ -199,8 +213,17 @@ fn say_done(output: Output, verb: &str, topic: &str, brokers: &[String]) -> Resu
 }
 
 async fn create(admin: &Admin, output: Output, topic: &str, settings: &Settings, if_exists: IfExists) -> Result<()> {
-    let config = config_to_create(admin, topic, settings, if_exists).await?;
-    let brokers = admin.create_topic_exactly(&config).await?;
+    let is_joined = admin.is_joined().await?;
+    let width = settings.width(is_joined)?;
+    let config = if is_joined {
+        settings.applied(TopicConfig::new(topic, DEFAULT_QUEUES))?
+    } else {
+        config_to_create(admin, topic, settings, if_exists).await?
+    };
+    let brokers = match width {
+        Some(width) => admin.create_topic_on_shards(&config, width).await?,
+        None => admin.create_topic_exactly(&config).await?,
+    };
     if !brokers.is_empty() {
         return say_done(output, "created", topic, &brokers);
     }
@@ -249,6 +272,8 @@ async fn config_to_create(admin: &Admin, topic: &str, settings: &Settings, if_ex
 }
 
 async fn update(admin: &Admin, output: Output, topic: &str, settings: &Settings, consent: &Consent) -> Result<()> {
+    let is_joined = admin.is_joined().await?;
+    let width = settings.width(is_joined)?;
     let mut loses_queues = false;
     let mut may_lose_messages = false;
     for old in admin.topic(topic).await?.into_values() {
@@ -256,15 +281,39 @@ async fn update(admin: &Admin, output: Output, topic: &str, settings: &Settings,
         loses_queues |= old.read_queue_nums > new.read_queue_nums;
         may_lose_messages |= changes_retention(&old.attributes, &new.attributes);
     }
-    if may_lose_messages && count_messages(&admin.extents(topic).await?) > 0 {
+    // In a joined cluster the change holds for all of the topic's shards, whichever --broker names.
+    let concerned = if is_joined { admin.clone().on_every_broker() } else { admin.clone() };
+    if let Some(width) = width {
+        ask_to_widen(&concerned, topic, width, consent).await?;
+    }
+    if may_lose_messages && count_messages(&concerned.extents(topic).await?) > 0 {
         consent.ask(format!("delete at once any messages of topic {topic} that its new retention does not keep"))?;
     }
     if loses_queues {
         consent.ask(format!("hide the messages in the queues that topic {topic} loses"))?;
     }
 
-    let brokers = admin.update_topic(topic, |config| settings.apply(config)).await?;
+    let brokers = match width {
+        Some(width) => admin.widen_topic(topic, width, |config| settings.apply(config)).await?,
+        None => admin.update_topic(topic, |config| settings.apply(config)).await?,
+    };
     say_done(output, "updated", topic, &brokers)
+}
+
+async fn ask_to_widen(admin: &Admin, topic: &str, width: usize, consent: &Consent) -> Result<()> {
+    let present = admin.topic(topic).await?.len();
+    if width < present {
+        let cause = format!("topic {topic} lies on {present} shards, and fewer would lose messages");
+        bail!(Failure::usage(cause).next("create a narrower topic, and move its producers there"));
+    }
+    if width > present {
+        consent.ask(format!(
+            "spread topic {topic} from {} over {width}, which moves its keys to other queues, so that new messages may \
+             pass older ones of their key",
+            counted(present, "shard")
+        ))?;
+    }
+    Ok(())
 }
 
 async fn purge(
