@@ -6,6 +6,7 @@ mod consent;
 #[doc(hidden)]
 pub mod failure;
 mod input;
+mod joined;
 mod limits;
 mod login;
 #[doc(hidden)]
@@ -48,7 +49,7 @@ pub enum Command {
     Filter(Manage<filter::Action>),
     /// Add users, and say what each may do
     User(Manage<user::Action>),
-    /// Inspect the cluster, change its nodes, drain a broker, or start one to try
+    /// Inspect the cluster, change or drain its nodes, back it up, or start one to try
     Cluster(Manage<cluster::Action>),
     /// Say what is wrong, why, and what to do about it
     Doctor(doctor::Doctor),
@@ -75,17 +76,37 @@ pub struct Manage<A: Subcommand> {
 }
 
 impl<A: Subcommand> Manage<A> {
-    async fn run(self, run: impl AsyncFnOnce(A, &Admin, Output) -> Result<()>) -> Result<()> {
+    async fn connect(&self) -> Result<Admin> {
         let mut admin = self.common.connect().await?.admin().partial();
-        if let Some(cluster) = self.cluster {
+        if let Some(cluster) = &self.cluster {
             admin = admin.on_cluster(cluster);
         }
-        if let Some(broker) = self.broker {
+        if let Some(broker) = &self.broker {
             admin = admin.on_broker(broker);
         }
+        Ok(admin)
+    }
+
+    async fn run(self, run: impl AsyncFnOnce(A, &Admin, Output) -> Result<()>) -> Result<()> {
+        let admin = self.connect().await?;
         admin.broker_groups().await.map_err(no_brokers)?;
 
         let result = run(self.action, &admin, self.common.output()).await;
+        failure::unless_partial(result, &admin.missing())
+    }
+}
+
+impl Manage<cluster::Action> {
+    /// A joined cluster has nodes to show and to change even while it has no shard.
+    async fn run_on_cluster(self) -> Result<()> {
+        let admin = self.connect().await?;
+        let output = self.common.output();
+        let result = if admin.is_joined().await.map_err(no_brokers)? {
+            self.action.run_joined(&admin, output).await
+        } else {
+            admin.broker_groups().await.map_err(no_brokers)?;
+            self.action.run(&admin, output).await
+        };
         failure::unless_partial(result, &admin.missing())
     }
 }
@@ -131,7 +152,7 @@ impl Command {
             Self::Filter(manage) => manage.run(filter::Action::run).await,
             Self::User(manage) => manage.run(user::Action::run).await,
             Self::Cluster(Manage { action: cluster::Action::Dev(dev), .. }) => dev.run().await,
-            Self::Cluster(manage) => manage.run(cluster::Action::run).await,
+            Self::Cluster(manage) => manage.run_on_cluster().await,
             Self::Doctor(doctor) => doctor.run().await,
             Self::Completions { shell } => {
                 let name = root.get_name().to_owned();

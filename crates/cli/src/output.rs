@@ -61,6 +61,15 @@ impl Cell {
         Self { text: printable(text.as_ref()), json: json.into() }
     }
 
+    pub fn size(bytes: u64) -> Self {
+        Self::new(indicatif::HumanBytes(bytes).to_string(), bytes)
+    }
+
+    /// A part of a whole, from 0 to 1.
+    pub fn percent(ratio: f64) -> Self {
+        Self::new(format!("{:.0}%", ratio * 100.0), ratio)
+    }
+
     pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> Self {
         let items: Vec<_> = items.into_iter().map(|item| item.as_ref().to_owned()).collect();
         Self::new(items.join(", "), items)

@@ -1,4 +1,4 @@
-//! `ogive cluster dev`: a name server and a shard of three nodes on this machine, each a process of its own.
+//! `ogive cluster dev`: a joined cluster of three nodes on this machine, each a process of its own.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{BufRead, BufReader};
@@ -14,29 +14,24 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use crate::common::LOCAL_NAME_SERVER as NAME_SERVER;
 use crate::failure::{Failure, note};
-use crate::output;
+use crate::{joined, output};
 
-const BROKER_NAME: &str = "broker-a";
-const NODES: [Node; 3] = [
-    Node { name: "n0", client_port: 10911, peer_port: 40911 },
-    Node { name: "n1", client_port: 10921, peer_port: 40921 },
-    Node { name: "n2", client_port: 10931, peer_port: 40931 },
-];
+const HOSTS: [&str; 3] = ["127.0.0.1", "127.0.0.2", "127.0.0.3"];
+const NAME_SERVER_PORT: u16 = 9876;
+const NODES: [&str; 3] = ["n1", "n2", "n3"];
+/// The nodes of a folder that began as one broker group with automatic failover, which the cluster adopts.
+const GROUP_NODES: [&str; 3] = ["n0", "n1", "n2"];
+const GROUP_NAME: &str = "broker-a";
 /// A server ends a line of its standard output with this word once it takes connections.
 const READY: &str = "ready";
 const START_TIMEOUT: Duration = Duration::from_secs(60);
-/// This is long enough to see the shard do without a node.
+/// This is long enough to see the cluster do without a node.
 const RESTART_AFTER: Duration = Duration::from_secs(10);
+/// A node that is told to stop forwards for its clients until it is told again.
+const HAND_OVER_TIME: Duration = Duration::from_secs(2);
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
-
-struct Node {
-    name: &'static str,
-    client_port: u16,
-    peer_port: u16,
-}
 
 #[derive(clap::Args)]
 pub struct Dev {
@@ -72,45 +67,40 @@ impl Dev {
             result = self.supervise(&mut processes) => result,
         };
 
-        for process in &processes {
-            process.terminate();
-        }
-        let deadline = Instant::now() + STOP_TIMEOUT;
-        while processes.iter_mut().any(Process::is_running) && Instant::now() < deadline {
-            sleep(LOOK_EVERY).await;
-        }
+        stop(&mut processes, HAND_OVER_TIME).await;
+        stop(&mut processes, STOP_TIMEOUT).await;
         result
     }
 
     fn processes(&self) -> Result<Vec<Process>> {
         let program = std::env::current_exe().context("cannot find this program")?;
-        let mut name_server = self.process(&program, "namesrv", "namesrv", NAME_SERVER.into());
-        // The path is relative, because --set would cut the folder's name at a comma.
-        name_server.command.current_dir(&self.data).args(["--set", "kvConfigPath=kvConfig.json"]);
-        let mut processes = vec![name_server];
+        let began_as_group = self.data.join(GROUP_NODES[0]).is_dir();
+        let names = if began_as_group { GROUP_NODES } else { NODES };
 
-        let peers = NODES.map(|node| format!("{}-127.0.0.1:{}", node.name, node.peer_port)).join(";");
-        for Node { name, client_port, .. } in NODES {
-            let mut node = self.process(&program, "broker", name, format!("127.0.0.1:{client_port}"));
-            node.command.args(["-n", NAME_SERVER, "--peers", &peers, "--node", name]);
-            node.command.arg("--data").arg(self.data.join(name));
-            node.command.args(["--set", &format!("brokerName={BROKER_NAME},listenPort={client_port}")]);
+        let mut processes = Vec::new();
+        for (name, host) in names.into_iter().zip(HOSTS) {
+            let mut node = self.process(&program, name, host);
+            if began_as_group {
+                node.command.args(["--set", &format!("brokerName={GROUP_NAME}")]);
+            }
             processes.push(node);
         }
         Ok(processes)
     }
 
-    fn process(&self, program: &Path, role: &str, name: &'static str, address: String) -> Process {
+    fn process(&self, program: &Path, name: &'static str, host: &str) -> Process {
         let mut command = Command::new(program);
-        // Settings meant for one server would be wrong for four.
+        // Settings meant for one server would be wrong for three.
         for (variable, _) in std::env::vars_os() {
-            if variable.as_encoded_bytes().starts_with(b"OGIVE_") {
+            if variable.as_encoded_bytes().starts_with(b"OGIVE_") || variable == "NAMESRV_ADDR" {
                 command.env_remove(variable);
             }
         }
-        command.args([role, "--listen", "127.0.0.1"]).stdin(Stdio::null()).stdout(Stdio::piped());
+        command.args(["--listen", host, "--join", &HOSTS.join(","), "--node", name]);
+        command.arg("--data").arg(self.data.join(name));
+        command.stdin(Stdio::null()).stdout(Stdio::piped());
         let log = self.data.join(format!("{name}.log"));
-        Process { name, address, command, log, child: None, ended_at: Instant::now() }
+        Process { name, address: name_server(host), command, log, child: None, ended_at: Instant::now() }
     }
 
     /// Ends only if the cluster cannot be started.
@@ -118,9 +108,10 @@ impl Dev {
         for process in processes.iter_mut() {
             process.start().await?;
         }
-        let late = |_| Failure::failed("the nodes have elected no leader").next(self.about_logs());
+        let late = |_| Failure::failed("the nodes have formed no cluster").next(self.about_logs());
         timeout(START_TIMEOUT, until_formed()).await.map_err(late)??;
         say(format_args!("ready; {}", self.about_logs()));
+        say(format_args!("So that commands work without the first node: export NAMESRV_ADDR='{}'", name_servers()));
         say("Kill a node to see the others take over, and look with `ogive cluster show`. Ctrl-C ends them all.");
         loop {
             sleep(LOOK_EVERY).await;
@@ -132,6 +123,27 @@ impl Dev {
 
     fn about_logs(&self) -> String {
         format!("the logs are in {}", self.data.display())
+    }
+}
+
+fn name_server(host: &str) -> String {
+    format!("{host}:{NAME_SERVER_PORT}")
+}
+
+fn name_servers() -> String {
+    HOSTS.map(name_server).join(";")
+}
+
+/// Tells those that run to stop, and waits up to `limit` for their end.
+async fn stop(processes: &mut [Process], limit: Duration) {
+    for process in processes.iter_mut() {
+        if process.is_running() {
+            process.terminate();
+        }
+    }
+    let deadline = Instant::now() + limit;
+    while processes.iter_mut().any(Process::is_running) && Instant::now() < deadline {
+        sleep(LOOK_EVERY).await;
     }
 }
 
@@ -148,9 +160,9 @@ fn open_private_log(path: &Path) -> std::io::Result<File> {
     Ok(log)
 }
 
-/// Waits until a send can create its topic, and every node has registered.
+/// Waits until a send can create its topic, and every shard has its three copies.
 async fn until_formed() -> Result<()> {
-    let client = Client::connect(NAME_SERVER).await?;
+    let client = Client::connect(name_servers()).await?;
     while !is_formed(&client).await {
         sleep(LOOK_EVERY).await;
     }
@@ -158,14 +170,8 @@ async fn until_formed() -> Result<()> {
 }
 
 async fn is_formed(client: &Client) -> bool {
-    let admin = client.admin().on_broker(BROKER_NAME);
-    // In an earlier run on this folder, nodes may have been removed or added.
-    let members = admin.nodes().await.ok().and_then(|shards| Some(shards.get(BROKER_NAME)?.members.len()));
-    let Ok(registered) = admin.brokers().await else { return false };
-    if members.is_some_and(|members| registered.len() < members.min(NODES.len())) {
-        return false;
-    }
-    admin.masters().await.is_ok() && client.queues(TEMPLATE_TOPIC).await.is_ok()
+    let Ok(status) = client.admin().cluster_status().await else { return false };
+    joined::is_settled(&status) && client.queues(TEMPLATE_TOPIC).await.is_ok()
 }
 
 /// Reads until the process is ready, or has closed its output.

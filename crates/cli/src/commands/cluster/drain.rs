@@ -1,4 +1,4 @@
-//! `ogive cluster drain`.
+//! `ogive cluster drain`, of a broker group.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -11,23 +11,23 @@ use crate::commands::topic;
 use crate::failure::{Failure, note};
 use crate::output::{Output, counted, progress, row};
 
-const POLL: Duration = Duration::from_secs(1);
+pub const POLL: Duration = Duration::from_secs(1);
 /// A wait outlasts a change of leader or a restart that takes up to this long.
-const MAX_ABSENCE: Duration = Duration::from_secs(60);
+pub const MAX_ABSENCE: Duration = Duration::from_secs(60);
 /// A warning names this many topics.
 const MAX_NAMED_TOPICS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Drain {
-    /// The broker group, as `ogive cluster show` names it
-    #[arg(value_name = "BROKER")]
-    name: String,
-    /// Wait until producers have left it and nothing waits in it; the drain lasts either way
+    /// The node of a joined cluster, or else the broker group, as `ogive cluster show` names it
+    #[arg(value_name = "NODE|BROKER")]
+    pub name: String,
+    /// Wait until it holds nothing that is needed; the drain lasts either way
     #[arg(long)]
-    wait: bool,
-    /// End the drain, so that producers send to it again
+    pub wait: bool,
+    /// End the drain, so that it is used again
     #[arg(long, conflicts_with = "wait")]
-    undo: bool,
+    pub undo: bool,
 }
 
 impl Drain {

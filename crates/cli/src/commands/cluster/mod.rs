@@ -1,14 +1,18 @@
 //! `ogive cluster`.
 
+mod backup;
 mod dev;
 mod drain;
+mod leave;
+mod overview;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, bail};
-use ogive_client::admin::{Admin, Broker, BrokerGroup, Node, Nodes};
+use ogive_client::admin::{Admin, Broker, BrokerGroup, Node, Nodes, Survey};
 
+use self::backup::Backup;
 use self::dev::Dev;
 use self::drain::Drain;
 use crate::failure::{Failure, note};
@@ -17,9 +21,9 @@ use crate::when;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// List the brokers. Fails, after the list, if one is missing or does not answer, or a name server does not
+    /// List the shards and what is moving, or the brokers. Fails, after the list, if one or a name server is away
     Show,
-    /// List the nodes of the groups with automatic failover. Fails, after the list, if one has no leader (Ogive only)
+    /// List the nodes. Fails, after the list, if a joined one is down or a leader is lacking (Ogive only)
     Nodes,
     /// Add a running node to a group with automatic failover (Ogive only)
     Add {
@@ -29,14 +33,14 @@ pub enum Action {
         #[arg(value_name = "HOST:PORT")]
         address: String,
     },
-    /// Take a node out of its group, running or not (Ogive only)
+    /// Take a drained node out of a joined cluster, or any node out of its group, running or not (Ogive only)
     Remove {
         /// Its name
         node: String,
         #[command(flatten)]
         consent: Consent,
     },
-    /// Have producers stop sending to a broker group, and show what it still holds (Ogive only)
+    /// Move everything off a node of a joined cluster, or have producers stop sending to a broker group (Ogive only)
     Drain(Drain),
     /// Remove a broker group that is gone for good, so that it is no longer missed
     Forget {
@@ -46,11 +50,40 @@ pub enum Action {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Run a name server and a group of three on this machine, to try failover
+    /// Back up every shard of a joined cluster, and its catalog, while it runs
+    Backup(Backup),
+    /// Run a cluster of three nodes on this machine, to try failover
     Dev(Dev),
 }
 
 impl Action {
+    /// Runs it on a cluster whose nodes were started with `--join`.
+    pub async fn run_joined(self, admin: &Admin, output: Output) -> Result<()> {
+        let status = admin.cluster_status().await?;
+        let is_of_cluster = |name: &str| status.map.nodes.contains_key(name) || status.map.shards.contains_key(name);
+        match self {
+            Self::Show => overview::show(admin, output, &status).await,
+            Self::Nodes => overview::nodes(output, &status),
+            Self::Add { node, .. } => {
+                let host = status.map.nodes.get(&status.seen_by).map_or("HOST", |entry| entry.host());
+                let next = format!("start it with `ogive --listen ITS_ADDRESS --join {host} --node {node}`");
+                bail!(Failure::usage("a node adds itself to a joined cluster").next(next))
+            }
+            Self::Remove { node, .. } => leave::remove(admin, output, &status, &node).await,
+            Self::Drain(drain) if is_of_cluster(&drain.name) || !is_known_broker(admin, &drain.name).await? => {
+                leave::drain(admin, output, &status, &drain).await
+            }
+            Self::Forget { name, .. } if is_of_cluster(&name) || !is_known_broker(admin, &name).await? => {
+                let next = "`ogive cluster drain NODE --wait` empties a node, running or not, and `ogive cluster remove \
+                            NODE` then removes it";
+                bail!(Failure::usage("a joined cluster keeps its shards, and only nodes leave it").next(next))
+            }
+            Self::Backup(backup) => backup.run(admin, output, status).await,
+            // These concern a broker that has only registered with the cluster's name servers, or no cluster at all.
+            Self::Drain(_) | Self::Forget { .. } | Self::Dev(_) => self.run(admin, output).await,
+        }
+    }
+
     pub async fn run(self, admin: &Admin, output: Output) -> Result<()> {
         match self {
             Self::Show => show(admin, output).await,
@@ -76,9 +109,17 @@ impl Action {
                 admin.forget(&name).await?;
                 output.done(format!("forgot {name}"), row![broker: &name])
             }
+            Self::Backup(_) => {
+                let failure = Failure::usage("this backs up only a cluster whose nodes were started with --join");
+                bail!(failure.next("run `ogive backup FILE` on one node of each broker group"))
+            }
             Self::Dev(dev) => dev.run().await,
         }
     }
+}
+
+async fn is_known_broker(admin: &Admin, name: &str) -> Result<bool> {
+    Ok(admin.broker_groups().await?.iter().any(|shard| shard.name == name))
 }
 
 /// The name and the nodes of the one shard with automatic failover that a command can mean.
@@ -124,7 +165,14 @@ fn role_of(node: &Node, leader: Option<&str>) -> &'static str {
 }
 
 async fn show(admin: &Admin, output: Output) -> Result<()> {
-    let shards = admin.broker_groups().await?;
+    let (rows, mut failures) = describe_brokers(admin, &admin.broker_groups().await?).await?;
+    output.list(rows, "")?;
+    failures.extend(missing_name_servers(&admin.survey().await?));
+    fail_with_all(failures)
+}
+
+/// A row for each broker of these shards, and what is wrong with them.
+async fn describe_brokers(admin: &Admin, shards: &[BrokerGroup]) -> Result<(Vec<Row>, Vec<Failure>)> {
     let brokers: Vec<_> = shards.iter().flat_map(|shard| &shard.nodes).collect();
     let statuses = each("asking brokers", &brokers, async |broker| Ok(admin.broker_status(broker).await)).await?;
 
@@ -140,7 +188,7 @@ async fn show(admin: &Admin, output: Output) -> Result<()> {
             }
         }
     }
-    for shard in &shards {
+    for shard in shards {
         if shard.nodes.is_empty() {
             rows.push(describe_missing(shard));
         }
@@ -148,14 +196,12 @@ async fn show(admin: &Admin, output: Output) -> Result<()> {
             failures.push(Failure::from(error));
         }
     }
-    output.list(rows, "")?;
+    Ok((rows, failures))
+}
 
-    for name_server in admin.survey().await?.name_servers {
-        if let Err(error) = name_server.masters {
-            failures.push(Failure::unreachable(format!("a name server is missing: {error}")));
-        }
-    }
-    fail_with_all(failures)
+fn missing_name_servers(survey: &Survey) -> impl Iterator<Item = Failure> {
+    let errors = survey.name_servers.iter().filter_map(|name_server| name_server.masters.as_ref().err());
+    errors.map(|error| Failure::unreachable(format!("a name server is missing: {error}")))
 }
 
 /// Tells of each failure. The last decides the exit code.
@@ -184,7 +230,7 @@ fn describe_missing(shard: &BrokerGroup) -> Row {
 }
 
 fn describe(broker: &Broker, status: &Status) -> Row {
-    let disk_used = status.number("commitLogDiskRatio").map(|ratio| Cell::new(format!("{:.0}%", ratio * 100.0), ratio));
+    let disk_used = status.number("commitLogDiskRatio").map(Cell::percent);
     row![
         cluster: &broker.cluster,
         broker: &broker.name,
