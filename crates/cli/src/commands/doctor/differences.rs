@@ -55,6 +55,8 @@ pub struct Comparison<'a> {
     pub shards: &'a [BrokerGroup],
     /// The names of those that are Apache's.
     pub apache: &'a BTreeSet<String>,
+    /// Some of them belong to a joined cluster, where a topic is meant to lie on only a few.
+    pub has_joined_shards: bool,
 }
 
 impl Comparison<'_> {
@@ -102,7 +104,7 @@ impl Comparison<'_> {
             }
 
             let lacking = topics.shards_without(copies);
-            if !is_static && !lacking.is_empty() {
+            if !is_static && !self.has_joined_shards && !lacking.is_empty() {
                 report.topic_is_absent(topic, &lacking.join(", "));
             }
 

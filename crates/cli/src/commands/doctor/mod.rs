@@ -1,6 +1,7 @@
 //! `ogive doctor`: what every node finds wrong, what is missing from the cluster, and what differs between its brokers.
 
 mod differences;
+mod nodes;
 mod report;
 mod settings;
 
@@ -13,6 +14,7 @@ use ogive_client::Error;
 use ogive_client::admin::{Admin, Finding, Survey};
 
 use self::differences::Comparison;
+use self::nodes::Joined;
 use self::report::Report;
 use crate::common::Common;
 use crate::failure::Failure;
@@ -41,17 +43,18 @@ impl Doctor {
     pub async fn run(self) -> Result<()> {
         let admin = self.common.connect().await?.admin().partial();
         let survey = admin.survey().await?;
-        if survey.groups.is_empty() {
+        if survey.groups.is_empty() && !survey.is_joined() {
             bail!(Failure::not_found("the name server knows no broker"));
         }
 
         let mut report = Report::default();
-        examine_name_servers(&survey, &mut report);
+        let joined = nodes::examine(&admin, &survey, &mut report).await;
+        examine_name_servers(&survey, &joined, &mut report);
         let examined = self.examine_nodes(&admin, &survey, &mut report).await?;
-        examine_clusters(&admin, &survey, &examined, &mut report).await;
+        examine_clusters(&admin, &survey, &joined, &examined, &mut report).await;
         let findings = report.finish();
 
-        print(self.common.output(), &findings, &survey)?;
+        print(self.common.output(), &findings, joined.count_nodes(&survey))?;
         let errors = findings.iter().filter(|finding| finding.is_error).count();
         if errors > 0 {
             bail!(Failure::failed(format!("found {}", counted(errors, "error"))));
@@ -83,7 +86,7 @@ impl Doctor {
     }
 }
 
-fn examine_name_servers(survey: &Survey, report: &mut Report) {
+fn examine_name_servers(survey: &Survey, joined: &Joined, report: &mut Report) {
     for name_server in &survey.name_servers {
         let known_masters = match &name_server.masters {
             Ok(masters) => masters,
@@ -93,7 +96,8 @@ fn examine_name_servers(survey: &Survey, report: &mut Report) {
             }
         };
         for shard in &survey.groups {
-            if shard.master().is_ok() && !known_masters.contains(&shard.name) {
+            // The shards of a joined cluster do not register.
+            if shard.master().is_ok() && !joined.has(shard) && !known_masters.contains(&shard.name) {
                 report.unregistered(&name_server.address, &shard.name);
             }
         }
@@ -101,30 +105,32 @@ fn examine_name_servers(survey: &Survey, report: &mut Report) {
 }
 
 /// Reports the shards that have no master, and compares those whose masters answer, cluster by cluster.
-async fn examine_clusters(admin: &Admin, survey: &Survey, examined: &Examined, report: &mut Report) {
+async fn examine_clusters(admin: &Admin, survey: &Survey, joined: &Joined, examined: &Examined, report: &mut Report) {
     let mut clusters = BTreeMap::<_, Vec<_>>::new();
     for shard in &survey.groups {
         match shard.master() {
             Ok(master) if examined.silent.contains(&master.address) => {}
             Ok(_) => clusters.entry(&shard.cluster).or_default().push(shard.clone()),
+            Err(_) if joined.has(shard) => {}
             Err(_) => report.without_master(shard),
         }
     }
 
     for (cluster, shards) in clusters {
-        if shards.len() > 1 {
+        // A joined cluster holds its definitions once, so they can differ only from those of other brokers.
+        let has_joined_shards = shards.iter().any(|shard| joined.has(shard));
+        if shards.len() > 1 && !shards.iter().all(|shard| joined.has(shard)) {
             report.cluster.clone_from(cluster);
-            Comparison { admin, shards: &shards, apache: &examined.apache }.run(report).await;
+            Comparison { admin, shards: &shards, apache: &examined.apache, has_joined_shards }.run(report).await;
         }
     }
 }
 
-fn print(output: Output, findings: &[Finding], survey: &Survey) -> Result<()> {
+fn print(output: Output, findings: &[Finding], nodes: usize) -> Result<()> {
     if output.json {
         return output.list(findings.iter().map(describe).collect(), "");
     }
     if findings.is_empty() {
-        let nodes: usize = survey.groups.iter().map(|shard| shard.nodes.len()).sum();
         return write(format!("Nothing is wrong with {}.\n", counted(nodes, "node")).as_bytes());
     }
     for Finding { kind, is_error, node, cause, remedy, .. } in findings {

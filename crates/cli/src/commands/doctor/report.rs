@@ -117,6 +117,40 @@ impl Report {
         }
     }
 
+    pub fn no_cluster_status(&mut self, error: &Error) {
+        let cause = format!("The nodes and shards of the cluster were not examined: {error}.");
+        let remedy = "The doctor takes Get on the cluster. Beyond that, see the nodes' logs.";
+        self.add(Kind::error("not-examined"), "the cluster".into(), ("error", &error.to_string()), cause, remedy);
+    }
+
+    pub fn node_is_down(&mut self, node: &str, description: &str) {
+        let cause = format!("Node {description}.");
+        let remedy = format!(
+            "Start it. If it is gone for good, `ogive cluster drain {node} --wait` rebuilds its copies on other nodes, \
+             and `ogive cluster remove {node}` then removes it."
+        );
+        self.add(Kind::error("node-down"), node.into(), ("node", node), cause, &remedy);
+    }
+
+    pub fn node_cannot_write(&mut self, node: &str, fault: &str) {
+        let cause = format!("A replica on node {node} cannot write: {fault}.");
+        let remedy = format!("See its disk and its log. `ogive cluster drain {node}` moves its copies to other nodes.");
+        self.add(Kind::error("node-fault"), node.into(), ("node", node), cause, &remedy);
+    }
+
+    pub fn without_leader(&mut self, shard: &str, description: &str) {
+        let cause = format!("{description}.");
+        let remedy = "Start a majority of the nodes that hold it. `ogive cluster show` names them.";
+        self.add(Kind::error("no-leader"), shard.into(), ("shard", shard), cause, remedy);
+    }
+
+    pub fn too_few_copies(&mut self, shard: &str, running: usize, wanted: usize) {
+        let cause = format!("{shard} has only {running} of its {wanted} copies on nodes that run.");
+        let remedy = "Start the nodes that are down, or join a further one. `ogive cluster show` tells what is being \
+                      copied, and what waits.";
+        self.add(Kind::warning("too-few-copies"), shard.into(), ("shard", shard), cause, remedy);
+    }
+
     pub fn silent_name_server(&mut self, address: &str, error: &Error) {
         let cause = format!("The name server {address} fails from this machine: {error}.");
         let remedy =
