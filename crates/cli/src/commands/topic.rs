@@ -19,7 +19,7 @@ const DEFAULT_QUEUES: u32 = 8;
 
 #[derive(Subcommand)]
 pub enum Action {
-    /// Create a topic: on some shards of a joined cluster, or else on every broker that lacks it, as it is on the others
+    /// Create a topic: on some shards of a joined cluster, or else on every broker that lacks it
     #[command(group(ArgGroup::new("change").multiple(true)))]
     Create {
         /// Its name

@@ -74,8 +74,8 @@ impl Action {
                 leave::drain(admin, output, &status, &drain).await
             }
             Self::Forget { name, .. } if is_of_cluster(&name) || !is_known_broker(admin, &name).await? => {
-                let next = "`ogive cluster drain NODE --wait` empties a node, running or not, and `ogive cluster remove \
-                            NODE` then removes it";
+                let next = "`ogive cluster drain NODE --wait` empties a node, running or not, and `ogive cluster \
+                            remove NODE` then removes it";
                 bail!(Failure::usage("a joined cluster keeps its shards, and only nodes leave it").next(next))
             }
             Self::Backup(backup) => backup.run(admin, output, status).await,
