@@ -133,6 +133,10 @@ impl Raft {
 
     async fn collect_views(&self, addresses: &Addresses) -> Views {
         let calls = addresses.iter().map(async |(id, address)| {
+            // The founder of a cluster is in no map yet, and so has no address.
+            if self.link.is_some() && *id == self.own_id() {
+                return Some((*id, self.view().ok()?));
+            }
             let view = self.network.client(*id, address).call(Call::View, VIEW_TIMEOUT).await.ok()?;
             Some((*id, view))
         });
