@@ -19,6 +19,8 @@ mod flags;
 mod folders;
 mod harness;
 mod http;
+#[cfg(target_os = "linux")]
+mod joined;
 mod lifecycle;
 mod monitoring;
 mod name_server;

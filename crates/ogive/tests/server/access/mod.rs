@@ -5,6 +5,8 @@ mod cluster;
 mod grants;
 pub mod grpc;
 mod held;
+#[cfg(target_os = "linux")]
+mod joined;
 mod proxy_protocol;
 mod walk;
 

@@ -5,6 +5,8 @@ mod client;
 #[cfg(target_os = "linux")]
 mod group;
 mod http;
+#[cfg(target_os = "linux")]
+mod nodes;
 mod process;
 mod shell;
 
@@ -15,6 +17,8 @@ pub use self::client::{Client, Raw, bodies, frame, heartbeat, messages, offset, 
 #[cfg(target_os = "linux")]
 pub use self::group::{Group, faulty_disk};
 pub use self::http::Http;
+#[cfg(target_os = "linux")]
+pub use self::nodes::Nodes;
 pub use self::process::{Home, Server, refusal};
 pub use self::shell::Shell;
 

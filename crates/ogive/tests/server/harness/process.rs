@@ -12,7 +12,7 @@ use tempfile::{NamedTempFile, TempDir};
 use super::{Client, PATIENCE, POLL, own_host};
 
 /// Small segments, and sends that are accepted on a developer's crowded and slow disk.
-const STORE: &str = "mappedFileSizeCommitLog=262144,diskSpaceWarningLevelRatio=99,syncFlushTimeout=25000";
+pub const STORE: &str = "mappedFileSizeCommitLog=262144,diskSpaceWarningLevelRatio=99,syncFlushTimeout=25000";
 
 /// The one that was built with the tests, unless a variable names another, such as an optimised one.
 fn binary() -> String {

@@ -1,0 +1,71 @@
+//! A folder from before `--join` becomes a shard.
+
+use std::path::Path;
+
+use ogive_protocol::code::request;
+
+use crate::harness::{Group, Nodes, Server, assert_contains, eventually, offset, send};
+
+/// Has a broker of this name store one message and one offset.
+async fn fill(command: &mut std::process::Command, folder: &Path, name: &str) {
+    let server = Server::start(command.args(["--set", &format!("brokerName={name}"), "--data"]).arg(folder));
+    let client = server.broker().await;
+    client.ok(send("orders", 0, "", name)).await;
+    client.ok(send(&format!("only-on-{name}"), 0, "", name)).await;
+    client.ok(offset(request::COMMIT_OFFSET, "orders", 0).field("commitOffset", 1)).await;
+    drop(client);
+    server.stop();
+}
+
+#[tokio::test]
+async fn plain_folder_and_a_masters_become_shards_and_gain_copies() {
+    let mut nodes = Nodes::new(3);
+    fill(&mut nodes.home.plain(), &nodes.folder(1), "plain").await;
+    fill(&mut nodes.home.broker(), &nodes.folder(2), "master").await;
+    fill(&mut nodes.home.plain(), &nodes.folder(3), "plain").await;
+    nodes.start(0);
+    nodes.start_with(1, &["--set", "brokerName=plain"]);
+    nodes.start_with(2, &["--set", "brokerName=master"]);
+    nodes.settled(3).await;
+    eventually("the topic is on both", async || nodes.shards_of(0, "orders").await == ["master", "plain"]).await;
+    assert_eq!(nodes.shards_of(0, "only-on-master").await, ["master"]);
+
+    let (mut namesake, _) = Server::launch(nodes.command(3).args(["--set", "brokerName=plain"]));
+    eventually("the namesake ends", async || !namesake.is_running()).await;
+    assert_contains(&namesake.log(), "the cluster has a shard plain already");
+    let untouched = Server::start(nodes.home.plain().arg("--data").arg(nodes.folder(3)));
+    assert_eq!(untouched.broker().await.read_queue("orders", 0).await, ["plain"]);
+
+    nodes.take(1).kill();
+    nodes.store(0, "plain", "later").await;
+    assert_eq!(nodes.stored(0, "plain").await, ["plain", "later"]);
+    let committed = nodes.client(0, "plain").await.number("offset", offset(request::GROUP_OFFSET, "orders", 0)).await;
+    assert_eq!(committed, 1);
+
+    // The folder knows its shard's name from now on.
+    nodes.start(1);
+    nodes.settled(3).await;
+    nodes.take(2).kill();
+    nodes.store(0, "master", "later").await;
+    assert_eq!(nodes.stored(1, "master").await, ["master", "later"]);
+}
+
+#[tokio::test]
+async fn failover_group_joins_node_by_node_and_then_moves_like_any_shard() {
+    let mut group = Group::running().await;
+    let mut nodes = Nodes::running(1).await;
+    let mut expected = vec!["first".to_owned()];
+    for member in 0..3 {
+        group.take(member).stop();
+        std::fs::rename(&group.folders[member], nodes.folder(member + 1)).unwrap();
+        nodes.start_with(member + 1, &["--set", &format!("brokerName=broker-a,dLegerSelfId=n{member}")]);
+        expected.push(format!("{member} has joined"));
+        nodes.store(member + 1, "broker-a", expected.last().unwrap()).await;
+    }
+    let status = nodes.settled(4).await;
+    assert_eq!(nodes.shards_of(0, "orders").await, ["broker-a"]);
+
+    let leaving = status.map.shards["broker-a"].placement.leader.clone().unwrap();
+    nodes.run(&format!("cluster drain {leaving} --wait"));
+    assert_eq!(nodes.stored(0, "broker-a").await, expected);
+}
