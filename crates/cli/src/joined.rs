@@ -105,13 +105,17 @@ pub fn nodes_lacking_for_drain(status: &ClusterStatus, node: &str) -> usize {
 pub fn waits(status: &ClusterStatus, shard: &str, placement: &Placement) -> Vec<String> {
     if let Some(entry) = status.map.shards.get(shard) {
         if placement.replicas.is_empty() {
-            return vec!["waits for a node to join with its restored folder".into()];
+            return vec![format!(
+                "waits for a node to join with its restored folder; `ogive cluster remove {shard}` gives its messages up"
+            )];
         }
         if let Some(adoption) = &entry.adoption
             && entry.awaits_members()
         {
             let members = Vec::from_iter(adoption.awaited.iter().map(String::as_str)).join(", ");
-            return vec![format!("waits for {members} of its former group to start with --join")];
+            return vec![format!(
+                "waits for {members} of its former group to start with --join; `ogive cluster remove {shard}/MEMBER` gives one up"
+            )];
         }
         if !entry.is_founded {
             return vec!["waits for its nodes to begin its log".into()];
@@ -220,7 +224,7 @@ mod tests {
         assert!(is_settled(&status));
         let adoption = Adoption { awaited: ["n0".into()].into(), ..Adoption::default() };
         status.map.shards.get_mut("s").unwrap().adoption = Some(adoption);
-        assert_eq!(waits_of_shard(&status), ["waits for n0 of its former group to start with --join"]);
+        assert!(waits_of_shard(&status).concat().starts_with("waits for n0 of its former group to start with --join"));
         assert!(!is_settled(&status));
     }
 

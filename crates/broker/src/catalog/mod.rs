@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ogive_model::cluster::{ClusterMap, TopicPlace};
-use ogive_model::{Position, Result, TopicSettings, name};
+use ogive_model::{Position, Result, TopicSettings, ensure, name};
 use tokio::sync::watch;
 
 pub use self::follower::Follower;
@@ -79,14 +79,30 @@ impl Catalog {
         edit: impl FnOnce(Option<ClusterMap>, Position) -> Result<(ClusterMap, T)> + Send + 'static,
     ) -> Pending<T> {
         self.engine.write(0, move |step| {
-            let old = step.state.catalog.map().cloned();
-            let (mut map, result) = edit(old.as_deref().cloned(), step.state.catalog.revision())?;
-            if old.as_deref() != Some(&map) {
-                map.version += 1;
-                step.change(Change::Catalog(CatalogEvent::Map(to_json(&map))));
-                revise(step, Subject::Map);
-            }
+            let (map, result) =
+                edit(step.state.catalog.map().map(|map| ClusterMap::clone(map)), step.state.catalog.revision())?;
+            log_map(step, map);
             Ok(result)
+        })
+    }
+
+    /// Takes a shard of which no node has a copy out of the map and out of its topics. One that lies nowhere else is deleted.
+    pub fn give_up_shard(&self, shard: String) -> Pending<()> {
+        self.engine.write(0, move |step| {
+            let mut map = ClusterMap::clone(&*topics::map_of(step)?);
+            let is_lost = map.shards.remove(&shard).is_some_and(|entry| entry.placement.replicas.is_empty());
+            ensure!(
+                is_lost,
+                Invalid,
+                "{shard} has copies, and only a shard that a restore has left out can be given up"
+            );
+            let names = step.state.topics.iter().map(|topic| topic.name().to_owned());
+            let on_it = Vec::from_iter(names.filter(|name| topics::place_of(step, name).shards.contains(&shard)));
+            for topic in on_it {
+                topics::remove(step, topic, Some(shard.clone()));
+            }
+            log_map(step, map);
+            Ok(())
         })
     }
 
@@ -118,6 +134,15 @@ impl Catalog {
             forget_deletions(step, revision);
             Ok(())
         })
+    }
+}
+
+/// Logs it as the next version, unless it is the present one.
+fn log_map(step: &mut Step<'_>, mut map: ClusterMap) {
+    if step.state.catalog.map().is_none_or(|old| **old != map) {
+        map.version += 1;
+        step.change(Change::Catalog(CatalogEvent::Map(to_json(&map))));
+        revise(step, Subject::Map);
     }
 }
 

@@ -84,12 +84,15 @@ fn claim(only: &[String], place: &Place) -> Result<Vec<String>> {
 fn report(mut restored: Vec<String>, place: &Place) -> Result<()> {
     let has_catalog = restored.iter().any(|log| log == CATALOG);
     restored.retain(|log| log != CATALOG);
+    restored.sort();
     let folder = place.folder.display().to_string();
     let names = restored.iter().map(String::as_str).chain(has_catalog.then_some("the catalog"));
     let sentence = format!("{folder} has {}", Vec::from_iter(names).join(", "));
     place.output().done(sentence, row! { folder: &folder, shards: Cell::list(&restored), catalog: has_catalog })?;
-    note(
-        "next: start it with --join, at any address, and the other nodes with empty folders. The cluster makes the copies",
-    );
+    note(if has_catalog {
+        "next: start it with --join, at any address, and any further nodes with empty folders. The cluster makes the copies"
+    } else {
+        "next: start it with a --join that names the node to which the catalog was restored"
+    });
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use ogive_cli::failure::Failure;
+use ogive_cli::failure::{Failure, note};
 use ogive_cli::output::Output;
 use ogive_server::is_joined_folder;
 use ogive_store::{Options, OsDisk};
@@ -37,8 +37,15 @@ impl Place {
 
     /// The same, unless the node has brought a log, which is then meant.
     pub fn refuse_joined_without_log(&self) -> Result<()> {
-        if self.folder.is_dir() && !ogive_store::has_log(&OsDisk, &self.options())? {
+        if !self.folder.is_dir() {
+            return Ok(());
+        }
+        if !ogive_store::has_log(&OsDisk, &self.options())? {
             self.refuse_joined("give --data one of its logs: the folder `catalog` in it, or one in `shards`")?;
+        } else if is_joined_folder(&OsDisk, &self.folder)? {
+            note(
+                "ogive: this covers only the shard that the node has brought, and not the logs in `catalog` and `shards`",
+            );
         }
         Ok(())
     }

@@ -177,6 +177,9 @@ impl Config {
     fn read_shard(&mut self, keys: &mut Keys) {
         self.join.read(self.listen, &*self.host, keys);
         self.shard.is_joined = self.joins();
+        if self.joins() {
+            self.shard.turn_on_features();
+        }
         self.shard.read_identity(self.role, keys);
         self.shard.read_store(&*self.host, keys);
         self.http.read(self.role, &self.shard, keys);

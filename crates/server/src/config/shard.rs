@@ -58,14 +58,16 @@ impl ShardConfig {
         if role != Role::Both {
             return apache;
         }
-        let settings = Settings {
-            sql_filters: true,
-            recall: true,
-            trace: true,
-            max_delay: Duration::from_hours(366 * 24),
-            ..apache.settings
-        };
-        Self { name: "broker-a".into(), store: Options::new("./ogive-data"), settings, ..apache }
+        let mut plain = Self { name: "broker-a".into(), store: Options::new("./ogive-data"), ..apache };
+        plain.turn_on_features();
+        plain
+    }
+
+    /// Gives it the defaults in which plain `ogive` and every joined node go beyond Apache's.
+    pub fn turn_on_features(&mut self) {
+        let settings = &mut self.settings;
+        (settings.sql_filters, settings.recall, settings.trace) = (true, true, true);
+        settings.max_delay = Duration::from_hours(366 * 24);
     }
 
     /// The default of a further port, which only plain `ogive` opens unasked. Whoever moves the shard's port runs several

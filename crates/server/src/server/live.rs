@@ -103,6 +103,10 @@ fn parse_changes(config: &Config, lines: &[u8]) -> Result<Vec<Assignment>> {
         ensure!(is_known, "{key:?} is no setting of this server");
         let is_changeable = CHANGEABLE.iter().any(|name| name.eq_ignore_ascii_case(key));
         ensure!(is_changeable, "{key} can change only with a restart");
+        ensure!(
+            !config.joins() || !key.eq_ignore_ascii_case("brokerPermission"),
+            "{key} would hold for every shard of this cluster: change the topics' permission instead"
+        );
         let is_one_line = !change.has_no_value() && !change.value.contains(char::is_control);
         ensure!(is_one_line, "{key} needs a value of one line");
         changes.push(change.with_origin(Origin::Request));

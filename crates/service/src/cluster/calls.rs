@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::replies::PassedReply;
 use super::{Applicant, Cluster};
 
 /// Covers a call back to a node that joins, and a commit.
@@ -51,6 +52,18 @@ pub enum NodeCall {
     MemberIds {
         /// The group.
         group: String,
+    },
+    /// Answered with whether a shard that the node leads has this producer.
+    HasProducer {
+        /// Its client id.
+        id: String,
+    },
+    /// Has the node hand a reply to its requester. Answered with whether that is there.
+    PushReply(PassedReply),
+    /// Changes the node's configuration.
+    Configure {
+        /// Lines of `key=value`, as a tool has sent them.
+        lines: Vec<u8>,
     },
 }
 
@@ -116,6 +129,9 @@ impl Cluster {
                 let members = leading.flat_map(|service| service.members().consumers(&group));
                 json(members.map(|member| member.client_id).collect::<BTreeSet<_>>())
             }
+            NodeCall::HasProducer { id } => json(self.local_producer(&id).is_some()),
+            NodeCall::PushReply(reply) => json(self.take_reply(reply).await?),
+            NodeCall::Configure { lines } => json(self.configure(lines).await?),
         })
     }
 

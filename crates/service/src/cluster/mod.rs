@@ -14,10 +14,12 @@
 
 mod admission;
 mod calls;
+mod configuring;
 mod confirm;
 mod following;
 mod gateway;
 mod placing;
+mod replies;
 mod reporting;
 mod routes;
 mod status;
@@ -41,6 +43,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::admission::{Admission, Applicant, BroughtShard};
 pub use self::calls::{Introduction, NodeCall};
 pub use self::gateway::Gateway;
+use self::replies::Requesters;
 use crate::Service;
 use crate::service::Turns;
 
@@ -76,6 +79,7 @@ pub struct Cluster {
     /// It is stopping behind a balancer, and its clients are to connect anew.
     sending_away: CancellationToken,
     turns: Turns,
+    requesters: Requesters,
 }
 
 impl Cluster {
@@ -92,6 +96,7 @@ impl Cluster {
             routed: watch::Sender::new(None),
             sending_away: CancellationToken::new(),
             turns: Turns::default(),
+            requesters: Requesters::default(),
         })
     }
 

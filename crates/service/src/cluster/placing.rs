@@ -107,8 +107,11 @@ impl Cluster {
     }
 
     /// On the catalog's leader: takes a node out of the cluster, if it holds nothing that is needed. `SHARD/MEMBER` names a
-    /// member of an adopted group that will never join.
+    /// member of an adopted group that will never join, and `SHARD` one that a restore has left out for good.
     pub(crate) async fn remove(&self, node: String) -> Result<()> {
+        if self.catalog().map().is_some_and(|map| !map.nodes.contains_key(&node) && map.shards.contains_key(&node)) {
+            return self.catalog().give_up_shard(node).await;
+        }
         self.edit_map(move |map| {
             if let Some((shard, member)) = node.rsplit_once('/') {
                 let adoption = map.shards.get_mut(shard).and_then(|shard| shard.adoption.as_mut());

@@ -141,7 +141,7 @@ impl Operation for GetConfiguration {
     }
 }
 
-/// Changes the node's configuration, in its file too.
+/// Changes the node's configuration, in its file too. In a joined cluster it changes every node's.
 #[derive(Debug, Clone)]
 pub struct ChangeConfiguration {
     /// Lines of `key=value`.
@@ -152,6 +152,11 @@ impl Operation for ChangeConfiguration {
     type Reply = ();
 
     async fn run(self, call: &Call) -> Result<()> {
-        call.off_the_worker(move |service| service.parts.configuration.change(&self.lines)).await
+        let lines = self.lines.clone();
+        call.off_the_worker(move |service| service.parts.configuration.change(&lines)).await?;
+        match call.service().cluster() {
+            Some(cluster) => cluster.configure_others(&self.lines).await,
+            None => Ok(()),
+        }
     }
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use ogive_broker::{Destination, Receipt, Sends, Shard, Verdict};
 use ogive_model::message::{Message, Stamp, property};
-use ogive_model::{Error, ErrorKind, Position, Result, ensure};
+use ogive_model::{Error, Position, Result, ensure};
 use ogive_node::channel::Reply;
 
 use crate::{Call, Operation};
 
 /// How long a requester has to take its reply.
-const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Stores a message or a batch. It borrows from its request, so it goes through [`crate::Pipeline::send`] or
 /// [`crate::Session::send`], which encode it at once.
@@ -132,14 +132,6 @@ impl Operation for DeliverReply {
         send.add_to(&mut Sends::default(), call.shard())?;
 
         let id = send.message.property(property::REPLY_TO).unwrap_or_default();
-        let Some(requester) = call.shard().members().producer(id) else {
-            if call.can_forward() {
-                return Err(Error::not_leader());
-            }
-            return Err(
-                ErrorKind::Failed.because(format!("the requester {id:?} is not connected, or two users claim its id"))
-            );
-        };
         let queue = self.destination.queue.unwrap_or(0);
         let stamp = Stamp { queue, stored_ms: call.service().now_ms(), ..Stamp::default() };
         let reply = Reply {
@@ -147,7 +139,18 @@ impl Operation for DeliverReply {
             producer_group: &self.producer_group,
             create_queues: self.destination.create_queues,
         };
-        requester.channel().push_reply(reply, REPLY_TIMEOUT).await?;
+        if let Some(requester) = call.shard().members().producer(id) {
+            requester.channel().push_reply(reply, REPLY_TIMEOUT).await?;
+            return Ok(self);
+        }
+        if call.can_forward() {
+            return Err(Error::not_leader());
+        }
+        let is_delivered = match call.service().cluster() {
+            Some(cluster) => cluster.push_reply(id, reply).await?,
+            None => false,
+        };
+        ensure!(is_delivered, Failed, "the requester {id:?} is not connected, or two users claim its id");
         Ok(self)
     }
 }

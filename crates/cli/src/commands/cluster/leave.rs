@@ -39,6 +39,13 @@ pub async fn drain(admin: &Admin, output: Output, status: &ClusterStatus, drain:
 }
 
 pub async fn remove(admin: &Admin, output: Output, status: &ClusterStatus, node: &str) -> Result<()> {
+    if is_awaited(status, node) {
+        admin.remove_cluster_node(node).await?;
+        return output.done(
+            format!("{} no longer waits for {node}", status.map.name),
+            row![cluster: &status.map.name, node: node],
+        );
+    }
     require_node(status, node)?;
     let held: Vec<_> = status.held_by(node).collect();
     if !held.is_empty() {
@@ -61,6 +68,20 @@ pub async fn remove(admin: &Admin, output: Output, status: &ClusterStatus, node:
         note(format_args!("ogive: the name server of {node} ends with it; name the other nodes in -n or NAMESRV_ADDR"));
     }
     output.done(format!("removed {node} from {}", status.map.name), row![cluster: &status.map.name, node: node])
+}
+
+/// Whether `name` is `SHARD/MEMBER` of an adopted group that has not joined, or a shard that a restore has left out.
+fn is_awaited(status: &ClusterStatus, name: &str) -> bool {
+    let shards = &status.map.shards;
+    match name.rsplit_once('/') {
+        Some((shard, member)) => {
+            shards.get(shard).and_then(|shard| shard.adoption.as_ref()).is_some_and(|own| own.awaited.contains(member))
+        }
+        None => {
+            !status.map.nodes.contains_key(name)
+                && shards.get(name).is_some_and(|shard| shard.placement.replicas.is_empty())
+        }
+    }
 }
 
 fn require_node(status: &ClusterStatus, node: &str) -> Result<(), Failure> {

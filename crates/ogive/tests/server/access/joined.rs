@@ -25,7 +25,8 @@ async fn user_is_made_once_and_judged_alike_on_every_shard_and_by_a_later_node()
     for node in 0..3 {
         for port in &SHARD_PORTS[..2] {
             let client = connect(&nodes, node, *port, "al").await;
-            eventually("it knows the user", async || client.call(send("open", 0, "", "b")).await.header.code == 0).await;
+            eventually("it knows the user", async || client.call(send("open", 0, "", "b")).await.header.code == 0)
+                .await;
             client.expect(DENIED, send("closed", 0, "", "c")).await;
             Client::connect((nodes.hosts[node], *port).into()).await.expect(DENIED, send("open", 0, "", "d")).await;
         }

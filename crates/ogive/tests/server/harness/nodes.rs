@@ -33,7 +33,13 @@ impl Nodes {
     /// None runs yet, and `--join` will name the first `founders`.
     pub fn new(founders: usize) -> Self {
         let hosts = std::array::from_fn(|_| own_host());
-        Self { home: Home::new(), hosts, seeds: (0..founders).collect(), arguments: Vec::new(), running: Default::default() }
+        Self {
+            home: Home::new(),
+            hosts,
+            seeds: (0..founders).collect(),
+            arguments: Vec::new(),
+            running: Default::default(),
+        }
     }
 
     /// So many have founded a cluster, and it has settled.
@@ -131,7 +137,7 @@ impl Nodes {
             let leaders = BTreeSet::from_iter(status.map.shards.values().map(|shard| &shard.placement.leader));
             let is_even = leaders.len() == nodes && status.map.nodes.keys().all(|node| status.is_up(node));
             let are_founded = status.map.shards.values().all(|shard| shard.is_founded);
- status.map.nodes.len() == nodes && are_founded && is_even && status.map.placements().all(is_settled)
+            status.map.nodes.len() == nodes && are_founded && is_even && status.map.placements().all(is_settled)
         })
         .await
     }
@@ -140,7 +146,8 @@ impl Nodes {
     pub async fn address(&self, node: usize, shard: &str) -> SocketAddr {
         let status = self.until("the shard exists", |status| status.map.shards.contains_key(shard)).await;
         let address = SocketAddr::from((self.hosts[node], status.map.shards[shard].number.port()));
-        eventually("the node answers for the shard", async || tokio::net::TcpStream::connect(address).await.is_ok()).await;
+        eventually("the node answers for the shard", async || tokio::net::TcpStream::connect(address).await.is_ok())
+            .await;
         address
     }
 

@@ -46,3 +46,20 @@ async fn last_node_begins_a_cluster_anew() {
     nodes.store(survivor, "shard-2", "after").await;
     assert_eq!(nodes.stored(survivor, "shard-2").await, ["before", "after"]);
 }
+
+#[tokio::test]
+async fn shard_that_is_not_restored_can_be_given_up() {
+    let old = Nodes::running(2).await;
+    old.run("topic create orders --queues 1");
+    let backup = old.home.path("backup").display().to_string();
+    old.run(&format!("cluster backup {backup}"));
+    let mut new = Nodes::new(1);
+    old.run(&format!("restore {backup} --only catalog,shard-2 --data {}", new.folder(0).display()));
+    new.start(0);
+    new.store(0, "shard-2", "after").await;
+
+    assert_contains(&new.refused("cluster remove shard-2"), "is a shard");
+    new.run("cluster remove shard-1");
+    assert_eq!(new.shards_of(0, "orders").await, ["shard-2"]);
+    new.run(&format!("cluster backup {backup}-2"));
+}

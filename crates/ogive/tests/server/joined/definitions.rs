@@ -61,7 +61,8 @@ async fn every_node_answers_for_every_shard_and_a_later_shard_has_the_groups() {
     nodes.run("topic create orders");
     nodes.start(3);
     nodes.settled(4).await;
-    let group = nodes.client(0, "shard-4").await.ok(Command::new(request::GROUP_CONFIG).field("group", "billing")).await;
+    let group =
+        nodes.client(0, "shard-4").await.ok(Command::new(request::GROUP_CONFIG).field("group", "billing")).await;
     assert_contains(str::from_utf8(&group.body).unwrap(), r#""retryMaxTimes":3"#);
 
     for shard in SHARDS {
@@ -74,4 +75,18 @@ async fn every_node_answers_for_every_shard_and_a_later_shard_has_the_groups() {
         let endpoint = grpc::Endpoint::connect(nodes.node(node)).await;
         assert_eq!(endpoint.call("SendMessage", None, grpc::send(&format!("over-grpc-{node}"))).await, grpc::OK);
     }
+}
+
+#[tokio::test]
+async fn key_that_is_changed_at_one_shard_holds_on_every_node() {
+    let mut nodes = Nodes::running(3).await;
+    let change = |line: &str| Command::new(request::CHANGE_BROKER_CONFIG).body(line.as_bytes().to_vec());
+    let client = nodes.client(0, "shard-1").await;
+    client.ok(change("fileReservedTime=168")).await;
+    for shard in SHARDS {
+        assert_eq!(nodes.client(0, shard).await.config().await["fileReservedTime"], "168");
+    }
+    assert_contains(&client.call(change("brokerPermission=4")).await.header.remark, "every shard");
+    nodes.take(2).kill();
+    assert_contains(&client.call(change("fileReservedTime=24")).await.header.remark, "but not on n3");
 }

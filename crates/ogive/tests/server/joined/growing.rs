@@ -69,3 +69,24 @@ async fn failover_group_joins_node_by_node_and_then_moves_like_any_shard() {
     nodes.run(&format!("cluster drain {leaving} --wait"));
     assert_eq!(nodes.stored(0, "broker-a").await, expected);
 }
+
+#[tokio::test]
+async fn member_that_never_joins_can_be_given_up() {
+    let mut group = Group::running().await;
+    let mut nodes = Nodes::new(3);
+    for member in 0..3 {
+        group.take(member).stop();
+    }
+    for member in 0..2 {
+        std::fs::rename(&group.folders[member], nodes.folder(member)).unwrap();
+        nodes.start_with(member, &["--set", &format!("brokerName=broker-a,dLegerSelfId=n{member}")]);
+    }
+    nodes.start(2);
+    nodes.until("all have joined", |status| status.map.nodes.len() == 3).await;
+    nodes.store(2, "broker-a", "second").await;
+    nodes.run("cluster remove broker-a/n2");
+    nodes.settled(3).await;
+    nodes.take(0).kill();
+    nodes.store(2, "broker-a", "third").await;
+    assert_eq!(nodes.stored(2, "broker-a").await, ["first", "second", "third"]);
+}

@@ -26,7 +26,8 @@ async fn stranger_is_refused_with_the_reason() {
         (["--set", &unreachable], "the cluster cannot reach this node"),
     ] {
         assert_contains(&last_words(nodes.command(1).args(arguments)).await, reason);
-        let left = fs::read_dir(nodes.folder(1)).map(|entries| Vec::from_iter(entries.map(|entry| entry.unwrap().path())));
+        let left =
+            fs::read_dir(nodes.folder(1)).map(|entries| Vec::from_iter(entries.map(|entry| entry.unwrap().path())));
         assert!(left.as_ref().map_or(true, Vec::is_empty), "{left:?} is left after {arguments:?}");
     }
 
@@ -60,7 +61,15 @@ fn secret_is_required_beyond_loopback() {
     let nodes = Nodes::new(1);
     let mut command = nodes.home.bare();
     // With `-p` it calls nobody.
-    command.args(["--listen", "0.0.0.0", "--set", "nodeAddress=one.invalid", "--join", "one.invalid,two.invalid", "-p"]);
+    command.args([
+        "--listen",
+        "0.0.0.0",
+        "--set",
+        "nodeAddress=one.invalid",
+        "--join",
+        "one.invalid,two.invalid",
+        "-p",
+    ]);
     assert_contains(&refusal(&mut command), "OGIVE_CLUSTER_SECRET");
     let printed = command.env("OGIVE_CLUSTER_SECRET", "not to be shown").stdout(std::process::Stdio::piped());
     let printed = printed.output().unwrap();

@@ -18,6 +18,14 @@ const SILENT: Kind = Kind {
     remedy: "Start it, or see in its log why it cannot connect. Remove a node that is gone for good. A master \
              forgets such a slave when it restarts.",
 };
+const NO_LEADER_AMONG_NODES: Kind = Kind {
+    remedy: "A majority of the nodes with its copies must run, and reach each other. `ogive cluster show` names them.",
+    ..NO_LEADER
+};
+const SILENT_NODE: Kind = Kind {
+    remedy: "Start that node, or see in its log why it cannot connect. Drain one that is gone for good.",
+    ..SILENT
+};
 const SPLIT: Kind = Kind {
     name: "split-group",
     is_error: true,
@@ -46,6 +54,7 @@ const REMOVED: Kind = Kind {
 
 pub(super) fn examine(service: &Service, report: &mut Report) {
     let raft = service.raft();
+    let is_joined = service.cluster().is_some();
     let restored_apart = raft.map_or_else(Vec::new, |raft| raft.restored_apart());
     for replica in &restored_apart {
         report.add(&SPLIT, values![replica]);
@@ -55,7 +64,7 @@ pub(super) fn examine(service: &Service, report: &mut Report) {
         return;
     }
     if service.lacks_leader() {
-        report.add(&NO_LEADER, &[]);
+        report.add(if is_joined { &NO_LEADER_AMONG_NODES } else { &NO_LEADER }, &[]);
     }
 
     let unit = if raft.is_some() { "frames" } else { "bytes" };
@@ -69,7 +78,7 @@ pub(super) fn examine(service: &Service, report: &mut Report) {
         {
             report.add(&CANNOT_WRITE, values![replica, error = fault.reason]);
         } else if status.health == ReplicaHealth::Silent {
-            report.add(&SILENT, values![replica]);
+            report.add(if is_joined { &SILENT_NODE } else { &SILENT }, values![replica]);
         } else if status.health == ReplicaHealth::Lagging
             && let Some(behind) = status.behind
         {
