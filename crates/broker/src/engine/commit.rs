@@ -71,7 +71,9 @@ impl Engine {
             Ok(position) => self.commit(*position),
             Err(error) => self.fail_uncommitted(error.clone()),
         }
-        if flushed != Ok(flushed_before) || self.mode != ReplicationMode::Elected {
+        // The sealer flushes too, and tells nobody.
+        let is_news = self.leadership.note_flushed(self.store.flushed());
+        if is_news || flushed != Ok(flushed_before) || self.mode != ReplicationMode::Elected {
             self.leadership.announce_progress();
         }
         flushed.map(drop)

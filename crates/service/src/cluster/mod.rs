@@ -86,6 +86,8 @@ impl Cluster {
     /// Its [`Cluster::run`] has yet to be spawned.
     pub fn new(parts: ClusterParts, introduction: Introduction) -> Arc<Self> {
         parts.name_server.join(parts.mesh.watch_map());
+        // Its first pulses may leave before the disk is measured. A node that seems full loses its leads and its new copies.
+        parts.mesh.report_node(|report| report.room_bytes = u64::MAX);
         Arc::new(Self {
             parts,
             gateways: RwLock::default(),

@@ -1,14 +1,34 @@
 //! How the cluster is, as this node sees it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use ogive_cluster::Presence;
 use ogive_model::cluster::{ClusterStatus, NodeStatus, ShardStatus};
 use ogive_model::{ErrorKind, Result};
+use tokio::time::{Instant, sleep};
 
 use super::Cluster;
 
+/// How long a status waits for a change of leader to end, and how often it looks.
+const ELECTION_WAIT: Duration = Duration::from_millis(1500);
+const ELECTION_POLL: Duration = Duration::from_millis(20);
+
 impl Cluster {
+    /// [`Cluster::status`], after a moment's wait for any shard that has only just lost its leader. Leads are handed over
+    /// all the time, and that is no fault to report.
+    pub(crate) async fn steady_status(&self) -> Result<ClusterStatus> {
+        let give_up_at = Instant::now() + ELECTION_WAIT;
+        loop {
+            let status = self.status()?;
+            let mut leaderless = status.shards.iter().filter(|(_, shard)| shard.leader.is_none());
+            if Instant::now() >= give_up_at || leaderless.all(|(name, _)| self.gateway(name).is_down()) {
+                return Ok(status);
+            }
+            sleep(ELECTION_POLL).await;
+        }
+    }
+
     /// It needs no leader, of the catalog or of any shard.
     pub fn status(&self) -> Result<ClusterStatus> {
         let (Some(map), Some(seen_by)) = (self.mesh().map(), self.mesh().name()) else {

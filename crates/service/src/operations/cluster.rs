@@ -33,7 +33,7 @@ impl Operation for GetClusterStatus {
     type Reply = ClusterStatus;
 
     async fn run(self, call: &Call) -> Result<ClusterStatus> {
-        joined(call)?.status()
+        joined(call)?.steady_status().await
     }
 }
 

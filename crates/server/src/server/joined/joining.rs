@@ -5,6 +5,7 @@
 //! of a cluster that exists.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +32,8 @@ const CATALOG_TIMEOUT: Duration = Duration::from_secs(10);
 const LISTENING_TIME: Duration = Duration::from_millis(1500);
 /// A new node gives up once the cluster has failed so often to call it back.
 const MAX_CALL_BACKS: u32 = 3;
+/// One whose address is a name goes on for this long, since a new machine's name may be slow to spread.
+const NAME_PATIENCE: Duration = Duration::from_secs(60);
 /// What a node waits for is logged once it has for this long, and then whenever that changes, or once a period.
 const PATIENCE: Duration = Duration::from_secs(1);
 const LOG_PERIOD: Duration = Duration::from_secs(30);
@@ -166,7 +169,7 @@ impl Joining {
                     Vec::from_iter(clusters.values().map(|own| own.as_str())).join(" and ")
                 );
             }
-            return self.apply(member, applicant).await;
+            return self.apply(member, applicant, started_at).await;
         }
         Ok(self.consider_founding(answers, &file, started_at))
     }
@@ -276,8 +279,9 @@ impl Joining {
     }
 
     /// Asks to be admitted, through the node at `member`.
-    async fn apply(&mut self, member: &str, applicant: Applicant) -> Result<Round> {
+    async fn apply(&mut self, member: &str, applicant: Applicant, started_at: Instant) -> Result<Round> {
         let is_new = applicant.cluster.is_none();
+        let is_name = applicant.entry.address.parse::<SocketAddr>().is_err();
         // The later nodes of a group bring copies of what its first has brought.
         if let Some(brought) = self.brought.as_ref().filter(|_| is_new) {
             for report in brought.shard.follower().all_reports() {
@@ -292,7 +296,8 @@ impl Joining {
             Ok(Admission::Unreachable(cause)) => {
                 self.call_backs += 1;
                 let cause = format!("the cluster cannot reach this node (--listen, nodeAddress): {cause}");
-                if is_new && self.call_backs >= MAX_CALL_BACKS {
+                let may_resolve_later = is_name && started_at.elapsed() < NAME_PATIENCE;
+                if is_new && self.call_backs >= MAX_CALL_BACKS && !may_resolve_later {
                     Err(anyhow!(cause))
                 } else {
                     Ok(Round::Waiting(cause))

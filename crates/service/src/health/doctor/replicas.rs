@@ -63,7 +63,8 @@ pub(super) fn examine(service: &Service, report: &mut Report) {
         report.add(&REMOVED, &[]);
         return;
     }
-    if service.lacks_leader() {
+    let is_electing = service.cluster().is_some_and(|cluster| !cluster.gateway(service.shard_name()).is_down());
+    if service.lacks_leader() && !is_electing {
         report.add(if is_joined { &NO_LEADER_AMONG_NODES } else { &NO_LEADER }, &[]);
     }
 
