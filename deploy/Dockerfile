@@ -13,6 +13,6 @@ USER 10911:10911
 ENV HOME=/data OGIVE_DATA=/data OGIVE_LISTEN=0.0.0.0
 WORKDIR /data
 VOLUME /data
-# The name server, the broker, gRPC, HTTP, and the other nodes of a group.
-EXPOSE 9876 10911 8081 9880 40911
+# The name server, the other nodes, gRPC, HTTP, and the first shard. A cluster's shards have the ports 10909 to 11931.
+EXPOSE 9876 9877 8081 9880 10911
 ENTRYPOINT ["ogive"]

@@ -1,8 +1,10 @@
-# A name server, and a group of three with automatic failover:
-#   CLUSTER_SECRET=$(openssl rand -hex 16) docker compose -f deploy/compose.yaml up --build
+# A cluster of three nodes:
+#   export OGIVE_CLUSTER_SECRET=$(openssl rand -hex 16)
+#   docker compose -f deploy/compose.yaml up --build
+# To grow it, add a service like node-3, with a volume of its own. OGIVE_JOIN stays as it is.
 name: ogive
 
-x-ogive: &ogive
+x-node: &node
   image: ogive
   pull_policy: never
   restart: unless-stopped
@@ -12,16 +14,16 @@ x-ogive: &ogive
   cap_drop: [ALL]
   ulimits:
     nofile: 1048576
-
-x-node: &node
-  <<: *ogive
-  depends_on: [namesrv]
+  # The nodes know each other by name. Clients are told a container's address, which a Linux host reaches too.
+  entrypoint:
+    - bash
+    - -c
+    - exec ogive --node "$$0" --set nodeAddress="$$0" --advertise "$$(hostname -I | cut -d' ' -f1)" "$$@"
   environment:
-    OGIVE_NAMESRV: namesrv:9876
-    OGIVE_PEERS: n0-n0:40911;n1-n1:40911;n2-n2:40911
-    OGIVE_SET: >-
-      brokerName=broker-a,httpPort=9880,grpcServerPort=8081,
-      clusterSecret=${CLUSTER_SECRET:?choose a secret for the nodes}
+    OGIVE_JOIN: node-1,node-2,node-3
+    OGIVE_CLUSTER_SECRET: ${OGIVE_CLUSTER_SECRET:?choose a secret for the nodes}
+    # The nodes share one machine's cores.
+    OGIVE_SET: shardsPerNode=1
   healthcheck:
     test:
       - CMD
@@ -32,32 +34,26 @@ x-node: &node
     start_period: 5m
 
 services:
-  namesrv:
-    <<: *ogive
+  node-1:
+    <<: *node
     build:
       context: ..
       dockerfile: deploy/Dockerfile
-    command: [namesrv]
-    ports: [127.0.0.1:9876:9876]
-    volumes: [namesrv:/data]
-  n0:
+    command: [node-1]
+    ports: [127.0.0.1:9876:9876, 127.0.0.1:9880:9880]
+    volumes: [node-1:/data]
+  node-2:
     <<: *node
-    command: [broker, --node, n0]
-    ports: [127.0.0.1:9880:9880]
-    volumes: [n0:/data]
-  n1:
+    command: [node-2]
+    ports: [127.0.0.1:9886:9876, 127.0.0.1:9881:9880]
+    volumes: [node-2:/data]
+  node-3:
     <<: *node
-    command: [broker, --node, n1]
-    ports: [127.0.0.1:9881:9880]
-    volumes: [n1:/data]
-  n2:
-    <<: *node
-    command: [broker, --node, n2]
-    ports: [127.0.0.1:9882:9880]
-    volumes: [n2:/data]
+    command: [node-3]
+    ports: [127.0.0.1:9896:9876, 127.0.0.1:9882:9880]
+    volumes: [node-3:/data]
 
 volumes:
-  namesrv:
-  n0:
-  n1:
-  n2:
+  node-1:
+  node-2:
+  node-3:

@@ -1,4 +1,4 @@
-# A group of three with automatic failover. Each pod also runs a name server.
+# A cluster of three nodes. To grow it, raise `replicas`.
 #   kubectl create secret generic ogive --from-literal=clusterSecret="$(openssl rand -hex 16)"
 #   kubectl apply -f deploy/kubernetes.yaml
 apiVersion: v1
@@ -6,14 +6,14 @@ kind: Service
 metadata:
   name: ogive-nodes
 spec:
+  # It only names the pods, so the shards' ports, 10909 to 11931, need no entry.
   clusterIP: None
-  # A node is ready once the group has a leader, so the nodes must find each other before that.
+  # A node is ready once the cluster has formed, so the nodes must find each other before that.
   publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: ogive}
   ports:
     - {name: namesrv, port: 9876}
-    - {name: remoting, port: 10911}
-    - {name: peers, port: 40911}
+    - {name: nodes, port: 9877}
 ---
 apiVersion: v1
 kind: Service
@@ -42,7 +42,7 @@ metadata:
 spec:
   serviceName: ogive-nodes
   replicas: 3
-  # One node alone elects nobody, and would never be ready.
+  # The cluster forms once its first three nodes run, so one alone would never be ready.
   podManagementPolicy: Parallel
   minReadySeconds: 10
   selector:
@@ -68,37 +68,31 @@ spec:
               labelSelector:
                 matchLabels: {app.kubernetes.io/name: ogive}
       containers:
-        - name: broker
+        - name: ogive
           image: ogive:0.1.0
-          args: [broker]
           env:
-            - name: INDEX
+            - name: OGIVE_NODE
               valueFrom:
-                fieldRef:
-                  fieldPath: metadata.labels['apps.kubernetes.io/pod-index']
+                fieldRef: {fieldPath: metadata.name}
             - name: NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
-            - name: SECRET
+            - name: OGIVE_CLUSTER_SECRET
               valueFrom:
                 secretKeyRef: {name: ogive, key: clusterSecret}
             - name: NODES
               value: ogive-nodes.$(NAMESPACE).svc
-            - name: OGIVE_NODE
-              value: n$(INDEX)
-            - name: OGIVE_ADVERTISE
-              value: ogive-$(INDEX).$(NODES)
-            - name: OGIVE_PEERS
-              value: n0-ogive-0.$(NODES):40911;n1-ogive-1.$(NODES):40911;n2-ogive-2.$(NODES):40911
-            - name: OGIVE_NAMESRV
-              value: ogive-0.$(NODES):9876;ogive-1.$(NODES):9876;ogive-2.$(NODES):9876
+            # The first three, however many there are.
+            - name: OGIVE_JOIN
+              value: ogive-0.$(NODES),ogive-1.$(NODES),ogive-2.$(NODES)
+            # A pod's name outlasts its address. Raise shardsPerNode by one for every four cores that it requests.
             - name: OGIVE_SET
-              value: brokerName=broker-a,httpPort=9880,grpcServerPort=8081,clusterSecret=$(SECRET)
+              value: nodeAddress=$(OGIVE_NODE).$(NODES),shardsPerNode=1
           ports:
-            - {name: remoting, containerPort: 10911}
+            - {name: namesrv, containerPort: 9876}
+            - {name: nodes, containerPort: 9877}
             - {name: grpc, containerPort: 8081}
             - {name: http, containerPort: 9880}
-            - {name: peers, containerPort: 40911}
           # Rebuilding lost indexes reads the whole log.
           startupProbe:
             httpGet: {path: /healthz, port: http}
@@ -116,30 +110,13 @@ spec:
             # The page cache counts towards this, and is what serves consumers that are behind.
             # Clients may hold a quarter of it, unless memoryLimit says otherwise.
             limits: {memory: 4Gi}
-          securityContext: &confined
+          securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
           volumeMounts:
             - {name: data, mountPath: /data}
-        - name: namesrv
-          image: ogive:0.1.0
-          args: [namesrv]
-          ports:
-            - {name: namesrv, containerPort: 9876}
-          readinessProbe:
-            tcpSocket: {port: namesrv}
-          resources:
-            requests: {cpu: 50m, memory: 64Mi}
-            # A quarter of it is room for about 15,000 clients.
-            limits: {memory: 2Gi}
-          securityContext: *confined
-          volumeMounts:
-            - {name: names, mountPath: /data}
-      volumes:
-        - name: names
-          emptyDir: {}
   volumeClaimTemplates:
     - metadata:
         name: data
