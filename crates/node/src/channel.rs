@@ -85,6 +85,9 @@ impl ClientChannel for NoChannel {
     }
 }
 
+/// How long a requester has to take its reply.
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// The answer to a request, on its way to the requester.
 #[derive(Debug, Clone, Copy)]
 pub struct Reply<'a> {

@@ -14,12 +14,11 @@ use ogive_model::cluster::NodeId;
 use ogive_model::message::{Message, property};
 use ogive_model::{ErrorKind, Result};
 use ogive_node::Connection;
-use ogive_node::channel::Reply;
+use ogive_node::channel::{REPLY_TIMEOUT, Reply};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, NodeCall};
-use crate::operations::REPLY_TIMEOUT;
 
 const SEARCH_TIMEOUT: Duration = Duration::from_secs(1);
 /// Beyond it, all are forgotten and looked for anew.

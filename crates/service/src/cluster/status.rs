@@ -76,8 +76,12 @@ impl Cluster {
         Ok(ClusterStatus { seen_by, map: Clone::clone(&map), nodes, shards, rebuild_after_ms })
     }
 
-    /// Whether this node can serve any shard: it has the routes, and knows of some leader.
-    pub(crate) fn has_formed(&self) -> bool {
+    /// Whether this node can serve any shard: it has the routes, and knows of some leader. Before it has joined, the
+    /// broker group that it brings counts, so that a rolling restart goes on to the nodes that the cluster waits for.
+    pub(crate) fn can_serve(&self) -> bool {
+        if !self.is_member() {
+            return self.local_shards().iter().any(|service| !service.lacks_leader());
+        }
         let is_led = |shard: &String| self.mesh().leader_of(shard).is_some();
         self.routed.borrow().is_some()
             && self.mesh().map().is_some_and(|map| map.default_width().is_ok() && map.shards.keys().any(is_led))

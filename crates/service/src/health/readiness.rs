@@ -47,7 +47,7 @@ impl Service {
             if cluster.is_stopping() {
                 return Err(NotReady::Leaving(Unfit::Stopping));
             }
-            return if cluster.has_formed() { Ok(()) } else { Err(NotReady::NoCluster) };
+            return if cluster.can_serve() { Ok(()) } else { Err(NotReady::NoCluster) };
         }
         let unfit = self.raft().and_then(|raft| raft.unfit());
         if let Some(leaving @ (Unfit::Removed | Unfit::Stopping)) = unfit {

@@ -1,18 +1,14 @@
 //! What producers do: sends, replies to requests, verdicts and recalls.
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use bytes::Bytes;
 use ogive_broker::{Destination, Receipt, Sends, Shard, Verdict};
 use ogive_model::message::{Message, Stamp, property};
 use ogive_model::{Error, Position, Result, ensure};
-use ogive_node::channel::Reply;
+use ogive_node::channel::{REPLY_TIMEOUT, Reply};
 
 use crate::{Call, Operation};
-
-/// How long a requester has to take its reply.
-pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Stores a message or a batch. It borrows from its request, so it goes through [`crate::Pipeline::send`] or
 /// [`crate::Session::send`], which encode it at once.

@@ -22,7 +22,10 @@ const FOR_ALL_USERS: [i32; 9] = [
     LIST_KV,
 ];
 /// No grant is enough for these.
-const FOR_SUPER_USERS: [i32; 9] = [
+const FOR_SUPER_USERS: [i32; 12] = [
+    DRAIN_CLUSTER_NODE,
+    REMOVE_CLUSTER_NODE,
+    READ_BACKUP,
     PASSWORD_DIGESTS,
     UNHANDLED_REQUESTS,
     REGISTER_BROKER,
@@ -43,7 +46,7 @@ fn whole(code: i32, position: u64) -> Command {
         groupName=readers producerGroup=writers clientId=one queueId=0 queueOffset=0 commitOffset=0 sysFlag=4 \
         maxMsgNums=1 maxNum=1 delayLevel=0 commitOrRollback=0 invisibleTime=1000 timestamp=0 key=key beginTimestamp=0 \
         endTimestamp=1 readQueueNums=4 writeQueueNums=4 perm=6 salt=salt drained=false statsName=TOPIC_PUT_NUMS \
-        statsKey=orders name=n9 address=127.0.0.1:1";
+        statsKey=orders name=n9 node=n9 address=127.0.0.1:1";
     let mut request = Command::new(code).body(BODY);
     for (name, value) in FIELDS.split(' ').map(|field| field.split_once('=').unwrap()) {
         request = request.field(name, value);
