@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use ogive_model::cluster::ClusterStatus;
 use ogive_model::{Error, Result, TopicSettings};
 use ogive_protocol::frame::Command;
-use ogive_service::operations::{GetTopic, SendMessage, Sent};
+use ogive_service::operations::{DescribeCluster, GetClusterStatus, GetTopic, SendMessage, Sent};
 use ogive_service::{Answer, Caller, Operation, Service, Session};
 
 use super::request::ApiRequest;
@@ -62,6 +63,13 @@ impl<O: Operation> Call<O> {
     /// Has the service carry the operation out.
     pub async fn run(&self, operation: O) -> Handled<O::Reply> {
         done(self.session.call(&self.caller, operation, || self.request.to_frame()).await?)
+    }
+}
+
+impl Call<DescribeCluster> {
+    /// The nodes and the shards of a joined cluster. It takes the same grant.
+    pub async fn cluster_status(&self) -> Handled<ClusterStatus> {
+        done(self.session.call(&self.caller, GetClusterStatus, || self.request.to_frame()).await?)
     }
 }
 

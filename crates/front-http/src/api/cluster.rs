@@ -1,5 +1,6 @@
 //! The shard as a whole, its replicas, and the other shards.
 
+use ogive_model::cluster::{CATALOG, ClusterStatus};
 use ogive_service::health::{self, ReplicaHealth, ReplicaRole, ReplicaStatus};
 use ogive_service::operations::{DescribeCluster, GetOverview};
 
@@ -47,12 +48,43 @@ outputs! {
     }
 
     pub struct Cluster {
-        /// The name of the broker that answered.
+        /// The name of the broker that answered. In a joined cluster it is that of the node.
         broker: String,
-        /// Its nodes, as its leader knows them.
+        /// Its nodes, as its leader knows them. A joined cluster has them in `joined`.
         nodes: Vec<Replica>,
         /// Every broker's nodes, as a name server knows them.
         registered: Vec<Registered>,
+        /// A joined cluster, as the node that answered sees it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        joined: Option<Joined>,
+    }
+
+    pub struct Joined {
+        nodes: Vec<JoinedNode>,
+        shards: Vec<JoinedShard>,
+        /// The node that decides topics, groups and users.
+        catalog_leader: Option<String>,
+    }
+
+    pub struct JoinedNode {
+        name: String,
+        /// Where the other nodes reach it.
+        address: String,
+        zone: String,
+        is_up: bool,
+        is_draining: bool,
+        /// Why one of its replicas cannot write.
+        fault: Option<String>,
+    }
+
+    pub struct JoinedShard {
+        /// The name by which clients know it as a broker.
+        name: String,
+        leader: Option<String>,
+        /// The nodes that are to hold its copies.
+        replicas: Vec<String>,
+        /// Whether its copies are where they are to be.
+        is_settled: bool,
     }
 
     pub struct Replica {
@@ -139,7 +171,43 @@ pub async fn overview(call: Call<GetOverview>, Since { after_ms }: Since) -> Han
     })
 }
 
+impl From<ClusterStatus> for Cluster {
+    fn from(status: ClusterStatus) -> Self {
+        let map = &status.map;
+        let leader_of = |shard: &str| status.shards.get(shard)?.leader.clone();
+        let nodes = map.nodes.iter().map(|(name, node)| JoinedNode {
+            name: name.clone(),
+            address: node.address.clone(),
+            zone: node.zone.clone(),
+            is_up: status.is_up(name),
+            is_draining: node.is_draining,
+            fault: status.nodes.get(name).and_then(|node| node.fault.clone()),
+        });
+
+        let mut shards = Vec::new();
+        let mut registered = Vec::new();
+        for (name, entry) in &map.shards {
+            let leader = leader_of(name);
+            if let Some(node) = leader.as_ref().and_then(|leader| map.nodes.get(leader)) {
+                let address = format!("{}:{}", node.advertised, entry.number.port());
+                registered.push(Registered { cluster: map.name.clone(), broker: name.clone(), id: 0, address });
+            }
+            shards.push(JoinedShard {
+                name: name.clone(),
+                leader,
+                replicas: entry.placement.replicas.iter().cloned().collect(),
+                is_settled: status.shards.get(name).is_some_and(|shard| shard.is_settled),
+            });
+        }
+        let joined = Joined { nodes: nodes.collect(), shards, catalog_leader: leader_of(CATALOG) };
+        Self { broker: status.seen_by.clone(), nodes: Vec::new(), registered, joined: Some(joined) }
+    }
+}
+
 pub async fn describe(call: Call<DescribeCluster>, _: NoParameters) -> Handled<Cluster> {
+    if call.service().cluster_of_catalog().is_some() {
+        return Ok(call.cluster_status().await?.into());
+    }
     let cluster = call.run(DescribeCluster { local_ip: call.request.local.ip() }).await?;
     let mut registered = Vec::new();
     for nodes in cluster.registered {
@@ -147,5 +215,10 @@ pub async fn describe(call: Call<DescribeCluster>, _: NoParameters) -> Handled<C
             registered.push(Registered { cluster: nodes.cluster.clone(), broker: nodes.shard.clone(), id, address });
         }
     }
-    Ok(Cluster { broker: cluster.shard, nodes: cluster.replicas.into_iter().map(Replica::from).collect(), registered })
+    Ok(Cluster {
+        broker: cluster.shard,
+        nodes: cluster.replicas.into_iter().map(Replica::from).collect(),
+        registered,
+        joined: None,
+    })
 }

@@ -12,9 +12,9 @@ use super::reply::was_cut_off;
 use super::schema::{Done, inputs, outputs};
 
 /// Within the time for which a follower waits for its leader.
-const MAX_WAIT_MS: u64 = 20_000;
+pub const MAX_WAIT_MS: u64 = 20_000;
 const DEFAULT_INVISIBLE_MS: u64 = 30_000;
-const MAX_RECEIPTS: usize = 1024;
+pub const MAX_RECEIPTS: usize = 1024;
 
 inputs! {
     pub struct Receive {

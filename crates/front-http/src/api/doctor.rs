@@ -31,6 +31,9 @@ outputs! {
         is_error: bool,
         /// The node that found it.
         node: String,
+        /// In a joined cluster, the first shard that found it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        broker: Option<String>,
         cause: String,
         remedy: String,
         /// What `cause` and `remedy` name, such as `group`, `topic`, `queue` and `offset`.
@@ -41,7 +44,7 @@ outputs! {
 impl From<health::Finding> for Finding {
     fn from(finding: health::Finding) -> Self {
         let health::Finding { kind, is_error, node, cause, remedy, values } = finding;
-        Self { kind, is_error, node, cause, remedy, values }
+        Self { kind, is_error, node, broker: None, cause, remedy, values }
     }
 }
 

@@ -109,8 +109,11 @@ outputs! {
     }
 
     pub struct Moved {
-        /// The new offset, by queue.
+        /// The new offset, by queue. It is empty if several shards have moved the group.
         offsets: BTreeMap<u32, u64>,
+        /// In a joined cluster, the same for each shard.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        offsets_by_broker: Option<BTreeMap<String, BTreeMap<u32, u64>>>,
     }
 }
 
@@ -154,7 +157,7 @@ impl From<ogive_node::Member> for Member {
 }
 
 pub async fn list(call: Call<SummarizeGroups>, parameters: ListParameters) -> Handled<Listed<Group>> {
-    Ok(call.run(SummarizeGroups(parameters.into_listing()?)).await?.into())
+    Ok(call.run(SummarizeGroups(parameters.into_listing(&call.request)?)).await?.into())
 }
 
 pub async fn show(call: Call<DescribeGroup>, GroupName { group }: GroupName) -> Handled<GroupDetails> {
@@ -215,5 +218,5 @@ pub async fn reset(call: Call<ResetOffsets>, reset: Reset) -> Handled<Moved> {
     let force = reset.force.unwrap_or(!matches!(target, Target::Time(_)));
     let Reset { group, topic, queue, .. } = reset;
     let moved = call.run(ResetOffsets { group, topic, queue, target, force }).await?;
-    Ok(Moved { offsets: moved.into_iter().map(|(queue, offset)| (queue, offset.0)).collect() })
+    Ok(Moved { offsets: moved.into_iter().map(|(queue, offset)| (queue, offset.0)).collect(), offsets_by_broker: None })
 }

@@ -3,10 +3,13 @@
 use ogive_model::{Result, ensure};
 use ogive_service::operations::{ListOrder, Listing, Page};
 
+use super::request::ApiRequest;
 use super::schema::{inputs, outputs};
 
-const DEFAULT_LIMIT: usize = 50;
+pub const DEFAULT_LIMIT: usize = 50;
 pub const MAX_PAGE: usize = 1000;
+/// So many topics or groups with the longest names fit a frame between nodes.
+const MAX_WHOLE_LIST: usize = 30_000;
 
 inputs! {
     pub struct ListParameters {
@@ -38,7 +41,8 @@ outputs! {
 }
 
 impl ListParameters {
-    pub fn into_listing(self) -> Result<Listing> {
+    pub fn into_listing(self, request: &ApiRequest) -> Result<Listing> {
+        let limit = checked_limit(self.limit, MAX_PAGE)?;
         Ok(Listing {
             search: self.search.unwrap_or_default(),
             with_system: self.system == Some(true),
@@ -47,8 +51,8 @@ impl ListParameters {
                 Some(Sort::Rate) => ListOrder::Rate,
                 Some(Sort::Lag) => ListOrder::Lag,
             },
-            skip: self.skip.unwrap_or(0),
-            limit: checked_limit(self.limit, MAX_PAGE)?,
+            skip: if request.wants_whole_list { 0 } else { self.skip.unwrap_or(0) },
+            limit: if request.wants_whole_list { MAX_WHOLE_LIST } else { limit },
         })
     }
 }

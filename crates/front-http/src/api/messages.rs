@@ -59,6 +59,9 @@ outputs! {
         offset: u64,
         /// Its place in the broker's log.
         position: u64,
+        /// In a joined cluster, its shard.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        broker: Option<String>,
         tag: Option<String>,
         keys: Vec<String>,
         stored_ms: i64,
@@ -200,6 +203,7 @@ impl Message {
             body: body.text,
             encoding: body.encoding,
             size: body.size,
+            broker: None,
             receipt: None,
         }
     }

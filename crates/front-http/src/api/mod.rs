@@ -6,6 +6,7 @@ mod dead_letters;
 mod delivery;
 mod doctor;
 mod groups;
+mod joined;
 mod lists;
 mod messages;
 mod pending;
@@ -28,6 +29,7 @@ use ogive_service::{Caller, Service, Session};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+pub use self::joined::{BROKER, Coverage};
 pub use self::reply::Reply;
 pub use self::request::ApiRequest;
 pub use self::route::{BodyKind, Route};
@@ -53,13 +55,22 @@ impl Api {
         &self.routes
     }
 
-    /// A session for an operation that no route stands for.
-    pub fn session(&self) -> Session {
-        self.sessions.open_for_client()
+    /// A session with one of the node's replicas, for an operation that no route stands for.
+    pub fn session_of(&self, service: Arc<Service>) -> Session {
+        self.sessions.open_for_client_of(service)
     }
 
-    /// Answers a client's request, here or through the leader.
+    /// Answers a client's request. In a joined cluster that takes the shards which its route names.
     pub async fn answer(&self, route: &Route, caller: Caller, request: ApiRequest) -> Reply {
+        let Some(cluster) = self.service.cluster_of_catalog() else {
+            return self.answer_here(route, caller, request).await;
+        };
+        let (Ok(reply) | Err(reply)) = Box::pin(joined::answer(self, cluster, route, caller, request)).await;
+        reply
+    }
+
+    /// Answers from this API's own shard, on this node or through the leader.
+    async fn answer_here(&self, route: &Route, caller: Caller, request: ApiRequest) -> Reply {
         // If the client goes, this future is dropped with its session, and that closes the connection to the leader.
         let session = self.sessions.take();
         let reply = self.run(route, &session, caller, request).await;

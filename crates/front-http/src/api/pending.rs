@@ -35,6 +35,9 @@ outputs! {
         topic: String,
         id: String,
         position: u64,
+        /// In a joined cluster, its shard.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        broker: Option<String>,
         due_ms: i64,
         tag: String,
         keys: String,
@@ -53,6 +56,9 @@ outputs! {
         topic: String,
         id: String,
         position: u64,
+        /// In a joined cluster, its shard.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        broker: Option<String>,
         producer_group: String,
         stored_ms: i64,
         /// How often a producer was asked about it.
@@ -67,7 +73,7 @@ impl From<PendingTimer> for Timer {
     fn from(timer: PendingTimer) -> Self {
         let PendingTimer { topic, unique_id, offset_id, due_ms, tag, keys, .. } = timer;
         let offset_id: OffsetId = offset_id.parse().expect("a timer has an offset id");
-        Self { topic, id: unique_id, position: offset_id.position.0, due_ms, tag, keys }
+        Self { topic, id: unique_id, position: offset_id.position.0, broker: None, due_ms, tag, keys }
     }
 }
 
@@ -88,6 +94,7 @@ pub async fn transactions(call: Call<ListTransactions>, First { topic, limit }: 
         topic: open.topic,
         id: open.unique_id,
         position: open.position.0,
+        broker: None,
         producer_group: open.producer_group,
         stored_ms: open.stored_ms,
         checks: open.checks,

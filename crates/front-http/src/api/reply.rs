@@ -30,6 +30,10 @@ impl Reply {
         Self { status, json: serde_json::to_vec(output).expect("an output can be written as JSON").into() }
     }
 
+    pub(super) fn json(&self) -> &[u8] {
+        &self.json
+    }
+
     pub(super) fn into_frame(self) -> Command {
         Command::success().field("status", u32::from(self.status.as_u16())).body(self.json)
     }

@@ -26,12 +26,19 @@ pub struct ApiRequest {
     /// Its caller's name. A follower of an earlier release sends none.
     #[serde(default)]
     pub user: Option<String>,
+    /// A list is to ignore `skip` and `limit`, because it will be merged with those of other shards.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wants_whole_list: bool,
     /// Empty unless the route takes a message's body.
     #[serde(skip)]
     pub body: Bytes,
 }
 
 impl ApiRequest {
+    pub(super) fn set(&mut self, parameter: &str, value: impl ToString) {
+        self.parameters.insert(parameter.into(), value.to_string());
+    }
+
     pub(super) fn source(&self) -> Source {
         Source::new(self.from, self.untrusted_proxy)
     }

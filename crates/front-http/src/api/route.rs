@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::call::{Call, EarlyEnd, Handled};
+use super::joined::Spread;
 use super::reply::Reply;
 use super::request::ApiRequest;
 
@@ -55,6 +56,8 @@ pub struct Route {
     pub needs: &'static [Need],
     /// Whether it may wait for messages.
     pub is_held: bool,
+    /// How it is carried out in a joined cluster.
+    pub spread: Spread,
     pub input_schema: fn(&mut SchemaGenerator) -> Schema,
     pub output_schema: fn(&mut SchemaGenerator) -> Schema,
     handler: Handler,
@@ -67,6 +70,7 @@ impl Route {
         method: Method,
         path: &'static str,
         handle: fn(Call<O>, Input) -> F,
+        spread: Spread,
         summary: &'static str,
     ) -> Self
     where
@@ -91,6 +95,7 @@ impl Route {
             body: BodyKind::Parameters,
             needs: O::NEEDS,
             is_held: O::WAITS == Waits::Messages,
+            spread,
             input_schema: Input::json_schema,
             output_schema: Output::json_schema,
             handler,

@@ -40,6 +40,9 @@ outputs! {
         /// None for a delayed message, which has none yet.
         offset: Option<u64>,
         position: u64,
+        /// In a joined cluster, its shard.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        broker: Option<String>,
     }
 }
 
@@ -140,5 +143,5 @@ pub async fn send(call: Call<SendMessage<'static>>, send: SendParameters) -> Han
     };
     let is_delayed = send.delay_ms.is_some() || send.deliver_ms.is_some();
     let offset = if is_delayed { None } else { Some(stored.offset.0) };
-    Ok(Sent { id: id.into(), queue: stored.queue, offset, position: stored.position.0 })
+    Ok(Sent { id: id.into(), queue: stored.queue, offset, position: stored.position.0, broker: None })
 }

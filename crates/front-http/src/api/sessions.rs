@@ -40,15 +40,20 @@ impl Sessions {
         }
     }
 
-    pub fn open_for_client(&self) -> Session {
-        self.open(Origin::Client)
+    fn open_for_client(&self) -> Session {
+        self.open_for_client_of(self.service.clone())
+    }
+
+    /// `service` is that of any replica on this node.
+    pub fn open_for_client_of(&self, service: Arc<Service>) -> Session {
+        self.open(service, Origin::Client)
     }
 
     pub fn open_for_follower(&self) -> Session {
-        self.open(Origin::Follower)
+        self.open(self.service.clone(), Origin::Follower)
     }
 
-    fn open(&self, origin: Origin) -> Session {
-        Session::new(self.service.clone(), self.connection.clone(), origin, CancellationToken::new())
+    fn open(&self, service: Arc<Service>, origin: Origin) -> Session {
+        Session::new(service, self.connection.clone(), origin, CancellationToken::new())
     }
 }

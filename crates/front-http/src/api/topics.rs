@@ -21,6 +21,8 @@ inputs! {
         topic: String,
         /// For a new topic, `defaultTopicQueueNums` unless given.
         queues: Option<u32>,
+        /// In a joined cluster, on how many shards it lies, each with `queues`. It cannot be lowered.
+        shards: Option<usize>,
         readable: Option<bool>,
         writable: Option<bool>,
         /// Refuses to change one that exists.
@@ -42,6 +44,9 @@ outputs! {
         groups: usize,
         /// That of the group which is furthest behind.
         lag: u64,
+        /// In a joined cluster's list, the shards whose figures are added up here.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        brokers: Option<Vec<String>>,
     }
 
     pub struct TopicDetails {
@@ -75,12 +80,13 @@ impl From<TopicSummary> for Topic {
             rate,
             groups,
             lag,
+            brokers: None,
         }
     }
 }
 
 pub async fn list(call: Call<SummarizeTopics>, parameters: ListParameters) -> Handled<Listed<Topic>> {
-    Ok(call.run(SummarizeTopics(parameters.into_listing()?)).await?.into())
+    Ok(call.run(SummarizeTopics(parameters.into_listing(&call.request)?)).await?.into())
 }
 
 pub async fn show(call: Call<DescribeTopic>, TopicName { topic }: TopicName) -> Handled<TopicDetails> {
@@ -107,7 +113,7 @@ pub async fn put(call: Call<EditTopic>, put: Put) -> Handled<Done> {
         topic: put.topic,
         only_if_new: put.only_new == Some(true),
         queues: put.queues,
-        shards: None,
+        shards: put.shards,
         is_readable: put.readable,
         is_writable: put.writable,
         attributes: call.attribute_update(),

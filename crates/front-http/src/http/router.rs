@@ -84,7 +84,7 @@ async fn readiness(State(front): Front) -> (StatusCode, String) {
 }
 
 async fn describe(State(front): Front) -> Reply {
-    Reply::ok(&openapi::document(front.api.routes()))
+    Reply::ok(&openapi::document(front.api.routes(), front.service.cluster().is_some()))
 }
 
 async fn scrape_as_user(State(front): Front, Extension(caller): Extension<Caller>, headers: HeaderMap) -> Response {
@@ -98,7 +98,14 @@ async fn scrape_as_anyone(State(front): Front, Extension(client): Extension<Clie
 async fn scrape(front: &HttpFront, caller: &Caller, headers: &HeaderMap) -> Response {
     // The last fifth of the scraper's time is left for a page that says what is missing.
     let patience = scraper_timeout(headers).unwrap_or(SCRAPE_TIMEOUT) / 5 * 4;
-    match metrics::scrape(&front.api.session(), caller, &front.server, patience).await {
+    let page = match front.service.cluster_of_catalog() {
+        Some(cluster) => {
+            let open = |replica| front.api.session_of(replica);
+            metrics::joined::scrape(&front.service, cluster, open, caller, &front.server, patience).await
+        }
+        None => metrics::scrape(&front.api.session_of(front.service.clone()), caller, &front.server, patience).await,
+    };
+    match page {
         Ok(page) => ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], page).into_response(),
         Err(error) => Reply::from(error).into_response(),
     }
@@ -158,6 +165,7 @@ async fn read_and_answer(
         untrusted_proxy: client.source.untrusted_proxy(),
         local: client.local,
         user: Some(caller.name().into()),
+        wants_whole_list: false,
         body,
     };
     let reply = front.api.answer(route, caller, request);

@@ -1,6 +1,8 @@
 //! `/metrics`, under Apache RocketMQ's names and labels. The names that begin with `ogive_` are not Apache's.
 
 mod groups;
+mod join;
+pub mod joined;
 mod node;
 mod page;
 mod shard;
@@ -10,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ogive_model::Result;
+use ogive_node::Settings;
 use ogive_remoting::Server;
 use ogive_service::operations::{GetMetrics, Metrics};
 use ogive_service::{Answer, Caller, Session};
@@ -29,16 +32,22 @@ struct Scrape {
 impl Figures for Scrape {
     fn write(&self, page: &mut Page<'_, '_>) -> Written {
         if let Some(metrics) = &self.shard {
-            topics::write(page, metrics)?;
-            groups::write(page, metrics)?;
-            shard::write(page, metrics, &self.node.settings)?;
+            write_shard(page, metrics, &self.node.settings)?;
         }
         self.node.write(page)?;
-
-        let is_complete = self.shard.as_ref().is_some_and(|metrics| metrics.log.is_some());
-        let help = "0 if the broker's own figures are missing from this scrape, in part or in whole.";
-        page.gauge("ogive_scrape_complete", help, u32::from(is_complete))
+        write_completeness(page, self.shard.as_ref().is_some_and(|metrics| metrics.log.is_some()))
     }
+}
+
+fn write_shard(page: &mut Page<'_, '_>, metrics: &Metrics, settings: &Settings) -> Written {
+    topics::write(page, metrics)?;
+    groups::write(page, metrics)?;
+    shard::write(page, metrics, settings)
+}
+
+fn write_completeness(page: &mut Page<'_, '_>, is_complete: bool) -> Written {
+    let help = "0 if the broker's own figures are missing from this scrape, in part or in whole.";
+    page.gauge("ogive_scrape_complete", help, u32::from(is_complete))
 }
 
 /// Whatever state the shard is in, this gives a page within `patience`, which may then say that it is not complete.
@@ -46,7 +55,7 @@ pub async fn scrape(session: &Session, caller: &Caller, server: &Server, patienc
     let service = session.service();
     let render = |shard| {
         let scrape = Scrape { node: NodeFigures::read(service, server), shard };
-        let common_labels = scrape.node.common_labels();
+        let common_labels = node::common_labels("broker", &scrape.node.settings, service.shard_name());
         move || page::render(&common_labels, Arc::new(scrape))
     };
     let complete_page = async {

@@ -16,7 +16,6 @@ const LATENCIES: Buckets<9> = Buckets { bounds: LATENCY_BOUNDS_US, per_unit: 100
 
 pub struct NodeFigures {
     pub settings: Arc<Settings>,
-    shard_name: String,
     latencies: BTreeMap<Exchange, Histogram<9>>,
     memory: Usage,
     connections: usize,
@@ -29,7 +28,6 @@ impl NodeFigures {
     pub fn read(service: &Service, server: &Server) -> Self {
         Self {
             settings: Arc::clone(&service.node().settings()),
-            shard_name: service.shard_name().into(),
             latencies: service.meter().latencies(),
             memory: server.budget().usage(),
             connections: server.open_connections(),
@@ -39,19 +37,8 @@ impl NodeFigures {
         }
     }
 
-    /// The labels that every line has.
-    pub fn common_labels(&self) -> [(&'static str, String); 3] {
-        let cluster = self.settings.cluster.clone();
-        [("node_type", "broker".into()), ("cluster", cluster), ("node_id", self.shard_name.clone())]
-    }
-
     pub fn write(&self, page: &mut Page<'_, '_>) -> Written {
-        page.histograms(
-            "rocketmq_rpc_latency_milliseconds",
-            "Time from a request to its answer, since the first scrape.",
-            &LATENCIES,
-            self.latencies.iter().map(|(exchange, latencies)| (labels_of(exchange), latencies)),
-        )?;
+        write_latencies(page, &self.latencies)?;
         self.write_memory(page)?;
         page.gauge("ogive_connections", "Open connections, on all ports for clients.", self.connections as u64)?;
         page.gauge("ogive_connections_limit", "How many there may be.", self.max_connections as u64)?;
@@ -76,6 +63,20 @@ impl NodeFigures {
         let help = "Connections that were closed because they held memory and had stalled.";
         page.counter("ogive_memory_closed_connections_total", help, closed)
     }
+}
+
+/// The labels that every line has.
+pub fn common_labels(node_type: &str, settings: &Settings, node_id: &str) -> [(&'static str, String); 3] {
+    [("node_type", node_type.into()), ("cluster", settings.cluster.clone()), ("node_id", node_id.into())]
+}
+
+pub fn write_latencies(page: &mut Page<'_, '_>, latencies: &BTreeMap<Exchange, Histogram<9>>) -> Written {
+    page.histograms(
+        "rocketmq_rpc_latency_milliseconds",
+        "Time from a request to its answer, since the first scrape.",
+        &LATENCIES,
+        latencies.iter().map(|(exchange, latencies)| (labels_of(exchange), latencies)),
+    )
 }
 
 fn labels_of(exchange: &Exchange) -> [(&'static str, String); 5] {

@@ -19,6 +19,7 @@ mod flags;
 mod folders;
 mod harness;
 mod http;
+mod joined_http;
 mod lifecycle;
 mod monitoring;
 mod name_server;

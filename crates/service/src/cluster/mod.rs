@@ -18,6 +18,7 @@ mod confirm;
 mod following;
 mod gateway;
 mod placing;
+mod reach;
 mod reporting;
 mod routes;
 mod status;
