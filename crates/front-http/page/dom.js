@@ -6,7 +6,7 @@
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} Attributes */
 
 const SHAPES = new Set(["svg", "use", "path", "line"]);
-const HANDLERS = ["onclick", "onpointermove", "onpointerleave"];
+const HANDLERS = ["onchange", "onclick", "onpointermove", "onpointerleave"];
 
 /** @type {(child: Child) => Node[]} */
 function nodes(child) {

@@ -3,6 +3,7 @@
 import { api } from "./api.js";
 import { recorder } from "./chart.js";
 import { h, icon, morph } from "./dom.js";
+import { chosenShard, onShard } from "./shards.js";
 import { MAX_QUEUES_SHOWN } from "./topics.js";
 import {
   ask,
@@ -74,16 +75,16 @@ function reset({ group, topic }) {
   });
 }
 
-/** @type {(progress: Schemas["Progress"], queue: Schemas["QueueProgress"]) => void} */
-function skip({ group, topic }, { queue, offset }) {
+/** @type {(progress: Schemas["Progress"], queue: Schemas["QueueProgress"], broker?: string) => void} */
+function skip({ group, topic }, { queue, offset }, broker) {
   const about = t(
     "{group} skips offset {offset} of queue {queue}. It gets all later messages there again, even acknowledged ones.",
     { group, offset, queue },
   );
   ask({ title: t("Skip one"), about, danger: true }, async () => {
-    const now = (await api("topic", { topic })).groups.find((progress) => progress.group === group);
+    const now = (await api("topic", { topic, broker })).groups.find((progress) => progress.group === group);
     if (now?.queues[queue]?.offset !== offset) throw new Error(t("The group has moved on by itself."));
-    await api("reset", { group, topic, queue, offset: offset + 1 });
+    await api("reset", { group, topic, queue, offset: offset + 1, broker });
   });
 }
 
@@ -119,8 +120,8 @@ export const groupsPage = () => ({
   },
 });
 
-/** @type {(progress: Schemas["Progress"], index: number) => HTMLElement} */
-function topicCard(progress, index) {
+/** @type {(progress: Schemas["Progress"], index: number, broker?: string) => HTMLElement} */
+function topicCard(progress, index, broker) {
   const { topic, lag } = progress;
   const queues =
     progress.queues.length > MAX_QUEUES_SHOWN ? progress.queues.toSorted((a, b) => b.lag - a.lag) : progress.queues;
@@ -138,11 +139,13 @@ function topicCard(progress, index) {
     [
       t("Offset"),
       ({ queue, offset, lag }) =>
-        lag ? h("a", { href: path("messages", { topic, queue, offset }) }, count(offset)) : count(offset),
+        lag
+          ? h("a", { href: path("messages", { topic, queue, offset, ...onShard(broker) }) }, count(offset))
+          : count(offset),
       "number",
     ],
     [t("Next offset"), ({ end }) => count(end), "number"],
-    ["", (queue) => queue.lag > 0 && button(t("Skip one"), () => skip(progress, queue)), "buttons"],
+    ["", (queue) => queue.lag > 0 && button(t("Skip one"), () => skip(progress, queue, broker)), "buttons"],
   );
   const title = h(
     "summary",
@@ -186,7 +189,8 @@ export function groupPage(group) {
     pausing,
   );
   const body = async () => {
-    known = await api("group", { group });
+    const answer = await api("group", { group, broker: chosenShard() });
+    known = answer;
     const { group: own, members, topics, attributes, maxRetries } = known;
     const question = own.paused
       ? { title: t("Resume"), about: t("{group} gets messages again.", { group }) }
@@ -230,7 +234,11 @@ export function groupPage(group) {
           ],
         ),
       ),
-      h("div.stack", {}, topics.toSorted(byName).map(topicCard)),
+      h(
+        "div.stack",
+        {},
+        topics.toSorted(byName).map((progress, index) => topicCard(progress, index, answer.coverage?.brokers[0])),
+      ),
       Object.keys(attributes).length > 0 && card(t("Attributes"), facts(Object.entries(attributes))),
     ];
   };

@@ -2,6 +2,7 @@
 
 import { api } from "./api.js";
 import { h } from "./dom.js";
+import { onShard } from "./shards.js";
 import {
   ask,
   button,
@@ -45,8 +46,9 @@ function rest(shown, total) {
   return shown === first().limit && text && h("footer", {}, quiet(text));
 }
 
-/** @type {(message: { topic: string, id: string, position: number }) => HTMLElement} */
-const story = ({ topic, id, position }) => h("a", { href: path("messages", topic, position) }, id);
+/** @type {(message: { topic: string, id: string, position: number, broker?: string | null }) => HTMLElement} */
+const story = ({ topic, id, position, broker }) =>
+  h("a", { href: path("messages", topic, position, onShard(broker)) }, id);
 
 /** @type {(timeMs: number) => HTMLElement} */
 const when = (timeMs) => h("span", { title: moment(timeMs) }, relative(timeMs));
@@ -57,16 +59,20 @@ export function cancelTimer({ topic, id }) {
   return button(question.title, () => ask(question, () => api("cancelTimer", { topic, id })), "danger");
 }
 
-/** @type {(open: { topic: string, id: string, position: number }) => HTMLElement[]} */
-export function verdicts({ topic, id, position }) {
+/** @type {(open: { topic: string, id: string, position: number, broker?: string | null }) => HTMLElement[]} */
+export function verdicts({ topic, id, position, broker }) {
   const commit = {
     title: t("Commit"),
     about: t("The message {id} is delivered, whatever its producer has done.", { id }),
   };
   const rollback = { title: t("Roll back"), about: t("The message {id} is never delivered.", { id }), danger: true };
   return [
-    button(commit.title, () => ask(commit, () => api("decide", { topic, position, commit: true }))),
-    button(rollback.title, () => ask(rollback, () => api("decide", { topic, position, commit: false })), "danger"),
+    button(commit.title, () => ask(commit, () => api("decide", { topic, position, broker, commit: true }))),
+    button(
+      rollback.title,
+      () => ask(rollback, () => api("decide", { topic, position, broker, commit: false })),
+      "danger",
+    ),
   ];
 }
 

@@ -1,9 +1,11 @@
 // The frame around the pages, the choice among them, and keeping them fresh.
 
+import { watchCoverage } from "./api.js";
 import { h, icon, morph } from "./dom.js";
 import { groupPage, groupsPage } from "./groups.js";
 import { deadLettersPage, timersPage, transactionsPage } from "./held.js";
 import { messagesPage, storyPage } from "./messages.js";
+import { shardNotices } from "./shards.js";
 import { clusterPage, diagnose, doctorPage, overviewPage } from "./status.js";
 import { topicPage, topicsPage } from "./topics.js";
 import { button, path, pill, problem } from "./widgets.js";
@@ -49,7 +51,8 @@ function open() {
   ];
   const { head, body } = page(name, more);
   const [trouble, content] = [h("div", { role: "alert" }), h("div.content")];
-  main.replaceChildren(h("div.head", {}, head), trouble, content);
+  const [coverages, shards] = [watchCoverage(), h("div.stack.covered")];
+  main.replaceChildren(h("div.head", {}, head), shards, trouble, content);
   document.title = `${name || title} · Ogive`;
   for (const item of document.querySelectorAll("nav a"))
     item.ariaCurrent = item.matches(`[href="${path(section)}"]`) ? "page" : null;
@@ -61,6 +64,7 @@ function open() {
       (error) => [null, problem(error)],
     );
     if (turn !== latest) return;
+    morph(shards, shardNotices([...coverages.values()]));
     morph(trouble, error);
     content.classList.toggle("stale", Boolean(error));
     if (!error) morph(content, drawn);

@@ -3,6 +3,7 @@
 import { api } from "./api.js";
 import { h, morph } from "./dom.js";
 import { cancelTimer, verdicts } from "./held.js";
+import { chosenShard, onShard } from "./shards.js";
 import {
   button,
   card,
@@ -46,9 +47,14 @@ export function messagesPage() {
     );
   };
   const values = () => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value).trim()]));
+  /** Another topic may lie on other shards, and a key is looked for in all. */
+  const keptShard = () => (values().topic === given("topic") && !values().key ? given("broker") : "");
   /** @type {(more: Record<string, string | number>) => void} */
   const search = (more) =>
-    void (form.reportValidity() && setQuery({ ...values(), before: "", after: "", offset: "", ...more }));
+    void (
+      form.reportValidity() &&
+      setQuery({ ...values(), broker: keptShard(), before: "", after: "", offset: "", ...more })
+    );
   const tail = h(
     "button.live",
     { type: "button", onclick: () => search({ live: +!given("live"), since: "" }) },
@@ -95,8 +101,8 @@ export function messagesPage() {
     const sinceMs = given("since") ? Date.parse(given("since")) : null;
     if (live || searched !== location.hash) {
       const asked = location.hash;
-      messages = (await api("messages", { topic, key: given("key"), ...place, sinceMs, limit: ROWS, preview: 200 }))
-        .messages;
+      const wanted = { topic, broker: chosenShard(), key: given("key"), ...place, sinceMs, limit: ROWS, preview: 200 };
+      messages = (await api("messages", wanted)).messages;
       searched = asked;
     }
     const rows = table(
@@ -104,7 +110,8 @@ export function messagesPage() {
       live ? t("Waiting for messages…") : t("No message matches."),
       [
         t("Stored"),
-        ({ position, storedMs }) => h("a", { href: path("messages", topic, position) }, moment(storedMs)),
+        ({ position, storedMs, broker }) =>
+          h("a", { href: path("messages", topic, position, onShard(broker)) }, moment(storedMs)),
         "code",
       ],
       [t("Queue"), ({ queue }) => queue, "number"],
@@ -117,7 +124,8 @@ export function messagesPage() {
       messages.at(-1)?.position ?? 0,
       sinceMs !== null || (place.after ?? place.offset) !== undefined,
     ];
-    const onward = button(forward ? t("Newer") : t("Older"), () => setQuery({ [forward ? "after" : "before"]: last }));
+    const further = { [forward ? "after" : "before"]: last, broker: messages.at(-1)?.broker ?? "" };
+    const onward = button(forward ? t("Newer") : t("Older"), () => setQuery(further));
     return card("", rows, !live && messages.length === ROWS && h("footer", {}, onward));
   };
   return {
@@ -190,8 +198,9 @@ function chapter({ group, fate, filter, ahead, failures, failedMs, atMs }) {
 /** @type {(topic: string, position: number) => Page} */
 export function storyPage(topic, position) {
   const body = async () => {
-    const { message, phase, acceptedMs, dueMs, groups, isCutShort } = await api("story", { topic, position });
-    const { id, queue, offset, properties, encoding } = message;
+    const at = { topic, position, broker: chosenShard() };
+    const { message, phase, acceptedMs, dueMs, groups, isCutShort } = await api("story", at);
+    const { id, broker, queue, offset, properties, encoding } = message;
     /** @type {(title: string, about: Child, tone?: string) => HTMLElement} */
     const step = (title, about, tone = "done") =>
       h(`li.${tone}`, {}, h("div", {}, h("b", {}, title)), h("p", {}, about));
@@ -211,7 +220,7 @@ export function storyPage(topic, position) {
           "accent",
         ),
       undecided: () =>
-        step(t("Undecided"), [t("Its transaction has no verdict."), verdicts({ topic, id, position })], "warn"),
+        step(t("Undecided"), [t("Its transaction has no verdict."), verdicts({ topic, id, position, broker })], "warn"),
       withdrawn: () => step(t("Withdrawn"), t("It was cancelled or rolled back, or has expired."), ""),
     }[phase]();
     const story = h(
@@ -231,6 +240,7 @@ export function storyPage(topic, position) {
     const known = [
       [t("Id"), id],
       [t("Topic"), link("topics", topic)],
+      [t("Shard"), broker],
       [t("First sent to"), original],
       [t("Tag"), message.tag],
       [t("Keys"), message.keys.join(" ")],
@@ -247,6 +257,10 @@ export function storyPage(topic, position) {
       ),
     );
   };
-  const back = h("a", { href: path("messages", { topic }) }, t("All messages of {topic}", { topic }));
+  const back = h(
+    "a",
+    { href: path("messages", { topic, ...onShard(chosenShard()) }) },
+    t("All messages of {topic}", { topic }),
+  );
   return { head: heading(t("Message"), back), body };
 }

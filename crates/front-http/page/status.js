@@ -3,6 +3,7 @@
 import { api } from "./api.js";
 import { chart } from "./chart.js";
 import { h, icon, morph } from "./dom.js";
+import { chosenShard, onShard } from "./shards.js";
 import { behind, card, empty, figure, heading, link, meter, path, pill, quiet, table, tiles } from "./widgets.js";
 import { bytes, count, fill, isChinese, rate, span, t } from "./words.js";
 import { diagnoses } from "./zh.js";
@@ -29,14 +30,17 @@ const texts = ({ kind, cause, remedy, values }) =>
 export function overviewPage() {
   /** @type {Schemas["Sample"][]} */
   let samples = [];
+  /** Once a joined cluster has picked one, the samples are all its own. */
+  let shard = chosenShard();
   const [title, about] = [h("span", {}, t("Overview")), h("span")];
   const body = async () => {
     const [all, topics, groups, findings] = await Promise.all([
-      api("overview", { afterMs: samples.at(-1)?.timeMs }),
+      api("overview", { afterMs: samples.at(-1)?.timeMs, broker: shard }),
       api("topics", { sort: "rate", limit: 5 }),
       api("groups", { sort: "lag", limit: 5 }),
       diagnose().catch(() => []),
     ]);
+    shard = all.coverage?.brokers[0] ?? null;
     samples = [...samples.filter(({ timeMs }) => timeMs < (all.samples[0]?.timeMs ?? Infinity)), ...all.samples].slice(
       -450,
     );
@@ -122,6 +126,42 @@ export function overviewPage() {
   return { head: heading(title, about), body };
 }
 
+/** @type {(joined: Schemas["Joined"]) => HTMLElement[]} */
+function joinedCards({ nodes, shards, catalogLeader }) {
+  /** @type {(node: Schemas["JoinedNode"]) => HTMLElement} */
+  const health = ({ isUp, fault }) =>
+    !isUp ? pill(t("Silent"), "bad") : fault ? pill(fault, "bad") : pill(t("Healthy"), "good");
+  return [
+    card(
+      t("Nodes"),
+      table(
+        nodes,
+        "",
+        [
+          t("Node"),
+          ({ name }) => [h("span.name", {}, name), name === catalogLeader && pill(t("Leads the catalog"), "accent")],
+        ],
+        [t("Health"), (node) => [health(node), node.isDraining && pill(t("Draining"), "warn")]],
+        [t("Zone"), ({ zone }) => zone || quiet("–")],
+        [t("Address"), ({ address }) => address, "code"],
+      ),
+    ),
+    card(
+      t("Shards"),
+      table(
+        shards,
+        "",
+        [t("Shard"), ({ name }) => h("a.name", { href: path("overview", { broker: name }) }, name)],
+        [t("Leader"), ({ leader }) => leader ?? pill(t("No leader"), "bad")],
+        [
+          t("Copies"),
+          ({ leader, replicas, isSettled }) => [replicas.join(", "), leader && !isSettled && pill(t("Moving"), "warn")],
+        ],
+      ),
+    ),
+  ];
+}
+
 /** @returns {Page} */
 export function clusterPage() {
   const roles = {
@@ -138,25 +178,30 @@ export function clusterPage() {
     unknown: [t("Unknown"), ""],
   };
   const body = async () => {
-    const { broker, nodes, registered } = await api("cluster", {});
+    const { broker, nodes, registered, joined } = await api("cluster", {});
     return [
-      card(
-        t("Nodes of {broker}", { broker }),
-        table(
-          nodes,
-          "",
-          [t("Node"), ({ name }) => h("span.name", {}, name)],
-          [t("Role"), ({ role }) => pill(roles[role], role === "leader" || role === "master" ? "accent" : "")],
-          [t("Health"), ({ state }) => pill(states[state][0], states[state][1])],
-          [t("Address"), ({ address }) => address, "code"],
-          [
-            t("Behind by"),
-            ({ role, behind }) =>
-              figure(behind ?? 0, role === "slave" ? bytes : (frames) => t("{count} frames", { count: count(frames) })),
-            "number",
-          ],
-        ),
-      ),
+      joined
+        ? joinedCards(joined)
+        : card(
+            t("Nodes of {broker}", { broker }),
+            table(
+              nodes,
+              "",
+              [t("Node"), ({ name }) => h("span.name", {}, name)],
+              [t("Role"), ({ role }) => pill(roles[role], role === "leader" || role === "master" ? "accent" : "")],
+              [t("Health"), ({ state }) => pill(states[state][0], states[state][1])],
+              [t("Address"), ({ address }) => address, "code"],
+              [
+                t("Behind by"),
+                ({ role, behind }) =>
+                  figure(
+                    behind ?? 0,
+                    role === "slave" ? bytes : (frames) => t("{count} frames", { count: count(frames) }),
+                  ),
+                "number",
+              ],
+            ),
+          ),
       card(
         t("Brokers that clients are told of"),
         table(
@@ -176,7 +221,7 @@ export function clusterPage() {
 /** @type {(finding: Schemas["Finding"]) => HTMLElement} */
 function finding(found) {
   const [[cause, remedy = ""], { group, topic, queue, offset }] = [texts(found), found.values];
-  const message = topic && offset && path("messages", { topic, queue: queue ?? "", offset });
+  const message = topic && offset && path("messages", { topic, queue: queue ?? "", offset, ...onShard(found.broker) });
   return h(
     `section.card.finding.${found.isError ? "bad" : "warn"}`,
     { "data-kind": found.kind },

@@ -3,6 +3,7 @@
 import { api } from "./api.js";
 import { recorder } from "./chart.js";
 import { h } from "./dom.js";
+import { chosenShard, onShard } from "./shards.js";
 import {
   ask,
   behind,
@@ -77,11 +78,11 @@ function send(topic) {
       keys: value("keys"),
       delayMs: Number(value("delay")) * 1000 || null,
     };
-    const { position } = await api("send", parameters, {
+    const { position, broker } = await api("send", parameters, {
       body: value("body"),
       family: family("property", value("properties")),
     });
-    location.hash = path("messages", topic, position);
+    location.hash = path("messages", topic, position, onShard(broker));
   });
 }
 
@@ -101,7 +102,12 @@ export const topicsPage = () => ({
       items,
       t("No topic matches."),
       [sortable(t("Topic"), "name"), ({ name, kind }) => [link("topics", name), kind && pill(kind)]],
-      [t("Queues"), ({ queues }) => count(queues), "number"],
+      [
+        t("Queues"),
+        ({ queues, brokers }) =>
+          brokers && brokers.length > 1 ? `${brokers.length} × ${count(queues)}` : count(queues),
+        "number",
+      ],
       [t("Messages"), ({ messages }) => figure(messages), "number"],
       [sortable(t("Sent"), "rate"), (topic) => figure(topic.rate, rate), "number"],
       [t("Groups"), ({ groups }) => figure(groups), "number"],
@@ -147,7 +153,9 @@ export function topicPage(topic) {
     button(t("Send a message"), () => send(topic), "solid"),
   );
   const body = async () => {
-    known = await api("topic", { topic });
+    const answer = await api("topic", { topic, broker: chosenShard() });
+    const shard = onShard(answer.coverage?.brokers[0]);
+    known = answer;
     const { topic: own, queues, groups, attributes, lifetimeMs, readable, writable } = known;
     const fullest = queues.reduce((most, { first, end }) => Math.max(most, end - first), 0);
     const allowed = [readable && t("Read"), writable && t("Write")].filter(Boolean).join(" · ");
@@ -176,7 +184,7 @@ export function topicPage(topic) {
         table(
           queues.slice(0, MAX_QUEUES_SHOWN),
           "",
-          [t("Queue"), ({ queue }) => h("a.name", { href: path("messages", { topic, queue }) }, queue)],
+          [t("Queue"), ({ queue }) => h("a.name", { href: path("messages", { topic, queue, ...shard }) }, queue)],
           ["", ({ first, end }) => meter((end - first) / fullest), "bar"],
           [t("Messages"), ({ first, end }) => figure(end - first), "number"],
           [t("First offset"), ({ first }) => count(first), "number"],

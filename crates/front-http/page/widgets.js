@@ -20,15 +20,23 @@ const queryOf = (values) => `?${new URLSearchParams(Object.entries(values).map((
 
 /** @type {(...parts: (string | number | object)[]) => string} An object at the end is the query. */
 export const path = (...parts) =>
-  `#${parts.map((part) => (typeof part === "object" ? queryOf(part) : `/${encodeURIComponent(part)}`)).join("")}`;
+  `#${parts.map((part) => (typeof part === "object" ? queryOf(part) : `/${encodeURIComponent(part)}`)).join("")}`.replace(
+    /\?$/,
+    "",
+  );
 
 /** What follows `?` in the page's address. */
 export const query = () => new URLSearchParams(location.hash.split("?")[1]);
 
+/** The page's address with another query. @type {(changes: Record<string, string | number>) => string} */
+export function addressWith(changes) {
+  const all = Object.entries({ ...Object.fromEntries(query()), ...changes }).filter(([, value]) => value);
+  return (location.hash.split("?")[0] || "#/") + queryOf(Object.fromEntries(all));
+}
+
 /** @type {(changes: Record<string, string | number>) => void} */
 export function setQuery(changes) {
-  const all = Object.entries({ ...Object.fromEntries(query()), ...changes }).filter(([, value]) => value);
-  history.replaceState(null, "", location.hash.split("?")[0] + queryOf(Object.fromEntries(all)));
+  history.replaceState(null, "", addressWith(changes));
   refresh();
 }
 

@@ -30,6 +30,7 @@ export const zh = {
   Cluster: "集群",
   Commit: "提交",
   Consumed: "已消费",
+  Copies: "副本",
   "Create group": "创建消费组",
   "Create topic": "创建主题",
   "Dead letters": "死信",
@@ -43,6 +44,7 @@ export const zh = {
   Disk: "磁盘",
   Doctor: "诊断",
   "Done: {what}": "已完成：{what}",
+  Draining: "迁出中",
   "Due {when}, at {time}": "{when}到期（{time}）",
   Due: "到期",
   "Each consumes every message of its topics once.": "每个消费组各自消费所订阅主题的全部消息。",
@@ -82,6 +84,7 @@ export const zh = {
   Lag: "堆积",
   Lagging: "落后",
   Leader: "领导者",
+  "Leads the catalog": "目录领导者",
   Learner: "学习者",
   Library: "客户端库",
   "Light or dark": "切换浅色或深色",
@@ -95,6 +98,7 @@ export const zh = {
   Messages: "消息",
   Mode: "模式",
   "Move to": "重置到",
+  Moving: "迁移中",
   Name: "名称",
   Newer: "更新的",
   Newest: "最近一条",
@@ -107,12 +111,14 @@ export const zh = {
   "Further groups read this topic, and are left out.": "还有更多消费组订阅此主题，未予显示。",
   "No group reads this topic.": "没有消费组订阅此主题。",
   "No groups yet. The first consumer creates one.": "还没有消费组。第一个消费者会自动创建。",
+  "No leader": "无领导者",
   "No message is delayed.": "没有延迟消息。",
   "No message matches.": "没有匹配的消息。",
   "No name server answers.": "NameServer 均无响应。",
   "No topic matches.": "没有匹配的主题。",
   "No topics yet. The first send creates one.": "还没有主题。第一次发送会自动创建。",
   Node: "节点",
+  Nodes: "节点",
   "Nodes of {broker}": "{broker} 的节点",
   "Nothing is wrong with the groups, replicas, disk or host.": "消费组、副本、磁盘和主机均未发现问题。",
   Offline: "离线",
@@ -145,6 +151,8 @@ export const zh = {
   Search: "查询",
   "Send a message": "发送消息",
   Sent: "发送",
+  Shard: "分片",
+  Shards: "分片",
   "Show system ones": "显示系统项",
   Silent: "无响应",
   "Skip one": "跳过一条",
@@ -166,11 +174,14 @@ export const zh = {
   "The group has moved on by itself.": "消费位点已自行前进。",
   "The group is past it.": "消费位点已越过它。",
   "The group's filter does not select it.": "不符合该消费组的过滤条件。",
+  "The list is too long to be complete. Filter it by name.": "列表过长，结果不完整。请按名称筛选。",
   "The message {id} is delivered, whatever its producer has done.":
     "无论生产者的本地事务结果如何，消息 {id} 都将被投递。",
   "The message {id} is never delivered.": "消息 {id} 将不再投递。",
   "The message": "查看消息",
   "The oldest message": "最早的消息",
+  "These shards do not answer, and their figures are missing: {shards}.": "以下分片没有响应，其数据未计入：{shards}。",
+  "This page shows only the shard {shard}, one of {count}.": "本页只显示分片 {shard} 的数据（共 {count} 个分片）。",
   Throughput: "吞吐",
   Time: "时间",
   Timers: "定时消息",
@@ -223,12 +234,33 @@ export const zh = {
   "{time}, from {host}": "{time}，来自 {host}",
   "{topic} is deleted for good, with its messages, timers and offsets.":
     "永久删除 {topic} 及其消息、定时消息和消费位点。",
+  Zone: "可用区",
 };
 
 const FREE_SPACE = "缩短消息保留时间（fileReservedTime），删除或清空主题，或扩容磁盘。";
 
 /** The doctor's cause and remedy, by the kind of finding. @type {Record<string, string[]>} */
 export const diagnoses = {
+  "not-joined": [
+    "本节点尚未加入集群，或集群仍在组建。",
+    "新集群需要 --join 中的所有节点都启动过一次。本节点的日志说明了它在等待什么。",
+  ],
+  "node-down": [
+    "节点 {name} 没有响应。",
+    "请启动它。如果它已永久下线，`ogive cluster drain {name} --wait` 会在其他节点上重建其副本，之后可用 `ogive cluster remove {name}` 移除它。",
+  ],
+  "node-fault": [
+    "节点 {name} 上有副本无法写入：{error}。",
+    "请检查其磁盘和日志。`ogive cluster drain {name}` 会把它的副本迁到其他节点。",
+  ],
+  "no-catalog-leader": [
+    "目录没有领导者，因此无法修改主题、消费组和用户。",
+    "请启动持有目录的多数节点。`ogive cluster show` 会列出它们。",
+  ],
+  "unreached-shard": [
+    "无法检查分片 {broker}：{error}。",
+    "请启动持有该分片的多数节点。`ogive cluster show` 会列出它们。",
+  ],
   "mixed-subscriptions": [
     "消费组 {group} 订阅关系不一致：{client} 订阅 {own}，而先加入的 {senior} 订阅 {others}。每条消息只投递给一个订阅了它的成员。",
     "滚动升级时，最后一个旧成员退出后即恢复。如果每类消费者都应收到同一条消息，请为它们单独建组。",

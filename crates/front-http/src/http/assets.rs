@@ -25,7 +25,7 @@ const FILES: &[File] = files! {
     "text/css; charset=utf-8": "style.css";
     "image/svg+xml": "icons.svg" "logo.svg";
     "text/javascript; charset=utf-8": "api.js" "chart.js" "dom.js" "groups.js" "held.js" "main.js" "messages.js"
-        "status.js" "topics.js" "widgets.js" "words.js" "zh.js";
+        "shards.js" "status.js" "topics.js" "widgets.js" "words.js" "zh.js";
 };
 
 pub fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
