@@ -1,5 +1,4 @@
 //! The HTTP port of a joined cluster's nodes, each of which speaks for all shards.
-#![cfg(target_os = "linux")]
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -240,7 +239,8 @@ async fn what_is_not_reached_is_not_reported_as_done() {
 async fn users_pass_on_every_shard_and_strangers_on_none() {
     let header =
         format!("Authorization: Basic {}", base64::engine::general_purpose::STANDARD.encode("admin:secret-of-admin"));
-    let guarded = "authorizationEnabled=true,initAuthenticationUser=admin:secret-of-admin";
+    let guarded =
+        "authorizationEnabled=true,initAuthenticationUser=admin:secret-of-admin,clusterSecret=secret-of-the-cluster";
     let cluster = cluster(&["--set", guarded], &[header]).await;
     let node = &cluster.nodes[1];
     node.ok(&format!("PUT {ORDERS}")).await;

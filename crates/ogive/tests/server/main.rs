@@ -19,6 +19,9 @@ mod flags;
 mod folders;
 mod harness;
 mod http;
+#[cfg(target_os = "linux")]
+mod joined;
+#[cfg(target_os = "linux")]
 mod joined_http;
 mod lifecycle;
 mod monitoring;

@@ -14,11 +14,13 @@
 
 mod admission;
 mod calls;
+mod configuring;
 mod confirm;
 mod following;
 mod gateway;
 mod placing;
 mod reach;
+mod replies;
 mod reporting;
 mod routes;
 mod status;
@@ -42,6 +44,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::admission::{Admission, Applicant, BroughtShard};
 pub use self::calls::{Introduction, NodeCall};
 pub use self::gateway::Gateway;
+use self::replies::Requesters;
 use crate::Service;
 use crate::service::Turns;
 
@@ -77,6 +80,7 @@ pub struct Cluster {
     /// It is stopping behind a balancer, and its clients are to connect anew.
     sending_away: CancellationToken,
     turns: Turns,
+    requesters: Requesters,
 }
 
 impl Cluster {
@@ -93,6 +97,7 @@ impl Cluster {
             routed: watch::Sender::new(None),
             sending_away: CancellationToken::new(),
             turns: Turns::default(),
+            requesters: Requesters::default(),
         })
     }
 

@@ -63,12 +63,16 @@ pub(super) async fn list(asking: &Asking<'_>, merge: Merge) -> Result<Reply, Rep
     let concerned = asking.concerned()?;
     let whole = ApiRequest { wants_whole_list: true, ..asking.request.clone() };
     let (answers, names) = tokio::join!(asking.ask_all(concerned.clone(), &whole), asking.ask_catalog(whole.clone()));
-    let names = Part { shard: CATALOG.into(), output: output_of(names)? };
+    let mut names = Part { shard: CATALOG.into(), output: output_of(names)? };
 
     let mut coverage = answers.coverage(&concerned);
     let mut parts = answers.parts;
+    coverage.is_partial = parts.iter().chain([&names]).any(is_cut_short);
+    // Each shard has a system topic of its own name, which only that shard knows to be one.
+    let mut items = names.take_items("items");
+    items.retain(|item| !concerned.iter().any(|shard| shard == merge::text(item, "name")));
+    names.output.insert("items".into(), items.into());
     parts.push(names);
-    coverage.is_partial = parts.iter().any(is_cut_short);
     let request = asking.request.clone();
     Ok(asking.api.service.inspect(move |_| Ok(coverage.around(merge(&request, parts)))).await?)
 }
