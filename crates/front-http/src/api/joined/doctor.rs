@@ -59,7 +59,7 @@ impl Kind {
     }
 }
 
-fn examine_cluster(status: &ClusterStatus) -> Vec<Object> {
+fn examine_cluster(asking: &Asking<'_>, status: &ClusterStatus) -> Vec<Object> {
     let own = &status.seen_by;
     let mut findings = Vec::new();
     for (name, node) in &status.nodes {
@@ -69,7 +69,7 @@ fn examine_cluster(status: &ClusterStatus) -> Vec<Object> {
             findings.push(NODE_FAULT.finding(own, &[("name", name), ("error", fault)]));
         }
     }
-    if status.shards.get(CATALOG).is_none_or(|catalog| catalog.leader.is_none()) {
+    if asking.cluster.gateway(CATALOG).is_down() {
         findings.push(NO_CATALOG_LEADER.finding(own, &[]));
     }
     findings
@@ -116,7 +116,7 @@ pub(super) async fn diagnose(asking: &Asking<'_>) -> Result<Reply, Reply> {
     let mut answers = asking.ask_all(asking.targets(&concerned), &request).await;
     let coverage = answers.coverage(&concerned);
 
-    let mut findings = examine_cluster(&status);
+    let mut findings = examine_cluster(asking, &status);
     for (shard, reason) in &coverage.unreached {
         findings.push(UNREACHED.finding(&status.seen_by, &[("broker", shard), ("error", reason)]));
     }
