@@ -21,6 +21,8 @@ mod harness;
 mod http;
 #[cfg(target_os = "linux")]
 mod joined;
+#[cfg(target_os = "linux")]
+mod joined_http;
 mod lifecycle;
 mod monitoring;
 mod name_server;
