@@ -9,14 +9,14 @@
 //! | folder | job |
 //! |---|---|
 //! | `access` | users, who is asking, and whether they may |
-//! | `cluster` | a node's part in a joined cluster: its gateways, and the loops that follow the catalog |
+//! | `service` | the service of one replica, and in `cluster` what a joined node's services share: gateways, and the loops that follow the catalog |
 //! | `health` | readiness, the state of replicas, and the doctor |
 //! | `session` | taking an operation to its reply: checking, routing, forwarding and waiting |
 //! | `operations` | what each operation takes, does and gives |
 
 pub mod access;
+mod backup;
 mod call;
-pub mod cluster;
 pub mod health;
 pub mod meter;
 mod operation;
@@ -29,5 +29,5 @@ mod watch;
 pub use self::access::{AccessControl, AccessSettings, Caller, RequestCodes, Viewer};
 pub use self::call::{Call, Origin};
 pub use self::operation::{Operation, Policy, Runs, Waits};
-pub use self::service::{Parts, Replication, Service};
+pub use self::service::{Parts, Replication, Service, cluster};
 pub use self::session::{Answer, Frame, Pipeline, Session};

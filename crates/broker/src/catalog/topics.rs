@@ -1,5 +1,6 @@
 //! Creating, changing, widening and deleting the topics of a catalog.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ogive_model::cluster::{ClusterMap, TopicPlace};
@@ -49,7 +50,14 @@ impl Catalog {
     pub fn delete_topic(&self, name: String, only_on: Option<String>) -> Pending<Vec<String>> {
         self.engine.write(0, move |step| {
             check_not_internal(&name)?;
-            Ok(remove(step, name, only_on))
+            if only_on.is_some() || step.state.catalog.place(&name).is_some() {
+                return Ok(remove(step, name, only_on));
+            }
+            // A producer may just have made it, on the shards where a new topic of that name lies.
+            let map = map_of(step)?;
+            let mut shards = BTreeSet::new();
+            map.spread(&name, map.default_width()?, &mut shards)?;
+            Ok(shards.into_iter().flat_map(|shard| remove(step, name.clone(), Some(shard))).collect())
         })
     }
 }

@@ -212,6 +212,7 @@ impl Config {
     }
 
     fn check_joined(&mut self, keys: &mut Keys) {
+        // Under access control, whoever joined would have all the users, also on this machine.
         let needs_secret = !self.join.is_on_loopback || self.access.settings.authenticates;
         if needs_secret && self.replication.secret.is_empty() {
             let why = "the nodes of a cluster need a secret, or anyone could join it: give each the same OGIVE_CLUSTER_SECRET \

@@ -21,7 +21,8 @@ async fn user_is_made_once_and_judged_alike_on_every_shard_and_by_a_later_node()
     admin.ok(grant("al", &["Allow Pub Topic:open"])).await;
 
     nodes.start(2);
-    nodes.run("topic update open --shards 2 --yes --user admin --password secret-of-admin");
+    let widen = "topic update open --shards 2 --yes --user admin --password secret-of-admin";
+    eventually("the cluster has formed", async || nodes.output(widen).status.success()).await;
     for node in 0..3 {
         for port in &SHARD_PORTS[..2] {
             let client = connect(&nodes, node, *port, "al").await;

@@ -81,7 +81,8 @@ async fn member_that_never_joins_can_be_given_up() {
         std::fs::rename(&group.folders[member], nodes.folder(member)).unwrap();
         nodes.start_with(member, &["--set", &format!("brokerName=broker-a,dLegerSelfId=n{member}")]);
     }
-    eventually("it is ready before the cluster", async || nodes.node(0).http().ask("GET /readyz", "").await.0 == 200).await;
+    eventually("it is ready before the cluster", async || nodes.node(0).http().ask("GET /readyz", "").await.0 == 200)
+        .await;
     nodes.start(2);
     nodes.until("all have joined", |status| status.map.nodes.len() == 3).await;
     nodes.store(2, "broker-a", "second").await;

@@ -15,6 +15,8 @@ use crate::support::files;
 const POPPED: u8 = 12;
 /// The one that carries an event of cohorts, after a group's name.
 const COHORT: u8 = 20;
+/// The one that carries an event of a catalog.
+const CATALOG: u8 = 23;
 
 /// The variants that can follow `start`. The decoder tells them from an unknown one by wanting more.
 fn variants(start: &[u8]) -> Vec<u8> {
@@ -32,6 +34,9 @@ fn kinds_in(kind: RecordKind, payload: &[u8]) -> Vec<String> {
         (RecordKind::State, [COHORT, length, rest @ ..]) => {
             vec![format!("change {COHORT}"), format!("cohort event {}", rest[usize::from(*length)])]
         }
+        (RecordKind::State, [CATALOG, event, ..]) => {
+            vec![format!("change {CATALOG}"), format!("catalog event {event}")]
+        }
         (RecordKind::State, [change, ..]) => vec!["State".into(), format!("change {change}")],
         _ => vec![format!("{kind:?}")],
     }
@@ -43,12 +48,13 @@ fn newest_folders_hold_every_kind_of_record() {
     let changes = variants(&[]).into_iter().map(|change| format!("change {change}"));
     let events = variants(&[POPPED, 0, 0]).into_iter().map(|event| format!("event {event}"));
     let events = events.chain(variants(&[COHORT, 0]).into_iter().map(|event| format!("cohort event {event}")));
+    let events = events.chain(variants(&[CATALOG]).into_iter().map(|event| format!("catalog event {event}")));
     let known: BTreeSet<_> =
         kinds.map(|kind| format!("{kind:?}")).chain(changes).chain(events).chain(["a lost message".into()]).collect();
 
     let home = copy(NEWEST);
     let mut found = BTreeSet::new();
-    for name in ["plain", "mixed", "node"] {
+    for name in ["plain", "mixed", "node", "joined/catalog", "joined/shards/shard-1"] {
         // Only what no checkpoint covers is replayed.
         let last = files(&home.path(name).join("commitlog")).into_iter().max().unwrap();
         let from = last.file_stem().unwrap().to_str().unwrap().parse().unwrap();

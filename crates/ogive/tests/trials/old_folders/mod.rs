@@ -2,8 +2,9 @@
 //! or a new kind of record, gets folders of its own beside them.
 //!
 //! Each format has a `plain` broker's folder, that of the only `node` of a group, and a `slave`'s. Format 2 also has
-//! [`mixed`].
+//! [`mixed`] and [`joined`].
 
+mod joined;
 mod kinds;
 mod mixed;
 mod write;

@@ -167,6 +167,7 @@ async fn newest_folders_are_written() {
     let home = Home::new();
     write_plain(&home).await;
     super::mixed::write(&home).await;
+    super::joined::write(&home).await;
     // A founder calls itself, so it must know its port.
     let (host, peers) = group_of_three();
     let own = peers.split(';').next().unwrap();
@@ -180,7 +181,9 @@ async fn newest_folders_are_written() {
         .iter()
         .filter(|file| ["lock", "identity"].iter().any(|name| file.to_str().unwrap().ends_with(name)))
         .for_each(|file| fs::remove_file(file).unwrap());
-    if !place(NEWEST).exists() {
-        copy_folder(&home.path(""), &place(NEWEST));
+    for name in ["plain", "mixed", "joined", "node", "slave"] {
+        if !place(NEWEST).join(name).exists() {
+            copy_folder(&home.path(name), &place(NEWEST).join(name));
+        }
     }
 }

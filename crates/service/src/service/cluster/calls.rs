@@ -115,7 +115,10 @@ impl Cluster {
             NodeCall::Check(report) => {
                 // A later node of an adopted group has a copy of what was checked then, and a second shard is refused anyway.
                 let is_known = self.catalog().map().is_some_and(|map| map.shards.contains_key(&report.shard));
-                json(if is_known { () } else { self.catalog().check_agrees(&report)? })
+                if !is_known {
+                    self.catalog().check_agrees(&report)?;
+                }
+                Value::Null
             }
             NodeCall::Report(report) => json(self.catalog().take_report(report).await?),
             NodeCall::Await { revision, shards } => json(self.await_revision(revision, &shards).await),

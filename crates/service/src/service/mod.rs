@@ -1,5 +1,7 @@
 //! The parts of a node that operations work with.
 
+pub mod cluster;
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,10 +17,10 @@ use ogive_remoting::{Dialer, Unhandled};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use self::cluster::Cluster;
 use crate::AccessControl;
-use crate::cluster::Cluster;
+use crate::backup::BackupSlot;
 use crate::meter::RequestMeter;
-use crate::operations::BackupSlot;
 use crate::watch::Watch;
 
 /// How many threads the console and the doctor keep busy at most, whoever asks.
