@@ -23,6 +23,11 @@ pub fn member_of_node(id: NodeId) -> NamedNode {
     NamedNode { name: member_address(id), address: member_address(id) }
 }
 
+/// Whether `address` is that of a [`member_of_node`].
+pub(crate) fn is_member_of_node(address: &str) -> bool {
+    address.starts_with('@')
+}
+
 /// One shard's use of the mesh.
 #[derive(Clone)]
 pub struct ShardLink {

@@ -59,6 +59,15 @@ impl Call {
         }
     }
 
+    /// Whether a leader makes it whose log is committed beyond the founders' frame.
+    pub fn is_from_leader_with_commits(&self) -> bool {
+        match self {
+            Self::Append(request) => request.leader_commit.is_some_and(|commit| commit.index > 0),
+            Self::Copy { .. } => true,
+            _ => false,
+        }
+    }
+
     /// Whether a node other than `own` can have made it. openraft takes that on trust, and may panic if it is not so.
     pub fn is_coherent(&self, own: NodeId) -> bool {
         match self {

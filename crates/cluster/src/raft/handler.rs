@@ -107,7 +107,8 @@ impl Raft {
         if hard_state.log_id == 0 || request.log_id == 0 || request.log_id == hard_state.log_id {
             return Ok(());
         }
-        if request.call.replicating_leader().is_some() {
+        // A founder that was deposed before its first commit has given its log an id that never came to count.
+        if request.call.is_from_leader_with_commits() {
             self.replicator.fail(Failure::ForeignLeader);
         }
         Err(Refusal::OtherLog)

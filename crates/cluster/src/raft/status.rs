@@ -16,8 +16,11 @@ use super::Raft;
 use super::restore_plan::{RestoreState, is_restored_between};
 use super::types::{EntryId, LogEnd, NodeId, Proposal, count_up_to, node_id};
 use crate::forward::ClockTime;
+use crate::mesh::is_member_of_node;
 use crate::replication::{NodeClient, Request, warn_rarely};
 
+/// Every release that can join a cluster reads it, so a joined node that is away need not say so.
+const FIRST_JOINED_FORMAT: u16 = 2;
 const PERIOD: Duration = Duration::from_millis(500);
 /// An answer takes no disk. One that is later than this also makes a poor reading of its node's clock.
 const STATUS_TIMEOUT: Duration = Duration::from_millis(750);
@@ -169,10 +172,15 @@ impl Raft {
     fn raise_format_if_all_read_it(self: &Arc<Self>) {
         let membership = self.membership();
         let statuses = self.statuses.lock();
-        let all_have_answered = membership.nodes().all(|(id, _)| *id == self.own_id() || statuses.contains_key(id));
-        let format = statuses.values().map(|status| status.newest_format).fold(NEWEST_FORMAT, u16::min);
+        let others = membership.nodes().filter(|(id, _)| **id != self.own_id());
+        let formats = others.map(|(id, member)| match statuses.get(id) {
+            Some(status) => status.newest_format,
+            None if is_member_of_node(&member.address) => FIRST_JOINED_FORMAT,
+            None => 0,
+        });
+        let format = formats.fold(NEWEST_FORMAT, u16::min);
         drop(statuses);
-        if !all_have_answered || format <= self.store().format() || !self.admission.is_open() {
+        if format <= self.store().format() || !self.admission.is_open() {
             return;
         }
 
