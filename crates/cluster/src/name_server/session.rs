@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use ogive_model::{Malformed, name};
+use ogive_model::{ErrorKind, Malformed, name};
 use ogive_protocol::body::{BrokerMembers, DataVersion, SystemTopics, Table, TopicNames, table_part};
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::{Command, Fields, Header, Language};
@@ -132,6 +132,10 @@ impl NameServerSession {
         let topic = header.fields.text("topic")?;
         let routes = self.server.routes.read();
         let Some(mut route) = routes.route(topic, self.local_ip()) else {
+            if self.server.is_joined() && self.server.map().is_none() {
+                let cause = "this node has yet to join its cluster: its log says what it waits for";
+                return Ok(ogive_protocol::error::to_reply(ErrorKind::Unavailable.because(cause)));
+            }
             self.missing_topic = name::check_topic(topic).is_ok().then(|| topic.into());
             return Ok(Command::new(reply::NO_TOPIC).remark(format!("no broker has the topic {topic}")));
         };

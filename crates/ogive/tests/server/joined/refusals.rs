@@ -47,6 +47,7 @@ async fn node_is_ready_alone_and_says_whom_it_waits_for() {
     let absent = nodes.hosts[1].to_string();
     eventually("it names the other", async || nodes.node(0).log().contains(&absent)).await;
     assert_contains(&nodes.refused("cluster nodes"), "has yet to join its cluster");
+    assert_contains(&nodes.refused("send orders early --timeout 1s"), "has yet to join its cluster");
     assert_eq!(nodes.node(0).http().ask("GET /readyz", "").await.0, 503);
     nodes.start(1);
     nodes.settled(2).await;
