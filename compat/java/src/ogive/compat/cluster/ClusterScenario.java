@@ -12,6 +12,7 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.stream.Collectors;
 import ogive.compat.harness.Await;
 import ogive.compat.harness.Node;
@@ -19,7 +20,7 @@ import ogive.compat.support.Scenario;
 import org.apache.rocketmq.common.TopicConfig;
 
 /** A test that starts with a name server alone, and adds the brokers that it needs. */
-abstract class ClusterScenario extends Scenario {
+public abstract class ClusterScenario extends Scenario {
     static final String LOOPBACK = "127.0.0.1";
 
     Node nameServer;
@@ -44,8 +45,18 @@ abstract class ClusterScenario extends Scenario {
         return at(node.address());
     }
 
-    Direct at(String address) {
+    protected Direct at(String address) {
         return new Direct(instance(admin).getMQClientAPIImpl(), address, TIMEOUT_MILLIS);
+    }
+
+    /** A name server that runs. */
+    protected Direct routes() {
+        return at(nameServer);
+    }
+
+    /** Where the routes say that this broker name is led. */
+    protected String leaderOf(String brokerName) throws Exception {
+        return Objects.requireNonNull(routes().brokers(brokerName).get(Direct.MASTER), brokerName + " has no leader");
     }
 
     // Brokers
@@ -80,7 +91,7 @@ abstract class ClusterScenario extends Scenario {
             .collect(Collectors.joining(";"));
     }
 
-    static List<Node> without(List<Node> nodes, Node left) {
+    protected static List<Node> without(List<Node> nodes, Node left) {
         List<Node> rest = new ArrayList<>(nodes);
         rest.remove(left);
         return rest;
@@ -95,7 +106,7 @@ abstract class ClusterScenario extends Scenario {
     }
 
     /** Waits until all the nodes are in the routes, each under one id, and returns the one that is id 0. */
-    Node awaitLeader(List<Node> nodes) {
+    protected Node awaitLeader(List<Node> nodes) {
         return Await.result(() -> {
             Map<Long, String> routed = at(nameServer).brokers(BROKER_NAME);
             for (Node node : nodes) {
@@ -118,7 +129,7 @@ abstract class ClusterScenario extends Scenario {
 
     @Override
     protected void updateTopic(TopicConfig config) throws Exception {
-        admin.createAndUpdateTopicConfig(at(nameServer).brokers(BROKER_NAME).get(Direct.MASTER), config);
+        admin.createAndUpdateTopicConfig(leaderOf(BROKER_NAME), config);
     }
 
     /** Sends numbered messages in the background, and adds those that are acknowledged to a concurrent collection. */

@@ -29,7 +29,7 @@ import org.apache.rocketmq.remoting.protocol.route.BrokerData;
 import org.apache.rocketmq.remoting.protocol.route.TopicRouteData;
 
 /** The Java client's requests, sent to one address whatever the routes say. */
-record Direct(MQClientAPIImpl api, String address, int timeoutMillis) {
+public record Direct(MQClientAPIImpl api, String address, int timeoutMillis) {
     static final long MASTER = 0;
 
     /** Sends a request that must succeed. */
@@ -98,7 +98,7 @@ record Direct(MQClientAPIImpl api, String address, int timeoutMillis) {
     }
 
     /** Everything that this broker's copy of the queue holds now. */
-    List<MessageExt> stored(MessageQueue queue) throws Exception {
+    public List<MessageExt> stored(MessageQueue queue) throws Exception {
         List<MessageExt> messages = new ArrayList<>();
         PullResultExt result = pull(queue, 0);
         while (result.getPullStatus() == PullStatus.FOUND) {

@@ -7,6 +7,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
@@ -14,6 +15,7 @@ import java.util.Queue;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicInteger;
 import ogive.compat.cluster.History.OffsetEvent;
 import ogive.compat.cluster.History.OffsetStep;
@@ -39,11 +41,11 @@ import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 
 /**
- * Three nodes under load, and the history of it. Beside the clients that follow the routes, each node has a sender and
- * a reader that never leave it, so a deposed leader has every chance to tell a lie.
+ * Nodes under load, and the history of it. Beside the clients that follow the routes, each node has a sender and a
+ * reader that never leave it, so a deposed leader has every chance to tell a lie.
  */
-abstract class GroupUnderLoad extends ClusterScenario {
-    private static final int QUEUES = 2;
+public abstract class GroupUnderLoad extends ClusterScenario {
+    protected static final int QUEUES = 2;
     private static final int ROUTED_SENDERS = 3;
     private static final int PATIENCE_MILLIS = 1000;
     /** The Java client's default, after which a producer sends a message again. */
@@ -55,54 +57,103 @@ abstract class GroupUnderLoad extends ClusterScenario {
         SendResult send(Message message, MessageQueue queue) throws Exception;
     }
 
-    final History history = new History();
-    List<Node> nodes;
+    protected final History history = new History();
+    /** Those that have clients of their own. */
+    protected final List<Node> nodes = new CopyOnWriteArrayList<>();
     Repeater routedSender;
 
+    /** The history knows a queue by its place in this list. */
+    private final List<MessageQueue> queues = new CopyOnWriteArrayList<>();
+    private final List<MessageQueue> orderedQueues = new ArrayList<>();
     private final AtomicInteger numbers = new AtomicInteger();
     private final List<Repeater> clients = new ArrayList<>();
+    private final Map<Node, List<Repeater>> clientsByNode = new HashMap<>();
     /** What the consumer that pops has tried to acknowledge. Every other message must come to it again. */
     private final Set<Read> finished = ConcurrentHashMap.newKeySet();
-    private final long[] lastOffsets = new long[QUEUES];
+    private final Map<MessageQueue, Long> lastOffsets = new HashMap<>();
     private Repeater committer;
 
     /** Starts the nodes as one group, and then the clients. */
-    void startUnderLoad(List<Node> members) throws Exception {
-        nodes = members;
-        nodes.forEach(node -> node.set("namesrvAddr=" + nameServerAddress(), "mappedFileSizeCommitLog=65536"));
-        startAll(peers(nodes));
-        eventually(() -> updateTopic(new TopicConfig(orderedQueue().getTopic(), 1, 1, 6)));
-        eventually(() -> createTopic(QUEUES));
-        awaitCaughtUp();
+    protected void startUnderLoad(List<Node> members) throws Exception {
+        members.forEach(node -> node.set("namesrvAddr=" + nameServerAddress(), "mappedFileSizeCommitLog=65536"));
+        startAll(peers(members));
+        createTopics();
+        awaitCaughtUp(members);
+        startLoad(members);
+    }
 
+    protected void createTopics() {
+        eventually(() -> updateTopic(new TopicConfig(orderedTopic(), 1, 1, 6)));
+        eventually(() -> createTopic(QUEUES));
+    }
+
+    /** Starts the clients, for topics that lie on {@code broker-a}. */
+    protected void startLoad(List<Node> members) throws Exception {
+        loadShard(BROKER_NAME);
         for (int i = 0; i < ROUTED_SENDERS; i++) {
             routedSender = sender((message, queue) -> producer.send(message, queue, PATIENCE_MILLIS));
         }
-        for (Node node : nodes) {
-            sender(impatient(node.address())::send);
-            reader(node);
-            orderedSender(node);
+        for (Node node : members) {
+            loadNode(node);
         }
         committer = repeat(READ_PAUSE, this::readAndCommitOffsets);
         DefaultMQPushConsumer consumer = member();
         consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
-            history.deliveries.addAll(reads(messages));
+            history.deliveries.addAll(reads(context.getMessageQueue().getBrokerName(), messages));
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
         });
         start(consumer);
-        closeLater(new Repeater(SEND_PAUSE, this::popAndAcknowledge));
         awaitServing();
     }
 
+    /** Spreads the load to a broker name that has the topics. */
+    protected void loadShard(String shard) throws Exception {
+        for (int id = 0; id < QUEUES; id++) {
+            queues.add(new MessageQueue(topic, shard, id));
+        }
+        orderedQueues.add(new MessageQueue(orderedTopic(), shard, 0));
+        closeLater(new Repeater(SEND_PAUSE.multipliedBy(slowdown()), () -> popAndAcknowledge(shard)));
+    }
+
+    /** Gives a node clients of its own. */
+    protected void loadNode(Node node) throws Exception {
+        nodes.add(node);
+        Repeater sender = sender((message, queue) -> impatient(address(node, queue)).send(message, queue));
+        clientsByNode.put(node, List.of(sender, reader(node), orderedSender(node)));
+    }
+
+    /** Ends the clients of a node that is gone for good. */
+    protected void forget(Node node) {
+        nodes.remove(node);
+        for (Repeater client : clientsByNode.remove(node)) {
+            client.close();
+            clients.remove(client);
+        }
+    }
+
+    /** Where this node answers for the queue. */
+    protected String address(Node node, MessageQueue queue) {
+        return node.address();
+    }
+
+    /** By how much the clients' pauses are stretched, for a test that runs beside others. */
+    protected int slowdown() {
+        return 1;
+    }
+
     /** Stops the clients, and fails unless every promise has held. */
-    void checkHistory() {
+    protected void checkHistory() {
         stopLoad();
-        eventually(() -> assertTrue(finished.containsAll(history.copies.get("n0")), "a message is never popped"));
+        eventually(() -> assertTrue(finished.containsAll(stored()), "a message is never popped"));
         Map<Violation, Set<String>> violations = history.check();
         report(violations);
         assertEquals(Set.of(), violations.keySet());
-        eventually(() -> assertTrue(new HashSet<>(history.deliveries).containsAll(history.copies.get("n0")),
+        eventually(() -> assertTrue(new HashSet<>(history.deliveries).containsAll(stored()),
             "the push consumer has not been given every message"));
+    }
+
+    private List<Read> stored() {
+        return history.copies.get(nodes.get(0).name());
     }
 
     void awaitServing() {
@@ -111,7 +162,7 @@ abstract class GroupUnderLoad extends ClusterScenario {
     }
 
     /** Waits until every client is served and this many more sends have begun, so that a fault finds all at work. */
-    void awaitLoad(int sends) {
+    protected void awaitLoad(int sends) {
         int target = numbers.get() + sends;
         long now = System.nanoTime();
         clients.forEach(client -> client.awaitSuccessAfter(now));
@@ -120,8 +171,12 @@ abstract class GroupUnderLoad extends ClusterScenario {
 
     /** Waits until every node is in the routes, and holds what the leader holds now. */
     void awaitCaughtUp() {
-        long end = Await.result(() -> at(awaitLeader(nodes)).pull(queue(0), 0).getMaxOffset());
-        for (Node node : nodes) {
+        awaitCaughtUp(nodes);
+    }
+
+    private void awaitCaughtUp(List<Node> members) {
+        long end = Await.result(() -> at(awaitLeader(members)).pull(queue(0), 0).getMaxOffset());
+        for (Node node : members) {
             eventually(() -> assertTrue(at(node).pull(queue(0), 0).getMaxOffset() >= end, node + " is behind"));
         }
     }
@@ -129,7 +184,7 @@ abstract class GroupUnderLoad extends ClusterScenario {
     // Load
 
     private Repeater repeat(Duration pause, Await.Check step) {
-        Repeater client = closeLater(new Repeater(pause, step));
+        Repeater client = closeLater(new Repeater(pause.multipliedBy(slowdown()), step));
         clients.add(client);
         return client;
     }
@@ -145,60 +200,64 @@ abstract class GroupUnderLoad extends ClusterScenario {
             long began = System.nanoTime();
             Place place = null;
             try {
-                SendResult result = route.send(message(body), queue(number % QUEUES));
+                int id = number % queues.size();
+                SendResult result = route.send(message(body), queues.get(id));
                 assertEquals(SendStatus.SEND_OK, result.getSendStatus());
-                place = new Place(result.getMessageQueue().getQueueId(), result.getQueueOffset());
+                place = place(queues.get(id).getBrokerName(), result.getMessageQueue().getQueueId(),
+                    result.getQueueOffset());
             } finally {
                 history.sends.add(new Send(body, began, System.nanoTime(), place));
             }
         });
     }
 
-    private MessageQueue orderedQueue() {
-        return new MessageQueue(topic + "-ordered", BROKER_NAME, 0);
+    protected String orderedTopic() {
+        return topic + "-ordered";
     }
 
     /** Sends rising numbers through one node, leader or not. One that fails is sent again through the next node. */
-    private void orderedSender(Node first) throws Exception {
+    private Repeater orderedSender(Node first) throws Exception {
         // A client of its own, since one that gives up on any request hangs up on all.
         DefaultMQProducer own = start(new DefaultMQProducer(unique("ordered")));
-        int[] node = {nodes.indexOf(first)};
+        MessageQueue queue = orderedQueues.get(orderedQueues.size() - 1);
+        int[] turn = {nodes.indexOf(first)};
         int[] number = {0};
-        repeat(READ_PAUSE, () -> {
+        return repeat(READ_PAUSE, () -> {
             Ordered ordered = new Ordered(first.name(), number[0]);
-            Direct direct = new Direct(instance(own).getMQClientAPIImpl(), nodes.get(node[0]).address(), RESEND_MILLIS);
-            int sentThrough = node[0];
-            node[0] = (sentThrough + 1) % nodes.size();
-            assertEquals(SendStatus.SEND_OK, direct.send(message(ordered.body()), orderedQueue()).getSendStatus());
+            Node node = nodes.get(turn[0]++ % nodes.size());
+            Direct direct = new Direct(instance(own).getMQClientAPIImpl(), address(node, queue), RESEND_MILLIS);
+            history.attempt(ordered.body());
+            assertEquals(SendStatus.SEND_OK, direct.send(message(ordered.body()), queue).getSendStatus());
             history.orderedSends.add(ordered);
-            node[0] = sentThrough;
+            turn[0]--;
             number[0]++;
         });
     }
 
-    private void reader(Node node) {
+    private Repeater reader(Node node) {
         Queue<Read> reads = new ConcurrentLinkedQueue<>();
         history.pulls.put(node.name(), reads);
-        long[] next = new long[QUEUES];
-        repeat(READ_PAUSE, () -> {
-            for (int id = 0; id < QUEUES; id++) {
-                PullResult result = impatient(node.address()).pull(queue(id), next[id]);
-                reads.addAll(reads(result.getMsgFoundList()));
-                next[id] = result.getNextBeginOffset();
+        Map<MessageQueue, Long> next = new HashMap<>();
+        return repeat(READ_PAUSE, () -> {
+            for (MessageQueue queue : queues) {
+                PullResult result = impatient(address(node, queue)).pull(queue, next.getOrDefault(queue, 0L));
+                reads.addAll(reads(queue.getBrokerName(), result.getMsgFoundList()));
+                next.put(queue, result.getNextBeginOffset());
             }
         });
     }
 
     /** Reads before it commits, so that a new leader shows what it inherited. */
     private void readAndCommitOffsets() throws Exception {
-        Direct leader = impatient(at(nameServer).brokers(BROKER_NAME).get(Direct.MASTER));
-        for (int id = 0; id < QUEUES; id++) {
-            history.offsets.add(new OffsetEvent(id, OffsetStep.READ, leader.committed("committer", queue(id))));
-            long offset = Math.min(lastOffsets[id] + 1, leader.pull(queue(id), 0).getMaxOffset());
-            lastOffsets[id] = offset;
+        for (MessageQueue queue : queues) {
+            int id = queues.indexOf(queue);
+            Direct leader = impatient(leaderOf(queue.getBrokerName()));
+            history.offsets.add(new OffsetEvent(id, OffsetStep.READ, leader.committed("committer", queue)));
+            long offset = Math.min(lastOffsets.getOrDefault(queue, 0L) + 1, leader.pull(queue, 0).getMaxOffset());
+            lastOffsets.put(queue, offset);
             OffsetStep outcome = OffsetStep.UNCONFIRMED;
             try {
-                leader.commit("committer", queue(id), offset);
+                leader.commit("committer", queue, offset);
                 outcome = OffsetStep.ACKNOWLEDGED;
             } finally {
                 history.offsets.add(new OffsetEvent(id, outcome, offset));
@@ -207,9 +266,9 @@ abstract class GroupUnderLoad extends ClusterScenario {
     }
 
     /** Leaves the first delivery of every tenth message unacknowledged. */
-    private void popAndAcknowledge() throws Exception {
-        Direct leader = at(at(nameServer).brokers(BROKER_NAME).get(Direct.MASTER));
-        Popper popper = new Popper(leader.api(), leader.address(), topic, "poppers", PATIENCE_MILLIS);
+    private void popAndAcknowledge(String shard) throws Exception {
+        Direct leader = at(leaderOf(shard));
+        Popper popper = new Popper(leader.api(), shard, leader.address(), topic, "poppers", PATIENCE_MILLIS);
         long began = System.nanoTime();
         List<MessageExt> batch = popper.pop(popper.request(32, History.INVISIBLE));
         long ended = System.nanoTime();
@@ -217,44 +276,52 @@ abstract class GroupUnderLoad extends ClusterScenario {
             batch.stream().filter(each -> each.getReconsumeTimes() > 0 || each.getQueueOffset() % 10 > 0).toList();
         List<Read> acknowledged = List.of();
         try {
-            acknowledged = !done.isEmpty() && popper.ackBatch(done) ? reads(done) : List.of();
+            acknowledged = !done.isEmpty() && popper.ackBatch(done) ? reads(shard, done) : List.of();
         } finally {
-            for (Read read : reads(batch)) {
+            for (Read read : reads(shard, batch)) {
                 history.pops.add(new Pop(read, began, ended, acknowledged.contains(read)));
             }
-            finished.addAll(reads(done));
+            finished.addAll(reads(shard, done));
         }
     }
 
-    private static List<Read> reads(List<MessageExt> messages) {
-        return messages.stream().map(each -> new Read(new Place(each.getQueueId(), each.getQueueOffset()), body(each)))
-            .toList();
+    private Place place(String shard, int queueId, long offset) {
+        return new Place(queues.indexOf(new MessageQueue(topic, shard, queueId)), offset);
+    }
+
+    private List<Read> reads(String shard, List<MessageExt> messages) {
+        return messages.stream()
+            .map(each -> new Read(place(shard, each.getQueueId(), each.getQueueOffset()), body(each))).toList();
     }
 
     /** Stops the clients, and reads every node's copy once they are all of one length. */
-    void stopLoad() {
+    protected void stopLoad() {
         clients.forEach(Repeater::close);
         eventually(() -> {
             for (Node node : nodes) {
                 List<Read> copy = new ArrayList<>();
-                for (int id = 0; id < QUEUES; id++) {
-                    copy.addAll(reads(at(node).stored(queue(id))));
+                for (MessageQueue queue : queues) {
+                    copy.addAll(reads(queue.getBrokerName(), at(address(node, queue)).stored(queue)));
                 }
                 history.copies.put(node.name(), copy);
             }
             assertEquals(1, history.copies.values().stream().map(List::size).distinct().count(), "copies differ");
         });
-        history.orderedStored.addAll(Await.result(() ->
-            bodies(at(awaitLeader(nodes)).stored(orderedQueue())).stream().map(Ordered::of).toList()));
+        for (MessageQueue queue : orderedQueues) {
+            history.orderedStored.addAll(Await.result(() ->
+                bodies(at(leaderOf(queue.getBrokerName())).stored(queue)).stream().map(Ordered::of).toList()));
+        }
     }
 
     private void report(Map<Violation, Set<String>> violations) {
         StringBuilder text = new StringBuilder();
         long acknowledged = history.acknowledged().count();
         text.append("\nsends: %,d acknowledged, %,d not; %,d stored\n".formatted(acknowledged,
-            history.sends.size() - acknowledged, history.copies.get("n0").size()));
+            history.sends.size() - acknowledged, stored().size()));
         text.append("ordered sends: %,d acknowledged; %,d stored\n".formatted(history.orderedSends.size(),
             history.orderedStored.size()));
+        text.append("plain, delayed and transactional sends of default producers: %,d; %,d stored\n".formatted(
+            history.promises.size(), history.arrivals.size()));
         text.append("reads: %,d by pull, %,d by push, %,d by pop\n".formatted(
             history.pulls.values().stream().mapToInt(Queue::size).sum(), history.deliveries.size(),
             history.pops.size()));

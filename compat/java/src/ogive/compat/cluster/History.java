@@ -11,10 +11,11 @@ import java.util.Set;
 import java.util.TreeMap;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
 /** What clients asked of a broker group and what they were told, and the check of its promises against that. */
-final class History {
+public final class History {
     /** Of every pop. */
     static final Duration INVISIBLE = Duration.ofSeconds(3);
 
@@ -22,7 +23,7 @@ final class History {
         /** A message that was acknowledged or read is missing from a node at the end. */
         LOST,
         NEVER_SENT,
-        /** Only the ordered producers repeat a send, so each other message has one place. */
+        /** A message has more places than the times that its producer sent it. */
         STORED_TWICE,
         TWO_AT_ONE_OFFSET,
         /** A message lies before one that was acknowledged before it was sent, or a reader was led astray. */
@@ -31,7 +32,9 @@ final class History {
         RESEND_OUT_OF_ORDER,
         OFFSET_MOVED_BACK,
         POPPED_AFTER_ACKNOWLEDGEMENT,
-        POPPED_WHILE_INVISIBLE
+        POPPED_WHILE_INVISIBLE,
+        DELIVERED_EARLY,
+        DELIVERED_AFTER_ROLLBACK
     }
 
     record Place(int queue, long offset) {
@@ -49,14 +52,24 @@ final class History {
     }
 
     /** A producer sends each number until it is acknowledged, and then the next. */
-    record Ordered(String producer, int number) {
+    public record Ordered(String producer, int number) {
         static Ordered of(String body) {
             return new Ordered(body.split(" ")[0], Integer.parseInt(body.split(" ")[1]));
         }
 
-        String body() {
+        public String body() {
             return producer + " " + number;
         }
+    }
+
+    /** What must become of a message. One whose send was not acknowledged may be delivered or not. */
+    public enum Fate { DELIVERED, EITHER, ROLLED_BACK }
+
+    /** A plain, delayed or transactional message, for which the client chose the queue. */
+    public record Promise(String body, Fate fate, long dueMillis) {
+    }
+
+    public record Arrival(String body, long atMillis) {
     }
 
     enum OffsetStep { ACKNOWLEDGED, UNCONFIRMED, READ }
@@ -73,14 +86,24 @@ final class History {
     final Queue<Pop> pops = new ConcurrentLinkedQueue<>();
     /** One client commits rising offsets and reads them back, one request at a time. */
     final Queue<OffsetEvent> offsets = new ConcurrentLinkedQueue<>();
-    /** Those that were acknowledged. They have a queue to themselves. */
-    final Queue<Ordered> orderedSends = new ConcurrentLinkedQueue<>();
-    /** What that queue holds at the end. */
+    /** Those that were acknowledged. They have a topic to themselves, and each producer keeps to one queue. */
+    public final Queue<Ordered> orderedSends = new ConcurrentLinkedQueue<>();
+    /** What that topic holds at the end. */
     final Queue<Ordered> orderedStored = new ConcurrentLinkedQueue<>();
+    /** They have a topic to themselves too. */
+    public final Queue<Promise> promises = new ConcurrentLinkedQueue<>();
+    /** What that topic holds at the end. */
+    public final Queue<Arrival> arrivals = new ConcurrentLinkedQueue<>();
     /** By node: all that it holds at the end. */
     final Map<String, List<Read>> copies = new TreeMap<>();
 
+    private final Map<String, Integer> attempts = new ConcurrentHashMap<>();
     private final Map<Violation, Set<String>> found = new TreeMap<>();
+
+    /** Notes that an ordered or a promised message is about to be sent, for the first time or again. */
+    public void attempt(String body) {
+        attempts.merge(body, 1, Integer::sum);
+    }
 
     /** Returns the cases of each kind of violation that occurred. */
     Map<Violation, Set<String>> check() {
@@ -99,6 +122,8 @@ final class History {
         pulls.forEach(this::checkUnbroken);
         copies.forEach(this::checkUnbroken);
         checkResends();
+        checkPromises();
+        checkAttempts(Stream.concat(orderedStored.stream().map(Ordered::body), arrivals.stream().map(Arrival::body)));
         checkOffsets();
         checkPops();
         return found;
@@ -144,6 +169,27 @@ final class History {
         }
         Set<Ordered> held = new HashSet<>(orderedStored);
         orderedSends.forEach(sent -> require(held.contains(sent), Violation.LOST, sent));
+    }
+
+    private void checkPromises() {
+        Map<String, Long> earliest = new HashMap<>();
+        arrivals.forEach(arrival -> earliest.merge(arrival.body(), arrival.atMillis(), Math::min));
+        for (Promise promise : promises) {
+            Long at = earliest.get(promise.body());
+            if (at == null) {
+                require(promise.fate() != Fate.DELIVERED, Violation.LOST, promise);
+            } else {
+                require(promise.fate() != Fate.ROLLED_BACK, Violation.DELIVERED_AFTER_ROLLBACK, promise);
+                require(at >= promise.dueMillis(), Violation.DELIVERED_EARLY, promise, at);
+            }
+        }
+    }
+
+    private void checkAttempts(Stream<String> stored) {
+        stored.collect(Collectors.groupingBy(body -> body, Collectors.counting())).forEach((body, times) -> {
+            int sent = attempts.getOrDefault(body, 0);
+            require(times <= sent, sent == 0 ? Violation.NEVER_SENT : Violation.STORED_TWICE, body, sent, times);
+        });
     }
 
     private void checkUnbroken(String reader, Iterable<Read> reads) {

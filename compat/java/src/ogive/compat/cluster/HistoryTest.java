@@ -9,6 +9,7 @@ import java.util.ArrayDeque;
 import java.util.List;
 import java.util.Set;
 import java.util.stream.IntStream;
+import ogive.compat.cluster.History.Fate;
 import ogive.compat.cluster.History.OffsetEvent;
 import ogive.compat.cluster.History.OffsetStep;
 import ogive.compat.cluster.History.Place;
@@ -21,6 +22,8 @@ import org.junit.jupiter.api.Test;
 
 /** Each test plants one fault in a sound history, and the checker must name it. */
 class HistoryTest {
+    private static final long DUE = 1000;
+
     private final History history = new History();
 
     @BeforeEach
@@ -56,10 +59,46 @@ class HistoryTest {
 
     @Test
     void resentMessageMayBeStoredTwiceButNotBehindTheNext() {
-        List.of("p 0", "q 0", "p 0", "p 1").forEach(body -> history.orderedStored.add(History.Ordered.of(body)));
+        List.of("p 0", "q 0", "p 0", "p 1").forEach(this::sendOrdered);
         assertFinds();
-        history.orderedStored.add(History.Ordered.of("p 0"));
+        sendOrdered("p 0");
         assertFinds(Violation.RESEND_OUT_OF_ORDER);
+    }
+
+    @Test
+    void orderedMessageIsStoredMoreOftenThanSent() {
+        sendOrdered("p 0");
+        history.orderedStored.add(History.Ordered.of("p 0"));
+        assertFinds(Violation.STORED_TWICE);
+    }
+
+    @Test
+    void promisedMessageIsMissing() {
+        promise("unconfirmed", Fate.EITHER);
+        promise("rolled back", Fate.ROLLED_BACK);
+        assertFinds();
+        promise("committed", Fate.DELIVERED);
+        assertFinds(Violation.LOST);
+    }
+
+    @Test
+    void timerFiresTwice() {
+        promise("timer", Fate.DELIVERED, DUE, DUE + 1);
+        assertFinds(Violation.STORED_TWICE);
+        history.attempt("timer");
+        assertFinds();
+    }
+
+    @Test
+    void timerFiresEarly() {
+        promise("timer", Fate.DELIVERED, DUE - 1);
+        assertFinds(Violation.DELIVERED_EARLY);
+    }
+
+    @Test
+    void rolledBackMessageIsDelivered() {
+        promise("rolled back", Fate.ROLLED_BACK, DUE);
+        assertFinds(Violation.DELIVERED_AFTER_ROLLBACK);
     }
 
     @Test
@@ -119,6 +158,19 @@ class HistoryTest {
         pop(0, false);
         pop(1, false);
         assertFinds(Violation.POPPED_WHILE_INVISIBLE);
+    }
+
+    private void sendOrdered(String body) {
+        history.attempt(body);
+        history.orderedStored.add(History.Ordered.of(body));
+    }
+
+    private void promise(String body, Fate fate, long... arrivals) {
+        history.attempt(body);
+        history.promises.add(new History.Promise(body, fate, DUE));
+        for (long at : arrivals) {
+            history.arrivals.add(new History.Arrival(body, at));
+        }
     }
 
     private void pop(long second, boolean acknowledged) {

@@ -6,14 +6,14 @@ import java.util.concurrent.locks.LockSupport;
 import ogive.compat.harness.Await;
 
 /** Repeats a step on a thread of its own, whether it fails or not. The pause between steps bounds the load. */
-final class Repeater implements AutoCloseable {
+public final class Repeater implements AutoCloseable {
     private final Thread thread;
     private final AtomicInteger failures = new AtomicInteger();
     private volatile boolean running = true;
     private volatile Throwable lastFailure;
     private volatile long lastSuccessBegan = Long.MIN_VALUE;
 
-    Repeater(Duration pause, Await.Check step) {
+    public Repeater(Duration pause, Await.Check step) {
         thread = new Thread(() -> {
             while (running) {
                 long began = System.nanoTime();
@@ -31,7 +31,7 @@ final class Repeater implements AutoCloseable {
     }
 
     /** Waits until a step that begins after this call has succeeded. */
-    void awaitSuccess() {
+    public void awaitSuccess() {
         awaitSuccessAfter(System.nanoTime());
     }
 
@@ -43,7 +43,7 @@ final class Repeater implements AutoCloseable {
         });
     }
 
-    void assertNoFailure() {
+    public void assertNoFailure() {
         if (failures.get() > 0) {
             throw new AssertionError(failures + " steps failed", lastFailure);
         }

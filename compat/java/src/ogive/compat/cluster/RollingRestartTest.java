@@ -21,11 +21,7 @@ class RollingRestartTest extends ClusterScenario {
         List<Node> nodes = members();
         Node leader = startAll(nodes);
         createTopic(1);
-        DefaultMQProducer ordered = new DefaultMQProducer(unique("ordered"));
-        ordered.setNamesrvAddr(nameServerAddress());
-        ordered.setInstanceName(unique("default"));
-        ordered.start();
-        closeLater(ordered::shutdown);
+        DefaultMQProducer ordered = startUnchanged(new DefaultMQProducer(unique("ordered")));
 
         Queue<String> acknowledged = new ConcurrentLinkedQueue<>();
         Repeater sender = closeLater(new Repeater(Duration.ofMillis(20), () -> {

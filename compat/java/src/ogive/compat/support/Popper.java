@@ -20,8 +20,13 @@ import org.apache.rocketmq.remoting.protocol.header.ExtraInfoUtil;
 import org.apache.rocketmq.remoting.protocol.header.PopMessageRequestHeader;
 
 /** The 5.x client's POP requests, sent to one broker and waited for. */
-public record Popper(MQClientAPIImpl api, String address, String topic, String group, int timeoutMillis) {
+public record Popper(MQClientAPIImpl api, String brokerName, String address, String topic, String group,
+    int timeoutMillis) {
     private static final int POLL_MILLIS = 500;
+
+    public Popper(MQClientAPIImpl api, String address, String topic, String group, int timeoutMillis) {
+        this(api, Server.BROKER_NAME, address, topic, group, timeoutMillis);
+    }
 
     /** A pop from every queue, for a group that starts at the first offset. */
     public PopMessageRequestHeader request(int count, Duration invisible) {
@@ -39,7 +44,7 @@ public record Popper(MQClientAPIImpl api, String address, String topic, String g
     public List<MessageExt> pop(PopMessageRequestHeader header) throws Exception {
         CompletableFuture<PopResult> reply = new CompletableFuture<>();
         header.setBornTime(System.currentTimeMillis());
-        api.popMessageAsync(Server.BROKER_NAME, address, header, timeoutMillis + header.getPollTime(),
+        api.popMessageAsync(brokerName, address, header, timeoutMillis + header.getPollTime(),
             new PopCallback() {
                 @Override
                 public void onSuccess(PopResult result) {
@@ -87,7 +92,7 @@ public record Popper(MQClientAPIImpl api, String address, String topic, String g
         header.setExtraInfo(handle(message));
         header.setInvisibleTime(invisible.toMillis());
         Reply reply = new Reply();
-        api.changeInvisibleTimeAsync(Server.BROKER_NAME, address, header, timeoutMillis, reply);
+        api.changeInvisibleTimeAsync(brokerName, address, header, timeoutMillis, reply);
         boolean taken = reply.get().getStatus() == AckStatus.OK;
         if (taken) {
             MessageAccessor.putProperty(message, MessageConst.PROPERTY_POP_CK, reply.get().getExtraInfo());

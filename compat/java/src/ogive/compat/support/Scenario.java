@@ -264,6 +264,23 @@ public abstract class Scenario {
         return client;
     }
 
+    /** Starts a producer with the client's default settings, on connections of its own. */
+    protected <T extends DefaultMQProducer> T startUnchanged(T client) throws MQClientException {
+        client.setNamesrvAddr(nameServerAddress());
+        client.setInstanceName(unique("default"));
+        client.start();
+        closeLater(client::shutdown);
+        return client;
+    }
+
+    /** The same for a consumer, which has its listener. */
+    protected void startUnchanged(DefaultMQPushConsumer client) throws MQClientException {
+        client.setNamesrvAddr(nameServerAddress());
+        client.setInstanceName(unique("default"));
+        client.start();
+        closeLater(client::shutdown);
+    }
+
     protected DefaultMQPullConsumer pullConsumer(String name) throws MQClientException {
         DefaultMQPullConsumer consumer = besideAdmin(new DefaultMQPullConsumer(name));
         consumer.start();
