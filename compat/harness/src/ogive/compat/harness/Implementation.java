@@ -34,13 +34,14 @@ public enum Implementation {
         return new Child(folder, command(folder, role, settings), this == OGIVE ? "ready" : "success");
     }
 
-    /** Writes the settings to a file in the folder, and returns the command for a "namesrv" or a "broker". */
+    /** Writes the settings to a file in the folder, and returns the command for a "namesrv", "broker" or "plain". */
     List<String> command(Path folder, String role, Map<String, String> settings) throws IOException {
         List<String> lines = settings.entrySet().stream().map(Object::toString).sorted().toList();
         String file = Files.write(folder.resolve(role + ".conf"), lines).toString();
         String mainClass = role.equals("broker") ? "broker.BrokerStartup" : "namesrv.NamesrvStartup";
         return switch (this) {
-            case OGIVE -> List.of(OGIVE_BINARY, role, "-c", file);
+            case OGIVE -> role.equals("plain") ? List.of(OGIVE_BINARY, "-c", file)
+                : List.of(OGIVE_BINARY, role, "-c", file);
             case RELEASED_OGIVE -> List.of(System.getProperty("compat.released"), role, "-c", file);
             case APACHE -> Child.java(folder, APACHE_CLASS_PATH, "org.apache.rocketmq." + mainClass, "-c", file);
             case APACHE_4 -> Child.java(folder,

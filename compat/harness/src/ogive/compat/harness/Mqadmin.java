@@ -24,7 +24,7 @@ public final class Mqadmin {
     }
 
     /** Runs a command, whose arguments are split at spaces, with this text in tools.yml. Returns what it printed. */
-    static synchronized String run(String nameServer, String tools, String command) throws IOException {
+    public static synchronized String run(String nameServer, String tools, String command) throws IOException {
         if (jvm == null || !jvm.isAlive()) {
             Path home = Child.newFolder("mqadmin");
             toolsFile = Files.createDirectory(home.resolve("conf")).resolve("tools.yml");

@@ -12,10 +12,11 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.stream.Stream;
 
-/** One name server or broker of a cluster, from the implementation under test, on ports of its own. */
+/** A name server or broker of a cluster, from the implementation under test, on ports or an address of its own. */
 public final class Node implements AutoCloseable {
     /** Keeps a busy machine from changing a group's leader behind a test's back. */
     public static final String SLOW_ELECTIONS = "electionTimeout=3000";
+    private static final int USUAL_PORT = 10911;
 
     /** What the disk of a node {@link #withFaultyDisk} does with writes. */
     public enum Disk { SOUND, STALL, FAIL, FULL }
@@ -23,7 +24,7 @@ public final class Node implements AutoCloseable {
     private final String role;
     private final String name;
     private final String host;
-    private final int port = Server.PORTS.addAndGet(10);
+    private final int port;
     private final Path folder;
     private final Map<String, String> settings = new HashMap<>();
     private List<String> launcher = List.of();
@@ -32,13 +33,25 @@ public final class Node implements AutoCloseable {
     private boolean isReleased;
     private Child process;
 
-    private Node(String role, String test, String name, String host) throws IOException {
+    private Node(String role, String test, String name, String host, int port) throws IOException {
         this.role = role;
         this.name = name;
         this.host = host;
+        this.port = port;
         this.folder = Child.newFolder(test + "-" + name);
+    }
+
+    private Node(String role, String test, String name, String host) throws IOException {
+        this(role, test, name, host, Server.PORTS.addAndGet(10));
         // The test's own networks are not private ones.
         set("bindAddress=" + host, "listenPort=" + port, "trustedNetworks=192.0.2.0/24;198.18.0.0/16");
+    }
+
+    /** Plain {@code ogive}, on the usual ports of an address that it has to itself. */
+    public static Node plain(String test, String name, String host) throws IOException {
+        Node node = new Node("plain", test, name, host, USUAL_PORT);
+        Server.QUICK.forEach(node::set);
+        return node.set("bindAddress=" + host, "storePathRootDir=" + node.store());
     }
 
     public static Node nameServer(String test, String host) throws IOException {

@@ -8,9 +8,9 @@ import java.util.stream.Collectors;
 import ogive.compat.support.Scenario;
 
 /** The base of tests that read what mqadmin prints. */
-abstract class MqadminScenario extends Scenario {
+public abstract class MqadminScenario extends Scenario {
     /** Asserts that some line begins with these cells, however they are padded. */
-    static void assertRow(String printed, Object... cells) {
+    protected static void assertRow(String printed, Object... cells) {
         String row = Arrays.stream(cells).map(cell -> Pattern.quote(cell.toString()))
             .collect(Collectors.joining("\\s+", "(?m)^\\s*", "(\\s|$)"));
         assertTrue(Pattern.compile(row).matcher(printed).find(),
