@@ -7,7 +7,8 @@ import java.util.ArrayList;
 import java.util.List;
 import ogive.compat.harness.Node;
 import ogive.compat.support.JoinedCluster;
-import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /**
  * A failover group of the last release, which {@code compat/released} names, becomes a joined cluster node by node
@@ -16,8 +17,10 @@ import org.junit.jupiter.api.Test;
 class UpgradeTest extends JoinedUnderLoad {
     private static final int SENDS_BETWEEN_STEPS = 100;
 
-    @Test
-    void releasedGroupIsUpgradedAndJoinedNodeByNode() throws Exception {
+    /** A cluster whose founders are all three begins with the last of them. With one, it begins beside old nodes. */
+    @ParameterizedTest
+    @ValueSource(ints = {1, 3})
+    void releasedGroupIsUpgradedAndJoinedNodeByNode(int founders) throws Exception {
         cluster = closeLater(new JoinedCluster(topic));
         List<Node> members = new ArrayList<>();
         for (String name : List.of("n0", "n1", "n2")) {
@@ -29,9 +32,10 @@ class UpgradeTest extends JoinedUnderLoad {
         // An old leader feeds a joined follower, and then a joined leader may feed an old follower.
         Node leader = awaitLeader(members);
         List<Node> followers = without(members, leader);
-        for (Node node : List.of(followers.get(0), leader, followers.get(1))) {
+        List<Node> turns = List.of(followers.get(0), leader, followers.get(1));
+        for (Node node : turns) {
             node.process().stopAtOnce();
-            cluster.join(node.released(false), members);
+            cluster.join(node.released(false), turns.subList(0, founders));
             awaitLoad(SENDS_BETWEEN_STEPS);
         }
         cluster.awaitSettled();
