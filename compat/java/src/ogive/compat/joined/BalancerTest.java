@@ -8,8 +8,10 @@ import ogive.compat.harness.Node;
 import org.apache.rocketmq.common.MQVersion;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.parallel.ResourceLock;
 
 /** Clients know one address, which is HAProxy's, so their routes never change. */
+@ResourceLock(JoinedScenario.PROCESSORS)
 class BalancerTest extends JoinedScenario {
     /** Half of what a client waits for new routes, or for a lost pull. {@code bench/cluster} measures the pauses. */
     private static final Duration LONGEST_PAUSE = Duration.ofSeconds(15);

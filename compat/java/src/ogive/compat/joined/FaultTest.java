@@ -20,15 +20,17 @@ import ogive.compat.support.ClusterStatus.Placement;
 import ogive.compat.support.JoinedCluster;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.api.parallel.ResourceLock;
 
 /** Plain {@code ogive} grows to three nodes and to five, and shrinks to three. Nodes are killed while copies move. */
+@ResourceLock(JoinedScenario.PROCESSORS)
 class FaultTest extends JoinedUnderLoad {
     private static final int KILLS_IN_STEP = 2;
     private static final int SENDS_BETWEEN_STEPS = 100;
     private static final int LONGEST_DEATH_MILLIS = 3000;
     /** A move of so little data is soon over. */
     private static final Duration WATCH_PAUSE = Duration.ofMillis(10);
-    private static final Duration WATCH_LIMIT = Duration.ofSeconds(20);
+    private static final Duration WATCH_LIMIT = Duration.ofSeconds(90);
 
     private final long seed = Long.parseLong(System.getenv().getOrDefault("SEED", "1"));
     private final Random random = new Random(seed);

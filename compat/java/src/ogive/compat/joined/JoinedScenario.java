@@ -32,10 +32,12 @@ import org.apache.rocketmq.common.message.MessageExt;
  * the 4.x client.
  */
 abstract class JoinedScenario extends Scenario {
+    /** Classes with this lock take turns beside {@link MoveTest}, which mostly waits. Together they starve 2 cores. */
+    static final String PROCESSORS = "processors";
     /** Picks the queue on the shard that the argument names. */
     static final MessageQueueSelector BY_SHARD = (queues, message, shard) ->
         queues.stream().filter(queue -> queue.getBrokerName().equals(shard)).findFirst().orElseThrow();
-    private static final Duration SEND_PAUSE = Duration.ofMillis(100);
+    private static final Duration SEND_PAUSE = Duration.ofMillis(200);
 
     JoinedCluster cluster;
     /** Leaves the choice of a queue to the client, which retries on another shard. */

@@ -32,10 +32,12 @@ import org.apache.rocketmq.remoting.protocol.RequestCode;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.parallel.ResourceLock;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /** Apache's tools and clients see an ordinary cluster, whichever node they reach. The tests share three nodes. */
+@ResourceLock(JoinedScenario.PROCESSORS)
 class OrdinaryTest extends MqadminScenario {
     private static final List<String> SHARDS = List.of("shard-1", "shard-2", "shard-3");
     private static JoinedCluster cluster;

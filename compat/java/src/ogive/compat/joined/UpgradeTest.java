@@ -7,6 +7,7 @@ import java.util.ArrayList;
 import java.util.List;
 import ogive.compat.harness.Node;
 import ogive.compat.support.JoinedCluster;
+import org.junit.jupiter.api.parallel.ResourceLock;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
@@ -14,6 +15,7 @@ import org.junit.jupiter.params.provider.ValueSource;
  * A failover group of the last release, which {@code compat/released} names, becomes a joined cluster node by node
  * under load. Its clients keep their name server.
  */
+@ResourceLock(JoinedScenario.PROCESSORS)
 class UpgradeTest extends JoinedUnderLoad {
     private static final int SENDS_BETWEEN_STEPS = 100;
 
