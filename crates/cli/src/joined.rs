@@ -118,7 +118,9 @@ pub fn waits(status: &ClusterStatus, shard: &str, placement: &Placement) -> Vec<
             )];
         }
         if !entry.is_founded {
-            return vec!["waits for its nodes to begin its log".into()];
+            return vec![
+                "holds nothing yet, and begins once all of its nodes run. If one stays down, it is made anew".into(),
+            ];
         }
     }
 

@@ -9,6 +9,7 @@ use crate::keys::value::{self, Kind, millis, number};
 use crate::machine::Host;
 
 const USUAL_PORT: u16 = 9877;
+const NAME_SERVER_PORT: u16 = 9876;
 /// One sequencer, with the connections that feed it, keeps about this many cores busy.
 const CORES_A_SHARD: usize = 4;
 const MAX_SHARE: u32 = 64;
@@ -64,6 +65,12 @@ impl JoinConfig {
         }
         self.name = Some(name).filter(|name| !name.is_empty());
         self.seeds = seeds.iter().map(|seed| seed.with_port_or(self.port)).collect();
+        if self.port != NAME_SERVER_PORT && seeds.iter().any(|seed| seed.port == Some(NAME_SERVER_PORT)) {
+            keys.contradiction(
+                "clusterJoin",
+                "9876 is the name server's port: name the hosts alone, or with clusterPort",
+            );
+        }
         self.is_on_loopback = listen.is_loopback() && seeds.iter().all(|seed| is_loopback(&seed.host));
         if listen.is_loopback() && given.is_none() && !self.is_on_loopback {
             keys.contradiction(

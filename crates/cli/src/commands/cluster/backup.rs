@@ -85,7 +85,7 @@ impl Backup {
         let mut archives = Archives::new();
         for _ in 0..MAX_ROUNDS {
             check_shards(&map)?;
-            for shard in map.shards.keys() {
+            for shard in founded(&map) {
                 if !archives.contains_key(shard) {
                     let path = shards_folder.join(format!("{shard}.tar"));
                     archives.insert(shard.clone(), copy(admin, &map, shard, &path, &bar).await?);
@@ -94,7 +94,7 @@ impl Backup {
             archives.insert(CATALOG.into(), copy(admin, &map, CATALOG, &self.folder.join(CATALOG_FILE), &bar).await?);
 
             map = admin.clone().partial().cluster_status().await?.map;
-            if map.shards.keys().all(|shard| archives.contains_key(shard)) {
+            if founded(&map).all(|shard| archives.contains_key(shard)) {
                 self.complete(&map).with_context(|| format!("cannot write {MAP_FILE} in {}", self.folder.display()))?;
                 return Ok(archives);
             }
@@ -117,13 +117,19 @@ impl Backup {
     }
 }
 
+/// The others have never been in a route, and hold nothing.
+fn founded(map: &ClusterMap) -> impl Iterator<Item = &String> {
+    map.shards.iter().filter(|(_, shard)| shard.is_founded).map(|(name, _)| name)
+}
+
 fn check_shards(map: &ClusterMap) -> Result<()> {
     for (name, shard) in &map.shards {
         if name.contains('/') {
             bail!(Failure::failed(format!("no file can be named after the shard {name}")));
         }
         if shard.placement.replicas.is_empty() {
-            let next = "start a node with its restored folder and --join";
+            let next =
+                format!("start a node with its restored folder and --join, or run `ogive cluster remove {name}`");
             bail!(Failure::unreachable(format!("no node holds {name}")).next(next));
         }
     }

@@ -140,7 +140,8 @@ impl Report {
 
     pub fn without_leader(&mut self, shard: &str, description: &str) {
         let cause = format!("{description}.");
-        let remedy = "Start a majority of the nodes that hold it. `ogive cluster show` names them.";
+        let remedy = "Start a majority of the nodes that hold it. `ogive cluster show` names them. If they are gone for \
+                      good, no drain or join helps: begin anew with `ogive restore --new-cluster`.";
         self.add(Kind::error("no-leader"), shard.into(), ("shard", shard), cause, remedy);
     }
 

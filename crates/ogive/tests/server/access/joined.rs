@@ -46,6 +46,11 @@ async fn user_is_made_once_and_judged_alike_on_every_shard_and_by_a_later_node()
         client.expect(DENIED, Command::new(request::READ_BACKUP).field("catalog", true)).await;
     }
 
+    nodes.arguments = ["--set", "clusterSecret=ours,tls.enable=true"].map(String::from).into();
+    let (mut unguarded, _) = Server::launch(&mut nodes.command(3));
+    eventually("a node without access control ends", async || !unguarded.is_running()).await;
+    assert!(unguarded.log().contains("would let anyone in"));
+
     admin.ok(Command::new(request::DELETE_USER).field("username", "al")).await;
     for node in 0..3 {
         connect(&nodes, node, SHARD_PORTS[0], "al").await.expect(DENIED, send("open", 0, "", "e")).await;

@@ -114,7 +114,8 @@ impl Client {
     pub async fn route(&self, topic: &str) -> Option<Route> {
         let route = self.call(Command::new(request::ROUTE).field("topic", topic)).await;
         // A node that has yet to join its cluster knows of none.
-        (![reply::NO_TOPIC, reply::UNAVAILABLE].contains(&route.header.code)).then(|| json::from_slice(&route.body).unwrap())
+        (![reply::NO_TOPIC, reply::UNAVAILABLE].contains(&route.header.code))
+            .then(|| json::from_slice(&route.body).unwrap())
     }
 
     /// The address of each master that a name server knows.

@@ -196,6 +196,7 @@ impl Joining {
             name: join.name.clone(),
             suggested_name: join.seeds.iter().position(is_own).map(|index| format!("n{}", index + 1)),
             brings: self.brought.as_ref().map(|brought| brought.description.clone()),
+            authenticates: self.node.access.settings().authenticates,
             restored: file.restored.into_iter().filter(|shard| shard != CATALOG).collect(),
         }
     }

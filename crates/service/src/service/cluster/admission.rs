@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ogive_model::cluster::{Adoption, ClusterMap, FormerMember, FormerPort, NodeEntry, Placement, ShardEntry};
+use ogive_model::cluster::{Adoption, CATALOG, ClusterMap, FormerMember, FormerPort, NodeEntry, Placement, ShardEntry};
 use ogive_model::{ErrorKind, Position, Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +29,8 @@ pub struct Applicant {
     pub suggested_name: Option<String>,
     /// The broker or the replica of a broker group that its folder holds.
     pub brings: Option<BroughtShard>,
+    /// Whether it checks who its clients are.
+    pub authenticates: bool,
     /// The shards that have been restored into its folder.
     pub restored: Vec<String>,
 }
@@ -61,6 +63,13 @@ pub enum Admission {
 
 impl Cluster {
     pub(super) async fn admit(&self, applicant: Applicant) -> Result<Admission> {
+        // A member may differ for a while, since access control is turned on node by node.
+        let is_guarded = self.local(CATALOG).is_some_and(|catalog| catalog.access().settings().authenticates);
+        ensure!(
+            applicant.authenticates || !is_guarded || applicant.cluster.is_some(),
+            Forbidden,
+            "the cluster has access control on, and this node would let anyone in: give it the others' settings"
+        );
         let NodeEntry { id, address, .. } = &applicant.entry;
         match self.mesh().call::<Introduction>(address, &NodeCall::Introduce, CALL_BACK_TIMEOUT).await {
             Ok(answer) if answer.id == *id => {}
