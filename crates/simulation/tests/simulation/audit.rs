@@ -8,9 +8,9 @@ use tokio::time::sleep;
 
 use crate::check::{Check, check};
 use crate::client::{Client, Draft, Place, Receipt, Received, STORED_ONCE, Topic};
-use crate::cluster::{Event, Flush, Replication, World};
+use crate::cluster::{Event, Flush, Replication, World, joined};
 use crate::machine::frames;
-use crate::time::{TICK, millis, now, seconds};
+use crate::time::{TICK, millis, now, pick, seconds};
 
 const SYNC_FLUSH: Check = Check::of_guarantee(
     "durability: synchronous flush keeps a send through a crash",
@@ -25,6 +25,8 @@ const SYNC_MASTER: Check =
     Check::of_guarantee("durability: a promoted slave has every SEND_OK", "survives the loss of the master's disk");
 const FAILOVER: Check =
     Check::of_guarantee("durability: a send outlives its leader and a disk", "survives the death of the leader");
+pub const THROUGH_MOVES: Check =
+    Check::of_guarantee("joined: a send outlives the moves of its shard", "keeps its queue and its offset");
 const NEVER_TAKEN_BACK: Check = Check::new("replicas: each holds every message that anyone has ever read");
 const SAME_FRAMES: Check = Check::new("replicas: all have the same bytes at each position");
 
@@ -52,22 +54,44 @@ pub async fn run(world: &'static World) {
     }
 }
 
+/// In a joined cluster that has settled. Only a leader serves reads there, so the other copies are judged by their bytes.
+pub async fn run_joined(world: &'static World) {
+    for shard in (0..world.shards.len()).filter(|shard| world.is_founded(*shard)) {
+        let client = Client::new(world, world.probes(shard));
+        let end = joined::probe(&client).await;
+        audit_topics(&client, &[pick(&world.joined_nodes())]).await;
+        let members = Vec::from_iter(world.shards[shard].members.borrow().iter().copied());
+        audit_frames(world, shard, &members, end);
+    }
+}
+
 /// The nodes have committed the log up to `end`.
 pub async fn audit_replicas(client: &Client, nodes: &[usize], end: Position) {
+    audit_topics(client, nodes).await;
+    audit_frames(client.world, client.topic.shard, nodes, end);
+}
+
+async fn audit_topics(client: &Client, nodes: &[usize]) {
     let world = client.world;
     let mut topics = Vec::from_iter(world.ledger().lasting_topics.values().copied());
     topics.retain(|topic| topic.shard == client.topic.shard);
     for topic in topics {
         for node in nodes {
-            let messages = client.read_topic_at(*node, topic).await;
-            let contents = messages.into_iter().map(|message| (message.place, message)).collect();
-            audit_topic(world, topic, *node, &contents);
+            audit_topic_at(client, *node, topic).await;
         }
     }
+}
 
+pub async fn audit_topic_at(client: &Client, node: usize, topic: Topic) {
+    let messages = client.read_topic_at(node, topic).await;
+    let contents = messages.into_iter().map(|message| (message.place, message)).collect();
+    audit_topic(client.world, topic, node, &contents);
+}
+
+fn audit_frames(world: &World, shard: usize, nodes: &[usize], end: Position) {
     let mut known = BTreeMap::new();
     for node in nodes {
-        for (position, frame) in frames(&world.disk(*node)).range(..=end) {
+        for (position, frame) in frames(&world.disk(*node), &world.shards[shard].folder).range(..=end) {
             if let Some(other) = known.insert(*position, frame.clone()) {
                 check!(SAME_FRAMES, other == frame, "n{node} has a frame of its own at {position}");
             }
@@ -119,6 +143,7 @@ fn check_survival(world: &World, shard: usize, receipt: &Receipt, is_there: bool
             let was_at_risk = has_happened(Event::NewLeader) && has_happened(Event::DiskLoss);
             check!(FAILOVER if was_at_risk, is_there, "{}", describe());
         }
+        Replication::Placed => check!(THROUGH_MOVES if has_happened(Event::Move), is_there, "{}", describe()),
         _ if has_happened(Event::Promotion) => check!(SYNC_MASTER, is_there, "{}", describe()),
         _ if replication.flush() == Flush::Sync => {
             check!(SYNC_FLUSH if has_happened(Event::PowerCut), is_there, "{}", describe());

@@ -6,7 +6,12 @@ use std::path::Path;
 use crate::check::Check;
 use crate::{audit, client, cluster, workloads};
 
-pub fn all_checks() -> Vec<&'static Check> {
+/// Those that only a joined cluster gives something to judge.
+pub fn joined_checks() -> Vec<&'static Check> {
+    [&[&audit::THROUGH_MOVES], cluster::joined::CHECKS, workloads::definitions::WORKLOAD.checks].concat()
+}
+
+pub fn general_checks() -> Vec<&'static Check> {
     let mut checks = [audit::CHECKS, client::CHECKS, cluster::CHECKS].concat();
     for workload in workloads::ALL {
         checks.extend(workload.checks);
@@ -33,7 +38,8 @@ fn bold_sentences() -> Vec<String> {
 
 #[test]
 fn every_bold_sentence_of_the_concepts_has_a_check() {
-    let phrases: Vec<_> = all_checks().iter().filter_map(|check| check.phrase).collect();
+    let checks = [general_checks(), joined_checks()].concat();
+    let phrases: Vec<_> = checks.iter().filter_map(|check| check.phrase).collect();
     let sentences = bold_sentences();
 
     let is_checked = |sentence: &str| phrases.iter().any(|phrase| sentence.contains(phrase));

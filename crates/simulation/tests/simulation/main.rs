@@ -25,12 +25,12 @@ mod seed;
 mod time;
 mod workloads;
 
-use crate::cluster::Plan;
+use crate::cluster::{Plan, joined};
 use crate::seed::Counts;
 
 /// The checks that have had nothing to judge, and the upkeep that has not happened.
 fn unexercised(counts: &Counts) -> Vec<&'static str> {
-    let mut names: Vec<_> = guarantees::all_checks().iter().map(|check| check.name).collect();
+    let mut names: Vec<_> = guarantees::general_checks().iter().map(|check| check.name).collect();
     names.extend(machine::UPKEEP);
     names.retain(|name| !counts.contains_key(*name));
     names
@@ -40,6 +40,20 @@ fn unexercised(counts: &Counts) -> Vec<&'static str> {
 fn every_guarantee_holds_through_faults_and_the_cluster_recovers() {
     let is_enough = |counts: &Counts| unexercised(counts).is_empty();
     let Some(counts) = seed::run_until(Plan::VARIED_SEEDS, run::random, is_enough) else { return };
+    for (name, count) in &counts {
+        println!("{count:>9}  {name}");
+    }
+    assert!(is_enough(&counts), "no run had anything to judge for these: {:#?}", unexercised(&counts));
+}
+
+#[test]
+fn a_joined_cluster_grows_shrinks_and_heals_through_faults() {
+    let unexercised = |counts: &Counts| {
+        let names = guarantees::joined_checks().into_iter().map(|check| check.name);
+        Vec::from_iter(names.chain([joined::FAULT_IN_MOVE]).filter(|name| !counts.contains_key(*name)))
+    };
+    let is_enough = |counts: &Counts| unexercised(counts).is_empty();
+    let Some(counts) = seed::run_until(2, run::joined, is_enough) else { return };
     for (name, count) in &counts {
         println!("{count:>9}  {name}");
     }

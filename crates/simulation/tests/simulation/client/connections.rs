@@ -19,7 +19,7 @@ use tracing::debug;
 
 use super::{Reply, Topic};
 use crate::check::{Check, check};
-use crate::cluster::{World, broker_address, name_server_address};
+use crate::cluster::{World, name_server_address};
 use crate::machine::{CLIENTS, node_at};
 use crate::time::{now, one_in, pause, pick, seconds};
 
@@ -68,7 +68,7 @@ pub enum Reach {
 #[derive(Default)]
 struct KnownRoute {
     master: Option<usize>,
-    /// Every node that a route has ever named.
+    /// Every node that a route has ever named. In a joined cluster, the last route's and the one that gave it.
     nodes: BTreeSet<usize>,
     readable_queues: u32,
     fetched_at: Option<Duration>,
@@ -133,6 +133,10 @@ impl Client {
         &self.world.shards[self.topic.shard].name
     }
 
+    fn address(&self, node: usize) -> String {
+        self.world.shards[self.topic.shard].address(node)
+    }
+
     async fn connect(&self, node: usize, address: String) -> Option<Peer> {
         let open = || self.connections.borrow().get(&address).filter(|peer| !peer.is_closed()).cloned();
         if let Some(peer) = open() {
@@ -157,7 +161,7 @@ impl Client {
 
     /// Returns whether a name server has named the shard.
     pub async fn refresh_route(&self) -> bool {
-        let server = pick(&self.world.name_servers);
+        let server = pick(&self.world.name_servers());
         let Some(peer) = self.connect(server, name_server_address(server)).await else { return false };
         // As in other clients, the template's route stands in for that of a topic which does not exist yet.
         for topic in [self.topic.name, TEMPLATE_TOPIC] {
@@ -165,19 +169,23 @@ impl Client {
                 peer.close();
                 return false;
             };
-            if reply.header.code == 0 && self.take_route(topic, json::from_slice(&reply.body).unwrap()) {
+            if reply.header.code == 0 && self.take_route(server, topic, json::from_slice(&reply.body).unwrap()) {
                 return true;
             }
         }
         false
     }
 
-    fn take_route(&self, topic: &str, route: Route) -> bool {
+    fn take_route(&self, server: usize, topic: &str, route: Route) -> bool {
         let Some(shard) = route.broker_datas.iter().find(|data| data.broker_name == self.shard_name()) else {
             return false;
         };
         let mut known = self.route.borrow_mut();
         known.fetched_at = Some(now());
+        // Such a route names only the leader, but every node answers for every shard.
+        if self.world.plan.joined.is_some() {
+            known.nodes = [server].into();
+        }
         for (id, address) in &shard.broker_addrs {
             let node = node_at(address.parse().unwrap());
             known.nodes.insert(node);
@@ -256,7 +264,7 @@ impl Client {
     /// Gives only the reply of a node that has known every acknowledged write.
     pub async fn ask_leader(&self, request: &Command) -> Option<Reply> {
         let reply = self.call(Reach::Leader, request).await?;
-        if self.world.has_led_since(reply.node, reply.began) {
+        if self.world.has_led_since(self.topic.shard, reply.node, reply.began) {
             return Some(reply);
         }
         self.back_off(Reach::Leader).await;
@@ -279,13 +287,18 @@ impl Client {
     }
 
     pub async fn call_within(&self, node: usize, request: &Command, timeout: Duration) -> Option<Reply> {
-        let peer = self.connect(node, broker_address(node)).await?;
+        let peer = self.connect(node, self.address(node)).await?;
         self.call_over(&peer, node, request, timeout).await
+    }
+
+    pub async fn call_name_server(&self, node: usize, request: &Command) -> Option<Reply> {
+        let peer = self.connect(node, name_server_address(node)).await?;
+        self.call_over(&peer, node, request, TIMEOUT).await
     }
 
     /// Sends the requests one behind the other on one connection, without waiting in between.
     pub async fn pipeline(&self, node: usize, requests: &[Command]) -> Vec<Option<Reply>> {
-        let Some(peer) = self.connect(node, broker_address(node)).await else { return Vec::new() };
+        let Some(peer) = self.connect(node, self.address(node)).await else { return Vec::new() };
         let calls = Vec::from_iter(requests.iter().map(|request| self.call_over(&peer, node, request, TIMEOUT)));
         join_all(calls).await
     }
@@ -301,7 +314,7 @@ impl Client {
         let mut formatted = request.clone();
         formatted.header.format = self.format;
         let began = now();
-        let seemed_to_lead = self.world.node(node).leading_since.is_some();
+        let seemed_to_lead = self.world.node(node).leading_since.contains_key(&self.topic.shard);
         let call = peer.call(&formatted, timeout);
         async move {
             let result = call.await;
@@ -330,8 +343,9 @@ impl Client {
     fn check_may_acknowledge(&self, request: &Command, reply: &Reply, seemed_to_lead: bool) {
         let node = self.world.node(reply.node);
         let code = request.header.code;
-        if self.world.shards[self.topic.shard].replication.elects() {
-            if node.isolated_since.is_some_and(|since| since < reply.began) {
+        let shard = &self.world.shards[self.topic.shard];
+        if shard.replication.elects() {
+            if shard.needs_others() && node.isolated_since.is_some_and(|since| since < reply.began) {
                 check!(NEEDS_MAJORITY if seemed_to_lead, !reply.is_ok(), "{} to {code}", reply.describe());
             }
             return;
@@ -343,7 +357,7 @@ impl Client {
     }
 
     pub async fn notify(&self, node: usize, request: &Command) {
-        if let Some(peer) = self.connect(node, broker_address(node)).await {
+        if let Some(peer) = self.connect(node, self.address(node)).await {
             debug!("{} tells n{node} {} {:?}", self.id, request.header.code, request.header.fields);
             // One that is not sent is lost, as it may be on its way.
             _ = peer.notify(request);

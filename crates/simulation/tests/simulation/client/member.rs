@@ -62,7 +62,7 @@ impl Member {
             // A write that succeeds later shows that the earlier ones are committed.
             sleep(millis(1100)).await;
             let later = self.client.ask_leader(&requests::group_offset(group, topic.name, 0)).await;
-            if later.is_some() && self.client.world.has_led_since(beat.node, beat.began) {
+            if later.is_some() && self.client.world.has_led_since(topic.shard, beat.node, beat.began) {
                 return;
             }
         }

@@ -91,6 +91,18 @@ impl World {
         node.had_full_disk |= fault == Fault::DiskFull;
     }
 
+    /// Cuts these nodes off from the others, but not from each other.
+    pub fn split(&self, part: &[usize]) {
+        info!("fault: {part:?} are split from the others");
+        self.history.borrow_mut().calm.end();
+        for outer in self.numbers().filter(|number| !part.contains(number)) {
+            for inner in part {
+                self.network.cut(*inner, outer);
+                self.network.cut(outer, *inner);
+            }
+        }
+    }
+
     pub fn with_process(&self, number: usize, act: impl FnOnce(&mut Process)) {
         if let Some(process) = &mut self.node(number).process {
             act(process);
@@ -106,9 +118,7 @@ impl World {
         self.network.power_off(number);
         self.kill(number);
         self.disk(number).cut_power(pick(&[0.0, 0.5, 0.9]));
-        if let Some(shard) = self.node(number).shard {
-            self.history.borrow_mut().note(shard, Event::PowerCut);
-        }
+        self.note_on(number, Event::PowerCut);
     }
 
     fn fail_log(&self, number: usize, call: Call) {

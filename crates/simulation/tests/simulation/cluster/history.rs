@@ -15,6 +15,8 @@ pub enum Event {
     DiskLoss,
     Promotion,
     NewLeader,
+    /// A joined cluster has begun to move a copy.
+    Move,
 }
 
 /// Stretches of time, of which the last may be going on.

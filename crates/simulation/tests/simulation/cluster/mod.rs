@@ -2,6 +2,7 @@
 
 mod faults;
 mod history;
+pub mod joined;
 mod node;
 mod operator;
 mod plan;
@@ -11,8 +12,8 @@ mod world;
 
 pub use self::faults::Fault;
 pub use self::history::Event;
-pub use self::node::{Duty, broker_address, name_server_address};
-pub use self::plan::{Flush, Plan, Replication};
+pub use self::node::{Duty, name_server_address};
+pub use self::plan::{Flush, Joined, Plan, Replication};
 pub use self::schedule::{Exposed, inflict_faults};
 pub use self::world::World;
 use crate::check::Check;

@@ -1,14 +1,18 @@
 //! One machine of the cluster, and the configuration of the server that runs on it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ogive_cluster::NamedNode;
 use ogive_server::{Config, Role, SimulatedHost};
 
-use super::{Flush, Plan, Replication};
+use super::{Flush, Joined, Plan, Replication};
 use crate::machine::{FOLDER, Hardware, Process, ip};
+use crate::time::seconds;
+
+/// `rebuildDeadNodeAfter`. Some faults last longer, so that a node which is taken for dead comes back.
+const REBUILD_AFTER: Duration = seconds(6);
 
 /// Short times, so that a run of a minute sees them pass.
 const SHARD_SETTINGS: [(&str, &str); 10] = [
@@ -25,16 +29,20 @@ const SHARD_SETTINGS: [(&str, &str); 10] = [
     ("transactionTimeOut", "1000"),
 ];
 
-pub fn broker_address(node: usize) -> String {
-    format!("{}:10911", ip(node))
-}
-
 pub fn name_server_address(node: usize) -> String {
     format!("{}:9876", ip(node))
 }
 
 pub fn peer(node: usize) -> NamedNode {
-    NamedNode::new(&format!("n{node}"), &format!("{}:40911", ip(node))).unwrap()
+    NamedNode::new(&node_name(node), &format!("{}:40911", ip(node))).unwrap()
+}
+
+pub fn node_name(node: usize) -> String {
+    format!("n{node}")
+}
+
+pub fn node_named(name: &str) -> usize {
+    name[1..].parse().unwrap()
 }
 
 pub fn shard_name(shard: usize) -> String {
@@ -48,18 +56,21 @@ pub enum Duty {
     Slave,
     /// With the nodes that its configuration lists.
     Replica(BTreeSet<usize>),
-    /// It has not been set up.
+    /// With the nodes that its `--join` lists.
+    Joined(BTreeSet<usize>),
+    /// It has not been set up, or is gone for good.
     Spare,
 }
 
 pub struct Node {
     pub number: usize,
-    /// A name server has none.
+    /// A name server has none, and a joined node has no fixed one.
     pub shard: Option<usize>,
     pub duty: Duty,
     pub hardware: Hardware,
     pub process: Option<Process>,
-    pub leading_since: Option<Duration>,
+    /// By shard, for those that it believes it leads.
+    pub leading_since: BTreeMap<usize, Duration>,
     /// Since when no other node can reach it.
     pub isolated_since: Option<Duration>,
     /// What its disk has done since the process started, which may excuse the end of that process.
@@ -77,7 +88,7 @@ impl Node {
             duty,
             hardware: Hardware::new(),
             process: None,
-            leading_since: None,
+            leading_since: BTreeMap::new(),
             isolated_since: None,
             had_disk_errors: false,
             had_full_disk: false,
@@ -95,6 +106,12 @@ impl Node {
             settings.extend(self.replication_settings(plan.shards[shard]));
         }
 
+        if let (Duty::Joined(seeds), Some(joined)) = (&self.duty, plan.joined) {
+            settings.extend(SHARD_SETTINGS.map(|(key, value)| (key, value.into())));
+            settings.push(("mappedFileSizeCommitLog", plan.segment_bytes.to_string()));
+            settings.extend(self.join_settings(seeds, joined));
+        }
+
         let role = match self.duty {
             Duty::NameServer => Role::NameServer,
             _ if plan.name_servers == 0 => Role::Both,
@@ -106,6 +123,17 @@ impl Node {
         }
         let lines: String = settings.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
         Config::parse(role, Arc::new(SimulatedHost { address: ip(self.number) }), &lines).unwrap()
+    }
+
+    fn join_settings(&self, seeds: &BTreeSet<usize>, joined: Joined) -> [(&'static str, String); 5] {
+        let seeds = Vec::from_iter(seeds.iter().map(|seed| ip(*seed).to_string()));
+        [
+            ("clusterJoin", seeds.join(",")),
+            ("clusterSecret", "the secret of a simulated cluster".into()),
+            ("nodeName", node_name(self.number)),
+            ("nodeZone", format!("zone-{}", self.number % joined.zones)),
+            ("rebuildDeadNodeAfter", REBUILD_AFTER.as_millis().to_string()),
+        ]
     }
 
     fn replication_settings(&self, replication: Replication) -> Vec<(&'static str, String)> {

@@ -41,18 +41,17 @@ impl World {
     pub fn wipe(&self, number: usize) {
         info!("n{number} gets an empty disk");
         self.kill(number);
+        self.note_on(number, Event::DiskLoss);
         let mut node = self.node(number);
-        let shard = node.shard.unwrap();
+        let shard = node.shard;
         node.hardware.disk = FaultyDisk::new(fastrand::u64(..));
         node.hardware.volume += 1;
         if let Duty::Replica(peers) = &mut node.duty {
-            peers.clone_from(&self.shards[shard].members.borrow());
+            peers.clone_from(&self.shards[shard.unwrap()].members.borrow());
             peers.insert(number);
         }
         self.lacks_copies.set(true);
-        let mut history = self.history.borrow_mut();
-        history.calm.end();
-        history.note(shard, Event::DiskLoss);
+        self.history.borrow_mut().calm.end();
     }
 
     pub fn restore(&self, number: usize, snapshot: &Snapshot) {
@@ -97,7 +96,7 @@ impl World {
         for slave in &slaves {
             self.kill(*slave);
         }
-        let promoted = slaves.into_iter().max_by_key(|slave| log_end(&self.disk(*slave))).unwrap();
+        let promoted = slaves.into_iter().max_by_key(|slave| log_end(&self.disk(*slave), FOLDER)).unwrap();
         info!("n{promoted} is promoted");
         self.node(promoted).duty = Duty::Master;
         self.history.borrow_mut().note(shard, Event::Promotion);

@@ -24,6 +24,18 @@ pub enum Replication {
         founders: usize,
         machines: usize,
     },
+    /// Its copies lie wherever a joined cluster places them.
+    Placed,
+}
+
+/// The machines of a cluster whose nodes are started with `--join`.
+#[derive(Debug, Clone, Copy)]
+pub struct Joined {
+    pub founders: usize,
+    /// Those beyond the founders join later.
+    pub machines: usize,
+    /// The machines are dealt out to so many zones.
+    pub zones: usize,
 }
 
 impl Replication {
@@ -33,25 +45,28 @@ impl Replication {
             Self::AsyncMaster => 2,
             Self::SyncMaster { slaves, .. } => 1 + slaves,
             Self::Failover { machines, .. } => machines,
+            Self::Placed => 0,
         }
     }
 
     pub fn elects(self) -> bool {
-        matches!(self, Self::Failover { .. })
+        matches!(self, Self::Failover { .. } | Self::Placed)
     }
 
     pub fn flush(self) -> Flush {
         match self {
             Self::Alone(flush) => flush,
             Self::AsyncMaster => Flush::Async,
-            Self::SyncMaster { .. } | Self::Failover { .. } => Flush::Sync,
+            Self::SyncMaster { .. } | Self::Failover { .. } | Self::Placed => Flush::Sync,
         }
     }
 }
 
 #[derive(Debug, Clone)]
 pub struct Plan {
+    /// Those that the workloads use. A joined cluster makes more as it grows.
     pub shards: Vec<Replication>,
+    pub joined: Option<Joined>,
     /// Without any, the only node is its own.
     pub name_servers: usize,
     pub segment_bytes: u64,
@@ -65,7 +80,19 @@ impl Plan {
     pub const VARIED_SEEDS: u64 = 8;
 
     pub fn new(shard: Replication) -> Self {
-        Self { shards: vec![shard], name_servers: 1, segment_bytes: 4 << 10, loses_writes: false }
+        Self { shards: vec![shard], joined: None, name_servers: 1, segment_bytes: 4 << 10, loses_writes: false }
+    }
+
+    pub fn of_joined(joined: Joined) -> Self {
+        let shards = vec![Replication::Placed; joined.founders];
+        Self { shards, joined: Some(joined), name_servers: 0, segment_bytes: 16 << 10, loses_writes: false }
+    }
+
+    /// Even seeds have three zones. Every fourth cluster begins as a single node.
+    pub fn joined_of_seed(seed: u64, rng: &mut Rng) -> Self {
+        let founders = if seed % 4 == 1 { 1 } else { 3 };
+        let zones = if seed.is_multiple_of(2) { 3 } else { 1 };
+        Self { segment_bytes: 8 << 10 << rng.u8(..3), ..Self::of_joined(Joined { founders, machines: 7, zones }) }
     }
 
     /// Consensus takes several times as long to simulate as the other ways of replicating.

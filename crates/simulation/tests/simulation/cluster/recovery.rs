@@ -14,6 +14,7 @@ use tokio::time::sleep;
 use tracing::info;
 
 use super::World;
+use super::node::node_named;
 use super::world::STAYS_UP;
 use crate::check::{Check, check, count};
 use crate::client::{Client, Draft, Topic};
@@ -24,6 +25,12 @@ pub const RECOVERS: Check = Check::new("cluster: after the faults it elects, tak
 /// How long after the last fault all must be well again. Calls that were under way may take half of it to time out.
 const RECOVERY: Duration = seconds(40);
 const POLL: Duration = millis(200);
+
+fn has_stopped_store(service: &Service) -> bool {
+    let has_stopped = |replica: &Service| replica.readiness() == Err(NotReady::DiskFailed);
+    let others = service.cluster().map(|cluster| cluster.local_shards()).unwrap_or_default();
+    has_stopped(service) || others.iter().any(|replica| has_stopped(replica))
+}
 
 impl World {
     /// The operator's own topic.
@@ -45,7 +52,7 @@ impl World {
     /// Starts the nodes that are down, and restarts those whose store has stopped after an error.
     pub fn start_all(&self) {
         for number in self.numbers() {
-            if self.inspect(number, Service::readiness) == Some(Err(NotReady::DiskFailed)) {
+            if self.inspect(number, has_stopped_store) == Some(true) {
                 check!(STAYS_UP, self.node(number).had_disk_errors, "the store of n{number} has stopped");
                 self.kill(number);
             }
@@ -119,7 +126,7 @@ impl World {
             return Some(shard.machines.clone().collect());
         }
         let members = self.list_members(leader).await?.members;
-        Some(members.iter().map(|member| member.name[1..].parse().unwrap()).collect())
+        Some(members.iter().map(|member| node_named(&member.name)).collect())
     }
 
     /// Fails unless these nodes vote, and have committed the record at `position`.

@@ -198,7 +198,7 @@ impl Schedule<'_> {
             match self.rng.u8(..16) {
                 0 if world.plan.name_servers > 0 => {
                     let fault = self.rng.choice(OF_NAME_SERVERS).unwrap();
-                    self.strike(pick(&world.name_servers), fault, length);
+                    self.strike(pick(&world.name_servers()), fault, length);
                 }
                 1 | 2 if self.replication().machines() > 1 => self.lose_disk(victim),
                 3 => {

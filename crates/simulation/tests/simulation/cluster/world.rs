@@ -3,9 +3,11 @@
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ogive_faulty_disk::FaultyDisk;
+use ogive_model::cluster::ShardNumber;
 use ogive_service::Service;
 use tokio::task::LocalSet;
 use tokio::time::sleep;
@@ -13,10 +15,10 @@ use tracing::info;
 
 use super::history::{Event, History};
 use super::node::{Duty, Node, shard_name};
-use super::{Exposed, Plan, Replication};
+use super::{Exposed, Joined, Plan, Replication};
 use crate::check::{Check, check};
 use crate::client::Ledger;
-use crate::machine::{self, Network, Process, paused_runtime};
+use crate::machine::{self, FOLDER, Network, Process, ip, paused_runtime};
 use crate::time::{self, TICK, millis, now, seconds};
 
 pub const STAYS_UP: Check = Check::new("cluster: a node ends only if it is told to, or for its disk");
@@ -28,17 +30,46 @@ pub struct Shard {
     pub name: String,
     pub replication: Replication,
     pub machines: Range<usize>,
+    port: u16,
+    /// Where each replica keeps it.
+    pub folder: PathBuf,
     /// The nodes that hold its log, as the operator last saw them.
     pub members: RefCell<BTreeSet<usize>>,
     /// The node that has taken the lead most recently.
     last_leader: Cell<Option<usize>>,
 }
 
+impl Shard {
+    /// The one that a joined cluster makes as its `nth`.
+    fn placed(nth: usize, joined: Joined) -> Self {
+        let name = format!("shard-{}", nth + 1);
+        Self {
+            replication: Replication::Placed,
+            machines: 0..joined.machines,
+            port: ShardNumber(nth as u16).port(),
+            folder: Path::new(FOLDER).join("shards").join(&name),
+            name,
+            members: RefCell::default(),
+            last_leader: None.into(),
+        }
+    }
+
+    /// Where clients reach it on a node.
+    pub fn address(&self, node: usize) -> String {
+        format!("{}:{}", ip(node), self.port)
+    }
+
+    /// Whether no node can take a write for it alone. A joined cluster may begin with a single copy.
+    pub fn needs_others(&self) -> bool {
+        self.replication.elects() && self.members.borrow().len() > 1
+    }
+}
+
 pub struct World {
     pub plan: Plan,
     pub network: Network,
     pub shards: Vec<Shard>,
-    pub name_servers: Vec<usize>,
+    name_servers: Vec<usize>,
     pub history: RefCell<History>,
     pub ledger: RefCell<Ledger>,
     /// The messages whose records may be damaged.
@@ -53,6 +84,8 @@ pub struct World {
     pub(super) has_settled: Cell<bool>,
     /// A scenario expects a node to end by itself.
     pub may_fail: Cell<Option<usize>>,
+    /// The nodes of a joined cluster that an operator has drained.
+    pub(super) drained: RefCell<BTreeSet<usize>>,
     nodes: Vec<RefCell<Node>>,
     killed: RefCell<Vec<Process>>,
 }
@@ -66,7 +99,16 @@ impl World {
     fn new(plan: Plan) -> Self {
         let mut nodes = Vec::new();
         let mut shards = Vec::new();
-        for (shard, replication) in plan.shards.iter().copied().enumerate() {
+        if let Some(joined) = plan.joined {
+            let founder = Duty::Joined((0..joined.founders).collect());
+            for number in 0..joined.machines {
+                let duty = if number < joined.founders { founder.clone() } else { Duty::Spare };
+                nodes.push(Node::new(number, None, duty));
+            }
+            // A shard that is given up before it is founded has used up its number.
+            shards.extend((0..2 * joined.machines).map(|nth| Shard::placed(nth, joined)));
+        }
+        for (shard, replication) in plan.shards.iter().copied().enumerate().filter(|_| plan.joined.is_none()) {
             let machines = nodes.len()..nodes.len() + replication.machines();
             let members: BTreeSet<usize> = match replication {
                 Replication::Failover { founders, .. } => machines.clone().take(founders).collect(),
@@ -81,8 +123,15 @@ impl World {
                 };
                 nodes.push(Node::new(number, Some(shard), duty));
             }
-            let name = shard_name(shard);
-            shards.push(Shard { name, replication, machines, members: members.into(), last_leader: None.into() });
+            shards.push(Shard {
+                name: shard_name(shard),
+                replication,
+                machines,
+                port: ShardNumber::default().port(),
+                folder: FOLDER.into(),
+                members: members.into(),
+                last_leader: None.into(),
+            });
         }
 
         let mut name_servers = Vec::from_iter(nodes.len()..nodes.len() + plan.name_servers);
@@ -103,6 +152,7 @@ impl World {
             lacks_copies: true.into(),
             has_settled: false.into(),
             may_fail: None.into(),
+            drained: RefCell::default(),
             nodes: nodes.into_iter().map(RefCell::new).collect(),
             killed: RefCell::default(),
         }
@@ -132,16 +182,18 @@ impl World {
 
     fn step(&self, number: usize) {
         let mut node = self.node(number);
+        let own_shard = node.shard;
         let Some(process) = &mut node.process else { return };
         process.step();
         let exit = process.exit();
-        let leads = process.inspect(Service::leads) == Some(true);
+        let led = process.inspect(|service| self.shards_led_by(service, own_shard)).unwrap_or_default();
 
-        if !leads {
-            node.leading_since = None;
-        } else if node.leading_since.is_none() {
-            node.leading_since = Some(now());
-            let shard = node.shard.unwrap();
+        node.leading_since.retain(|shard, _| led.contains(shard));
+        for shard in led {
+            if node.leading_since.contains_key(&shard) {
+                continue;
+            }
+            node.leading_since.insert(shard, now());
             if self.shards[shard].last_leader.replace(Some(number)) != Some(number) {
                 self.history.borrow_mut().note(shard, Event::NewLeader);
             }
@@ -159,6 +211,42 @@ impl World {
         if exit.is_some() || is_dead {
             self.kill(number);
         }
+    }
+
+    fn shards_led_by(&self, service: &Service, own_shard: Option<usize>) -> Vec<usize> {
+        let Some(cluster) = service.cluster() else { return Vec::from_iter(own_shard.filter(|_| service.leads())) };
+        // Only workloads ask who leads, and in a large cluster looking at every tick costs much.
+        if self.plan.shards.is_empty() {
+            return Vec::new();
+        }
+        let leading = cluster.local_shards().into_iter().filter(|replica| replica.leads());
+        leading.map(|replica| self.shard_named(replica.shard_name())).collect()
+    }
+
+    pub fn shard_named(&self, name: &str) -> usize {
+        self.shards.iter().position(|shard| shard.name == name).unwrap()
+    }
+
+    /// The shards of which a node has a log.
+    pub fn shards_on(&self, number: usize) -> Vec<usize> {
+        if self.plan.joined.is_none() {
+            return Vec::from_iter(self.node(number).shard);
+        }
+        let segments = self.disk(number).paths(".log");
+        let is_there = |shard: &usize| segments.iter().any(|path| path.starts_with(&self.shards[*shard].folder));
+        (0..self.shards.len()).filter(is_there).collect()
+    }
+
+    /// Notes an event for each shard of which a node has a log.
+    pub(super) fn note_on(&self, number: usize, event: Event) {
+        for shard in self.shards_on(number) {
+            self.history.borrow_mut().note(shard, event);
+        }
+    }
+
+    /// Those that clients are told of.
+    pub fn name_servers(&self) -> Vec<usize> {
+        if self.plan.joined.is_some() { self.joined_nodes() } else { self.name_servers.clone() }
     }
 
     pub fn numbers(&self) -> Range<usize> {
@@ -201,12 +289,11 @@ impl World {
         let Some(process) = node.process.take() else { return };
         info!("n{number} is down");
         node.hardware.disk = node.hardware.disk.take();
-        node.leading_since = None;
+        node.leading_since.clear();
+        drop(node);
         self.network.close_sockets(number);
         self.killed.borrow_mut().push(process);
-        if let Some(shard) = node.shard {
-            self.history.borrow_mut().note(shard, Event::Crash);
-        }
+        self.note_on(number, Event::Crash);
     }
 
     pub fn is_serving(&self, number: usize) -> bool {
@@ -220,7 +307,7 @@ impl World {
 
     /// The shard's master or latest leader, if that still leads. A deposed one may believe that it does too.
     pub fn leader(&self, shard: usize) -> Option<usize> {
-        self.shards[shard].last_leader.get().filter(|leader| self.node(*leader).leading_since.is_some())
+        self.shards[shard].last_leader.get().filter(|leader| self.node(*leader).leading_since.contains_key(&shard))
     }
 
     /// For a scenario in which a restore has split the shard, so that each part has a leader.
@@ -229,9 +316,8 @@ impl World {
     }
 
     /// Whether a node has been that leader without a break, and so has known every acknowledged write.
-    pub fn has_led_since(&self, number: usize, since: Duration) -> bool {
-        let shard = self.node(number).shard.unwrap();
-        self.leader(shard) == Some(number) && self.node(number).leading_since < Some(since)
+    pub fn has_led_since(&self, shard: usize, number: usize, since: Duration) -> bool {
+        self.leader(shard) == Some(number) && self.node(number).leading_since[&shard] < since
     }
 
     /// What the nodes' wall clocks show, unless they are confused.

@@ -22,9 +22,9 @@ pub enum Layer {
 }
 
 /// By the position at which each starts.
-fn segments(disk: &FaultyDisk) -> BTreeMap<Position, PathBuf> {
+fn segments(disk: &FaultyDisk, folder: &Path) -> BTreeMap<Position, PathBuf> {
     let base = |path: &Path| Position(path.file_stem().unwrap().to_str().unwrap().parse().unwrap());
-    disk.paths(".log").into_iter().map(|path| (base(&path), path)).collect()
+    disk.paths(".log").into_iter().filter(|path| path.starts_with(folder)).map(|path| (base(&path), path)).collect()
 }
 
 fn find(bytes: &[u8], text: &str) -> Option<usize> {
@@ -32,8 +32,8 @@ fn find(bytes: &[u8], text: &str) -> Option<usize> {
 }
 
 /// Whether the body of the message at `position` starts with `label`. That segment must not have been compacted.
-pub fn holds(disk: &FaultyDisk, layer: Layer, position: Position, label: &str) -> bool {
-    let segments = segments(disk);
+pub fn holds(disk: &FaultyDisk, folder: &Path, layer: Layer, position: Position, label: &str) -> bool {
+    let segments = segments(disk, folder);
     let Some((base, path)) = segments.range(..=position).next_back() else { return false };
     let contents = match layer {
         Layer::Written => disk.contents(path),
@@ -59,12 +59,12 @@ fn frames_of(disk: &FaultyDisk, base: Position, path: &Path) -> Vec<(Position, B
 }
 
 /// The frames of the segments that have not been compacted, by their positions.
-pub fn frames(disk: &FaultyDisk) -> BTreeMap<Position, Bytes> {
-    segments(disk).iter().flat_map(|(base, path)| frames_of(disk, *base, path)).collect()
+pub fn frames(disk: &FaultyDisk, folder: impl AsRef<Path>) -> BTreeMap<Position, Bytes> {
+    segments(disk, folder.as_ref()).iter().flat_map(|(base, path)| frames_of(disk, *base, path)).collect()
 }
 
-pub fn log_end(disk: &FaultyDisk) -> Position {
-    let Some((base, path)) = segments(disk).pop_last() else { return Position::ZERO };
+pub fn log_end(disk: &FaultyDisk, folder: impl AsRef<Path>) -> Position {
+    let Some((base, path)) = segments(disk, folder.as_ref()).pop_last() else { return Position::ZERO };
     frames_of(disk, base, &path).last().map_or(base, |(position, frame)| *position + frame.len() as u64)
 }
 
@@ -79,7 +79,7 @@ pub struct Flip {
 impl Flip {
     /// Damages the body that starts with `label`, if the log has it at `position`.
     pub fn in_message(disk: &FaultyDisk, position: Position, label: &str) -> Option<Self> {
-        let segments = segments(disk);
+        let segments = segments(disk, Path::new(FOLDER));
         let (_, path) = segments.range(..=position).next_back()?;
         let at = find(&disk.contents(path)?, label)?;
         disk.flip(path, at);

@@ -6,11 +6,11 @@ use tokio::time::sleep;
 
 use super::{LONG, play};
 use crate::cluster::{Fault, World};
-use crate::machine::frames;
+use crate::machine::{FOLDER, frames};
 use crate::time::{millis, now, seconds};
 
 fn count_frames(world: &World, node: usize) -> u64 {
-    frames(&world.disk(node)).values().next_back().map_or(0, |last| tip_after(last).unwrap().frames)
+    frames(&world.disk(node), FOLDER).values().next_back().map_or(0, |last| tip_after(last).unwrap().frames)
 }
 
 #[test]
@@ -18,7 +18,7 @@ fn a_lone_voter_goes_on_leading_while_nothing_is_written() {
     play(1, 1, 1, async |shard| {
         let since = now();
         sleep(3 * LONG).await;
-        assert!(shard.world.has_led_since(0, since));
+        assert!(shard.world.has_led_since(0, 0, since));
     });
 }
 

@@ -1,7 +1,9 @@
-//! Shards with automatic failover that meet one trouble each, which a random run seldom brings or does not judge.
+//! Shards with automatic failover that meet one trouble each, which a random run seldom brings or does not judge, and a
+//! joined cluster that is larger than that of any such run.
 
 mod clocks;
 mod copies;
+mod hundred;
 mod members;
 mod restores;
 

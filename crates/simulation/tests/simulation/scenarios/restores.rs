@@ -5,7 +5,7 @@ use ogive_service::health::NotReady;
 use tokio::time::sleep;
 
 use super::{LONG, play};
-use crate::machine::log_end;
+use crate::machine::{FOLDER, log_end};
 use crate::time::{now, pause, seconds};
 
 /// The restored node has acknowledged writes that only it and the leader had.
@@ -115,7 +115,7 @@ fn a_node_that_a_restore_left_out_stops_and_keeps_its_log() {
         }
         shard.restore_as_a_shard(&[first, second]);
         shard.write(1).await;
-        let before = log_end(&world.disk(left_out));
+        let before = log_end(&world.disk(left_out), FOLDER);
         world.may_fail.set(Some(left_out));
         shard.start(&[left_out]);
         pause(0..5000).await;
@@ -125,7 +125,7 @@ fn a_node_that_a_restore_left_out_stops_and_keeps_its_log() {
         shard.until("it has stopped", || world.node(left_out).failure.is_some()).await;
         let failure = world.node(left_out).failure.clone().unwrap();
         assert!(failure.contains("restored without it"), "{failure}");
-        assert_eq!(log_end(&world.disk(left_out)), before);
+        assert_eq!(log_end(&world.disk(left_out), FOLDER), before);
     });
 }
 
@@ -137,15 +137,15 @@ fn a_running_shard_takes_no_term_from_one_that_was_restored() {
         let [leader, _, follower] = shard.roles();
         // By then retention has no more to log.
         sleep(seconds(3)).await;
-        let before = log_end(&world.disk(leader));
+        let before = log_end(&world.disk(leader), FOLDER);
         let since = now();
         shard.restore_as_a_shard(&[follower]);
         sleep(LONG).await;
 
-        assert!(world.node(follower).leading_since.is_some());
-        assert!(world.node(leader).leading_since.is_some_and(|at| at < since));
+        assert!(world.node(follower).leading_since.contains_key(&0));
+        assert!(world.node(leader).leading_since.get(&0).is_some_and(|at| *at < since));
         assert!(!matches!(shard.readiness(leader), Err(NotReady::Leaving(_))));
-        assert_eq!(log_end(&world.disk(leader)), before);
+        assert_eq!(log_end(&world.disk(leader), FOLDER), before);
 
         shard.replace_disks(&[follower]);
         world.regard_as_leader(leader);
@@ -159,7 +159,7 @@ fn restored_nodes_do_not_follow_their_old_leader() {
     play(1, 3, 3, async |shard| {
         let [old, first, second] = shard.roles();
         sleep(seconds(3)).await;
-        let before = log_end(&shard.world.disk(old));
+        let before = log_end(&shard.world.disk(old), FOLDER);
         shard.restore_as_a_shard(&[first, second]);
         sleep(LONG).await;
         shard.write(1).await;
@@ -168,6 +168,6 @@ fn restored_nodes_do_not_follow_their_old_leader() {
         assert_ne!(shard.leader().unwrap(), old);
         shard.converge_on(&[first, second]).await;
         assert_eq!(shard.readiness(old), Err(NotReady::Leaving(Unfit::Removed)));
-        assert_eq!(log_end(&shard.world.disk(old)), before);
+        assert_eq!(log_end(&shard.world.disk(old), FOLDER), before);
     });
 }

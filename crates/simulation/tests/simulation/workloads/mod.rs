@@ -9,6 +9,7 @@ mod cohorts;
 mod commits;
 mod consuming;
 mod deduplication;
+pub mod definitions;
 mod expiry;
 mod filters;
 mod locks;
@@ -83,9 +84,18 @@ pub fn choose(seed: u64, plan: &Plan, rng: &mut Rng) -> Vec<Workload> {
     chosen
 }
 
+/// Those that every joined cluster carries, and three of the others in turn.
+pub fn choose_for_joined(seed: u64) -> Vec<Workload> {
+    let is_constant = |workload: &Workload| workload.is_constant || ["pop", "transactions"].contains(&workload.name);
+    let (mut chosen, others): (Vec<_>, Vec<_>) = ALL.iter().copied().partition(is_constant);
+    chosen.push(definitions::WORKLOAD);
+    chosen.extend(others.iter().cycle().skip(3 * seed as usize % others.len()).take(3));
+    chosen
+}
+
 /// Creates a topic on any shard, and gives the client that has done so.
 async fn with_new_topic(world: &'static World, name: &'static str, queues: u32, attributes: &str) -> Client {
-    let topic = Topic { name, shard: fastrand::usize(..world.shards.len()), queues };
+    let topic = Topic { name, shard: fastrand::usize(..world.plan.shards.len()), queues };
     let client = Client::new(world, topic);
     client.create_topic(topic, attributes).await;
     client

@@ -59,7 +59,9 @@ async fn try_in_vain(client: &Client, group: &str) {
     let Some(leader) = client.master_in_route().await else { return };
     let reply = client.call_at(leader, &request).await;
     // A node that is behind may not know of the pause yet.
-    let Some(reply) = reply.filter(|reply| client.world.has_led_since(leader, reply.began)) else { return };
+    let Some(reply) = reply.filter(|reply| client.world.has_led_since(client.topic.shard, leader, reply.began)) else {
+        return;
+    };
 
     check!(GETS_NOTHING, !reply.is_ok(), "{}", reply.describe());
     let is_empty = matches!(reply.code(), reply::PULL_NOT_FOUND | reply::POP_TIMEOUT);

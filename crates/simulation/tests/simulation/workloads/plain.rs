@@ -31,16 +31,26 @@ pub const WORKLOAD: Workload = Workload {
 };
 
 async fn run(world: &'static World) {
-    let on_shard = async |shard| {
-        let topic = Topic { name: "plain", shard, queues: 2 };
-        Client::new(world, topic).create_topic(topic, "").await;
-        join!(
-            produce(Client::new(world, topic)),
-            produce(Client::new(world, topic)),
-            follow(Client::new(world, topic))
-        );
-    };
-    join_all((0..world.shards.len()).map(on_shard)).await;
+    join_all((0..world.shards.len()).map(|shard| run_on(world, shard))).await;
+}
+
+async fn run_on(world: &'static World, shard: usize) {
+    let topic = Topic { name: "plain", shard, queues: 2 };
+    let client = || Client::new(world, topic);
+    if shard < world.plan.shards.len() {
+        client().create_topic(topic, "").await;
+        join!(produce(client()), produce(client()), follow(client()));
+        return;
+    }
+
+    // A joined cluster may make this shard later.
+    while world.is_troubled() && !world.is_founded(shard) {
+        pause(200..400).await;
+    }
+    if world.is_troubled() {
+        client().create_topic(topic, "").await;
+        produce(client()).await;
+    }
 }
 
 async fn produce(client: Client) {
@@ -75,7 +85,7 @@ async fn look_at_disks(client: &Client, draft: &Draft, receipt: &Receipt) {
     let world = client.world;
     let shard = &world.shards[client.topic.shard];
     let label = draft.label(receipt.attempt);
-    let has = |node: usize, layer| holds(&world.disk(node), layer, receipt.position, &label);
+    let has = |node: usize, layer| holds(&world.disk(node), &shard.folder, layer, receipt.position, &label);
     // After a second, its segment may have been compacted.
     let can_tell = || {
         now() < receipt.began + seconds(1)
@@ -105,6 +115,10 @@ async fn look_at_disks(client: &Client, draft: &Draft, receipt: &Receipt) {
             // Where members come and go, there are at least three.
             let voters = if machines > 3 { 3 } else { founders };
             check!(ON_A_MAJORITY, flushed.len() > voters / 2, "{label} is flushed on {flushed:?}");
+        }
+        Replication::Placed => {
+            let majority = if shard.needs_others() { 2 } else { 1 };
+            check!(ON_A_MAJORITY, flushed.len() >= majority, "{label} is flushed on {flushed:?}");
         }
         Replication::AsyncMaster => {
             let slave = shard.machines.clone().find(|node| *node != receipt.node).unwrap();
