@@ -57,6 +57,8 @@ async fn run(world: &'static World) {
         pause(500..3000).await;
     }
 
+    // The first may have connections to nodes that have lost their power since.
+    let client = Client::new(world, world.probes(0));
     for node in world.joined_nodes() {
         for definition in &definitions {
             let has_it = is_on_node(&client, node, definition).await;
