@@ -173,6 +173,10 @@ impl Client {
                 return true;
             }
         }
+        // A joined cluster's template has only a few of the shards, but its nodes forward to all.
+        if self.world.plan.joined.is_some() {
+            self.route.borrow_mut().master = Some(server);
+        }
         false
     }
 

@@ -67,6 +67,8 @@ async fn run(world: &'static World) {
     }
     for shard in (0..world.shards.len()).filter(|shard| world.is_founded(*shard)) {
         let client = Client::new(world, world.probes(shard));
+        // Its route names the leader.
+        client.create_topic(client.topic, "").await;
         for definition in &definitions {
             check_on_shard(&client, definition).await;
         }
