@@ -134,7 +134,7 @@ fn test_name() -> String {
 /// The new process runs the same test again, and there [`run_if_child`] does the work.
 fn run_child(test: &str, seed: u64) -> Outcome {
     let mut child = Command::new(env::current_exe().unwrap());
-    child.args([test, "--exact", "--nocapture"]).env(CHILD, seed.to_string());
+    child.args([test, "--exact", "--include-ignored", "--nocapture"]).env(CHILD, seed.to_string());
     let output = child.output().unwrap();
 
     let mut counts = Counts::new();

@@ -175,7 +175,9 @@ impl Client {
         }
         // A joined cluster's template has only a few of the shards, but its nodes forward to all.
         if self.world.plan.joined.is_some() {
-            self.route.borrow_mut().master = Some(server);
+            let mut known = self.route.borrow_mut();
+            known.master = Some(server);
+            known.nodes = [server].into();
         }
         false
     }

@@ -21,7 +21,8 @@ fn topic_on(shard: usize) -> Topic {
 #[test]
 fn a_hundred_nodes_share_the_work_evenly_and_outlive_three_of_them() {
     let joined = Joined { founders: FOUNDERS, machines: NODES, zones: ZONES };
-    let plan = Plan { shards: Vec::new(), ..Plan::of_joined(joined) };
+    // A segment must hold several maps, or each change costs every node a checkpoint.
+    let plan = Plan { shards: Vec::new(), segment_bytes: 256 << 10, ..Plan::of_joined(joined) };
     seed::run_all(1, |_| {
         World::simulate(plan, async |world| {
             world.start_all();

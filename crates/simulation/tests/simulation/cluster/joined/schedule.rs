@@ -41,7 +41,7 @@ const MOVE_AWAITED: Duration = seconds(10);
 #[derive(Debug, Clone, Copy)]
 enum Episode {
     Grow,
-    /// A node is drained, and then removed or used again.
+    /// A node is drained, and then removed. The operator may first pick the wrong one.
     Drain,
     /// A node stays away until its copies are rebuilt, and then comes back or is removed.
     Loss,
@@ -129,15 +129,17 @@ impl Schedule<'_> {
 
     async fn drain(&mut self) {
         let world = self.world;
+        if self.rng.u8(..3) == 0 {
+            let mistaken = self.any_node();
+            world.drain(mistaken, true).await;
+            sleep(millis(self.rng.u64(..800))).await;
+            world.drain(mistaken, false).await;
+        }
         let node = self.any_node();
         world.drain(node, true).await;
         self.strike_moves().await;
-        if self.rng.u8(..4) == 0 {
-            world.drain(node, false).await;
-        } else {
-            world.settle().await;
-            world.remove(node).await;
-        }
+        world.settle().await;
+        world.remove(node).await;
         world.settle().await;
     }
 
