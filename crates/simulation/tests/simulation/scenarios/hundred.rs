@@ -19,6 +19,7 @@ fn topic_on(shard: usize) -> Topic {
 }
 
 #[test]
+#[ignore = "it takes minutes"]
 fn a_hundred_nodes_share_the_work_evenly_and_outlive_three_of_them() {
     let joined = Joined { founders: FOUNDERS, machines: NODES, zones: ZONES };
     // A segment must hold several maps, or each change costs every node a checkpoint.
