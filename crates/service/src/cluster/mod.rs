@@ -19,6 +19,7 @@ mod confirm;
 mod following;
 mod gateway;
 mod placing;
+mod reach;
 mod replies;
 mod reporting;
 mod routes;
