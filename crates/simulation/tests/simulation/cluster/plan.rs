@@ -36,6 +36,8 @@ pub struct Joined {
     pub machines: usize,
     /// The machines are dealt out to so many zones.
     pub zones: usize,
+    /// Disks fail too, and one is replaced at once.
+    pub has_bad_disks: bool,
 }
 
 impl Replication {
@@ -88,11 +90,12 @@ impl Plan {
         Self { shards, joined: Some(joined), name_servers: 0, segment_bytes: 16 << 10, loses_writes: false }
     }
 
-    /// Even seeds have three zones. Every fourth cluster begins as a single node.
+    /// Even seeds have three zones. Of four seeds, the second begins with a single node, and the last two have bad disks.
     pub fn joined_of_seed(seed: u64, rng: &mut Rng) -> Self {
         let founders = if seed % 4 == 1 { 1 } else { 3 };
         let zones = if seed.is_multiple_of(2) { 3 } else { 1 };
-        Self { segment_bytes: 8 << 10 << rng.u8(..3), ..Self::of_joined(Joined { founders, machines: 7, zones }) }
+        let joined = Joined { founders, machines: 7, zones, has_bad_disks: seed % 4 >= 2 };
+        Self { segment_bytes: 8 << 10 << rng.u8(..3), ..Self::of_joined(joined) }
     }
 
     /// Consensus takes several times as long to simulate as the other ways of replicating.

@@ -21,7 +21,7 @@ fn topic_on(shard: usize) -> Topic {
 #[test]
 #[ignore = "it takes minutes"]
 fn a_hundred_nodes_share_the_work_evenly_and_outlive_three_of_them() {
-    let joined = Joined { founders: FOUNDERS, machines: NODES, zones: ZONES };
+    let joined = Joined { founders: FOUNDERS, machines: NODES, zones: ZONES, has_bad_disks: false };
     // A segment must hold several maps, or each change costs every node a checkpoint.
     let plan = Plan { shards: Vec::new(), segment_bytes: 256 << 10, ..Plan::of_joined(joined) };
     seed::run_all(1, |_| {

@@ -59,6 +59,12 @@ async fn run(world: &'static World) {
 
     // The first may have connections to nodes that have lost their power since.
     let client = Client::new(world, world.probes(0));
+    // Few of those were made while the cluster was healthy.
+    for nth in 0..4 {
+        if let Some(definition) = define(&client, format!("calm{nth}").leak()).await {
+            check_at_once(&client, &definition).await;
+        }
+    }
     for node in world.joined_nodes() {
         for definition in &definitions {
             let has_it = is_on_node(&client, node, definition).await;

@@ -35,6 +35,7 @@ const FAULTS: [Fault; 14] = [
     SlowNetwork,
     ConnectionReset,
 ];
+const DISK_FAULTS: [Fault; 6] = [DiskStall, WriteError, SyncError, DiskErrors, DiskFull, LowSpace];
 /// Longer than `rebuildDeadNodeAfter` and an election. A change that has moved nothing by then gets its faults anyway.
 const MOVE_AWAITED: Duration = seconds(10);
 
@@ -45,6 +46,8 @@ enum Episode {
     Drain,
     /// A node stays away until its copies are rebuilt, and then comes back or is removed.
     Loss,
+    /// A node is back with an empty disk before it is taken for dead.
+    NewDisk,
 }
 
 struct Schedule<'a> {
@@ -60,7 +63,10 @@ pub async fn change_and_strike(world: &'static World, rng: &mut Rng) {
     let noting = spawn_local(note_moves(world));
     world.remove_too_early(0).await;
 
-    let mut later = [Episode::Drain, Episode::Loss];
+    let mut later = vec![Episode::Drain, Episode::Loss];
+    if joined.has_bad_disks {
+        later.push(Episode::NewDisk);
+    }
     rng.shuffle(&mut later);
     let mut schedule = Schedule { world, rng, spares: (joined.founders..joined.machines).rev().collect() };
     for episode in [Episode::Grow].into_iter().chain(later) {
@@ -73,6 +79,7 @@ pub async fn change_and_strike(world: &'static World, rng: &mut Rng) {
             Episode::Grow => schedule.grow_to(5).await,
             Episode::Drain => schedule.drain().await,
             Episode::Loss => schedule.lose().await,
+            Episode::NewDisk => schedule.replace_disk().await,
         }
     }
 
@@ -123,7 +130,7 @@ impl Schedule<'_> {
             self.world.join(self.spares.pop().unwrap(), seeds.clone());
             sleep(millis(self.rng.u64(..400))).await;
         }
-        self.strike_moves().await;
+        self.strike_moves(MOVE_AWAITED).await;
         self.world.settle().await;
     }
 
@@ -137,7 +144,7 @@ impl Schedule<'_> {
         }
         let node = self.any_node();
         world.drain(node, true).await;
-        self.strike_moves().await;
+        self.strike_moves(MOVE_AWAITED).await;
         world.settle().await;
         world.remove(node).await;
         world.settle().await;
@@ -151,7 +158,7 @@ impl Schedule<'_> {
         if !keeps_disk {
             world.wipe(node);
         }
-        self.strike_moves().await;
+        self.strike_moves(MOVE_AWAITED).await;
         world.settle().await;
 
         if keeps_disk || self.rng.bool() {
@@ -162,10 +169,21 @@ impl Schedule<'_> {
         world.settle().await;
     }
 
-    /// A few faults, each as soon as some copy moves. They are over when it returns.
-    async fn strike_moves(&mut self) {
+    async fn replace_disk(&mut self) {
         let world = self.world;
-        let mut deadline = now() + MOVE_AWAITED;
+        let node = self.any_node();
+        world.lose(node);
+        world.wipe(node);
+        world.join(node, self.seeds());
+        // The map shows no move for it.
+        self.strike_moves(Duration::ZERO).await;
+        world.settle().await;
+    }
+
+    /// A few faults, each as soon as some copy moves. They are over when it returns.
+    async fn strike_moves(&mut self, awaited: Duration) {
+        let world = self.world;
+        let mut deadline = now() + awaited;
         for _ in 0..self.rng.u8(2..=4) {
             while self.concerned().is_empty() && now() < deadline {
                 sleep(millis(20)).await;
@@ -200,7 +218,9 @@ impl Schedule<'_> {
         }
         let any = self.any_node();
         let victim = self.rng.choice(concerned).filter(|_| self.rng.u8(..5) > 0).unwrap_or(any);
-        let fault = self.rng.choice(FAULTS).unwrap();
+        let strikes_disk = self.world.plan.joined.unwrap().has_bad_disks && self.rng.bool();
+        let faults: &[Fault] = if strikes_disk { &DISK_FAULTS } else { &FAULTS };
+        let fault = *self.rng.choice(faults).unwrap();
         let length = millis(self.rng.u64(500..8000));
         match self.rng.u8(..12) {
             0 => {
