@@ -105,3 +105,21 @@ async fn cluster_comes_back_whole_after_all_nodes_were_killed_and_one_has_anothe
     nodes.store(2, "shard-2", "after").await;
     assert_eq!(nodes.stored(1, "shard-2").await, ["before", "after"]);
 }
+
+#[tokio::test]
+async fn founder_that_has_begun_anew_does_not_lock_out_the_nodes_with_the_data() {
+    let mut nodes = Nodes::running(1).await;
+    (1..3).for_each(|node| nodes.start(node));
+    nodes.settled(3).await;
+    nodes.store(1, "shard-2", "before").await;
+    (0..3).for_each(|node| nodes.take(node).kill());
+    fs::remove_dir_all(nodes.folder(0)).unwrap();
+    nodes.start(0);
+    nodes.settled(1).await;
+
+    (1..3).for_each(|node| nodes.start(node));
+    eventually("it says so", async || nodes.node(1).log().contains("has founded another")).await;
+    nodes.take(0).kill();
+    nodes.store(1, "shard-2", "after").await;
+    assert_eq!(nodes.stored(2, "shard-2").await, ["before", "after"]);
+}

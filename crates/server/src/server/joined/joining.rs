@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use futures_util::future::join_all;
 use ogive_cluster::{CallFailure, member_of_node};
 use ogive_model::cluster::{CATALOG, ClusterMap, NodeEntry, Placement, ShardNumber};
@@ -56,6 +56,8 @@ pub struct Joining {
     /// It is cancelled once it is clear that the node is not refused at once, and has its routes if it can have them.
     pub has_begun: CancellationToken,
     pub call_backs: u32,
+    /// The log has said that a node of another cluster is at a member's address.
+    pub has_met_stranger: bool,
 }
 
 impl Joining {
@@ -139,9 +141,19 @@ impl Joining {
             && !clusters.contains_key(&own)
             && let Some(address) = clusters.values().next()
         {
-            bail!(
-                "this node's folder is of another cluster than the node at {address}. To have it join that, give it an empty folder"
+            let map = node.catalog.catalog().map();
+            ensure!(
+                map.is_some_and(|map| map.nodes.values().any(|member| member.address == **address)),
+                "this node's folder is of another cluster than the node at {address}. To have it join that, and lose what \
+                 it holds, give it an empty folder"
             );
+            // That one is the stranger, and this folder may hold the last copies.
+            if !std::mem::replace(&mut self.has_met_stranger, true) {
+                tracing::error!(
+                    "the node at {address} was one of this cluster, and has founded another. If it has lost its folder, \
+                     save what it has stored since, empty its folder, and start it with the other nodes in --join"
+                );
+            }
         }
         if !is_admitted
             && let Some(Err(refusal)) = others.values().next()

@@ -184,7 +184,13 @@ impl JoinedNode {
             }
         }
         let has_begun = CancellationToken::new();
-        let joining = Joining { node: node.clone(), brought, has_begun: has_begun.clone(), call_backs: 0 };
+        let joining = Joining {
+            node: node.clone(),
+            brought,
+            has_begun: has_begun.clone(),
+            call_backs: 0,
+            has_met_stranger: false,
+        };
         let watched = node.clone();
         tokio::spawn(running.clone().run_until_cancelled_owned(node.cluster.clone().run()));
         tokio::spawn(running.clone().run_until_cancelled_owned(async move {
