@@ -57,6 +57,10 @@ struct GatewayConnection {
     authenticator: Option<Authenticator>,
 }
 
+fn understands_go_away(header: &Header) -> bool {
+    header.language == Language::JAVA && header.version >= FIRST_JAVA_WITH_GO_AWAY
+}
+
 fn command_of(header: &Header, body: &[u8]) -> Command {
     Command { header: header.clone(), body: Bytes::copy_from_slice(body) }
 }
@@ -108,6 +112,9 @@ impl GatewayConnection {
     #[inline]
     fn handle(&mut self, header: &Header, body: &[u8], replies: &mut Replies) -> Result<()> {
         self.check_shard(header)?;
+        if understands_go_away(header) {
+            self.passage.note_can_be_told();
+        }
         if let Some(local) = self.local(replies) {
             local.request(header, body, replies);
         } else {
@@ -127,7 +134,7 @@ impl GatewayConnection {
             return Err(ErrorKind::Unsupported.because(format!("request code {} is not supported", header.code)));
         }
         let to = header.reply_to();
-        let goes_away = header.language == Language::JAVA && header.version >= FIRST_JAVA_WITH_GO_AWAY && to.is_some();
+        let goes_away = understands_go_away(header) && to.is_some();
         let go_away = || Command::new(reply::GO_AWAY).remark("this node is stopping");
         if goes_away && self.passage.sending_away().is_cancelled() {
             replies.now(to, &go_away());

@@ -3,7 +3,7 @@
 //! members of its groups, and reaches each of them through the node that holds its connection.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use ogive_cluster::{ForwardError, Relay, RequestDeadlines, WaitsFor};
@@ -25,6 +25,8 @@ const MAX_INTRODUCTION_REQUESTS: usize = 64;
 /// A client that is being sent away and has asked for nothing for this long is unlikely to do so just as its connection
 /// closes.
 const QUIET_TIME: Duration = Duration::from_millis(250);
+/// One that can be told to go is given much longer, since its next request will move it without that risk.
+const QUIET_TIME_IF_TOLD: Duration = Duration::from_secs(3);
 
 /// One client's way to one shard.
 pub struct Passage {
@@ -45,6 +47,8 @@ struct Shared {
     unanswered: AtomicUsize,
     /// How many requests have been forwarded.
     forwarded: AtomicUsize,
+    /// The client connects anew when a reply tells it to.
+    can_be_told: AtomicBool,
 }
 
 #[derive(Default)]
@@ -88,8 +92,9 @@ impl Passage {
             way: Mutex::default(),
             unanswered: AtomicUsize::new(0),
             forwarded: AtomicUsize::new(0),
+            can_be_told: AtomicBool::new(false),
         });
-        tokio::spawn(client.closing_token().run_until_cancelled_owned(shared.clone().accompany()));
+        cluster.passages().spawn(client.closing_token().run_until_cancelled_owned(shared.clone().accompany()));
         Self { shared, deadlines, deadline: None, bytes: 0 }
     }
 
@@ -154,6 +159,11 @@ impl Passage {
     /// It is cancelled when the client is to connect anew, which brings it to another node.
     pub fn sending_away(&self) -> &CancellationToken {
         &self.shared.sending_away
+    }
+
+    /// The client connects anew when a reply tells it to.
+    pub fn note_can_be_told(&self) {
+        self.shared.can_be_told.store(true, Ordering::Relaxed);
     }
 
     /// All requests of one read have been handed over.
@@ -236,7 +246,7 @@ impl Shared {
         self.sending_away.cancelled().await;
         loop {
             let before = self.forwarded.load(Ordering::Relaxed);
-            sleep(QUIET_TIME).await;
+            sleep(if self.can_be_told.load(Ordering::Relaxed) { QUIET_TIME_IF_TOLD } else { QUIET_TIME }).await;
             if self.forwarded.load(Ordering::Relaxed) == before && !self.has_unanswered() {
                 break;
             }

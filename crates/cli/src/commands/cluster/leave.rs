@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use indicatif::{HumanBytes, ProgressBar};
 use ogive_client::admin::Admin;
 use ogive_client::admin::cluster::ClusterStatus;
+use ogive_model::ROUTE_LIFETIME;
 
 use super::drain::{Drain, MAX_ABSENCE, POLL};
 use crate::failure::{Failure, note};
@@ -59,8 +60,7 @@ pub async fn remove(admin: &Admin, output: Output, status: &ClusterStatus, node:
     let watch = Watch::new(admin, status).await?;
     if let Err(error) = admin.remove_cluster_node(node).await {
         // A node that is asked to remove itself may end before it answers.
-        let is_gone = watch.look().await.is_ok_and(|status| !status.map.nodes.contains_key(node));
-        if !is_gone {
+        if !watch.until_gone(node).await? {
             return Err(error.into());
         }
     }
@@ -185,6 +185,26 @@ impl<'a> Watch<'a> {
                     let next = "the drain goes on; repeat the command, with -n naming a node that runs";
                     bail!(Failure::from(error).about("gave up waiting").next(next));
                 }
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Waits while `node` sees its clients off, and returns whether it has been removed.
+    async fn until_gone(&self, node: &str) -> Result<bool> {
+        let began = Instant::now();
+        let mut is_told = false;
+        loop {
+            let status = self.look_patiently(&ProgressBar::hidden()).await?;
+            let Some(own) = status.nodes.get(node) else { return Ok(true) };
+            if !own.is_stopping || began.elapsed() > 2 * ROUTE_LIFETIME {
+                return Ok(false);
+            }
+            if !std::mem::replace(&mut is_told, true) {
+                let limit = ROUTE_LIFETIME.as_secs();
+                note(format_args!(
+                    "ogive: {node} still has clients, and forwards for up to {limit} s, until they have new routes"
+                ));
             }
             tokio::time::sleep(POLL).await;
         }

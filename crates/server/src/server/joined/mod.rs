@@ -56,6 +56,8 @@ pub struct Joined {
     file: Mutex<NodeFile>,
     replicas: AsyncMutex<Replicas>,
     shard_ports: Mutex<ShardPorts>,
+    name_server_port: ogive_remoting::Server,
+    grpc_port: ogive_remoting::Server,
     port_warnings: Mutex<BTreeMap<u16, Instant>>,
     /// Why it cannot go on.
     failure: watch::Sender<Option<String>>,
@@ -67,8 +69,6 @@ pub struct Joined {
 pub struct JoinedNode {
     node: Arc<Joined>,
     catalog: Replica,
-    name_server_port: ogive_remoting::Server,
-    grpc_port: ogive_remoting::Server,
     tasks: DropGuard,
 }
 
@@ -137,13 +137,7 @@ impl JoinedNode {
         let own = member_of_node(node.cluster.mesh().id());
         let catalog = Replica::start(&node, node.catalog.clone(), own, ShardNumber::default().port()).await?;
         let running = CancellationToken::new();
-        let started = Self {
-            node: node.clone(),
-            catalog,
-            name_server_port: context.connections.for_separate_ports(),
-            grpc_port: context.connections.for_separate_ports(),
-            tasks: running.clone().drop_guard(),
-        };
+        let started = Self { node: node.clone(), catalog, tasks: running.clone().drop_guard() };
         node.cluster.mesh().listen(ports.nodes, node.cluster.answerer());
         if let Err(error) = started.begin(brought, &running).await {
             // The first error is the one that matters.
@@ -153,7 +147,7 @@ impl JoinedNode {
 
         let Replica { service, http, remoting, .. } = &started.catalog;
         if let Some(listener) = ports.grpc {
-            GrpcFront::new(service.clone(), started.grpc_port.clone()).serve(listener);
+            GrpcFront::new(service.clone(), node.grpc_port.clone()).serve(listener);
         }
         if let Some(listener) = ports.http {
             http.serve(listener);
@@ -163,7 +157,7 @@ impl JoinedNode {
         }
         let guard = NameServerGuard::Joined(remoting.clone());
         let name_server = node.name_server.clone();
-        started.name_server_port.serve(ports.name_server, move |peer| guard.guard(peer, name_server.session(peer)));
+        node.name_server_port.serve(ports.name_server, move |peer| guard.guard(peer, name_server.session(peer)));
         exposure::warn(&config, Some(service));
         Ok((started, addresses))
     }
@@ -200,6 +194,7 @@ impl JoinedNode {
             }
         }));
         tokio::spawn(node.clone().keep_hosting());
+        tokio::spawn(running.clone().run_until_cancelled_owned(node.clone().leave_when_asked()));
         tokio::select! {
             biased;
             error = self.failed() => Err(error),
@@ -261,6 +256,8 @@ impl Joined {
             cluster.become_member();
         }
         Arc::new(Self {
+            name_server_port: context.connections.for_separate_ports(),
+            grpc_port: context.connections.for_separate_ports(),
             context,
             cluster,
             catalog,

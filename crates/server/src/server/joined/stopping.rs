@@ -1,11 +1,13 @@
 //! Stopping a joined node so that no client notices.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use ogive_model::ROUTE_LIFETIME;
+use ogive_model::{ErrorKind, ROUTE_LIFETIME};
+use ogive_service::cluster::NodeCall;
 use tokio::time::{sleep, timeout};
 
 use super::{Joined, JoinedNode};
@@ -15,6 +17,7 @@ use crate::server::shard;
 const NOTICE_TIME: Duration = Duration::from_millis(1500);
 /// And how long its clients then have to go.
 const LEAVING_TIME: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 impl JoinedNode {
     /// Hands over every lead, and then passes requests on until its clients have gone elsewhere, or `impatience` completes.
@@ -41,33 +44,8 @@ impl JoinedNode {
             () = impatience => {}
             () = without_others => {}
             () = node.context.connections.without_clients() => {}
-            () = self.see_clients_off(map.shares_name(&name)) => {}
+            () = node.see_clients_off(map.shares_name(&name)) => {}
         }
-    }
-
-    async fn see_clients_off(&self, is_behind_balancer: bool) {
-        let Joined { context, cluster, .. } = &*self.node;
-        if !is_behind_balancer {
-            context.connections.begin_stop();
-            let seconds = ROUTE_LIFETIME.as_secs();
-            tracing::info!(
-                seconds,
-                "other nodes lead, and this one forwards for a while if it has clients. A second signal ends that"
-            );
-            return sleep(ROUTE_LIFETIME).await;
-        }
-        // Routes never change here, so the clients stay until they are sent away.
-        tracing::info!("other nodes lead, and this one sends its clients away. A second signal ends that");
-        sleep(NOTICE_TIME).await;
-        self.node.stopping.cancel();
-        self.node.shard_ports.lock().close_listeners();
-        self.name_server_port.close_listeners();
-        self.grpc_port.close_listeners();
-        sleep(NOTICE_TIME).await;
-        context.connections.begin_stop();
-        cluster.send_clients_away();
-        self.name_server_port.close_ports();
-        _ = timeout(LEAVING_TIME, context.connections.without_clients()).await;
     }
 
     /// As [`crate::Running::stop`].
@@ -90,5 +68,54 @@ impl JoinedNode {
         let closed = join_all(shards.iter().map(|shard| shard::close(&node.context, shard, impatience.clone()))).await;
         node.tidy_after_refusal();
         closed.into_iter().collect()
+    }
+}
+
+impl Joined {
+    /// Once the node is being removed: sees its clients off while it can still forward, and then has itself struck off the
+    /// map, which ends it.
+    pub(super) async fn leave_when_asked(self: Arc<Self>) {
+        let cluster = &self.cluster;
+        cluster.asked_to_leave().await;
+        let Some((map, node)) = cluster.mesh().map().zip(cluster.mesh().name()) else { return };
+        cluster.begin_stop();
+        tokio::select! {
+            biased;
+            () = cluster.without_passages() => {}
+            () = self.see_clients_off(map.shares_name(&node)) => {}
+        }
+        let call = NodeCall::StrikeOff { node };
+        while let Err(error) = cluster.call_catalog::<()>(&call).await {
+            if error.kind == ErrorKind::TooLate {
+                return self
+                    .fail(anyhow::Error::from(error).context("this node was not removed after all: start it again"));
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn see_clients_off(&self, is_behind_balancer: bool) {
+        let Joined { context, cluster, .. } = self;
+        if !is_behind_balancer {
+            context.connections.begin_stop();
+            let seconds = ROUTE_LIFETIME.as_secs();
+            tracing::info!(
+                seconds,
+                "other nodes lead, and this one forwards for a while if it has clients. A second signal ends that"
+            );
+            return sleep(ROUTE_LIFETIME).await;
+        }
+        // Routes never change here, so the clients stay until they are sent away.
+        tracing::info!("other nodes lead, and this one sends its clients away. A second signal ends that");
+        sleep(NOTICE_TIME).await;
+        self.stopping.cancel();
+        self.shard_ports.lock().close_listeners();
+        self.name_server_port.close_listeners();
+        self.grpc_port.close_listeners();
+        sleep(NOTICE_TIME).await;
+        context.connections.begin_stop();
+        cluster.send_clients_away();
+        self.name_server_port.close_ports();
+        _ = timeout(LEAVING_TIME, context.connections.without_clients()).await;
     }
 }

@@ -60,6 +60,13 @@ pub enum NodeCall {
     },
     /// Has the node hand a reply to its requester. Answered with whether that is there.
     PushReply(PassedReply),
+    /// Has a node that is being removed see its clients off.
+    Leave,
+    /// From that node, once it has.
+    StrikeOff {
+        /// Its name.
+        node: String,
+    },
     /// Changes the node's configuration.
     Configure {
         /// Lines of `key=value`, as a tool has sent them.
@@ -134,6 +141,11 @@ impl Cluster {
             }
             NodeCall::HasProducer { id } => json(self.local_producer(&id).is_some()),
             NodeCall::PushReply(reply) => json(self.take_reply(reply).await?),
+            NodeCall::Leave => {
+                self.leaving.cancel();
+                Value::Null
+            }
+            NodeCall::StrikeOff { node } => json(self.strike_off(node).await?),
             NodeCall::Configure { lines } => json(self.configure(lines).await?),
         })
     }

@@ -20,6 +20,7 @@ mod following;
 mod gateway;
 mod placing;
 mod reach;
+mod removal;
 mod replies;
 mod reporting;
 mod routes;
@@ -40,6 +41,7 @@ use ogive_node::Node;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 pub use self::admission::{Admission, Applicant, BroughtShard};
 pub use self::calls::{Introduction, NodeCall};
@@ -79,6 +81,10 @@ pub struct Cluster {
     routed: watch::Sender<Option<Position>>,
     /// It is stopping behind a balancer, and its clients are to connect anew.
     sending_away: CancellationToken,
+    /// It is being removed.
+    leaving: CancellationToken,
+    /// One task for each connection to a shard's port.
+    passages: TaskTracker,
     turns: Turns,
     requesters: Requesters,
 }
@@ -98,6 +104,8 @@ impl Cluster {
             is_stopping: AtomicBool::new(false),
             routed: watch::Sender::new(None),
             sending_away: CancellationToken::new(),
+            leaving: CancellationToken::new(),
+            passages: TaskTracker::new(),
             turns: Turns::default(),
             requesters: Requesters::default(),
         })
@@ -223,6 +231,10 @@ impl Cluster {
     /// Has the clients of every gateway connect anew, which behind a balancer brings them to another node.
     pub fn send_clients_away(&self) {
         self.sending_away.cancel();
+    }
+
+    pub(crate) fn passages(&self) -> &TaskTracker {
+        &self.passages
     }
 
     pub(crate) fn sending_away(&self) -> &CancellationToken {

@@ -106,32 +106,10 @@ impl Cluster {
         .await
     }
 
-    /// On the catalog's leader: takes a node out of the cluster, if it holds nothing that is needed. `SHARD/MEMBER` names a
-    /// member of an adopted group that will never join, and `SHARD` one that a restore has left out for good.
-    pub(crate) async fn remove(&self, node: String) -> Result<()> {
-        if self.catalog().map().is_some_and(|map| !map.nodes.contains_key(&node) && map.shards.contains_key(&node)) {
-            return self.catalog().give_up_shard(node).await;
-        }
-        self.edit_map(move |map| {
-            if let Some((shard, member)) = node.rsplit_once('/') {
-                let adoption = map.shards.get_mut(shard).and_then(|shard| shard.adoption.as_mut());
-                ensure!(adoption.is_some_and(|own| own.awaited.remove(member)), Invalid, "{shard} awaits no {member}");
-                return Ok(());
-            }
-            let held = map.placements().filter(|(_, placement)| placement.is_held_by(&node));
-            let held: Vec<&str> = held.map(|(shard, _)| shard).collect();
-            ensure!(
-                held.is_empty(),
-                TooLate,
-                "{node} still holds a needed copy of {}: `ogive cluster drain {node} --wait` moves them away",
-                held.join(", ")
-            );
-            map.nodes.remove(&node).map(drop).ok_or_else(|| no_such_node(&node))
-        })
-        .await
-    }
-
-    async fn edit_map(&self, edit: impl FnOnce(&mut ClusterMap) -> Result<()> + Send + 'static) -> Result<()> {
+    pub(super) async fn edit_map(
+        &self,
+        edit: impl FnOnce(&mut ClusterMap) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         let write = self.catalog().edit_map(|map, _| {
             let mut map = map.ok_or_else(|| ErrorKind::Unavailable.because("the cluster is still forming"))?;
             edit(&mut map)?;
@@ -141,6 +119,6 @@ impl Cluster {
     }
 }
 
-fn no_such_node(node: &str) -> ogive_model::Error {
+pub(super) fn no_such_node(node: &str) -> ogive_model::Error {
     ErrorKind::Invalid.because(format!("the cluster has no node {node:.200}"))
 }

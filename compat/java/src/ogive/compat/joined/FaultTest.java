@@ -11,6 +11,7 @@ import java.util.Objects;
 import java.util.Random;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import ogive.compat.cluster.Direct;
 import ogive.compat.harness.Await;
@@ -48,7 +49,9 @@ class FaultTest extends JoinedUnderLoad {
 
     @Override
     protected String nameServerAddress() {
-        return cluster.nameServerAddress();
+        // A consumer fails to start if the one that it picks does not answer.
+        return cluster.nodes().stream().filter(node -> node.process() != null).map(JoinedCluster::nameServerAddress)
+            .collect(Collectors.joining(";"));
     }
 
     @Override
@@ -71,6 +74,7 @@ class FaultTest extends JoinedUnderLoad {
             cluster.join(node, founders);
         }
         killDuringMoves();
+        updateNameServers();
         widen(3);
         for (Node node : founders.subList(1, 3)) {
             loadNode(node);
@@ -107,8 +111,8 @@ class FaultTest extends JoinedUnderLoad {
         leaving.forEach(cluster::drain);
         killDuringMoves();
         for (Node node : leaving) {
-            cluster.remove(node);
             forget(node);
+            cluster.remove(node);
         }
         cluster.awaitSettled();
         awaitLoad(SENDS_BETWEEN_STEPS);

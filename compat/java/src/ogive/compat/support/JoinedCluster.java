@@ -176,7 +176,12 @@ public final class JoinedCluster implements AutoCloseable {
         String name = nameOf(node);
         nodes.remove(node);
         try (node) {
-            eventually(() -> call(REMOVE_NODE, Map.of("node", name)));
+            // It is refused as busy while the node sees its clients off.
+            eventually(() -> {
+                if (status().nodes.containsKey(name)) {
+                    call(REMOVE_NODE, Map.of("node", name));
+                }
+            });
             eventually(() -> assertFalse(node.process().isAlive(), node + " runs on after its removal"));
         }
     }
