@@ -22,6 +22,9 @@ use crate::retention::scrub::Scrubber;
 
 /// The sealer looks more often than others, to have the next segment ready before a busy log needs it.
 const SEALER_TICK: Duration = Duration::from_millis(200);
+/// Writes wake the flusher, which otherwise only probes the disk. A joined node's catalog does that each tick, so its many
+/// shards need it seldom.
+const JOINED_FLUSHER_TICK: Duration = Duration::from_secs(10);
 /// A timer can wake a little early by the node's clock, and must not spin until that has caught up.
 const MIN_WATCHDOG_PAUSE: Duration = Duration::from_millis(1);
 
@@ -95,7 +98,10 @@ impl Rounds {
         self.engine.flush()?;
         self.engine.probe_disk();
         let settings = self.engine.settings();
-        Ok(if settings.flush == Flush::Async { settings.flush_interval } else { TICK })
+        if settings.flush == Flush::Async {
+            return Ok(settings.flush_interval);
+        }
+        Ok(if self.engine.is_idle_in_cluster() { JOINED_FLUSHER_TICK } else { TICK })
     }
 
     fn seal(&self) -> Result<Duration> {

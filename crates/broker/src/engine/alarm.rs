@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-/// How often routine work is done. No task sleeps longer, so each notices a jump of the wall clock.
+/// How often routine work is done. No task that reads the wall clock sleeps longer, so each notices a jump of it.
 pub(crate) const TICK: Duration = Duration::from_secs(1);
 
 /// The alarms of the tasks that writes wake.

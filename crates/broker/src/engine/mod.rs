@@ -224,6 +224,11 @@ impl Engine {
         self.definitions.subscribe()
     }
 
+    /// Whether it is a joined cluster's shard, and no write is under way. It never waits for one.
+    pub fn is_idle_in_cluster(&self) -> bool {
+        self.state.try_read().is_some_and(|state| state.catalog.followed().is_some())
+    }
+
     /// Has `change` alter the state's volatile notes of first uses, and nothing else.
     pub fn with_first_used<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         change(&mut self.state.write())

@@ -1,6 +1,7 @@
 //! The folder `joined`: that of the only node of a cluster, with its catalog and one shard.
 
 use std::fs;
+use std::path::Path;
 
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
@@ -18,17 +19,32 @@ fn lone_node(home: &Home) -> Nodes {
     nodes
 }
 
+fn has_checkpoint(log: &Path) -> bool {
+    ["checkpoint.0", "checkpoint.1"].iter().any(|name| fs::metadata(log.join(name)).unwrap().len() > 100)
+}
+
 /// The first part ends in a checkpoint, and the second with a kill.
 pub async fn write(home: &Home) {
     let mut nodes = lone_node(home);
     for part in PARTS {
-        nodes.start(0);
+        // A new zone makes a new map.
+        nodes.start_with(0, &["--zone", part]);
         nodes.settled(1).await;
         nodes.run(&format!("topic create orders-{part} --queues 1"));
         nodes.run(&format!("topic create deleted-{part}"));
         nodes.run(&format!("topic delete deleted-{part} --yes"));
         nodes.run(&format!("group update billing-{part} --max-retries 5 --create"));
         nodes.client(0, "shard-1").await.ok(send(&format!("orders-{part}"), 0, "", part)).await;
+        if part == PARTS[0] {
+            let client = nodes.client(0, "shard-1").await;
+            for retries in 1.. {
+                if ["catalog", "shards/shard-1"].iter().all(|log| has_checkpoint(&nodes.folder(0).join(log))) {
+                    break;
+                }
+                let group = serde_json::json!({"groupName": "ballast", "retryMaxTimes": retries});
+                client.ok(Command::new(request::PUT_GROUP).json(&group)).await;
+            }
+        }
         // The catalog forgets the deletion meanwhile.
         tokio::time::sleep(std::time::Duration::from_secs(3)).await;
         if part == PARTS[0] { nodes.take(0).stop() } else { nodes.take(0).kill() }

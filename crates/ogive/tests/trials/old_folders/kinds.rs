@@ -56,7 +56,8 @@ fn newest_folders_hold_every_kind_of_record() {
     let mut found = BTreeSet::new();
     for name in ["plain", "mixed", "node", "joined/catalog", "joined/shards/shard-1"] {
         // Only what no checkpoint covers is replayed.
-        let last = files(&home.path(name).join("commitlog")).into_iter().max().unwrap();
+        let segments = files(&home.path(name).join("commitlog")).into_iter();
+        let last = segments.filter(|path| path.extension() == Some("log".as_ref())).max().unwrap();
         let from = last.file_stem().unwrap().to_str().unwrap().parse().unwrap();
         let folder = StoppedStore::open(Arc::new(OsDisk), &Options::new(home.path(name))).unwrap();
         let note = |_: &_, piece: Piece<'_>| {
