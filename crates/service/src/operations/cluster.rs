@@ -65,7 +65,8 @@ impl Operation for RemoveNode {
     }
 }
 
-/// Gives the next piece of a backup. A shard makes one at a time, so beginning another ends the last.
+/// Gives the next piece of a backup, with any passwords that the log holds. A shard makes one at a time, so
+/// beginning another ends the last.
 #[derive(Debug, Clone, Copy)]
 pub struct ReadBackup {
     /// The backup. Without one, a new one is begun.
@@ -78,10 +79,11 @@ impl Operation for ReadBackup {
     type Reply = BackupPiece;
 
     async fn run(self, call: &Call) -> Result<BackupPiece> {
+        let cluster = joined(call)?;
         let slot = &call.service().backup;
         let id = match self.backup {
             Some(id) => id,
-            None if self.of_catalog => slot.begin(joined(call)?.catalog_shard().clone()),
+            None if self.of_catalog => slot.begin(cluster.catalog_shard().clone()),
             None => slot.begin(call.shard().clone()),
         };
         slot.read(id).await

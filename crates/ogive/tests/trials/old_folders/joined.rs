@@ -45,9 +45,13 @@ pub async fn write(home: &Home) {
                 client.ok(Command::new(request::PUT_GROUP).json(&group)).await;
             }
         }
-        // The catalog forgets the deletion meanwhile.
-        tokio::time::sleep(std::time::Duration::from_secs(3)).await;
-        if part == PARTS[0] { nodes.take(0).stop() } else { nodes.take(0).kill() }
+        if part == PARTS[0] {
+            nodes.take(0).stop();
+        } else {
+            // The catalog forgets deletions once a minute.
+            tokio::time::sleep(std::time::Duration::from_secs(64)).await;
+            nodes.take(0).kill();
+        }
     }
     fs::rename(nodes.folder(0), home.path("joined")).unwrap();
 }
