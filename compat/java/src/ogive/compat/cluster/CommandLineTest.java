@@ -1,7 +1,6 @@
 package ogive.compat.cluster;
 
 import static ogive.compat.harness.Await.eventually;
-import static ogive.compat.harness.Server.BROKER_NAME;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
@@ -18,6 +17,7 @@ import ogive.compat.harness.Child;
 import ogive.compat.harness.Implementation;
 import ogive.compat.harness.Node;
 import ogive.compat.harness.OgiveOnly;
+import org.apache.rocketmq.common.message.MessageQueue;
 import org.junit.jupiter.api.Test;
 
 @OgiveOnly("has neither command")
@@ -38,38 +38,50 @@ class CommandLineTest extends ClusterScenario {
     void clusterDevStartsAndStopsThreeNodes() throws Exception {
         Child dev = closeLater(
             new Child(Child.newFolder(topic), List.of(Implementation.OGIVE_BINARY, "cluster", "dev"), "ready"));
-        Set<String> addresses = Set.of("127.0.0.1:10911", "127.0.0.1:10921", "127.0.0.1:10931");
-        eventually(() -> assertEquals(addresses,
-            Set.copyOf(at("127.0.0.1:9876").route("TBW102").getBrokerDatas().get(0).getBrokerAddrs().values())));
+        List<String> hosts = List.of("127.0.0.1", "127.0.0.2", "127.0.0.3");
+        for (String host : hosts) {
+            eventually(() -> assertEquals(3, at(host + ":9876").route("TBW102").getBrokerDatas().size()));
+        }
 
         // Its elections are quick, so a busy machine may change its leader during any request.
-        eventually(
-            () -> at(at("127.0.0.1:9876").brokers(BROKER_NAME).get(Direct.MASTER)).send(message("hello"), queue(0)));
-        for (String address : addresses) {
-            eventually(() -> assertEquals(Set.of("hello"), Set.copyOf(bodies(at(address).stored(queue(0))))));
+        MessageQueue queue = new MessageQueue(topic, "shard-1", 0);
+        eventually(() -> at("127.0.0.1:10911").send(message("hello"), queue));
+        for (String host : hosts) {
+            eventually(() -> assertEquals(Set.of("hello"), Set.copyOf(bodies(at(host + ":10911").stored(queue)))));
         }
+
+        dev.stop();
+        for (String host : hosts) {
+            for (int port : List.of(9876, 10911)) {
+                assertThrows(ConnectException.class, () -> new Socket(host, port).close());
+            }
+        }
+    }
+
+    @Test
+    void followerIsRemovedAndAddedAgain() throws Exception {
+        List<Node> nodes = List.of(member("n0"), member("n1"), member("n2"));
+        nodes.forEach(node -> node.flags("--peers", peerList(nodes), "--node", node.name()));
+        startAll(nodes);
 
         Matcher follower = Pattern.compile("(n\\d) +follower +(\\S+)").matcher(nodes());
         assertTrue(follower.find());
         String name = follower.group(1);
+        String names = nameServerAddress();
         eventually(() -> {
             if (nodes().contains(name)) {
-                Child.run(Implementation.OGIVE_BINARY, "cluster", "remove", name, "--yes");
+                Child.run(Implementation.OGIVE_BINARY, "cluster", "remove", name, "--yes", "-n", names);
             }
         });
         assertFalse(nodes().contains(name));
-        eventually(() -> Child.run(Implementation.OGIVE_BINARY, "cluster", "add", name, follower.group(2)));
+        eventually(
+            () -> Child.run(Implementation.OGIVE_BINARY, "cluster", "add", name, follower.group(2), "-n", names));
         assertTrue(nodes().contains(follower.group(2)));
-
-        dev.stop();
-        for (int port : List.of(9876, 10911, 10921, 10931)) {
-            assertThrows(ConnectException.class, () -> new Socket(LOOPBACK, port).close());
-        }
     }
 
     /** The command fails during an election. */
     private String nodes() {
-        List<String> command = List.of(Implementation.OGIVE_BINARY, "cluster", "nodes");
+        List<String> command = List.of(Implementation.OGIVE_BINARY, "cluster", "nodes", "-n", nameServerAddress());
         return Await.result(() -> {
             Child nodes = new Child(Child.newFolder(topic), command, "");
             assertEquals(0, nodes.awaitExit());
