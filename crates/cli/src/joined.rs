@@ -1,14 +1,8 @@
 //! What follows from the status of a joined cluster: how its nodes are, and what its shards lack or wait for.
 
-use std::time::Duration;
-
 use ogive_client::admin::cluster::{CATALOG, ClusterMap, ClusterStatus, Placement};
 
 use crate::when;
-
-pub fn leader<'a>(status: &'a ClusterStatus, shard: &str) -> Option<&'a str> {
-    status.shards.get(shard)?.leader.as_deref()
-}
 
 /// How many shards a node leads, the catalog included.
 pub fn count_leads(status: &ClusterStatus, node: &str) -> usize {
@@ -22,16 +16,8 @@ pub fn bytes_on(status: &ClusterStatus, shard: &str, node: &str) -> Option<u64> 
 
 /// That of its leader's copy, or else of the largest.
 pub fn size(status: &ClusterStatus, shard: &str) -> Option<u64> {
-    let of_leader = leader(status, shard).and_then(|leader| bytes_on(status, shard, leader));
+    let of_leader = status.leader_of(shard).and_then(|leader| bytes_on(status, shard, leader));
     of_leader.or_else(|| status.shards.get(shard)?.bytes.values().copied().max())
-}
-
-pub fn down_for(status: &ClusterStatus, node: &str) -> Option<Duration> {
-    status.nodes.get(node)?.down_for_ms.map(Duration::from_millis)
-}
-
-pub fn is_draining(status: &ClusterStatus, node: &str) -> bool {
-    status.map.nodes.get(node).is_some_and(|entry| entry.is_draining)
 }
 
 pub fn node_state(status: &ClusterStatus, node: &str) -> &'static str {
@@ -39,7 +25,7 @@ pub fn node_state(status: &ClusterStatus, node: &str) -> &'static str {
         "down"
     } else if status.nodes.get(node).is_some_and(|own| own.is_stopping) {
         "stopping"
-    } else if !is_draining(status, node) {
+    } else if !status.is_draining(node) {
         "up"
     } else if status.held_by(node).next().is_some() {
         "draining"
@@ -50,7 +36,7 @@ pub fn node_state(status: &ClusterStatus, node: &str) -> &'static str {
 
 /// Says for how long a node has been down and why, if it is.
 pub fn describe_down(status: &ClusterStatus, node: &str) -> Option<String> {
-    let mut text = format!("{node} has been down for {}", when::roughly(down_for(status, node)?));
+    let mut text = format!("{node} has been down for {}", when::roughly(status.down_for(node)?));
     if let Some(error) = &status.nodes.get(node)?.error {
         text += &format!(": {error}");
     }
@@ -59,21 +45,11 @@ pub fn describe_down(status: &ClusterStatus, node: &str) -> Option<String> {
 
 /// Says that a shard has no leader and what follows, if it has none.
 pub fn describe_leaderless(status: &ClusterStatus, shard: &str) -> Option<String> {
-    if leader(status, shard).is_some() {
+    if status.leader_of(shard).is_some() {
         return None;
     }
     let effect = if shard == CATALOG { "no topic, group, user or node can be changed" } else { "it takes no sends" };
     Some(format!("{shard} has no leader, so {effect}"))
-}
-
-/// The whole copies on nodes that are up.
-pub fn running_copies(status: &ClusterStatus, placement: &Placement) -> usize {
-    placement.holders().filter(|node| status.is_up(node) && !placement.is_arriving_at(node)).count()
-}
-
-pub fn wanted_copies(status: &ClusterStatus, placement: &Placement) -> usize {
-    let staying = status.map.nodes.values().filter(|node| !node.is_draining).count();
-    staying.min(ClusterMap::COPIES).max(placement.replicas.len())
 }
 
 /// Whether every shard and the catalog have a leader and three copies, and nothing moves.
@@ -84,21 +60,6 @@ pub fn is_settled(status: &ClusterStatus) -> bool {
     };
     let are_founded = status.map.shards.values().all(|shard| shard.is_founded && !shard.awaits_members());
     !status.map.shards.is_empty() && are_founded && status.map.placements().all(is_in_place)
-}
-
-/// How long it is until the copies of a node that is down are rebuilt elsewhere.
-fn until_rebuild(status: &ClusterStatus, node: &str) -> Option<Duration> {
-    Some(Duration::from_millis(status.rebuild_after_ms).saturating_sub(down_for(status, node)?))
-}
-
-/// How many nodes must join before `node` can give up all its copies. One that is only briefly down still counts.
-pub fn nodes_lacking_for_drain(status: &ClusterStatus, node: &str) -> usize {
-    let is_dead = |other: &str| until_rebuild(status, other) == Some(Duration::ZERO);
-    let others = status.map.nodes.keys().filter(|other| *other != node);
-    let takers = others.filter(|other| !is_draining(status, other) && !is_dead(other)).count();
-    let held = status.map.placements().filter(|(_, placement)| placement.is_held_by(node));
-    let copies = held.map(|(_, placement)| placement.replicas.len()).max().unwrap_or(0);
-    copies.min(ClusterMap::COPIES).saturating_sub(takers)
 }
 
 /// What a shard waits for, in words that follow its name.
@@ -124,12 +85,12 @@ pub fn waits(status: &ClusterStatus, shard: &str, placement: &Placement) -> Vec<
         }
     }
 
-    let can_take = |node: &String| status.is_up(node) && !is_draining(status, node) && !placement.is_held_by(node);
+    let can_take = |node: &String| status.is_up(node) && !status.is_draining(node) && !placement.is_held_by(node);
     let has_taker = status.map.nodes.keys().any(can_take);
     let mut waits = Vec::new();
     for node in &placement.replicas {
-        let is_leaving = is_draining(status, node);
-        let until_rebuild = until_rebuild(status, node);
+        let is_leaving = status.is_draining(node);
+        let until_rebuild = status.until_rebuild(node);
         let state = match until_rebuild {
             Some(_) => "is down",
             None if is_leaving => "is being drained",
@@ -137,7 +98,7 @@ pub fn waits(status: &ClusterStatus, shard: &str, placement: &Placement) -> Vec<
         };
         let outlook = match until_rebuild {
             _ if !has_taker => "no other node can take its copy until one joins".into(),
-            _ if leader(status, shard).is_none() => "its copy can move only once there is a leader".into(),
+            _ if status.leader_of(shard).is_none() => "its copy can move only once there is a leader".into(),
             Some(time) if !time.is_zero() && !is_leaving => {
                 format!("its copy will be rebuilt elsewhere in {}", when::roughly(time))
             }
@@ -199,13 +160,13 @@ mod tests {
 
     #[test]
     fn a_drain_needs_a_living_node_for_each_copy() {
-        assert_eq!(nodes_lacking_for_drain(&cluster(3), "n1"), 1);
+        assert_eq!(cluster(3).nodes_lacking_for_drain("n1"), 1);
         let mut status = cluster(4);
         set_down(&mut status, "n4", 1000);
-        assert_eq!(nodes_lacking_for_drain(&status, "n1"), 0);
+        assert_eq!(status.nodes_lacking_for_drain("n1"), 0);
         set_down(&mut status, "n4", 600_000);
-        assert_eq!(nodes_lacking_for_drain(&status, "n1"), 1);
-        assert_eq!(nodes_lacking_for_drain(&status, "n4"), 0);
+        assert_eq!(status.nodes_lacking_for_drain("n1"), 1);
+        assert_eq!(status.nodes_lacking_for_drain("n4"), 0);
     }
 
     #[test]
@@ -235,9 +196,9 @@ mod tests {
         let mut status = cluster(4);
         let moving = Move { from: Some("n4".into()), to: Some("n3".into()), reason: MoveReason::Drain };
         status.map.catalog.moving = Some(moving);
-        assert_eq!(running_copies(&status, &status.map.catalog), 3);
+        assert_eq!(status.running_copies(&status.map.catalog), 3);
         set_down(&mut status, "n4", 1);
-        assert_eq!(running_copies(&status, &status.map.catalog), 2);
-        assert_eq!(wanted_copies(&status, &status.map.catalog), 3);
+        assert_eq!(status.running_copies(&status.map.catalog), 2);
+        assert_eq!(status.wanted_copies(&status.map.catalog), 3);
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use ogive_model::Term;
+use ogive_model::cluster::NodeId;
 
 /// The broker id of the node that takes a shard's writes.
 pub const MASTER_ID: i64 = 0;
@@ -98,4 +99,18 @@ impl fmt::Display for NamedNode {
 /// Whether `text` has only letters, digits and these `signs`, and a fitting length.
 fn is_word(text: &str, signs: &str) -> bool {
     (1..=MAX_TEXT_BYTES).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
+}
+
+pub(crate) fn member_address(id: NodeId) -> String {
+    format!("@{:016x}", id.0)
+}
+
+/// What consensus calls the replicas of the node `id`, but for one that it has brought to the cluster.
+pub fn member_of_node(id: NodeId) -> NamedNode {
+    NamedNode { name: member_address(id), address: member_address(id) }
+}
+
+/// Whether `address` is that of a [`member_of_node`].
+pub fn is_member_of_node(address: &str) -> bool {
+    address.starts_with('@')
 }

@@ -30,11 +30,9 @@ mod route_book;
 pub use ogive_store::Replica;
 
 pub use self::forward::{ForwardError, ForwardedRequests, Forwarder, Relay, RequestDeadlines, Timekeeper, WaitsFor};
-pub use self::identity::{Advertised, Identity, MASTER_ID, NamedNode, RouteRole};
+pub use self::identity::{Advertised, Identity, MASTER_ID, NamedNode, RouteRole, is_member_of_node, member_of_node};
 pub use self::master_slave::{Lag, Master, MasterSettings, Slave, SlaveStatus};
-pub use self::mesh::{
-    CallFailure, Exclusion, Leader, Mesh, NodeCalls, NodeReport, Presence, ReplicaReport, ShardLink, member_of_node,
-};
+pub use self::mesh::{CallFailure, Exclusion, Leader, Mesh, NodeCalls, NodeReport, Presence, ReplicaReport, ShardLink};
 pub use self::name_server::{Configuration, NameServer, NameServerSession, NameServerSettings};
 pub use self::raft::{
     MAX_SILENCE, Member, Members, MembershipError, Raft, RaftParts, RaftSettings, ReplicaProgress, Unfit, WritePermit,

@@ -239,7 +239,7 @@ test("every text and every finding has its Chinese", () => {
   const found = (/** @type {string} */ text, /** @type {RegExp} */ pattern) =>
     new Set([...text.matchAll(pattern)].map((match) => match[1] ?? match[0]));
   assert.deepEqual(found(read("page"), /\bt\(\s*"([^"]+)"/g), new Set(Object.keys(zh)));
-  const doctors = read("../service/src/health/doctor") + read("src/api/joined");
+  const doctors = read("../service/src/health/doctor") + read("src/api/joined") + read("../model/src/cluster");
   assert.deepEqual(found(doctors, /name: "([a-z-]+)"/g), new Set(Object.keys(diagnoses)));
   for (const [english, chinese] of Object.entries(zh))
     assert.deepEqual(found(chinese, /\{\w+\}/g), found(english, /\{\w+\}/g));

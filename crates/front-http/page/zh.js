@@ -237,6 +237,8 @@ export const zh = {
   Zone: "可用区",
 };
 
+const START_A_MAJORITY =
+  "请启动持有它的多数节点，`ogive cluster show` 会列出它们。如果它们已永久丢失，排空和加入都无济于事：请用 `ogive restore --new-cluster` 重建。";
 const FREE_SPACE = "缩短消息保留时间（fileReservedTime），删除或清空主题，或扩容磁盘。";
 
 /** The doctor's cause and remedy, by the kind of finding. @type {Record<string, string[]>} */
@@ -246,21 +248,35 @@ export const diagnoses = {
     "新集群需要 --join 中的所有节点都启动过一次。本节点的日志说明了它在等待什么。",
   ],
   "node-down": [
-    "节点 {name} 没有响应。",
+    "节点 {name} 已有 {time} 没有响应：{error}。",
     "请启动它。如果它已永久下线，`ogive cluster drain {name} --wait` 会在其他节点上重建其副本，之后可用 `ogive cluster remove {name}` 移除它。",
   ],
   "node-fault": [
     "节点 {name} 上有副本无法写入：{error}。",
     "请检查其磁盘和日志。`ogive cluster drain {name}` 会把它的副本迁到其他节点。",
   ],
+  "open-node": [
+    "节点 {name} 不检查客户端身份，而其他节点会检查。任何人都能通过它读写和更改集群。",
+    "请用其他节点的访问控制设置重启它。如果正在逐个节点开启或关闭访问控制，请继续完成。",
+  ],
+  "stuck-drain": [
+    "节点 {name} 的排空无法完成：分片不会减少副本，而能接收副本的节点还差 {lacking} 个。",
+    "请用 --join 启动新节点，排空会自动继续。`ogive cluster drain {name} --undo` 可取消排空。",
+  ],
   "no-catalog-leader": [
-    "目录没有领导者，因此无法修改主题、消费组和用户。",
-    "请启动持有目录的多数节点。`ogive cluster show` 会列出它们。",
+    "目录没有领导者，因此无法修改主题、消费组、用户和节点。",
+    START_A_MAJORITY,
   ],
-  "unreached-shard": [
-    "无法检查分片 {broker}：{error}。",
-    "请启动持有该分片的多数节点。`ogive cluster show` 会列出它们。",
+  "no-shard-leader": ["分片 {broker} 没有领导者，因此不接收消息。", START_A_MAJORITY],
+  "too-few-copies": [
+    "{broker} 应有 {wanted} 个副本，运行中的节点上只有 {running} 个。",
+    "请启动停机的节点，或加入新节点。`ogive cluster show` 会显示正在复制和等待的内容。",
   ],
+  "shared-zone": [
+    "{broker} 的多数副本都在可用区 {zone}，该可用区故障时它将不可用。",
+    "请在其他可用区启动或加入节点，副本会自动迁移。",
+  ],
+  "unreached-shard": ["无法检查分片 {broker}：{error}。", "请查看其领导者的日志。`ogive cluster show` 会列出领导者。"],
   "mixed-subscriptions": [
     "消费组 {group} 订阅关系不一致：{client} 订阅 {own}，而先加入的 {senior} 订阅 {others}。每条消息只投递给一个订阅了它的成员。",
     "滚动升级时，最后一个旧成员退出后即恢复。如果每类消费者都应收到同一条消息，请为它们单独建组。",

@@ -6,6 +6,7 @@ pub mod access;
 pub mod attribute;
 pub mod cluster;
 mod error;
+pub mod finding;
 mod group;
 mod ids;
 pub mod message;

@@ -59,8 +59,7 @@ impl Engine {
     /// Blocks.
     pub fn flush(&self) -> Result<()> {
         let began = self.uptime();
-        let flushed_before = self.store.flushed();
-        let has_work = flushed_before < self.store.written();
+        let has_work = self.store.flushed() < self.store.written();
         let flushed = self.disk.flushing.time(began, || self.store.flush()).map_err(Error::from);
         if has_work {
             let uptime = self.uptime();
@@ -71,11 +70,8 @@ impl Engine {
             Ok(position) => self.commit(*position),
             Err(error) => self.fail_uncommitted(error.clone()),
         }
-        // The sealer flushes too, and tells nobody.
-        let is_news = self.leadership.note_flushed(self.store.flushed());
-        if is_news || flushed != Ok(flushed_before) || self.mode != ReplicationMode::Elected {
-            self.leadership.announce_progress();
-        }
+        // Also if there was nothing to sync: the sealer flushes too, and tells nobody.
+        self.leadership.announce_progress();
         flushed.map(drop)
     }
 

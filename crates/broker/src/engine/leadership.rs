@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ogive_model::{Error, Position, Result, Term};
+use ogive_model::{Error, Result, Term};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 /// Stands for the term of a node that does not lead.
@@ -28,8 +28,6 @@ pub(super) struct Leadership {
     generation: AtomicU64,
     reloading: Mutex<()>,
     progress_observer: OnceLock<Observer>,
-    /// How far the log was flushed after the flusher's last round.
-    noted_flushed: AtomicU64,
     lead_observers: RwLock<Vec<Observer>>,
 }
 
@@ -41,7 +39,6 @@ impl Leadership {
             generation: AtomicU64::new(0),
             reloading: Mutex::default(),
             progress_observer: OnceLock::new(),
-            noted_flushed: AtomicU64::new(0),
             lead_observers: RwLock::default(),
         }
     }
@@ -77,11 +74,6 @@ impl Leadership {
     /// Only the first observer counts.
     pub fn observe_progress(&self, observer: Observer) {
         self.progress_observer.get_or_init(|| observer);
-    }
-
-    /// Returns whether it differs from the last call's.
-    pub fn note_flushed(&self, flushed: Position) -> bool {
-        self.noted_flushed.swap(flushed.0, Ordering::AcqRel) != flushed.0
     }
 
     /// More of the log is written or flushed.

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ogive_protocol::body::{Finding, Findings};
+use ogive_model::finding::Finding;
+use ogive_protocol::body::Findings;
 use ogive_protocol::code::request::DIAGNOSE;
 use ogive_protocol::json;
 

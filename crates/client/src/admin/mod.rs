@@ -21,11 +21,10 @@ mod users;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use ogive_model::finding::Finding;
 pub use ogive_model::{attribute, cluster};
 use ogive_protocol::body::Table;
-pub use ogive_protocol::body::{
-    Connection, DeadLetterQueue, Finding, GroupBacklog, GroupConfig, Holdings, TopicConfig, perm,
-};
+pub use ogive_protocol::body::{Connection, DeadLetterQueue, GroupBacklog, GroupConfig, Holdings, TopicConfig, perm};
 use ogive_protocol::code::request as code;
 pub use ogive_protocol::frame::Command;
 use ogive_protocol::json;

@@ -17,7 +17,7 @@ use super::{Forwarder, MAX_WAIT};
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ForwardError {
     /// Not carried out.
-    #[error("this broker group has no leader: a majority of its nodes must be running and in touch")]
+    #[error("this broker has no leader: a majority of the nodes with its log must be running and in touch")]
     NoLeader,
     /// Not carried out.
     #[error("the cluster's catalog has no leader: messages flow, but topics, groups and users cannot be changed")]

@@ -11,22 +11,8 @@ use tokio::sync::watch;
 use super::port::shard_label;
 use super::{Mesh, ReplicaReport};
 use crate::forward::{Forwarder, Informant};
-use crate::identity::NamedNode;
+use crate::identity::{NamedNode, member_address, member_of_node};
 use crate::replication::{Directory, Located, Purpose, ReplicationSettings};
-
-pub(super) fn member_address(id: NodeId) -> String {
-    format!("@{:016x}", id.0)
-}
-
-/// What consensus calls the replicas of the node `id`, but for one that it has brought to the cluster.
-pub fn member_of_node(id: NodeId) -> NamedNode {
-    NamedNode { name: member_address(id), address: member_address(id) }
-}
-
-/// Whether `address` is that of a [`member_of_node`].
-pub(crate) fn is_member_of_node(address: &str) -> bool {
-    address.starts_with('@')
-}
 
 /// One shard's use of the mesh.
 #[derive(Clone)]

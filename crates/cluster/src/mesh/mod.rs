@@ -21,8 +21,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use self::calls::{CallFailure, NodeCalls};
-pub(crate) use self::link::is_member_of_node;
-pub use self::link::{ShardLink, member_of_node};
+pub use self::link::ShardLink;
 use self::peers::Peers;
 pub use self::peers::{Leader, Presence};
 use self::port::ReplicaHandler;

@@ -12,11 +12,11 @@ use ogive_model::cluster::{CATALOG, NodeId};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
-use super::link::member_address;
 use super::peers::{MISSED_PULSES, Peer};
 use super::report::{NodeReport, ReportVersion};
 use super::{Exclusion, Mesh};
 use crate::forward::ClockTime;
+use crate::identity::member_address;
 use crate::replication::{NodeClient, Request, warn_rarely};
 
 pub(super) const CLOSE_PERIOD: Duration = Duration::from_millis(200);

@@ -24,6 +24,8 @@ pub struct NodeReport {
     pub fault: Option<String>,
     /// `brokerPermission` forbids sends.
     pub refuses_sends: bool,
+    /// Whether it checks who its clients are, once it has said so.
+    pub authenticates: Option<bool>,
     /// By shard, the catalog included.
     pub replicas: BTreeMap<String, ReplicaReport>,
 }

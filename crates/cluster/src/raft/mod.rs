@@ -5,6 +5,7 @@
 
 mod admission;
 mod call;
+mod commit_delay;
 mod founding;
 mod handler;
 mod handover;

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+use futures_util::stream::{BoxStream, Stream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::RPCOption;
+use openraft::network::{RPCOption, stream_append_sequential};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
-    VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
@@ -17,6 +19,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex as AsyncMutex, oneshot};
 
 use super::call::{Call, RaftRequest};
+use super::commit_delay::with_commits_delayed;
 use super::state_machine::{Snapshot, SnapshotFiles};
 use super::types::{MemberInfo, NodeId, Types, Vote, decode_membership};
 use crate::replication::{COPY_ROUND, DISK_CALL_TIMEOUT, NodeClient, Replicator, warn_rarely};
@@ -163,6 +166,14 @@ impl RaftNetworkV2<Types> for RaftClient {
             tokio::time::sleep(Duration::from_secs_f64(old_bytes as f64 / speed as f64)).await;
         }
         Ok(self.call(Call::Append(request), CALL_TIMEOUT).await?)
+    }
+
+    fn stream_append<'s, S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static>(
+        &'s mut self,
+        requests: S,
+        option: RPCOption,
+    ) -> BoxFuture<'s, RpcResult<BoxStream<'s, RpcResult<StreamAppendResult<Types>>>>> {
+        stream_append_sequential(self, Box::pin(with_commits_delayed(requests)), option)
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {

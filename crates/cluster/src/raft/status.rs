@@ -16,7 +16,7 @@ use super::Raft;
 use super::restore_plan::{RestoreState, is_restored_between};
 use super::types::{EntryId, LogEnd, NodeId, Proposal, count_up_to, node_id};
 use crate::forward::ClockTime;
-use crate::mesh::is_member_of_node;
+use crate::identity::is_member_of_node;
 use crate::replication::{NodeClient, Request, warn_rarely};
 
 /// Every release that can join a cluster reads it, so a joined node that is away need not say so.

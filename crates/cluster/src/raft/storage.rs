@@ -105,6 +105,13 @@ fn read_frames(store: &Store, indexes: Range<u64>, cursor: Cursor) -> Result<(Po
     Ok((start, history.read_frames(start..end)?))
 }
 
+/// The same from memory, which is where a follower that keeps up finds them. That spares waking another thread.
+fn read_recent_frames(store: &Store, indexes: Range<u64>) -> Option<(Position, Bytes)> {
+    let history = store.history();
+    let start = history.position_of(indexes.start)?;
+    Some((start, history.read_recent_frames(start..history.position_of(indexes.end)?)?))
+}
+
 impl RaftLogReader<Types> for LogStorage {
     /// openraft calls this to learn of terms and memberships, and [`Self::limited_get_log_entries`] to replicate.
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
@@ -124,7 +131,10 @@ impl RaftLogReader<Types> for LogStorage {
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let replicator = &self.log.replicator;
         let cursor = self.cursor;
-        let read = replicator.with_store(move |store| read_frames(store, start..end, cursor)).await;
+        let read = match read_recent_frames(self.log.store(), start..end) {
+            Some(recent) => Ok(recent),
+            None => replicator.with_store(move |store| read_frames(store, start..end, cursor)).await,
+        };
         let (mut position, frames) = match read {
             Ok(read) => read,
             // openraft takes an error for fatal, but tries again after no entries. The log may just have been cut back.

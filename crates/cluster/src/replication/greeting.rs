@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use super::settings::ReplicationSettings;
 use super::wire::{self, Answer};
+use crate::identity::is_member_of_node;
 
 const VERSION: u32 = 1;
 pub(super) const GREETING_TIMEOUT: Duration = Duration::from_secs(2);
@@ -109,7 +110,7 @@ pub(crate) async fn connect(settings: &ReplicationSettings, address: &str, purpo
 async fn dial_and_greet(settings: &ReplicationSettings, address: &str, purpose: Purpose) -> io::Result<Stream> {
     let (address, shard) = match settings.locate(address) {
         Some(located) => (located.address, located.label),
-        None if address.starts_with('@') => return Err(io::Error::other("its node is not in the cluster's map")),
+        None if is_member_of_node(address) => return Err(io::Error::other("its node is not in the cluster's map")),
         None => (address.into(), settings.shard.clone()),
     };
     let mut stream = settings.dialer.dial(&address, GREETING_TIMEOUT).await?;

@@ -3,6 +3,7 @@
 //! The catalog holds these types as JSON, and nodes send them to each other as JSON. So they can gain fields, and a
 //! cluster can be upgraded node by node.
 
+mod findings;
 mod map;
 mod spread;
 mod status;

@@ -219,7 +219,7 @@ async fn what_is_not_reached_is_not_reported_as_done() {
     assert_eq!(node.column(&receive, "messages", "body").await.len(), 3);
 
     cluster.servers.pop();
-    let expected = ["no-catalog-leader", "node-down", "unreached-shard"].map(String::from).into();
+    let expected = ["no-catalog-leader", "no-shard-leader", "node-down"].map(String::from).into();
     eventually("nothing has a leader", async || {
         error_kinds(node).await == expected && node.ok("GET /api/topics").await["coverage"]["brokers"] == json!([])
     })

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use ogive_model::finding::Finding;
+
 use super::{GroupProgress, bodies};
 
 bodies! {
@@ -99,17 +101,6 @@ bodies! {
     /// Ogive's own.
     pub struct Findings {
         pub findings: Vec<Finding>,
-    }
-
-    /// Something that is wrong, and what to do.
-    pub struct Finding {
-        pub kind: String,
-        pub is_error: bool,
-        pub node: String,
-        pub cause: String,
-        pub remedy: String,
-        /// What the two texts name.
-        pub values: BTreeMap<String, String>,
     }
 
     /// Ogive's own.

@@ -156,6 +156,19 @@ impl History {
         Ok(bytes.slice(..sound_length))
     }
 
+    /// The frames of `positions`, if they are few and all in memory. It never waits for the disk.
+    pub fn read_recent_frames(&self, positions: Range<Position>) -> Option<Bytes> {
+        let length = positions.end.beyond(positions.start);
+        if length > BYTES_PER_READ {
+            return None;
+        }
+        let mut bytes = vec![0; length as usize];
+        // The log may have been cut back since its caller looked, so that no frame starts there any more.
+        let is_read =
+            self.reader.read_recent(&mut bytes, positions.start) && frame::peek(&bytes, positions.start).is_some();
+        is_read.then(|| bytes.into())
+    }
+
     /// Compares a follower's log, which ends at `other`, with this one. Each frame's checksum covers all before it.
     ///
     /// From the first call on, retention keeps the end of this log whole for followers that are behind.

@@ -116,6 +116,17 @@ fn a_copy_has_the_same_bytes_messages_and_state() {
 }
 
 #[test]
+fn recent_frames_are_those_of_the_log_and_begin_at_a_frame() {
+    let mut leader = Log::leader(&disk());
+    leader.fill(A, 70);
+    let (history, end) = (leader.store.history(), leader.store.written());
+    let recent = history.read_recent_frames(Position::ZERO..end).unwrap();
+    assert_eq!(Vec::from_iter(split_frames(recent)), frames(&leader.store, Position::ZERO));
+    assert_eq!(history.read_recent_frames(Position(1)..end), None);
+    assert_eq!(history.read_recent_frames(Position::ZERO..end + 1), None);
+}
+
+#[test]
 fn a_frame_that_is_damaged_early_or_of_another_log_is_refused() {
     let mut leader = Log::leader(&disk());
     let mut other = Log::leader(&disk());

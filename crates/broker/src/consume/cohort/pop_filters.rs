@@ -4,10 +4,9 @@
 //! selects, which ends as that of a cohort does. What only an ended filter selected is then settled.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use ogive_filter::Selector;
-use ogive_model::{Result, TopicId, ensure};
+use ogive_model::{ROUTE_LIFETIME, Result, TopicId, ensure};
 use ogive_node::members::MAX_COHORTS;
 use ogive_node::{ConsumeMode, Consumer, Member};
 
@@ -17,10 +16,6 @@ use crate::engine::waiters::any_queue;
 use crate::state::leases::{FilterSet, PopEvent, PopFilter, PopFilters, Run, SelectedStretch, Sweep};
 use crate::state::selector::LoggedSelector;
 use crate::state::{Change, Topic};
-
-/// In a log of format 1, a new leader knows no filters. Within this time every member has found it: clients look for
-/// routes every 30 s.
-const TIME_TO_RETURN: Duration = Duration::from_secs(35);
 
 /// Gives a filter a claim to what it selects. Returns whether that is new.
 pub(crate) fn claim(step: &mut Step<'_>, group: &str, topic: &Topic, selector: &Selector) -> Result<bool> {
@@ -177,6 +172,7 @@ fn set_filters(step: &mut Step<'_>, group: &str, topic: TopicId, set: FilterSet)
     step.effects.wake(any_queue(topic));
 }
 
+/// In a log of format 1, a new leader knows no filters. Every member has found it once their routes are renewed.
 fn members_may_still_return(step: &Step<'_>) -> bool {
-    step.uptime < step.state.claims_since() + TIME_TO_RETURN
+    step.uptime < step.state.claims_since() + ROUTE_LIFETIME
 }

@@ -97,7 +97,7 @@ fn require_node(status: &ClusterStatus, node: &str) -> Result<(), Failure> {
 
 /// Says why a drain cannot end, if too few other nodes exist.
 fn lack_of_nodes(status: &ClusterStatus, node: &str) -> Option<String> {
-    match joined::nodes_lacking_for_drain(status, node) {
+    match status.nodes_lacking_for_drain(node) {
         0 => None,
         lacking => Some(format!(
             "{node} keeps copies until the cluster has {}, because a shard never loses one",
@@ -219,7 +219,7 @@ impl<'a> Watch<'a> {
             if left == 0 {
                 return Ok(());
             }
-            anyhow::ensure!(joined::is_draining(&status, node), "the drain of {node} was undone meanwhile");
+            anyhow::ensure!(status.is_draining(node), "the drain of {node} was undone meanwhile");
             if let Some(cause) = lack_of_nodes(&status, node) {
                 bail!(Failure::failed(cause).next(about_joining(node)));
             }

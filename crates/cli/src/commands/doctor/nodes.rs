@@ -6,7 +6,6 @@ use ogive_client::admin::cluster::ClusterStatus;
 use ogive_client::admin::{Admin, BrokerGroup, Survey};
 
 use super::report::Report;
-use crate::joined;
 
 /// The part of a survey that is a joined cluster. It is empty if there is none.
 #[derive(Default)]
@@ -33,7 +32,8 @@ pub async fn examine(admin: &Admin, survey: &Survey, report: &mut Report) -> Joi
     }
     match admin.cluster_status().await {
         Ok(status) => {
-            examine_status(&status, report);
+            report.add_findings_of_cluster(status.findings());
+            examine_other_nodes(admin, survey, &status, report).await;
             Joined { nodes: status.map.nodes.len(), shards: status.map.shards.into_keys().collect() }
         }
         Err(error) => {
@@ -43,21 +43,12 @@ pub async fn examine(admin: &Admin, survey: &Survey, report: &mut Report) -> Joi
     }
 }
 
-fn examine_status(status: &ClusterStatus, report: &mut Report) {
-    for (name, node) in &status.nodes {
-        if let Some(description) = joined::describe_down(status, name) {
-            report.node_is_down(name, &description);
-        } else if let Some(fault) = &node.fault {
-            report.node_cannot_write(name, fault);
-        }
-    }
-    for (shard, placement) in status.map.placements() {
-        let running = joined::running_copies(status, placement);
-        let wanted = joined::wanted_copies(status, placement);
-        if let Some(description) = joined::describe_leaderless(status, shard) {
-            report.without_leader(shard, &description);
-        } else if running < wanted {
-            report.too_few_copies(shard, running, wanted);
+/// Clients take all their name servers for one cluster's.
+async fn examine_other_nodes(admin: &Admin, survey: &Survey, status: &ClusterStatus, report: &mut Report) {
+    for name_server in survey.name_servers.iter().filter(|name_server| name_server.is_joined) {
+        // One that does not answer has a finding of its own.
+        if admin.cluster_status_at(&name_server.address).await.is_ok_and(|own| own.map.id != status.map.id) {
+            report.split_cluster(&name_server.address, &status.seen_by);
         }
     }
 }

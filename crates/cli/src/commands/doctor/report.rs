@@ -8,7 +8,7 @@ use ogive_client::admin::{Broker, BrokerGroup, Finding};
 /// One cause can show in thousands of topics. The rest are counted.
 const MAX_OF_A_KIND: usize = 20;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 struct Kind {
     name: &'static str,
     is_error: bool,
@@ -27,8 +27,8 @@ impl Kind {
 #[derive(Default)]
 pub struct Report {
     findings: Vec<Finding>,
-    /// How many findings of each kind there are, those beyond the limit included.
-    counts: BTreeMap<Kind, usize>,
+    /// By kind and whether that is an error, how many findings there are, those beyond the limit included.
+    counts: BTreeMap<(String, bool), usize>,
     /// The cluster whose shards are being compared.
     pub cluster: String,
 }
@@ -48,14 +48,14 @@ impl Report {
 
     /// The findings, errors first.
     pub fn finish(mut self) -> Vec<Finding> {
-        for (kind, count) in self.counts {
+        for ((kind, is_error), count) in self.counts {
             if count <= MAX_OF_A_KIND {
                 continue;
             }
             let more = count - MAX_OF_A_KIND;
             self.findings.push(Finding {
-                kind: kind.name.into(),
-                is_error: kind.is_error,
+                kind,
+                is_error,
                 node: "the cluster".into(),
                 cause: format!("There are {more} more findings of this kind."),
                 remedy: "Mend those that are shown, and run the doctor again.".into(),
@@ -68,13 +68,8 @@ impl Report {
 
     /// `subject` is the name and the value of what the finding is about.
     fn add(&mut self, kind: Kind, node: String, subject: (&str, &str), cause: String, remedy: &str) {
-        let count = self.counts.entry(kind).or_default();
-        *count += 1;
-        if *count > MAX_OF_A_KIND {
-            return;
-        }
         let (name, value) = subject;
-        self.findings.push(Finding {
+        self.keep(Finding {
             kind: kind.name.into(),
             is_error: kind.is_error,
             node,
@@ -82,6 +77,14 @@ impl Report {
             remedy: remedy.into(),
             values: [(name.into(), value.into())].into(),
         });
+    }
+
+    fn keep(&mut self, finding: Finding) {
+        let count = self.counts.entry((finding.kind.clone(), finding.is_error)).or_default();
+        *count += 1;
+        if *count <= MAX_OF_A_KIND {
+            self.findings.push(finding);
+        }
     }
 
     pub fn unreachable(&mut self, node: &Broker, error: &Error) {
@@ -123,33 +126,20 @@ impl Report {
         self.add(Kind::error("not-examined"), "the cluster".into(), ("error", &error.to_string()), cause, remedy);
     }
 
-    pub fn node_is_down(&mut self, node: &str, description: &str) {
-        let cause = format!("Node {description}.");
-        let remedy = format!(
-            "Start it. If it is gone for good, `ogive cluster drain {node} --wait` rebuilds its copies on other nodes, \
-             and `ogive cluster remove {node}` then removes it."
+    pub fn add_findings_of_cluster(&mut self, findings: Vec<Finding>) {
+        for finding in findings {
+            self.keep(finding);
+        }
+    }
+
+    pub fn split_cluster(&mut self, address: &str, other: &str) {
+        let cause = format!(
+            "The node at {address} is of another cluster than {other}, so clients that are given both use two logs under \
+             one shard's name."
         );
-        self.add(Kind::error("node-down"), node.into(), ("node", node), cause, &remedy);
-    }
-
-    pub fn node_cannot_write(&mut self, node: &str, fault: &str) {
-        let cause = format!("A replica on node {node} cannot write: {fault}.");
-        let remedy = format!("See its disk and its log. `ogive cluster drain {node}` moves its copies to other nodes.");
-        self.add(Kind::error("node-fault"), node.into(), ("node", node), cause, &remedy);
-    }
-
-    pub fn without_leader(&mut self, shard: &str, description: &str) {
-        let cause = format!("{description}.");
-        let remedy = "Start a majority of the nodes that hold it. `ogive cluster show` names them. If they are gone for \
-                      good, no drain or join helps: begin anew with `ogive restore --new-cluster`.";
-        self.add(Kind::error("no-leader"), shard.into(), ("shard", shard), cause, remedy);
-    }
-
-    pub fn too_few_copies(&mut self, shard: &str, running: usize, wanted: usize) {
-        let cause = format!("{shard} has only {running} of its {wanted} copies on nodes that run.");
-        let remedy = "Start the nodes that are down, or join a further one. `ogive cluster show` tells what is being \
-                      copied, and what waits.";
-        self.add(Kind::warning("too-few-copies"), shard.into(), ("shard", shard), cause, remedy);
+        let remedy = "Stop the nodes of the cluster that you do not want. Their folders may hold messages that the other \
+                      lacks: save those with `ogive store dump`. Emptied, they can join the other.";
+        self.add(Kind::error("split-cluster"), address.into(), ("address", address), cause, remedy);
     }
 
     pub fn silent_name_server(&mut self, address: &str, error: &Error) {

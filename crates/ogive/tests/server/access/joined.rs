@@ -55,4 +55,10 @@ async fn user_is_made_once_and_judged_alike_on_every_shard_and_by_a_later_node()
     for node in 0..3 {
         connect(&nodes, node, SHARD_PORTS[0], "al").await.expect(DENIED, send("open", 0, "", "e")).await;
     }
+
+    nodes.take(2).kill();
+    nodes.start(2);
+    let findings = || nodes.output("doctor --user admin --password secret-of-admin").stdout;
+    let is_found = async || String::from_utf8(findings()).unwrap().contains("error: open-node (n3)");
+    eventually("the doctor finds a member that has lost its access control", is_found).await;
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use ogive_broker::{ReplicationMode, Shard};
-use ogive_cluster::NamedNode;
+use ogive_cluster::{NamedNode, is_member_of_node};
 use ogive_model::cluster::FormerMember;
 use ogive_model::name;
 use ogive_service::cluster::BroughtShard;
@@ -42,7 +42,7 @@ impl Brought {
         );
         let mut members = ogive_cluster::logged_members(shard.store())?;
         // An earlier start has got as far as making this node the only one.
-        members.retain(|member| !member.name.starts_with('@'));
+        members.retain(|member| !is_member_of_node(&member.address));
         let member = if members.is_empty() { None } else { Some(own_member(config, &members)?) };
         members.retain(|other| Some(other) != member.as_ref());
         let description = BroughtShard {

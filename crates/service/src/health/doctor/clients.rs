@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use ogive_protocol::body::{Finding, UnhandledRequest};
+use ogive_model::finding::{Finding, Kind, roughly};
+use ogive_model::values;
+use ogive_protocol::body::UnhandledRequest;
 
-use super::report::{Kind, Report, roughly, values};
+use super::report::Report;
 use crate::Service;
 
 const MALFORMED: Kind = Kind {

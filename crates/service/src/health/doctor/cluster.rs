@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::report::{Kind, Report, roughly, values};
+use ogive_model::finding::{Kind, roughly};
+use ogive_model::values;
+
+use super::report::Report;
 use crate::Service;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use ogive_broker::{FaultKind, Stats};
 use ogive_model::Result;
+use ogive_model::finding::{Kind, roughly};
+use ogive_model::values;
 
-use super::report::{Kind, Report, roughly, values};
+use super::report::Report;
 use crate::Service;
 
 /// A healthy disk, even one that spins, syncs in a few tens of milliseconds.

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ogive_broker::{Backlog, Boundary};
+use ogive_model::finding::{Kind, roughly};
+use ogive_model::values;
 use ogive_model::{Result, name};
 use ogive_node::{ConsumeMode, Consumer, Member, clock};
 
 use super::limits::Limits;
-use super::report::{Kind, Report, roughly, values};
+use super::report::Report;
 use crate::{Call, Service};
 
 /// Java's consumers report their offsets every 5 s.

@@ -10,7 +10,10 @@ use rustix::fs::{major, minor};
 use rustix::process::{Resource, getrlimit};
 
 use super::limits::Limits;
-use super::report::{Kind, Report, roughly, values};
+use ogive_model::finding::{Kind, roughly};
+use ogive_model::values;
+
+use super::report::Report;
 use crate::Service;
 
 /// Each client takes a file handle or two.

@@ -11,7 +11,7 @@ mod report;
 
 use ogive_cluster::{Raft, WaitsFor};
 use ogive_model::Result;
-pub use ogive_protocol::body::Finding;
+pub use ogive_model::finding::Finding;
 use ogive_protocol::body::Findings;
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;

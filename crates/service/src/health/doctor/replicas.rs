@@ -1,6 +1,9 @@
 //! What can be wrong with the replicas of a node's shard.
 
-use super::report::{Kind, Report, values};
+use ogive_model::finding::Kind;
+use ogive_model::values;
+
+use super::report::Report;
 use crate::Service;
 use crate::health::ReplicaHealth;
 

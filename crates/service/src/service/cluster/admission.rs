@@ -62,9 +62,14 @@ pub enum Admission {
 }
 
 impl Cluster {
+    /// Whether this node checks who its clients are. That is not known before it serves the catalog.
+    pub(super) fn authenticates(&self) -> Option<bool> {
+        Some(self.local(CATALOG)?.access().settings().authenticates)
+    }
+
     pub(super) async fn admit(&self, applicant: Applicant) -> Result<Admission> {
         // A member may differ for a while, since access control is turned on node by node.
-        let is_guarded = self.local(CATALOG).is_some_and(|catalog| catalog.access().settings().authenticates);
+        let is_guarded = self.authenticates() == Some(true);
         ensure!(
             applicant.authenticates || !is_guarded || applicant.cluster.is_some(),
             Forbidden,

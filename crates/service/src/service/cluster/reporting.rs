@@ -48,10 +48,12 @@ impl Cluster {
             });
         }
         let takes_sends = self.parts.node.settings().permission.allows(Permission::WRITE);
+        let authenticates = self.authenticates();
         self.mesh().report_node(|report| {
             report.release = env!("CARGO_PKG_VERSION").into();
             report.fault = fault.map(|fault| fault.reason);
             report.refuses_sends = !takes_sends;
+            report.authenticates = authenticates;
         });
     }
 

@@ -17,7 +17,7 @@ const ELECTION_POLL: Duration = Duration::from_millis(20);
 impl Cluster {
     /// [`Cluster::status`], after a moment's wait for any shard that has only just lost its leader. Leads are handed over
     /// all the time, and that is no fault to report.
-    pub(crate) async fn steady_status(&self) -> Result<ClusterStatus> {
+    pub async fn steady_status(&self) -> Result<ClusterStatus> {
         let give_up_at = Instant::now() + ELECTION_WAIT;
         loop {
             let status = self.status()?;
@@ -66,6 +66,7 @@ impl Cluster {
                         version: Some(report.release.clone()),
                         disk_used: Some(f64::from(report.disk_percent) / 100.0),
                         fault: report.fault.clone(),
+                        authenticates: report.authenticates,
                         ..NodeStatus::default()
                     }
                 }

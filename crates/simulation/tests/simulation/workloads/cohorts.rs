@@ -57,11 +57,9 @@ async fn run_group(world: &'static World, name: &'static str, is_orderly: bool) 
         client.insist(&requests::commit(name, name, requests::start_of(queue))).await;
     }
 
-    // A follower gives each cohort all that it selects, and so keeps no order between them.
-    let reach = if is_orderly { Reach::Leader } else { Reach::AnyReplica };
     let group = Group {
         world,
-        subscription: Subscription { topic: client.topic, group: name, tags: "", reach },
+        subscription: Subscription { topic: client.topic, group: name, tags: "", reach: Reach::AnyReplica },
         is_orderly,
         deployed: [Cell::new(""), Cell::new("")],
         owed: RefCell::default(),

@@ -62,7 +62,7 @@ public record Direct(MQClientAPIImpl api, String address, int timeoutMillis) {
 
     // To a broker
 
-    SendResult send(Message message, MessageQueue queue) throws Exception {
+    public SendResult send(Message message, MessageQueue queue) throws Exception {
         MessageClientIDSetter.setUniqID(message);
         SendMessageRequestHeader header = new SendMessageRequestHeader();
         header.setProducerGroup("direct");

@@ -1,5 +1,6 @@
 package ogive.compat.joined;
 
+import static ogive.compat.harness.Await.eventually;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.lang.reflect.Method;
@@ -19,6 +20,9 @@ import ogive.compat.harness.Node;
 import ogive.compat.support.ClusterStatus;
 import ogive.compat.support.ClusterStatus.Placement;
 import ogive.compat.support.JoinedCluster;
+import org.apache.rocketmq.common.TopicConfig;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageQueue;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.parallel.ResourceLock;
@@ -29,7 +33,9 @@ class FaultTest extends JoinedUnderLoad {
     private static final int KILLS_IN_STEP = 2;
     private static final int SENDS_BETWEEN_STEPS = 100;
     private static final int LONGEST_DEATH_MILLIS = 3000;
-    /** A move of so little data is soon over. */
+    /** A shard is given as much as may be copied in a second, so that its moves last and kills fall into them. */
+    private static final int COPY_BYTES_A_SECOND = 1 << 20;
+    private static final int BALLAST_MESSAGE_BYTES = 32 << 10;
     private static final Duration WATCH_PAUSE = Duration.ofMillis(10);
     private static final Duration WATCH_LIMIT = Duration.ofSeconds(90);
 
@@ -42,7 +48,7 @@ class FaultTest extends JoinedUnderLoad {
     protected void deploy(Method test) throws Exception {
         cluster = closeLater(new JoinedCluster(topic));
         founders = List.of(cluster.newNode(), cluster.newNode(), cluster.newNode());
-        founders.forEach(FaultTest::withSmallSegments);
+        founders.forEach(FaultTest::withSlowMoves);
         founders.get(0).start();
         startClients();
     }
@@ -58,6 +64,17 @@ class FaultTest extends JoinedUnderLoad {
     protected Direct routes() {
         return at(cluster.nodes().stream().filter(node -> node.process() != null && node.process().isAlive())
             .map(JoinedCluster::nameServerAddress).findFirst().orElseThrow());
+    }
+
+    @Override
+    protected void loadShard(String shard) throws Exception {
+        super.loadShard(shard);
+        MessageQueue queue = new MessageQueue(topic + "-ballast", shard, 0);
+        eventually(() -> admin.createAndUpdateTopicConfig(leaderOf(shard), new TopicConfig(queue.getTopic(), 1, 1, 6)));
+        for (int bytes = 0; bytes < COPY_BYTES_A_SECOND; bytes += BALLAST_MESSAGE_BYTES) {
+            Message ballast = new Message(queue.getTopic(), new byte[BALLAST_MESSAGE_BYTES]);
+            eventually(() -> at(leaderOf(shard)).send(ballast, queue));
+        }
     }
 
     /** Grows and shrinks once, or until there have been as many kills as the variable FAULTS says. */
@@ -84,6 +101,8 @@ class FaultTest extends JoinedUnderLoad {
             shrinkToThree();
         } while (kills < Integer.parseInt(System.getenv().getOrDefault("FAULTS", "0")));
         say("done, after " + kills + " kills");
+        // On a starved machine, one step's moves can be over between two looks.
+        assertTrue(kills >= KILLS_IN_STEP, "too few moves were seen");
         checkHistory();
     }
 
@@ -91,7 +110,7 @@ class FaultTest extends JoinedUnderLoad {
         awaitLoad(SENDS_BETWEEN_STEPS);
         say("to five nodes");
         List<Node> known = List.of(nodes.get(0));
-        List<Node> added = List.of(withSmallSegments(cluster.newNode()), withSmallSegments(cluster.newNode()));
+        List<Node> added = List.of(withSlowMoves(cluster.newNode()), withSlowMoves(cluster.newNode()));
         for (Node node : added) {
             cluster.join(node, known);
         }
@@ -119,9 +138,8 @@ class FaultTest extends JoinedUnderLoad {
     }
 
     private void killDuringMoves() throws Exception {
-        int before = kills;
         for (int i = 0; i < KILLS_IN_STEP; i++) {
-            Node victim = awaitMove(i == 0);
+            Node victim = awaitMove();
             if (victim == null) {
                 break;
             }
@@ -130,12 +148,11 @@ class FaultTest extends JoinedUnderLoad {
             Await.clockPasses(System.currentTimeMillis() + random.nextInt(LONGEST_DEATH_MILLIS));
             victim.start();
         }
-        assertTrue(kills > before, "no move was seen");
         cluster.awaitSettled();
     }
 
-    /** Returns the node that gives, takes or leads a copy that moves now, or null if none does. */
-    private Node awaitMove(boolean isSure) {
+    /** Returns the node that gives, takes or leads a copy that moves now, or null once none will. */
+    private Node awaitMove() {
         long deadline = System.nanoTime() + WATCH_LIMIT.toNanos();
         while (System.nanoTime() < deadline) {
             ClusterStatus status = Await.result(cluster::status);
@@ -150,7 +167,7 @@ class FaultTest extends JoinedUnderLoad {
                     return cluster.named(status, name);
                 }
             }
-            if (!isSure && isSettled(status)) {
+            if (isSettled(status)) {
                 break;
             }
             LockSupport.parkNanos(WATCH_PAUSE.toNanos());
@@ -167,8 +184,8 @@ class FaultTest extends JoinedUnderLoad {
         }
     }
 
-    private static Node withSmallSegments(Node node) {
-        return node.set("mappedFileSizeCommitLog=65536");
+    private static Node withSlowMoves(Node node) {
+        return node.set("mappedFileSizeCommitLog=65536", "maxHaFlowByteInSecond=" + COPY_BYTES_A_SECOND);
     }
 
     private static void say(String step) {

@@ -169,6 +169,7 @@ public final class JoinedCluster implements AutoCloseable {
     public void drain(Node node) {
         String name = nameOf(node);
         eventually(() -> call(DRAIN_NODE, Map.of("node", name, "drained", true)));
+        eventually(() -> assertTrue(status().map.nodes.get(name).isDraining));
     }
 
     /** Removes a node that is drained, which must then end by itself. */
