@@ -10,6 +10,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Random;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 import java.util.stream.Collectors;
@@ -35,7 +36,6 @@ class FaultTest extends JoinedUnderLoad {
     private static final int LONGEST_DEATH_MILLIS = 3000;
     /** A shard is given as much as may be copied in a second, so that its moves last and kills fall into them. */
     private static final int COPY_BYTES_A_SECOND = 1 << 20;
-    private static final int BALLAST_MESSAGE_BYTES = 32 << 10;
     private static final Duration WATCH_PAUSE = Duration.ofMillis(10);
     private static final Duration WATCH_LIMIT = Duration.ofSeconds(90);
 
@@ -71,10 +71,7 @@ class FaultTest extends JoinedUnderLoad {
         super.loadShard(shard);
         MessageQueue queue = new MessageQueue(topic + "-ballast", shard, 0);
         eventually(() -> admin.createAndUpdateTopicConfig(leaderOf(shard), new TopicConfig(queue.getTopic(), 1, 1, 6)));
-        for (int bytes = 0; bytes < COPY_BYTES_A_SECOND; bytes += BALLAST_MESSAGE_BYTES) {
-            Message ballast = new Message(queue.getTopic(), new byte[BALLAST_MESSAGE_BYTES]);
-            eventually(() -> at(leaderOf(shard)).send(ballast, queue));
-        }
+        eventually(() -> at(leaderOf(shard)).send(new Message(queue.getTopic(), new byte[COPY_BYTES_A_SECOND]), queue));
     }
 
     /** Grows and shrinks once, or until there have been as many kills as the variable FAULTS says. */
@@ -129,10 +126,11 @@ class FaultTest extends JoinedUnderLoad {
         say("to three nodes, without " + leaving);
         leaving.forEach(cluster::drain);
         killDuringMoves();
-        for (Node node : leaving) {
-            forget(node);
-            cluster.remove(node);
-        }
+        leaving.forEach(this::forget);
+        // Each takes half a minute to see its clients off.
+        CompletableFuture<Void> first = CompletableFuture.runAsync(() -> cluster.remove(leaving.get(0)));
+        cluster.remove(leaving.get(1));
+        first.get();
         cluster.awaitSettled();
         awaitLoad(SENDS_BETWEEN_STEPS);
     }
