@@ -198,6 +198,14 @@ def test_unsure_checker_is_asked_again(it):
     assert asked[:2] == [b"open", b"open"]
 
 
+def test_several_addresses_can_be_given(it):
+    address = os.environ["GRPC_ADDR"]
+    it.server = ClientConfiguration(f"{address};{address.rpartition(':')[0]}:1", Credentials(), request_timeout=20)
+    it.create_topic()
+    it.producer().send(it.message(b"either way"))
+    assert receive(it.consumer()).body == b"either way"
+
+
 @ogive_only
 def test_example_runs():
     example = Path(__file__).parents[2] / "examples/python/hello.py"

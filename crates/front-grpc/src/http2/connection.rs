@@ -16,6 +16,7 @@ use tokio::time::{Instant, interval_at, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Call;
+use super::authority::OneAuthority;
 use super::memory::{CONNECTION_WINDOW_BYTES, Memory, STREAM_WINDOW_BYTES};
 
 const MAX_CALLS: u32 = 4096;
@@ -28,7 +29,7 @@ const SHORTEST_STAY: Duration = Duration::from_secs(5);
 /// At the end, how long a client has to take its last answers and close.
 const LINGER: Duration = Duration::from_secs(1);
 
-type Http2 = h2::server::Connection<Stream, Bytes>;
+type Http2 = h2::server::Connection<OneAuthority<Stream>, Bytes>;
 
 /// What a call knows of its connection.
 pub(crate) struct Connection {
@@ -110,7 +111,7 @@ async fn handshake(server: &Server, connection: &Connection, stream: Stream) -> 
         .max_header_list_size(MAX_HEADER_BYTES)
         .initial_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .handshake(stream);
+        .handshake(OneAuthority::new(stream));
     let result = tokio::select! {
         biased;
         result = timeout(IDLE_TIMEOUT, handshake) => result.ok()?,

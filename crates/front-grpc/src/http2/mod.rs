@@ -1,5 +1,6 @@
 //! gRPC over HTTP/2. Nothing here knows what a call means.
 
+mod authority;
 mod call;
 mod connection;
 mod failure;
