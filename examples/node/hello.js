@@ -13,10 +13,14 @@ async function main() {
   await producer.shutdown();
 
   const subscriptions = new Map([['greetings', '*']]);
-  const consumer = new SimpleConsumer({ ...server, consumerGroup: 'greeters', subscriptions });
+  const consumer = new SimpleConsumer({ ...server, consumerGroup: 'greeters', subscriptions, awaitDuration: 2000 });
   await consumer.startup();
-  // A message that is not acknowledged within 30 seconds is delivered again.
-  for (const message of await consumer.receive(16, 30_000)) {
+  // Each call asks one shard. A message that is not acknowledged within 30 seconds is delivered again.
+  let messages;
+  do {
+    messages = await consumer.receive(16, 30_000);
+  } while (messages.length === 0);
+  for (const message of messages) {
     console.log(`received: ${message.body}`);
     await consumer.ack(message);
   }

@@ -22,11 +22,13 @@ def send(server: ClientConfiguration) -> None:
 
 
 def receive(server: ClientConfiguration) -> None:
-    consumer = SimpleConsumer(server, "greeters", {"greetings": FilterExpression()})
+    consumer = SimpleConsumer(server, "greeters", {"greetings": FilterExpression()}, await_duration=2)
     consumer.startup()
     try:
-        # A message that is not acknowledged within 30 seconds is delivered again.
-        for message in consumer.receive(16, 30):
+        # Each call asks one shard. A message that is not acknowledged within 30 seconds is delivered again.
+        while not (messages := consumer.receive(16, 30)):
+            pass
+        for message in messages:
             print("received:", message.body.decode())
             consumer.ack(message)
     finally:

@@ -1,6 +1,7 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.time.Duration;
+import java.util.List;
 import java.util.Map;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
@@ -27,9 +28,13 @@ public class Hello {
 
         try (SimpleConsumer consumer = sdk.newSimpleConsumerBuilder().setClientConfiguration(server)
                 .setConsumerGroup("greeters").setSubscriptionExpressions(Map.of("greetings", FilterExpression.SUB_ALL))
-                .setAwaitDuration(Duration.ofSeconds(10)).build()) {
-            // A message that is not acknowledged within 30 seconds is delivered again.
-            for (MessageView message : consumer.receive(16, Duration.ofSeconds(30))) {
+                .setAwaitDuration(Duration.ofSeconds(2)).build()) {
+            // Each call asks one shard. A message that is not acknowledged within 30 seconds is delivered again.
+            List<MessageView> messages = List.of();
+            while (messages.isEmpty()) {
+                messages = consumer.receive(16, Duration.ofSeconds(30));
+            }
+            for (MessageView message : messages) {
                 System.out.println("received: " + UTF_8.decode(message.getBody()));
                 consumer.ack(message);
             }
