@@ -73,10 +73,12 @@ final class JoinedLoad {
         }
     }
 
-    /** Whether every shard has all its copies and its wanted leader, and every node leads. */
+    /** Whether every shard has all its copies and its wanted leader, which the routes name, and every node leads. */
     private boolean isSettled(int count) throws Exception {
         JSONObject status = JSON.parseObject(call(CLUSTER_STATUS, Map.of()).getBody());
         JSONObject shards = status.getJSONObject("map").getJSONObject("shards");
+        ClusterInfo routes = ClusterInfo.decode(call(RequestCode.GET_BROKER_CLUSTER_INFO, Map.of()).getBody(),
+            ClusterInfo.class);
         Set<String> leaders = new HashSet<>();
         for (String name : shards.keySet()) {
             JSONObject wanted = shards.getJSONObject(name).getJSONObject("placement");
@@ -84,6 +86,11 @@ final class JoinedLoad {
             if (!shards.getJSONObject(name).getBooleanValue("isFounded") || !actual.getBooleanValue("isSettled")
                 || wanted.getJSONArray("replicas").size() < Math.min(3, status.getJSONObject("nodes").size())
                 || wanted.get("moving") != null || !wanted.getString("leader").equals(actual.getString("leader"))) {
+                return false;
+            }
+            String leaderHost = status.getJSONObject("map").getJSONObject("nodes")
+                .getJSONObject(actual.getString("leader")).getString("advertised");
+            if (!routes.getBrokerAddrTable().get(name).selectBrokerAddr().startsWith(leaderHost + ":")) {
                 return false;
             }
             leaders.add(actual.getString("leader"));
