@@ -45,7 +45,7 @@ pub fn describe_down(status: &ClusterStatus, node: &str) -> Option<String> {
 
 /// Says that a shard has no leader and what follows, if it has none.
 pub fn describe_leaderless(status: &ClusterStatus, shard: &str) -> Option<String> {
-    if status.leader_of(shard).is_some() {
+    if !status.lacks_leader(shard) {
         return None;
     }
     let effect = if shard == CATALOG { "no topic, group, user or node can be changed" } else { "it takes no sends" };
@@ -75,7 +75,7 @@ pub fn waits(status: &ClusterStatus, shard: &str, placement: &Placement) -> Vec<
         {
             let members = Vec::from_iter(adoption.awaited.iter().map(String::as_str)).join(", ");
             return vec![format!(
-                "waits for {members} of its former group to start with --join; `ogive cluster remove {shard}/MEMBER` gives one up"
+                "waits for the nodes with the dLegerSelfId {members} to start with --join; `ogive cluster remove {shard}/MEMBER` gives one up"
             )];
         }
         if !entry.is_founded {
@@ -187,7 +187,11 @@ mod tests {
         assert!(is_settled(&status));
         let adoption = Adoption { awaited: ["n0".into()].into(), ..Adoption::default() };
         status.map.shards.get_mut("s").unwrap().adoption = Some(adoption);
-        assert!(waits_of_shard(&status).concat().starts_with("waits for n0 of its former group to start with --join"));
+        assert!(
+            waits_of_shard(&status)
+                .concat()
+                .starts_with("waits for the nodes with the dLegerSelfId n0 to start with --join")
+        );
         assert!(!is_settled(&status));
     }
 

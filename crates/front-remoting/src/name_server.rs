@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ogive_cluster::NameServerSession;
 use ogive_model::access::Resource;
-use ogive_model::{ErrorKind, Result, ensure};
+use ogive_model::{ErrorKind, Result, ensure, name};
 use ogive_protocol::body::UnhandledRequests;
 use ogive_protocol::code::request::*;
 use ogive_protocol::frame::{Command, Header};
@@ -75,6 +75,13 @@ impl Guarded {
             && self.session.is_route_deleted(&header.fields)
     }
 
+    /// A joined cluster's routes follow its catalog, and tools delete a topic there before its route. But the dashboard
+    /// deletes the routes of a group's topics after each shard, and gives up at a refusal.
+    fn must_keep_route(&self, header: &Header) -> bool {
+        header.fields.get("topic").and_then(name::group_of).is_none()
+            && self.session.is_route_of_catalog(&header.fields)
+    }
+
     fn unhandled_requests(&self) -> Command {
         let cases = match (&self.guard, self.peer.unhandled()) {
             (NameServerGuard::Alone(_), Some(unhandled)) => unhandled.recent(),
@@ -136,8 +143,7 @@ impl Session for Guarded {
             return catalog.request(header, body, replies);
         }
         let reply = match self.admit(header, body) {
-            // A joined cluster's routes follow its catalog. Tools have deleted the topic there before they ask for this.
-            Ok(_) if header.code == DELETE_ROUTE && self.session.is_route_of_catalog(&header.fields) => {
+            Ok(_) if header.code == DELETE_ROUTE && self.must_keep_route(header) => {
                 error::to_reply(ErrorKind::TooLate.because("the topic still exists: delete it on its brokers"))
             }
             Ok(viewer) if matches!(header.code, TOPIC_NAMES | CLUSTER_TOPIC_NAMES) => {

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ogive_model::Result;
+use ogive_node::clock::on_the_beat;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tracing::Instrument;
@@ -28,7 +29,6 @@ const BEFORE_SEQUENCER: [BackgroundTask; 4] =
 const AFTER_SEQUENCER: [BackgroundTask; 3] =
     [BackgroundTask::Flusher, BackgroundTask::Watchdog, BackgroundTask::Ticker];
 
-const EARLY: Duration = Duration::from_millis(5);
 const SEQUENCER: &str = "sequencer";
 
 /// A task that has been started.
@@ -149,13 +149,8 @@ async fn repeat(rounds: Arc<Rounds>, task: BackgroundTask, alarm: Arc<Alarm>) {
     }
 }
 
-/// Shortens a wait of whole ticks so that it ends on one. The routine work of all shards then takes one waking.
+/// A wait of whole ticks is for routine work, and any other for something that is due.
 fn on_the_tick(wait: Duration, uptime: Duration) -> Duration {
-    if wait.is_zero() || wait.subsec_nanos() != 0 {
-        return wait;
-    }
     const { assert!(TICK.as_millis() == 1000) };
-    // A timer may wake a little before the tick that it was set for.
-    let past_the_tick = Duration::from_nanos((uptime + EARLY).subsec_nanos().into());
-    wait + EARLY - past_the_tick
+    if wait.is_zero() || wait.subsec_nanos() != 0 { wait } else { on_the_beat(wait, TICK, uptime) }
 }

@@ -72,7 +72,7 @@ impl Forwarder {
         self.leader.set(informant, leader);
     }
 
-    pub(crate) fn timekeeper(&self) -> &Timekeeper {
+    pub(crate) fn timekeeper(&self) -> &Arc<Timekeeper> {
         &self.timekeeper
     }
 

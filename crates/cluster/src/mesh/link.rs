@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::port::shard_label;
 use super::{Mesh, ReplicaReport};
 use crate::forward::{Forwarder, Informant};
-use crate::identity::{NamedNode, member_address, member_of_node};
+use crate::identity::{NamedNode, is_member_of_node, member_address, member_of_node};
 use crate::replication::{Directory, Located, Purpose, ReplicationSettings};
 
 /// One shard's use of the mesh.
@@ -60,6 +60,11 @@ impl ShardLink {
         let adoption = map.shards.get(&self.shard)?.adoption.as_ref()?;
         let (node, _) = adoption.members.iter().find(|(_, former)| former.address == address)?;
         Some((node.clone(), map.nodes.get(node)?.id))
+    }
+
+    /// Whether the member at `address` is one of an adopted group whose node has yet to join.
+    pub(crate) fn is_outsider(&self, address: &str) -> bool {
+        !is_member_of_node(address) && self.node_of(address).is_none()
     }
 
     pub(crate) fn shard(&self) -> &str {

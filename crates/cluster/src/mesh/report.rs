@@ -38,6 +38,8 @@ pub struct ReplicaReport {
     pub term: Term,
     /// It takes writes.
     pub leads: bool,
+    /// It hears from a leader that has yet to join, and so gives no report.
+    pub follows_outsider: bool,
     /// Set while it rests or offers to, with a log of so many frames.
     pub rests_at: Option<u64>,
     /// Of a leader: the epoch of the placement whose voters it has.

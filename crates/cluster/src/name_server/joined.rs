@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use ogive_model::cluster::ClusterMap;
 use tokio::sync::watch;
@@ -39,6 +40,12 @@ impl NameServer {
     /// Drops a shard of this process, with its topics.
     pub fn remove_local_shard(&self, name: &str) {
         self.routes.write().remove_nodes("it is gone", |shard, node| shard == name && node.is_local());
+    }
+
+    /// Whether a tool has deleted a route since the last call. If its topic still exists, it must be listed again, as a
+    /// broker's next registration would do.
+    pub fn take_has_deleted_route(&self) -> bool {
+        self.has_deleted_route.swap(false, Ordering::Relaxed)
     }
 
     /// Begins to list anew all topics of a shard that has been [put](NameServer::put_local).

@@ -50,6 +50,8 @@ pub struct NameServer {
     values: kv::Table,
     /// Set on a node of a joined cluster.
     map: OnceLock<watch::Receiver<Option<Arc<ClusterMap>>>>,
+    /// A tool has deleted a route since a joined node last asked.
+    has_deleted_route: AtomicBool,
     /// How many connections it has had, which gives each its number.
     connections: AtomicU64,
 }
@@ -68,6 +70,7 @@ impl NameServer {
             routes: RwLock::default(),
             values: kv::Table::open(settings.kv_path)?,
             map: OnceLock::new(),
+            has_deleted_route: AtomicBool::new(false),
             connections: AtomicU64::new(0),
         });
         tokio::spawn(keep_removing_silent_nodes(Arc::downgrade(&server), settings.scan_interval));

@@ -176,6 +176,7 @@ impl NameServerSession {
         let topic = fields.text("topic")?;
         let only = fields.get("clusterName");
         self.server.routes.write().remove_topic(topic, |_, cluster| only.is_none_or(|only| only == cluster));
+        self.server.has_deleted_route.store(true, Ordering::Relaxed);
         Ok(Command::success())
     }
 

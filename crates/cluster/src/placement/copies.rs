@@ -161,7 +161,9 @@ impl Planner<'_> {
             let is_better = match reason {
                 MoveReason::Zones => zones_after > zones_before,
                 MoveReason::Balance => {
+                    // It could win an election there, and be a leader that clients cannot reach.
                     log.shard != CATALOG
+                        && self.map.answers_for(&to, &log.shard)
                         && zones_after >= zones_before
                         && self.cost_of_next(&to, load) < self.cost_of_last(from, load)
                 }

@@ -59,7 +59,7 @@ impl Planner<'_> {
         let mut released = Vec::new();
         for (node, entry) in &self.map.nodes {
             if let Some(former) = &entry.former_port
-                && self.map.shards.iter().any(|(name, shard)| former.blocks(name, shard))
+                && self.map.shards.iter().any(|(name, shard)| former.blocks(name, shard.number.port()))
                 && is_due(&former.shard)
             {
                 released.push((node.clone(), former.port));

@@ -170,6 +170,7 @@ impl Raft {
                     report.settled = report.settled.filter(|_| leads && report.term == term);
                     report.term = term;
                     report.leads = leads;
+                    report.follows_outsider = leader.is_some_and(|leader| link.is_outsider(&leader.address));
                 });
             }
             // During a handover, requests wait in their relays for the successor.

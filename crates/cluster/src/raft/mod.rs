@@ -35,6 +35,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, TryStreamExt};
 use ogive_model::Term;
 use ogive_node::Clock;
 use ogive_remoting::{Listener, Stream};
@@ -188,7 +190,7 @@ impl Raft {
             log,
             network,
             admission: Arc::default(),
-            rest: Rest::default(),
+            rest: Rest::new(forwarder.timekeeper().clone()),
             election_timeout: settings.election_timeout,
             write_timeout: settings.write_timeout(),
             leader_contact: watch::Sender::new(None),
@@ -214,18 +216,20 @@ impl Raft {
         self: Arc<Self>,
         peers: Vec<NamedNode>,
         plan: Option<RestorePlan>,
-        announce: impl Fn(Option<RouteRole>),
+        announce: impl Fn(Option<RouteRole>) + Send,
     ) {
-        let outcome = tokio::try_join!(
-            self.join(&peers, plan),
-            self.track_leadership(announce),
-            self.step_down_when_short_of_space(),
-            self.exchange_statuses(),
-            self.keep_resting(),
-            self.propose_frames(),
-            self.keep_tidying(),
-            self.keep_patching(),
-        );
+        // In a set, each is polled only when it has been woken, and not for every frame.
+        let duties = FuturesUnordered::from_iter([
+            self.join(&peers, plan).boxed(),
+            self.track_leadership(announce).boxed(),
+            self.step_down_when_short_of_space().boxed(),
+            self.exchange_statuses().boxed(),
+            self.keep_resting().boxed(),
+            self.propose_frames().boxed(),
+            self.keep_tidying().boxed(),
+            self.keep_patching().boxed(),
+        ]);
+        let outcome: io::Result<()> = duties.try_collect().await;
         if let Err(error) = outcome {
             self.replicator.fail(Failure::Consensus(error.to_string()));
         }

@@ -124,7 +124,7 @@ impl RaftClient {
         let calling = self.calling.clone().lock_owned().await;
         let network = self.network.clone();
         let address = self.address.clone();
-        let request = RaftRequest { log_id: network.replicator.store().tip().log_id, to: self.id, call };
+        let request = self.request(call);
         let (answered, answer) = oneshot::channel();
         self.network.replicator.spawn(async move {
             _ = answered.send(network.call(&address, request, limit).await);
@@ -136,6 +136,10 @@ impl RaftClient {
             Ok(Err(error)) => Err(Unreachable::new(&error)),
             Err(stopped) => Err(Unreachable::new(&stopped)),
         }
+    }
+
+    fn request(&self, call: Call) -> RaftRequest {
+        RaftRequest { log_id: self.network.replicator.store().tip().log_id, to: self.id, call }
     }
 
     /// Has the member copy this node's files, round after round.
@@ -165,7 +169,12 @@ impl RaftNetworkV2<Types> for RaftClient {
             let speed = self.network.replicator.settings().copy_bytes_a_second;
             tokio::time::sleep(Duration::from_secs_f64(old_bytes as f64 / speed as f64)).await;
         }
-        Ok(self.call(Call::Append(request), CALL_TIMEOUT).await?)
+        if request.entries.is_empty() {
+            return Ok(self.call(Call::Append(request), CALL_TIMEOUT).await?);
+        }
+        // openraft waits for the answer to entries, so they need no task of their own.
+        let answer = self.network.call(&self.address, self.request(Call::Append(request)), CALL_TIMEOUT).await;
+        Ok(answer.map_err(|error| Unreachable::new(&error))?)
     }
 
     fn stream_append<'s, S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static>(

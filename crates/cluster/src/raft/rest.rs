@@ -7,10 +7,12 @@
 //! Nothing that is safe depends on this. A replica that rests wrongly only delays an election.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ogive_model::Term;
+use ogive_node::clock::on_the_beat;
 use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
 use tokio::sync::watch;
@@ -18,6 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::types::{self, Metrics, count_up_to, current_term};
 use super::{Raft, TICK};
+use crate::forward::Timekeeper;
 use crate::mesh::{ReplicaReport, ShardLink};
 
 /// A leader offers to rest once nothing has been written for this long.
@@ -26,8 +29,8 @@ const IDLE_TIME: Duration = Duration::from_secs(2);
 const RESTING_TICK: Duration = Duration::from_secs(10);
 
 /// Whether a replica rests.
-#[derive(Default)]
 pub(super) struct Rest {
+    timekeeper: Arc<Timekeeper>,
     phase: watch::Sender<Phase>,
     /// openraft has heard from no majority since a rest, and takes no proposal before it has.
     lacks_lease: AtomicBool,
@@ -55,6 +58,10 @@ impl RestPoint {
 }
 
 impl Rest {
+    pub fn new(timekeeper: Arc<Timekeeper>) -> Self {
+        Self { timekeeper, phase: watch::Sender::default(), lacks_lease: AtomicBool::new(false) }
+    }
+
     pub fn is_resting(&self) -> bool {
         matches!(*self.phase.borrow(), Phase::Resting)
     }
@@ -74,7 +81,8 @@ impl Rest {
             return sleep(usual).await;
         }
         let mut phases = self.phase.subscribe();
-        _ = timeout(RESTING_TICK, phases.wait_for(|phase| !matches!(phase, Phase::Resting))).await;
+        let pause = on_the_beat(RESTING_TICK, RESTING_TICK, self.timekeeper.now().uptime());
+        _ = timeout(pause, phases.wait_for(|phase| !matches!(phase, Phase::Resting))).await;
     }
 
     fn end(&self) {

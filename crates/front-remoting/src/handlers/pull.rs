@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ogive_model::{Offset, Result};
+use ogive_model::{ErrorKind, Offset, Result};
 use ogive_protocol::body::{LockRequest, LocksGranted};
 use ogive_protocol::code::{pull_flag, reply};
 use ogive_protocol::frame::Command;
@@ -76,11 +76,14 @@ pub(super) fn group_offset(request: &mut Request<'_>) -> Result<()> {
 }
 
 pub(super) fn commit_offset(request: &mut Request<'_>) -> Result<()> {
+    // The Go client commits -1 for a queue that it has yet to read. That is its custom, and no fault to tell an operator of.
+    let offset = u64::try_from(request.required::<i64>("commitOffset")?);
+    let offset = offset.map_err(|_| ErrorKind::Invalid.because("an offset cannot be negative"))?;
     request.command(CommitOffset {
         group: request.text("consumerGroup")?,
         topic: request.text("topic")?,
         queue: request.required("queueId")?,
-        offset: request.required("commitOffset")?,
+        offset: Offset(offset),
         is_awaited: request.header.reply_to().is_some(),
     })
 }

@@ -100,7 +100,7 @@ impl ClusterStatus {
     }
 
     fn examine_copies(&self, broker: &str, placement: &Placement) -> Option<Finding> {
-        if self.leader_of(broker).is_none() {
+        if self.lacks_leader(broker) {
             let kind = if broker == CATALOG { NO_CATALOG_LEADER } else { NO_SHARD_LEADER };
             return Some(kind.finding_at(broker, values![broker]));
         }

@@ -87,9 +87,9 @@ pub struct FormerPort {
 }
 
 impl FormerPort {
-    /// Whether it keeps its node from serving another shard, at that one's own port or at its VIP port two below.
-    pub fn blocks(&self, name: &str, shard: &ShardEntry) -> bool {
-        self.shard != name && matches!(self.port.abs_diff(shard.number.port()), 0 | 2)
+    /// Whether it keeps its node from serving another shard at `port`, or at its VIP port two below.
+    pub fn blocks(&self, shard: &str, port: u16) -> bool {
+        self.shard != shard && matches!(self.port.abs_diff(port), 0 | 2)
     }
 }
 
@@ -256,7 +256,7 @@ impl ClusterMap {
     /// Whether `node` answers on the port of `shard`.
     pub fn answers_for(&self, node: &str, shard: &str) -> bool {
         let (Some(node), Some(entry)) = (self.nodes.get(node), self.shards.get(shard)) else { return false };
-        node.former_port.as_ref().is_none_or(|former| !former.blocks(shard, entry))
+        node.former_port.as_ref().is_none_or(|former| !former.blocks(shard, entry.number.port()))
     }
 }
 

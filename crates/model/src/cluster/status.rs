@@ -49,6 +49,8 @@ pub struct NodeStatus {
 pub struct ShardStatus {
     /// The node that leads it, if one of the cluster does.
     pub leader: Option<String>,
+    /// It is led by a member of its former group that has yet to join.
+    pub is_led_by_outsider: bool,
     /// Whether the nodes that are to vote do so.
     pub is_settled: bool,
     /// About how much each running node has of it, in bytes.
@@ -71,6 +73,11 @@ impl ClusterStatus {
     /// The node that leads `shard`.
     pub fn leader_of(&self, shard: &str) -> Option<&str> {
         self.shards.get(shard)?.leader.as_deref()
+    }
+
+    /// Whether nobody leads `shard`, within the cluster or outside it.
+    pub fn lacks_leader(&self, shard: &str) -> bool {
+        self.shards.get(shard).is_none_or(|shard| shard.leader.is_none() && !shard.is_led_by_outsider)
     }
 
     /// For how long a node has not answered, if it is down.

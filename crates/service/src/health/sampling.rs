@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ogive_model::Result;
+use ogive_node::clock::on_the_beat;
 
 use crate::Service;
 
@@ -26,8 +27,11 @@ impl Service {
                 } else {
                     Duration::ZERO
                 };
+                // With half a period to spare, no two samples are so close that their rate means little.
+                let pause = (took * PAUSE_PER_WORK).clamp(PERIOD, LONGEST_PERIOD) + PERIOD / 2;
+                let pause = on_the_beat(pause, PERIOD, service.node().clock().uptime());
                 drop(service);
-                tokio::time::sleep((took * PAUSE_PER_WORK).clamp(PERIOD, LONGEST_PERIOD)).await;
+                tokio::time::sleep(pause).await;
             }
         }
     }

@@ -55,6 +55,26 @@ async fn topics_exist_once_however_they_are_made_and_reach_a_node_that_was_away(
 }
 
 #[tokio::test]
+async fn dashboard_deletes_a_groups_topic_shard_by_shard_and_a_route_returns_while_its_topic_exists() {
+    const RETRIES: &str = "%RETRY%billing";
+    let nodes = Nodes::running(3).await;
+    let name_server = nodes.name_server(0).await;
+    let delete = |code, topic| Command::new(code).field("topic", topic);
+    nodes.run("topic create orders");
+    name_server.expect(reply::ILLEGAL_OPERATION, delete(request::DELETE_ROUTE, "orders")).await;
+
+    for shard in SHARDS {
+        nodes.client(0, shard).await.ok(put_topic(RETRIES, 1)).await;
+    }
+    for (index, shard) in SHARDS.into_iter().enumerate() {
+        nodes.client(0, shard).await.ok(delete(request::DELETE_TOPIC, RETRIES)).await;
+        name_server.ok(delete(request::DELETE_ROUTE, RETRIES)).await;
+        eventually("the others are listed", async || nodes.shards_of(0, RETRIES).await == SHARDS[index + 1..]).await;
+    }
+    assert_eq!(nodes.shards_of(0, "orders").await, SHARDS);
+}
+
+#[tokio::test]
 async fn every_node_answers_for_every_shard_and_a_later_shard_has_the_groups() {
     let mut nodes = Nodes::running(3).await;
     nodes.client(1, "shard-1").await.ok(put_group("billing")).await;

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
+use ogive_protocol::body::ClusterInfo;
 use ogive_protocol::code::request;
+use ogive_protocol::frame::Command;
+use ogive_protocol::json;
 
 use crate::harness::{Group, Nodes, Server, assert_contains, eventually, offset, send};
 
@@ -51,6 +54,30 @@ async fn plain_folder_and_a_masters_become_shards_and_gain_copies() {
 }
 
 #[tokio::test]
+async fn former_name_server_is_not_given_a_port_that_still_serves_another_shard() {
+    let mut nodes = Nodes::new(2);
+    let former = Server::start(&mut nodes.home.name_server());
+    nodes.arguments = vec!["--set".into(), format!("namesrvAddr={}", former.name_server_address())];
+    for (node, name) in ["east", "west"].into_iter().enumerate() {
+        fill(&mut nodes.home.plain(), &nodes.folder(node), name).await;
+        nodes.start_with(node, &["--set", &format!("brokerName={name}")]);
+    }
+    // Both have served at the first shard's port, and now each has a copy of the other's shard.
+    nodes.settled(2).await;
+    let name_server = former.name_server().await;
+    let mut addresses = Vec::new();
+    eventually("the other replicas are registered", async || {
+        let listed = name_server.ok(Command::new(request::CLUSTER_INFO)).await;
+        let shards = json::from_slice::<ClusterInfo>(&listed.body).unwrap().broker_addr_table.into_values();
+        addresses = shards.flat_map(|shard| shard.broker_addrs.into_values()).collect();
+        addresses.len() >= 3
+    })
+    .await;
+    let first_port = addresses.iter().filter(|address| address.ends_with(":10911"));
+    assert_eq!(first_port.count(), 1, "{addresses:?}");
+}
+
+#[tokio::test]
 async fn failover_group_joins_node_by_node_and_then_moves_like_any_shard() {
     let mut group = Group::running().await;
     let mut nodes = Nodes::running(1).await;
@@ -61,6 +88,10 @@ async fn failover_group_joins_node_by_node_and_then_moves_like_any_shard() {
         nodes.start_with(member + 1, &["--set", &format!("brokerName=broker-a,dLegerSelfId=n{member}")]);
         expected.push(format!("{member} has joined"));
         nodes.store(member + 1, "broker-a", expected.last().unwrap()).await;
+        if member == 0 {
+            let status = nodes.until("the others lead", |status| !status.lacks_leader("broker-a")).await;
+            assert!(status.findings().iter().all(|finding| finding.node != "broker-a" || !finding.is_error));
+        }
     }
     let status = nodes.settled(4).await;
     assert_eq!(nodes.shards_of(0, "orders").await, ["broker-a"]);

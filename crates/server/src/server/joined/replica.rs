@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use ogive_broker::Shard;
-use ogive_cluster::{Advertised, Identity, NamedNode, Raft, RaftParts, RaftSettings, Registrar, Replicator};
+use ogive_cluster::{
+    Advertised, Identity, Mesh, NamedNode, Raft, RaftParts, RaftSettings, Registrar, Replicator, RouteRole,
+};
 use ogive_front_http::HttpFront;
 use ogive_front_remoting::RemotingFront;
 use ogive_model::cluster::CATALOG;
@@ -89,9 +91,10 @@ impl Replica {
         };
         let followers = Followers::new(context.connections.clone());
         let (announcer, acceptor) = (registrar.clone(), followers.clone());
-        let announce = move |role| {
+        let (mesh, own_shard) = (cluster.mesh().clone(), name.to_owned());
+        let announce = move |role: Option<RouteRole>| {
             if let Some(registrar) = &announcer {
-                registrar.set_role(role);
+                registrar.set_role(role.filter(|_| !is_port_of_other_shard(&mesh, &own_shard, port)));
             }
         };
         let raft = Raft::start(parts, &*context.machine.clock, announce, move |stream| acceptor.accept(stream)).await;
@@ -155,6 +158,13 @@ impl Replica {
         self.replicator.stop();
         self.shard
     }
+}
+
+/// Whether the port that a replica of `shard` would register still serves the shard that this node has brought.
+fn is_port_of_other_shard(mesh: &Mesh, shard: &str, port: u16) -> bool {
+    let Some(map) = mesh.map() else { return false };
+    let former = map.node_with(mesh.id()).and_then(|(_, node)| node.former_port.as_ref());
+    former.is_some_and(|former| former.blocks(shard, port))
 }
 
 /// The port at which the nodes of an adopted group call each other, for as long as some of them have not joined.

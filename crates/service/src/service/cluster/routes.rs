@@ -128,7 +128,8 @@ impl Cluster {
     /// Returns whether the name server has all that the catalog had when this was `read`.
     fn list_topics(&self, read: Revisions, listed: &mut Listed) -> bool {
         let has_missed_deletions = !listed.is_relisting && read.forgotten > listed.revision;
-        if listed.generation.replace(read.generation) != Some(read.generation) || has_missed_deletions {
+        let is_reloaded = listed.generation.replace(read.generation) != Some(read.generation);
+        if self.name_server().take_has_deleted_route() || is_reloaded || has_missed_deletions {
             listed.revision = Position::ZERO;
             listed.is_relisting = true;
             for (identity, _) in listed.shards.values() {

@@ -21,8 +21,8 @@ impl Cluster {
         let give_up_at = Instant::now() + ELECTION_WAIT;
         loop {
             let status = self.status()?;
-            let mut leaderless = status.shards.iter().filter(|(_, shard)| shard.leader.is_none());
-            if Instant::now() >= give_up_at || leaderless.all(|(name, _)| self.gateway(name).is_down()) {
+            let mut leaderless = status.shards.keys().filter(|shard| status.lacks_leader(shard));
+            if Instant::now() >= give_up_at || leaderless.all(|shard| self.gateway(shard).is_down()) {
                 return Ok(status);
             }
             sleep(ELECTION_POLL).await;
@@ -43,6 +43,7 @@ impl Cluster {
             let leader = leaders.get(shard);
             let status = ShardStatus {
                 leader: leader.and_then(|leader| map.node_with(leader.node)).map(|(name, _)| name.clone()),
+                is_led_by_outsider: false,
                 is_settled: leader.is_some_and(|leader| leader.replica.settled == Some(placement.epoch)),
                 bytes: BTreeMap::new(),
                 topics: topics.get(&(shard.into(), shard.into())).copied().unwrap_or(0),
@@ -58,6 +59,7 @@ impl Cluster {
                 Presence::Up { report, .. } => {
                     for (shard, replica) in &report.replicas {
                         if let Some(status) = shards.get_mut(shard) {
+                            status.is_led_by_outsider |= replica.follows_outsider;
                             status.bytes.insert(name.clone(), replica.bytes);
                         }
                     }
