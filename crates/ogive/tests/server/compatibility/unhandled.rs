@@ -3,7 +3,7 @@
 use ogive_protocol::code::{reply, request};
 use ogive_protocol::frame::Command;
 
-use crate::harness::{Client, Home, Raw, Server, Shell, assert_contains, eventually, send};
+use crate::harness::{Client, Home, Raw, Server, Shell, assert_contains, eventually, offset, send};
 
 const UNKNOWN: i32 = 4711;
 
@@ -38,6 +38,8 @@ async fn each_kind_is_logged_once_counted_and_found_by_the_doctor() {
         client.expect(reply::INVALID_PARAMETER, send("orders", 0, "", "x").field("g", "noon")).await;
         // These were understood.
         client.expect(reply::INVALID_PARAMETER, send("two words", 0, "", "x")).await;
+        let no_offset = offset(request::COMMIT_OFFSET, "orders", 0).field("commitOffset", -1);
+        client.expect(reply::INVALID_PARAMETER, no_offset).await;
         assert_eq!(server.name_server().await.route("absent").await, None);
         let mut raw = Raw::connect(server.broker_address());
         raw.write(b"GET / HTTP/1.1\r\n\r\n");
