@@ -249,11 +249,19 @@ export const diagnoses = {
   ],
   "node-down": [
     "节点 {name} 已有 {time} 没有响应：{error}。",
-    "请启动它。如果它已永久下线，`ogive cluster drain {name} --wait` 会在其他节点上重建其副本，之后可用 `ogive cluster remove {name}` 移除它。",
+    "请启动它。如果它已永久下线，且目录有领导者：剩余节点不足三个时先加入新节点，再依次运行 `ogive cluster drain {name} --wait` 和 `ogive cluster remove {name}`。",
   ],
   "node-fault": [
     "节点 {name} 上有副本无法写入：{error}。",
     "请检查其磁盘和日志。`ogive cluster drain {name}` 会把它的副本迁到其他节点。",
+  ],
+  "split-cluster": [
+    "位于 {address} 的节点属于另一个集群，而两者原本是同一个。同时使用两者的客户端会在同一分片名下用到两份日志。",
+    "请停止不需要的那个集群的节点。其目录中可能有另一方没有的消息，可用 `ogive store dump` 保存。清空后即可加入另一方。",
+  ],
+  "half-joined": [
+    "Broker 组 {broker} 还有节点尚未加入，因此其副本暂不迁移。",
+    "请逐个用 --join 重启它们。`ogive cluster show` 会列出它们。",
   ],
   "open-node": [
     "节点 {name} 不检查客户端身份，而其他节点会检查。任何人都能通过它读写和更改集群。",

@@ -15,6 +15,8 @@ use super::report::{NodeReport, ReplicaReport, ReportVersion};
 
 /// A node counts as silent once it has missed this many pulses.
 pub(super) const MISSED_PULSES: u32 = 3;
+/// A node that is refused calls again each second, so one that has not for this long has gone.
+const STRANGER_TIME: Duration = Duration::from_secs(5);
 
 /// One other node.
 pub(super) struct Peer {
@@ -56,6 +58,8 @@ pub(super) struct Peers {
     pub by_id: BTreeMap<NodeId, Peer>,
     /// Where a node is that has called this one before it had a map.
     pub caller: Option<String>,
+    /// Where and when a pulse has last met a node of another cluster.
+    stranger: Option<(String, Instant)>,
 }
 
 /// Whether a node answers.
@@ -145,6 +149,16 @@ impl Mesh {
     /// Where a node is that has called this one as one of its cluster, before this one had a map.
     pub fn caller(&self) -> Option<String> {
         self.peers.lock().caller.clone()
+    }
+
+    pub(super) fn note_stranger(&self, address: String) {
+        self.peers.lock().stranger = Some((address, Instant::now()));
+    }
+
+    /// Where a node of another cluster is that takes this one for a member of its own, or that this one takes for one.
+    pub fn stranger(&self) -> Option<String> {
+        let (address, met_at) = self.peers.lock().stranger.clone()?;
+        (met_at.elapsed() < STRANGER_TIME).then_some(address)
     }
 
     /// Where the node `id` is reached.

@@ -50,6 +50,7 @@ pub(super) enum PulseAnswer {
     Pulse(Box<Pulse>),
     /// The map is as new as the caller's, and lacks it.
     Removed,
+    OtherCluster,
     /// Why there is no pulse, for the caller's log.
     Refused(String),
 }
@@ -115,6 +116,10 @@ impl Mesh {
                 self.exclusion.send_replace(Some(Exclusion::Removed));
                 Err(io::Error::other(Exclusion::Removed))
             }
+            PulseAnswer::OtherCluster => {
+                self.note_stranger(client.address().into());
+                Err(io::Error::other("the node there is of another cluster"))
+            }
             PulseAnswer::Refused(reason) => Err(io::Error::other(reason)),
         }
     }
@@ -125,7 +130,8 @@ impl Mesh {
             return PulseAnswer::Refused("the node there has yet to join".into());
         };
         if pulse.cluster != map.id {
-            return PulseAnswer::Refused("the node there is of another cluster".into());
+            self.note_stranger(pulse.address);
+            return PulseAnswer::OtherCluster;
         }
         if pulse.to != self.id {
             return PulseAnswer::Refused("another node has its address".into());

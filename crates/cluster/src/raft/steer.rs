@@ -22,6 +22,8 @@ struct Wanted {
     voters: BTreeSet<NodeId>,
     /// The voters too.
     members: BTreeMap<NodeId, NamedNode>,
+    /// The voters whose nodes serve the shard's port. A node that has brought another shard may not do so yet.
+    reachable: BTreeSet<NodeId>,
     leader: Option<NodeId>,
     epoch: u64,
 }
@@ -40,7 +42,9 @@ impl Wanted {
             members.extend(map.nodes.keys().filter_map(member));
         }
         let leader = placement.leader.as_ref().and_then(member).map(|(id, _)| id);
-        Some(Self { voters, members, leader, epoch: placement.epoch })
+        let reachable = placement.replicas.iter().filter(|node| map.answers_for(node, link.shard()));
+        let reachable = reachable.filter_map(member).map(|(id, _)| id).collect();
+        Some(Self { voters, members, reachable, leader, epoch: placement.epoch })
     }
 }
 
@@ -55,6 +59,11 @@ impl Raft {
             return Ok(false);
         }
         link.report(|report| report.settled = Some(wanted.epoch));
+        if !wanted.reachable.is_empty() && !wanted.reachable.contains(&self.own_id()) {
+            // It does not wait for the wanted leader, since further name servers have no master meanwhile.
+            self.hand_over_to_one_of(&wanted.reachable).await;
+            return Ok(false);
+        }
         let Some(leader) = wanted.leader.filter(|leader| *leader != self.own_id()) else { return Ok(true) };
         if may_hand_over && self.catches_up(leader).await {
             self.hand_over_to_one_of(&[leader].into()).await;

@@ -2,19 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{CATALOG, ClusterMap, ClusterStatus, NodeStatus, Placement};
+use super::{CATALOG, ClusterMap, ClusterStatus, NodeStatus, Placement, ShardEntry};
 use crate::finding::{Finding, Kind, roughly};
 use crate::values;
 
 const START_A_MAJORITY: &str = "Start a majority of the nodes that hold it. `ogive cluster show` names them. If they are \
                                 gone for good, no drain or join helps: begin anew with `ogive restore --new-cluster`.";
 
+const SPLIT: Kind = Kind {
+    name: "split-cluster",
+    is_error: true,
+    cause: "The node at {address} is of another cluster, though the two were once one. Clients that are given both use \
+            two logs under one shard's name.",
+    remedy: "Stop the nodes of the cluster that you do not want. Their folders may hold messages that the other lacks: \
+             save those with `ogive store dump`. Emptied, they can join the other.",
+};
 const NODE_DOWN: Kind = Kind {
     name: "node-down",
     is_error: true,
     cause: "The node {name} has been down for {time}: {error}.",
-    remedy: "Start it. If it is gone for good, `ogive cluster drain {name} --wait` rebuilds its copies on other nodes, \
-             and `ogive cluster remove {name}` then removes it.",
+    remedy: "Start it. If it is gone for good, and the catalog has a leader: join a further node unless three remain, \
+             and run `ogive cluster drain {name} --wait` and then `ogive cluster remove {name}`.",
 };
 const NODE_FAULT: Kind = Kind {
     name: "node-fault",
@@ -49,6 +57,12 @@ const NO_SHARD_LEADER: Kind = Kind {
     cause: "The shard {broker} has no leader, so it takes no sends.",
     remedy: START_A_MAJORITY,
 };
+const HALF_JOINED: Kind = Kind {
+    name: "half-joined",
+    is_error: false,
+    cause: "Some nodes of the broker group {broker} have yet to join, so its copies stay where they are.",
+    remedy: "Restart them with --join, one at a time. `ogive cluster show` names them.",
+};
 const TOO_FEW_COPIES: Kind = Kind {
     name: "too-few-copies",
     is_error: false,
@@ -68,7 +82,8 @@ impl ClusterStatus {
     pub fn findings(&self) -> Vec<Finding> {
         let is_guarded = self.nodes.values().any(|node| node.authenticates == Some(true));
         let zones = BTreeSet::from_iter(self.map.nodes.values().map(|node| &node.zone)).len();
-        let mut findings = Vec::new();
+        let mut findings =
+            Vec::from_iter(self.stranger.iter().map(|address| SPLIT.finding_at(address, values![address])));
         for (name, node) in &self.nodes {
             findings.extend(self.examine_health(name, node));
             if is_guarded && node.authenticates == Some(false) {
@@ -87,6 +102,9 @@ impl ClusterStatus {
     }
 
     fn examine_health(&self, name: &str, node: &NodeStatus) -> Option<Finding> {
+        if self.map.nodes.get(name).is_some_and(|entry| Some(&entry.address) == self.stranger.as_ref()) {
+            return None;
+        }
         if let Some(time) = self.down_for(name) {
             let error = node.error.as_deref().unwrap_or("it does not answer");
             return Some(NODE_DOWN.finding_at(name, values![name, time = roughly(time), error]));
@@ -103,6 +121,9 @@ impl ClusterStatus {
         if self.lacks_leader(broker) {
             let kind = if broker == CATALOG { NO_CATALOG_LEADER } else { NO_SHARD_LEADER };
             return Some(kind.finding_at(broker, values![broker]));
+        }
+        if self.map.shards.get(broker).is_some_and(ShardEntry::awaits_members) {
+            return Some(HALF_JOINED.finding_at(broker, values![broker]));
         }
         let (running, wanted) = (self.running_copies(placement), self.wanted_copies(placement));
         (running < wanted).then(|| TOO_FEW_COPIES.finding_at(broker, values![broker, running, wanted]))

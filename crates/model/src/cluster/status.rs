@@ -21,6 +21,8 @@ pub struct ClusterStatus {
     pub shards: BTreeMap<String, ShardStatus>,
     /// `rebuildDeadNodeAfter`, in milliseconds.
     pub rebuild_after_ms: u64,
+    /// Where a node of another cluster is, if one of the two clusters counts a node of the other as its own.
+    pub stranger: Option<String>,
 }
 
 /// How one node is.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use ogive_client::admin::cluster::ClusterStatus;
 use ogive_client::admin::{Admin, BrokerGroup, Survey};
 
 use super::report::Report;
@@ -33,22 +32,11 @@ pub async fn examine(admin: &Admin, survey: &Survey, report: &mut Report) -> Joi
     match admin.cluster_status().await {
         Ok(status) => {
             report.add_findings_of_cluster(status.findings());
-            examine_other_nodes(admin, survey, &status, report).await;
             Joined { nodes: status.map.nodes.len(), shards: status.map.shards.into_keys().collect() }
         }
         Err(error) => {
             report.no_cluster_status(&error);
             Joined { nodes: 0, shards: survey.groups.iter().map(|shard| shard.name.clone()).collect() }
-        }
-    }
-}
-
-/// Clients take all their name servers for one cluster's.
-async fn examine_other_nodes(admin: &Admin, survey: &Survey, status: &ClusterStatus, report: &mut Report) {
-    for name_server in survey.name_servers.iter().filter(|name_server| name_server.is_joined) {
-        // One that does not answer has a finding of its own.
-        if admin.cluster_status_at(&name_server.address).await.is_ok_and(|own| own.map.id != status.map.id) {
-            report.split_cluster(&name_server.address, &status.seen_by);
         }
     }
 }

@@ -96,7 +96,8 @@ impl Report {
 
     pub fn not_examined(&mut self, node: &Broker, error: &Error) {
         let cause = format!("The node was not examined: {error}.");
-        let remedy = "The doctor takes Get on the cluster. Beyond that, see the node's log.";
+        let remedy = "If the user was refused, the doctor takes Get on the cluster. Otherwise see the other findings, and \
+                      the node's log.";
         self.add(Kind::error("not-examined"), place(node), ("address", &node.address), cause, remedy);
     }
 
@@ -122,7 +123,7 @@ impl Report {
 
     pub fn no_cluster_status(&mut self, error: &Error) {
         let cause = format!("The nodes and shards of the cluster were not examined: {error}.");
-        let remedy = "The doctor takes Get on the cluster. Beyond that, see the nodes' logs.";
+        let remedy = "If the user was refused, the doctor takes Get on the cluster. Otherwise see the nodes' logs.";
         self.add(Kind::error("not-examined"), "the cluster".into(), ("error", &error.to_string()), cause, remedy);
     }
 
@@ -130,16 +131,6 @@ impl Report {
         for finding in findings {
             self.keep(finding);
         }
-    }
-
-    pub fn split_cluster(&mut self, address: &str, other: &str) {
-        let cause = format!(
-            "The node at {address} is of another cluster than {other}, so clients that are given both use two logs under \
-             one shard's name."
-        );
-        let remedy = "Stop the nodes of the cluster that you do not want. Their folders may hold messages that the other \
-                      lacks: save those with `ogive store dump`. Emptied, they can join the other.";
-        self.add(Kind::error("split-cluster"), address.into(), ("address", address), cause, remedy);
     }
 
     pub fn silent_name_server(&mut self, address: &str, error: &Error) {

@@ -94,6 +94,11 @@ impl<'a> Asking<'a> {
             let session = self.api.sessions.open_for_client_of(service);
             return self.api.run(self.route, &session, self.caller.clone(), request).await.unwrap_or_else(Reply::from);
         }
+        if gateway.is_down() && self.cluster.is_led_by_outsider(shard) {
+            let text =
+                format!("{shard} is led by a node that has yet to join: ask a node that has brought a copy of it");
+            return ErrorKind::Unavailable.because(text).into();
+        }
         let reply = if self.route.is_held {
             self.relay_receive(&gateway, &request).await
         } else {

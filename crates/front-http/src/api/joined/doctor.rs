@@ -70,7 +70,7 @@ pub(super) async fn diagnose(asking: &Asking<'_>) -> Result<Reply, Reply> {
     let coverage = answers.coverage(&concerned);
 
     let mut findings = Vec::from_iter(status.findings().into_iter().map(to_object));
-    for (broker, error) in coverage.unreached.iter().filter(|(shard, _)| !status.lacks_leader(shard)) {
+    for (broker, error) in coverage.unreached.iter().filter(|(shard, _)| status.leader_of(shard).is_some()) {
         findings.push(to_object(UNREACHED.finding_at(&status.seen_by, values![broker, error])));
     }
     found.extend(answers.parts.iter_mut().flat_map(|part| part.take_labelled("findings")));

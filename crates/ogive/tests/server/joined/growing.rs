@@ -90,7 +90,8 @@ async fn failover_group_joins_node_by_node_and_then_moves_like_any_shard() {
         nodes.store(member + 1, "broker-a", expected.last().unwrap()).await;
         if member == 0 {
             let status = nodes.until("the others lead", |status| !status.lacks_leader("broker-a")).await;
-            assert!(status.findings().iter().all(|finding| finding.node != "broker-a" || !finding.is_error));
+            let findings = status.findings().into_iter().filter(|finding| finding.node == "broker-a");
+            assert_eq!(Vec::from_iter(findings.map(|finding| finding.kind)), ["half-joined"]);
         }
     }
     let status = nodes.settled(4).await;

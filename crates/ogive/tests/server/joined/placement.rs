@@ -119,8 +119,10 @@ async fn founder_that_has_begun_anew_does_not_lock_out_the_nodes_with_the_data()
 
     (1..3).for_each(|node| nodes.start(node));
     eventually("it says so", async || nodes.node(1).log().contains("has founded another")).await;
-    let doctor = nodes.output(&format!("doctor -n {}:9876;{}:9876", nodes.hosts[0], nodes.hosts[1]));
-    assert_contains(&String::from_utf8(doctor.stdout).unwrap(), "error: split-cluster");
+    for side in &nodes.hosts[..2] {
+        let findings = || String::from_utf8(nodes.output(&format!("doctor -n {side}")).stdout).unwrap();
+        eventually("the doctor finds the split", async || findings().contains("error: split-cluster")).await;
+    }
     nodes.take(0).kill();
     nodes.store(1, "shard-2", "after").await;
     assert_eq!(nodes.stored(2, "shard-2").await, ["before", "after"]);

@@ -25,6 +25,11 @@ impl Cluster {
         self.mesh().leader_of(shard).is_some()
     }
 
+    /// Whether a member of its former group leads `shard`, which only the nodes with a copy of it can reach.
+    pub fn is_led_by_outsider(&self, shard: &str) -> bool {
+        self.status().is_ok_and(|status| status.shards.get(shard).is_some_and(|own| own.is_led_by_outsider))
+    }
+
     /// The name of the node that a shard's consensus calls `replica`.
     pub fn node_of_replica(&self, replica: &str) -> Option<String> {
         let map = self.mesh().map()?;

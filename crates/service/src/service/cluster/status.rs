@@ -76,7 +76,14 @@ impl Cluster {
             nodes.insert(name.clone(), status);
         }
         let rebuild_after_ms = self.parts.rebuild_after.as_millis() as u64;
-        Ok(ClusterStatus { seen_by, map: Clone::clone(&map), nodes, shards, rebuild_after_ms })
+        Ok(ClusterStatus {
+            seen_by,
+            map: Clone::clone(&map),
+            nodes,
+            shards,
+            rebuild_after_ms,
+            stranger: self.mesh().stranger(),
+        })
     }
 
     /// Whether this node can serve any shard: it has the routes, and knows of some leader. Before it has joined, the
