@@ -253,7 +253,7 @@ export const diagnoses = {
   ],
   "node-fault": [
     "节点 {name} 上有副本无法写入：{error}。",
-    "请检查其磁盘和日志。`ogive cluster drain {name}` 会把它的副本迁到其他节点。",
+    "请检查其磁盘和日志，磁盘出错后需重启它。`ogive cluster drain {name}` 会把它的副本迁到其他节点。",
   ],
   "split-cluster": [
     "位于 {address} 的节点属于另一个集群，而两者原本是同一个。同时使用两者的客户端会在同一分片名下用到两份日志。",

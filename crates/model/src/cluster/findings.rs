@@ -28,7 +28,8 @@ const NODE_FAULT: Kind = Kind {
     name: "node-fault",
     is_error: true,
     cause: "A replica on the node {name} cannot write: {error}.",
-    remedy: "See its disk and its log. `ogive cluster drain {name}` moves its copies to other nodes.",
+    remedy: "See its disk and its log, and restart it after a disk's error. `ogive cluster drain {name}` moves its \
+             copies to other nodes.",
 };
 const OPEN_NODE: Kind = Kind {
     name: "open-node",

@@ -9,7 +9,6 @@ use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
 use ogive_protocol::json;
 use ogive_service::Service;
-use ogive_service::health::NotReady;
 use tokio::time::sleep;
 use tracing::info;
 
@@ -27,7 +26,7 @@ const RECOVERY: Duration = seconds(40);
 const POLL: Duration = millis(200);
 
 fn has_stopped_store(service: &Service) -> bool {
-    let has_stopped = |replica: &Service| replica.readiness() == Err(NotReady::DiskFailed);
+    let has_stopped = |replica: &Service| replica.shard().store().health().is_err();
     let others = service.cluster().map(|cluster| cluster.local_shards()).unwrap_or_default();
     has_stopped(service) || others.iter().any(|replica| has_stopped(replica))
 }
