@@ -271,10 +271,7 @@ export const diagnoses = {
     "节点 {name} 的排空无法完成：分片不会减少副本，而能接收副本的节点还差 {lacking} 个。",
     "请用 --join 启动新节点，排空会自动继续。`ogive cluster drain {name} --undo` 可取消排空。",
   ],
-  "no-catalog-leader": [
-    "目录没有领导者，因此无法修改主题、消费组、用户和节点。",
-    START_A_MAJORITY,
-  ],
+  "no-catalog-leader": ["目录没有领导者，因此无法修改主题、消费组、用户和节点。", START_A_MAJORITY],
   "no-shard-leader": ["分片 {broker} 没有领导者，因此不接收消息。", START_A_MAJORITY],
   "too-few-copies": [
     "{broker} 应有 {wanted} 个副本，运行中的节点上只有 {running} 个。",

@@ -9,6 +9,8 @@ use ogive_protocol::code::request;
 use ogive_protocol::frame::Command;
 use ogive_protocol::json;
 use ogive_service::Service;
+use ogive_service::health::NotReady;
+use ogive_store::FaultKind;
 use tokio::time::sleep;
 use tracing::info;
 
@@ -26,7 +28,13 @@ const RECOVERY: Duration = seconds(40);
 const POLL: Duration = millis(200);
 
 fn has_stopped_store(service: &Service) -> bool {
-    let has_stopped = |replica: &Service| replica.shard().store().health().is_err();
+    let has_stopped = |replica: &Service| match replica.raft() {
+        // A joined node is ready whatever its disk does.
+        Some(raft) if replica.cluster().is_some() => {
+            raft.write_fault().is_some_and(|fault| fault.kind == FaultKind::Failed)
+        }
+        _ => replica.readiness() == Err(NotReady::DiskFailed),
+    };
     let others = service.cluster().map(|cluster| cluster.local_shards()).unwrap_or_default();
     has_stopped(service) || others.iter().any(|replica| has_stopped(replica))
 }
